@@ -1,0 +1,1 @@
+"""Drives Strands on a worker: restores an agent, records what it does, and stops it."""

@@ -1,0 +1,171 @@
+"""The activity's end of the journal. Any thread may add to it, and one task writes it out."""
+
+import asyncio
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from temporalio.client import WorkflowHandle
+
+from strands_belay.activities.link import Refused, send_entries, update
+from strands_belay.contract import fold, names
+from strands_belay.contract.entries import Batch, Call, Entry, Report, Text
+from strands_belay.contract.protocol import STOPPING, Notice
+from strands_belay.contract.state import State
+from strands_belay.contract.wire import Json
+
+LINGER = 0.025
+"""How long an entry waits for company. A quick model's next reply then shares its write."""
+_FIRST_TEXT = 0.003
+_TEXT_INTERVAL = 0.25
+# Temporal allows a workflow run 2,000 updates, and one long step cannot roll over. So from here
+# the interval doubles every hundred writes, and at the end only what matters is written.
+_SLOW_FROM = 500
+_SPARING_FROM = 1500
+_QUIET_FROM = 1750
+_LONGEST_LINGER = 5
+
+
+class Journal:
+    def __init__(self, handle: WorkflowHandle[Any, Any], state: State, writes: int) -> None:
+        self.state = state
+        """Everything added so far, written or not, except streamed text and progress."""
+        self.lock = threading.RLock()
+        self.writes = writes
+        self.written_bytes = 0
+        self._handle = handle
+        self._loop = asyncio.get_running_loop()
+        self._wake = asyncio.Event()
+        self._pending: list[Entry] = []
+        self._streams: dict[tuple[str, str], tuple[int, list[str]]] = {}
+        self._waiters: list[Future[bool]] = []
+        self._sending: list[Entry] = []
+        self._seq = 0
+        # Temporal answers a repeated update id from memory, without asking the workflow. An
+        # activity that an operator brings back must not be told that its writes went through.
+        self._salt = secrets.token_hex(3)
+        self._due = math.inf
+        self._streamed_at = -math.inf
+
+    def add(self, *entries: Entry) -> None:
+        """Entries that are added together are written together."""
+        with self.lock:
+            self._append(entries)
+            delay = self._interval() if self.writes >= _SPARING_FROM else LINGER
+            self._schedule(time.monotonic() + min(delay, _LONGEST_LINGER))
+
+    def barrier(self, *entries: Entry) -> Future[bool]:
+        """Write at once. The future says whether the workflow cleared the calls in the write."""
+        waiter: Future[bool] = Future()
+        waiter.set_running_or_notify_cancel()
+        with self.lock:
+            self._append(entries)
+            self._waiters.append(waiter)
+            self._schedule(0)
+        return waiter
+
+    def add_text(self, source: str, text: str, *, reasoning: bool) -> None:
+        with self.lock:
+            if ("text" if reasoning else "reasoning", source) in self._streams:
+                self._seal()
+            key = ("reasoning" if reasoning else "text", source)
+            if key not in self._streams:
+                self._open_stream(key, Text(source=source, text="", reasoning=reasoning))
+            self._streams[key][1].append(text)
+
+    def add_report(self, report: Report) -> None:
+        """Only the latest report of a call is written."""
+        with self.lock:
+            if stream := self._streams.get(("report", report.key)):
+                self._pending[stream[0]] = report
+            else:
+                self._open_stream(("report", report.key), report)
+
+    async def write(self, on_notice: Callable[[Notice], None]) -> None:
+        """Write until cancelled. Raises `Refused` once this attempt has lost the run."""
+        while True:
+            while (delay := self._due - time.monotonic()) > 0:
+                self._wake.clear()
+                timer = self._loop.call_later(min(delay, 3600), self._wake.set)
+                await self._wake.wait()
+                timer.cancel()
+            with self.lock:
+                self._sending, waiters = self._take()
+            cleared, notice = await self._commit()
+            self._sending = []
+            self._seq += 1
+            self.writes += 1
+            on_notice(notice)
+            for waiter in waiters:
+                waiter.set_result(cleared)
+
+    async def leftovers(self) -> list[Json]:
+        """What `write` did not get to, for the activity's result. It clears no call."""
+        with self.lock:
+            batches = [self._sending, self._take()[0]]
+        leftovers: list[Json] = []
+        for entries in filter(None, batches):
+            leftovers.append(await self._batch(_without_calls(entries), self._seq + len(leftovers)))
+        return leftovers
+
+    async def _commit(self) -> tuple[bool, Notice]:
+        id = f"{self.state.claim}.{self._seq}.{self._salt}"
+        try:
+            batch = await self._batch(self._sending, self._seq)
+            return True, await update(self._handle, names.COMMIT, batch, id)
+        except Refused as refusal:
+            if refusal.type != STOPPING:
+                raise
+        batch = await self._batch(_without_calls(self._sending), self._seq)
+        return False, await update(self._handle, names.COMMIT, batch, f"{id}s")
+
+    async def _batch(self, entries: list[Entry], seq: int) -> Json:
+        wire, size = await send_entries(self._handle, [entry.wire() for entry in entries])
+        self.written_bytes += size
+        clears = any(isinstance(entry, Call) for entry in entries)
+        return Batch(claim=self.state.claim, seq=seq, entries=wire, clears=clears).wire()
+
+    def _append(self, entries: tuple[Entry, ...]) -> None:
+        self._seal()
+        for entry in entries:
+            fold.apply(self.state, entry)
+        self._pending += entries
+
+    def _open_stream(self, key: tuple[str, str], entry: Entry) -> None:
+        self._streams[key] = (len(self._pending), [])
+        self._pending.append(entry)
+        if self.writes < _QUIET_FROM:
+            now = time.monotonic()
+            self._schedule(max(now + _FIRST_TEXT, self._streamed_at + self._interval()))
+
+    def _seal(self) -> None:
+        """Close the entries that later text would otherwise be merged into."""
+        for index, chunks in self._streams.values():
+            if chunks:
+                text = {"text": "".join(chunks)}
+                self._pending[index] = self._pending[index].model_copy(update=text)
+        self._streams = {}
+
+    def _take(self) -> tuple[list[Entry], list[Future[bool]]]:
+        self._seal()
+        entries, waiters = self._pending, self._waiters
+        self._pending, self._waiters, self._due = [], [], math.inf
+        if any(isinstance(entry, Text | Report) for entry in entries):
+            self._streamed_at = time.monotonic()
+        return entries, waiters
+
+    def _interval(self) -> float:
+        return float(_TEXT_INTERVAL * 2 ** (max(0, self.writes - _SLOW_FROM) / 100))
+
+    def _schedule(self, due: float) -> None:
+        if due < self._due and not self._loop.is_closed():
+            self._due = due
+            self._loop.call_soon_threadsafe(self._wake.set)
+
+
+def _without_calls(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if not isinstance(entry, Call)]

@@ -1,0 +1,56 @@
+"""Which policy applies to a tool, and whether an app's policies make sense."""
+
+import dataclasses
+import difflib
+from collections.abc import Mapping
+
+from strands import Agent
+from strands.types.tools import AgentTool
+
+from strands_belay.activities.isolation import check_isolable
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.spec import AgentSpec, ToolPolicy
+
+_REPORT = ToolPolicy(on_crash="report")
+_RETRY = ToolPolicy(on_crash="retry")
+_SWARM_HANDOFF = "handoff_to_agent"
+
+
+def policy_for(spec: AgentSpec, tool: AgentTool | None, path: str) -> ToolPolicy:
+    name = path.rpartition("/")[2]
+    hints = (tool.tool_spec.get("annotations") if tool else None) or {}
+    safe = hints.get("readOnlyHint") or hints.get("idempotentHint") or name == _SWARM_HANDOFF
+    default = _RETRY if safe else _REPORT
+    policy = spec.tools.get(path) or spec.tools.get(name) or default
+    return policy if policy.on_crash else dataclasses.replace(policy, on_crash=default.on_crash)
+
+
+def has_effects(tool: AgentTool | None) -> bool:
+    return tool is not None and tool.tool_type != "structured_output"
+
+
+def agent_of(tool: AgentTool | None) -> Agent | None:
+    """The sub-agent behind `agent.as_tool()`."""
+    agent = getattr(tool, "agent", None) if tool and tool.tool_type == "agent" else None
+    return agent if isinstance(agent, Agent) else None
+
+
+def check(spec: AgentSpec, tools: Mapping[str, AgentTool]) -> None:
+    """`tools` holds every tool of the tree, by its path."""
+    for name, policy in spec.tools.items():
+        matches = [tool for path, tool in tools.items() if name in (path, tool.tool_name)]
+        if not matches:
+            close = difflib.get_close_matches(name, tools, n=1)
+            hint = (
+                f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(tools) or 'none'}."
+            )
+            raise InvalidRequestError(
+                f"There is a policy for the tool {name!r}, which the agent lacks. {hint}"
+            )
+        for tool in matches:
+            if agent_of(tool) and policy.on_stop == "finish":
+                raise InvalidRequestError(
+                    f"{name!r} is a sub-agent. Put on_stop='finish' on its tools instead."
+                )
+            if policy.isolate:
+                check_isolable(tool)

@@ -1,0 +1,89 @@
+"""The activities that need to know a worker's agents."""
+
+import asyncio
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from temporalio import activity
+
+from strands_belay.activities import failures
+from strands_belay.activities.attempt import logger
+from strands_belay.activities.build import build
+from strands_belay.activities.driver import context_of
+from strands_belay.activities.enrol import members_of
+from strands_belay.activities.halting import abandon_all
+from strands_belay.activities.link import heartbeating
+from strands_belay.activities.loop import agent_loop
+from strands_belay.activities.run import Settings, run_attempt
+from strands_belay.contract import names
+from strands_belay.contract.errors import BelayError, NotFoundError
+from strands_belay.contract.models import AgentInfo
+from strands_belay.contract.protocol import Order, Outcome
+from strands_belay.contract.state import State
+from strands_belay.contract.wire import Json
+from strands_belay.history.runs import RunReader
+from strands_belay.spec import AgentSpec
+
+
+class Roster:
+    def __init__(
+        self, agents: Mapping[str, AgentSpec], pipelines: Mapping[str, type], settings: Settings
+    ) -> None:
+        self._agents, self._pipelines, self._settings = agents, pipelines, settings
+
+    @activity.defn(name=names.AGENT_ACTIVITY)
+    async def run(self, input: Any) -> Json:
+        order = Order.model_validate(input)
+        if order.agent in self._pipelines:
+            return Outcome(kind="pipeline", workflow=order.agent).wire()
+        try:
+            async with heartbeating():
+                outcome = await run_attempt(order, self._spec(order.agent), self._settings)
+        except BelayError as error:
+            outcome = Outcome(kind="error", failure=failures.describe(error))
+        if failure := outcome.failure:
+            run = activity.info().workflow_id
+            logger.warning("An attempt of run %r failed with %s.", run, failure.type)
+            private = activity.client().data_converter.payload_codec is not None
+            failure = failure.model_copy(update={"private": private})
+            outcome = outcome.model_copy(update={"failure": failure})
+        return outcome.wire()
+
+    @activity.defn(name=names.ABANDON_ACTIVITY)
+    async def abandon(self) -> Json:
+        """Cancel a run's remote tasks. Only its agent's tools know where, and with what secret."""
+        async with heartbeating():
+            state = await RunReader(activity.client(), activity.info().workflow_id or "").state()
+            work = asyncio.run_coroutine_threadsafe(self._abandon(state), agent_loop().loop)
+            return Outcome(kind="done", entries=await asyncio.wrap_future(work)).wire()
+
+    async def _abandon(self, state: State) -> list[Json]:
+        async with build(self._spec(state.agent).factory, context_of(state)) as root:
+            return [note.wire() for note in await abandon_all(state.work, members_of(root))]
+
+    @activity.defn(name=names.CATALOG_ACTIVITY)
+    async def catalog(self) -> list[Json]:
+        return [info.wire() for info in self.offered()]
+
+    def offered(self) -> list[AgentInfo]:
+        agents = [
+            AgentInfo(name=name, description=spec.description or _summary(spec.factory))
+            for name, spec in self._agents.items()
+        ]
+        return agents + [
+            AgentInfo(name=name, description=_summary(pipeline), kind="pipeline")
+            for name, pipeline in self._pipelines.items()
+        ]
+
+    def _spec(self, name: str) -> AgentSpec:
+        if name not in self._agents:
+            known = ", ".join([*self._agents, *self._pipelines])
+            raise NotFoundError(f"No agent named {name!r}. This worker has: {known}.")
+        return self._agents[name]
+
+
+def _summary(thing: object) -> str:
+    documented = inspect.isroutine(thing) or inspect.isclass(thing)
+    text = inspect.cleandoc(thing.__doc__ or "") if documented else ""
+    return " ".join(text.split("\n\n")[0].split())

@@ -1,0 +1,109 @@
+"""The short activities that move work and messages between runs and conversations."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import WorkflowExecutionStatus, WorkflowUpdateFailedError
+
+from strands_belay.activities import failures
+from strands_belay.activities.link import heartbeating, own_workflow, send_entries
+from strands_belay.contract import names, views
+from strands_belay.contract.entries import Seed
+from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError, UnavailableError
+from strands_belay.contract.protocol import Collect, Collected, Forward, Join, Load, Outcome
+from strands_belay.contract.state import State
+from strands_belay.contract.wire import Json
+from strands_belay.history.conversations import join_conversation, read_conversation
+from strands_belay.history.runs import RunReader
+from strands_belay.history.source import explained
+
+_LEAVING_SECONDS = 5
+
+
+@activity.defn(name=names.LOAD_ACTIVITY)
+async def load(input: Any) -> Json:
+    """Copy earlier work into this run, so that it never depends on another's retention."""
+    async with heartbeating():
+        try:
+            seed = await _seed_for(Load.model_validate(input))
+        except UnavailableError:
+            raise
+        except BelayError as error:
+            return Outcome(kind="error", failure=failures.describe(error)).wire()
+        entries, _ = await send_entries(own_workflow(), [seed.wire()])
+        return Outcome(kind="done", entries=entries).wire()
+
+
+async def _seed_for(load: Load) -> Seed:
+    client, info = activity.client(), activity.info()
+    if load.segment:
+        state = await RunReader(client, info.workflow_id or "").state(load.segment)
+        return Seed(how="rollover", work=state.work)
+    kept = (await read_conversation(client, load.conversation)).seed if load.conversation else None
+    if not load.resume:
+        return kept or Seed()
+    state = await RunReader(client, load.resume, info.task_queue).state()
+    views.check_resumable(state, has_prompt=load.has_prompt)
+    if kept and kept.origin != load.resume and views.is_worth_keeping(state):
+        raise ConflictError(
+            f"The conversation {load.conversation!r} has had a turn since {load.resume!r}. "
+            "Resume again to fork from that run."
+        )
+    inherited = {"agent": state.agent, "context": state.context, "limits": state.limits}
+    return _seed_of(state).model_copy(update={"how": "resume", **inherited})
+
+
+def _seed_of(state: State) -> Seed:
+    return Seed(origin=state.id, work=state.work, steers=state.steers)
+
+
+@activity.defn(name=names.COLLECT_ACTIVITY)
+async def collect(input: Any) -> Json:
+    """Copy the work of an ended turn, or of the conversation's last segment, into its history."""
+    wanted, client = Collect.model_validate(input), activity.client()
+    async with heartbeating():
+        seed = None
+        if wanted.segment:
+            name = (activity.info().workflow_id or "").removeprefix(names.CONVERSATION_PREFIX)
+            seed = (await read_conversation(client, name, wanted.segment)).seed
+        elif wanted.run:
+            with suppress(NotFoundError):
+                if not await _has_ended(wanted.run, wait=wanted.leaving):
+                    return Collected(ended=False).wire()
+                state = await RunReader(client, wanted.run).state()
+                seed = _seed_of(state) if views.is_worth_keeping(state) else None
+        entries, _ = await send_entries(own_workflow(), [seed.wire()] if seed else [])
+        return Collected(entries=entries).wire()
+
+
+async def _has_ended(run: str, *, wait: bool) -> bool:
+    client = activity.client()
+    if wait:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LEAVING_SECONDS):
+                await RunReader(client, run).ending()
+                return True
+    with explained(f"run with the id {run!r}"):
+        status = (await client.get_workflow_handle(run).describe()).status
+    return status not in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
+@activity.defn(name=names.JOIN_ACTIVITY)
+async def join(input: Any) -> bool:
+    queue = activity.info().task_queue
+    return await join_conversation(activity.client(), queue, Join.model_validate(input))
+
+
+@activity.defn(name=names.FORWARD_ACTIVITY)
+async def forward(input: Any) -> bool:
+    """Steer the running turn. False if it can no longer be steered."""
+    steer = Forward.model_validate(input)
+    handle = activity.client().get_workflow_handle(steer.run)
+    try:
+        with explained("run"):
+            await handle.execute_update(names.STEER, steer.text, id=steer.id)
+    except (WorkflowUpdateFailedError, NotFoundError):
+        return False
+    return True

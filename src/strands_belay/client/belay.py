@@ -1,0 +1,149 @@
+"""The entry point of the client."""
+
+import builtins
+import uuid
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from typing import Any, Self
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.envconfig import ClientConfig
+
+from strands_belay.client import listing
+from strands_belay.client.conversation import Conversation
+from strands_belay.client.run import Run, launch
+from strands_belay.client.starting import checked_name
+from strands_belay.contract import names
+from strands_belay.contract.errors import InvalidRequestError, UnavailableError
+from strands_belay.contract.models import AgentInfo, RunSummary, Status
+from strands_belay.contract.request import IfBusy, Limits, Prompt
+from strands_belay.history.source import RPC_TIMEOUT, explained
+
+_DEFAULT_ADDRESS = "localhost:7233"
+_CATALOG_PATIENCE = timedelta(seconds=5)
+
+
+class Belay:
+    """The runs of one task queue. It cannot see or touch any other workflow."""
+
+    def __init__(self, client: Client, *, task_queue: str = names.TASK_QUEUE) -> None:
+        self.client = client
+        self.task_queue = checked_name(task_queue, "task queue")
+
+    @classmethod
+    async def connect(
+        cls,
+        address: str | None = None,
+        *,
+        task_queue: str = names.TASK_QUEUE,
+        profile: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """Connect by Temporal's own settings: `TEMPORAL_*` variables and its profile file.
+
+        `options` go to `temporalio.client.Client.connect`, such as `data_converter` or `plugins`.
+        """
+        try:
+            config: dict[str, Any] = dict(ClientConfig.load_client_connect_config(profile))
+        except (RuntimeError, ValueError, OSError) as error:
+            raise InvalidRequestError(f"Temporal's settings are unusable: {error}") from error
+        config["target_host"] = address or config.get("target_host") or _DEFAULT_ADDRESS
+        try:
+            client = await Client.connect(**(config | options))
+        except (RuntimeError, ValueError) as error:
+            raise UnavailableError(
+                f"Cannot reach Temporal at {config['target_host']}. Check TEMPORAL_ADDRESS and "
+                "its TLS settings, or start a local server with `belay dev APP`."
+            ) from error
+        return cls(client, task_queue=task_queue)
+
+    async def start(
+        self,
+        agent: str,
+        prompt: Prompt,
+        *,
+        id: str | None = None,
+        timeout: timedelta | None = None,
+        conversation: str | None = None,
+        if_busy: IfBusy = "queue",
+        limits: Limits | None = None,
+        context: Any = None,
+    ) -> Run:
+        """Start a run, or attach to the one that this `id` and this same request started."""
+        return await launch(
+            self.client,
+            self.task_queue,
+            id,
+            timeout,
+            agent=agent,
+            prompt=prompt,
+            conversation=conversation,
+            if_busy=if_busy,
+            limits=limits,
+            context=context,
+        )
+
+    def get(self, id: str) -> Run:
+        """A handle on a run. Whether it exists shows at the first call."""
+        return Run(self.client, self.task_queue, id)
+
+    def conversation(self, name: str) -> Conversation:
+        return Conversation(self.client, self.task_queue, name)
+
+    def list(
+        self,
+        *,
+        status: Status | None = None,
+        agent: str | None = None,
+        conversation: str | None = None,
+    ) -> AsyncIterator[RunSummary]:
+        """Runs that match every filter: open ones first, then by their end, newest first."""
+        return listing.everything(self.client, self.task_queue, status, agent, conversation)
+
+    async def list_page(
+        self,
+        *,
+        status: Status | None = None,
+        agent: str | None = None,
+        conversation: str | None = None,
+        size: int = 50,
+        token: str | None = None,
+    ) -> tuple[builtins.list[RunSummary], str | None]:
+        """Up to `size` rows of `list`, and the token for the next page if there may be one."""
+        return await listing.page(
+            self.client, self.task_queue, status, agent, conversation, size, token
+        )
+
+    async def agents(self) -> builtins.list[AgentInfo]:
+        """Ask a worker which agents and pipelines it offers."""
+        try:
+            with explained("agents"):
+                offered = await self.client.execute_workflow(
+                    names.CATALOG_WORKFLOW,
+                    id=f"belay-catalog:{uuid.uuid4().hex}",
+                    task_queue=self.task_queue,
+                    execution_timeout=_CATALOG_PATIENCE,
+                    rpc_timeout=RPC_TIMEOUT,
+                )
+        except WorkflowFailureError as error:
+            raise UnavailableError(
+                f"No Belay worker answered on the task queue {self.task_queue!r}. "
+                "Start one with `belay worker APP`."
+            ) from error
+        return [AgentInfo.model_validate(info) for info in offered]
+
+    async def workers(self) -> builtins.list[str]:
+        """Who has polled the task queue lately. Temporal remembers a worker for five minutes."""
+        request = DescribeTaskQueueRequest(
+            namespace=self.client.namespace,
+            task_queue=TaskQueue(name=self.task_queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        )
+        with explained("task queue"):
+            reply = await self.client.workflow_service.describe_task_queue(
+                request, retry=True, timeout=RPC_TIMEOUT
+            )
+        return [poller.identity for poller in reply.pollers]

@@ -1,0 +1,53 @@
+"""A handle on a conversation."""
+
+from contextlib import suppress
+
+from temporalio.client import Client
+
+from strands_belay.client.run import Run
+from strands_belay.client.starting import checked_name
+from strands_belay.contract import messages, names, views
+from strands_belay.contract.errors import NotFoundError
+from strands_belay.contract.state import Work
+from strands_belay.contract.wire import Json, decode
+from strands_belay.history.conversations import Kept, read_conversation
+from strands_belay.history.runs import RunReader
+from strands_belay.history.source import RPC_TIMEOUT, explained, not_found
+
+
+class Conversation:
+    """The runs that were started with one `conversation=`. The first of them creates it."""
+
+    def __init__(self, client: Client, task_queue: str, name: str) -> None:
+        self.name = checked_name(name, "conversation")
+        self._client = client
+        self._task_queue = task_queue
+        self._what = f"conversation {name!r}"
+
+    async def messages(self) -> list[Json]:
+        """What the agent remembers of every turn so far, as Strands messages."""
+        kept = await self._read()
+        work = kept.seed.work if kept.seed and kept.seed.work else Work()
+        if kept.turn and not (kept.seed and kept.seed.origin == kept.turn):
+            with suppress(NotFoundError):
+                state = await RunReader(self._client, kept.turn).state()
+                work = state.work if views.is_worth_keeping(state) else work
+        return list(decode(messages.settled(work)))
+
+    async def latest(self) -> Run | None:
+        """The turn that is running, or else the last one."""
+        turn = (await self._read()).turn
+        return Run(self._client, self._task_queue, turn) if turn else None
+
+    async def close(self) -> None:
+        """Take no more turns. Those asked for still run, and then Temporal's retention applies."""
+        await self._read()
+        handle = self._client.get_workflow_handle(names.conversation_workflow_id(self.name))
+        with suppress(NotFoundError), explained(self._what):
+            await handle.signal(names.CLOSE, rpc_timeout=RPC_TIMEOUT)
+
+    async def _read(self) -> Kept:
+        kept = await read_conversation(self._client, self.name)
+        if kept.task_queue != self._task_queue:
+            raise not_found(self._what)
+        return kept

@@ -1,0 +1,118 @@
+"""Lists runs through Temporal's visibility store, with no search attribute to register."""
+
+import base64
+import json
+from collections.abc import AsyncIterator
+from typing import get_args
+
+from temporalio.client import Client, WorkflowExecution
+from temporalio.client import WorkflowExecutionStatus as Temporal
+from temporalio.service import RPCError, RPCStatusCode
+
+from strands_belay.contract import names
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.models import ENDINGS, RunSummary, Status
+from strands_belay.contract.protocol import Memo
+from strands_belay.history.source import RPC_TIMEOUT, explained
+
+_MAX_PAGE = 1000
+# For endings that the workflow had no chance to put in its memo.
+_IMPOSED: dict[Temporal | None, Status] = {
+    Temporal.TERMINATED: "stopped",
+    Temporal.CANCELED: "stopped",
+    Temporal.TIMED_OUT: "timed_out",
+    Temporal.FAILED: "failed",
+}
+
+
+async def everything(
+    client: Client,
+    task_queue: str,
+    status: Status | None,
+    agent: str | None,
+    conversation: str | None,
+) -> AsyncIterator[RunSummary]:
+    token = None
+    while True:
+        rows, token = await page(client, task_queue, status, agent, conversation, 200, token)
+        for row in rows:
+            yield row
+        if token is None:
+            return
+
+
+async def page(
+    client: Client,
+    task_queue: str,
+    status: Status | None,
+    agent: str | None,
+    conversation: str | None,
+    size: int,
+    token: str | None,
+) -> tuple[list[RunSummary], str | None]:
+    if status is not None and status not in get_args(Status):
+        raise InvalidRequestError(f"No status {status!r}. Use: {', '.join(get_args(Status))}.")
+    if not 0 < size <= _MAX_PAGE:
+        raise InvalidRequestError(f"A page holds 1 to {_MAX_PAGE} runs, not {size}.")
+    bad_token = InvalidRequestError("The page token is not one that a listing gave.")
+    try:
+        position = base64.urlsafe_b64decode(token) if token else None
+    except ValueError:
+        raise bad_token from None
+    rows: list[RunSummary] = []
+    # Filters are applied here, from the memo, so no caller's text reaches the query.
+    while len(rows) < size:
+        executions = client.list_workflows(
+            _query(task_queue, status),
+            page_size=size - len(rows),
+            next_page_token=position,
+            rpc_timeout=RPC_TIMEOUT,
+        )
+        with explained("runs"):
+            try:
+                await executions.fetch_next_page()
+            except RPCError as error:
+                if token and error.status in (
+                    RPCStatusCode.INVALID_ARGUMENT,
+                    RPCStatusCode.UNKNOWN,
+                ):
+                    raise bad_token from error
+                raise
+        for execution in executions.current_page or []:
+            row = await _summary(execution)
+            if (
+                row
+                and status in (None, row.status)
+                and agent in (None, row.agent)
+                and conversation in (None, row.conversation)
+            ):
+                rows.append(row)
+        if not (position := executions.next_page_token):
+            return rows, None
+    return rows, base64.urlsafe_b64encode(position or b"").decode()
+
+
+def _query(task_queue: str, status: Status | None) -> str:
+    clauses = [
+        f"TaskQueue = {json.dumps(task_queue, ensure_ascii=False)}",
+        f"WorkflowType != '{names.CATALOG_WORKFLOW}'",
+        "ExecutionStatus != 'ContinuedAsNew'",
+    ]
+    if status:
+        clauses.append(f"ExecutionStatus {'!=' if status in ENDINGS else '='} 'Running'")
+    return " AND ".join(clauses)
+
+
+async def _summary(execution: WorkflowExecution) -> RunSummary | None:
+    fields = await execution.memo_value(names.MEMO, None)
+    if fields is None and execution.workflow_type != names.RUN_WORKFLOW:
+        return None
+    memo = Memo.model_validate(fields or {})
+    return RunSummary(
+        id=execution.id,
+        agent=memo.agent,
+        status=_IMPOSED.get(execution.status, memo.status),
+        conversation=memo.conversation,
+        started_at=execution.start_time,
+        ended_at=execution.close_time,
+    )

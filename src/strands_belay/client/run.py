@@ -1,0 +1,171 @@
+"""A handle on one run."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import (
+    Client,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.exceptions import ApplicationError
+
+from strands_belay.client.starting import checked_name, start_workflow
+from strands_belay.contract import errors, messages, names, sizes, views
+from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
+from strands_belay.contract.models import Event, Progress, RunResult
+from strands_belay.contract.request import MAX_REASON, Limits, Prompt, StopMode, StopRequest
+from strands_belay.contract.wire import Json, decode, encode, size_of
+from strands_belay.history.conversations import read_conversation
+from strands_belay.history.runs import RunReader
+from strands_belay.history.source import RPC_TIMEOUT, explained
+
+_VERDICT_PATIENCE_SECONDS = 10
+
+
+class Run:
+    """It holds no state, so any number of processes can have one on the same run."""
+
+    def __init__(self, client: Client, task_queue: str, id: str) -> None:
+        self.id = checked_name(id, "run id")
+        self._client = client
+        self._task_queue = task_queue
+        self._reader = RunReader(client, id, task_queue)
+        self._handle = client.get_workflow_handle(id)
+        self._what = f"run with the id {id!r}"
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    async def progress(self) -> Progress:
+        return views.progress(await self._reader.state())
+
+    def events(self, *, after: str | None = None, follow: bool = True) -> AsyncIterator[Event]:
+        """Events in order, from the first or from just past the cursor `after`.
+
+        They end with `finished`. With `follow=False`, they end at the present.
+        """
+        return self._reader.events(after, follow)
+
+    async def result(self) -> RunResult:
+        """Wait for the run to end. A stop or a failure is a result too, and is not raised."""
+        return await self._reader.result()
+
+    async def messages(self, source: str = "") -> list[Json]:
+        """The conversation as Strands messages, with one result for each tool use.
+
+        `source` picks a sub-agent. Those of a running run are as if it had stopped this instant.
+        """
+        work = (await self._reader.state()).work
+        if source and source not in work.threads:
+            known = ", ".join(filter(None, work.threads)) or "none"
+            raise NotFoundError(f"No sub-agent {source!r} in this run. It has: {known}.")
+        return list(decode(messages.settled(work, source)))
+
+    async def stop(self, reason: str | None = None, *, mode: StopMode = "now") -> bool:
+        """Ask the run to stop, and return once Temporal has that. False if it had ended."""
+        fields = {"reason": reason and reason[:MAX_REASON], "mode": mode}
+        stop = StopRequest.parse(fields, "stop")
+        await self._reader.check()
+        try:
+            with explained(self._what):
+                await self._handle.signal(names.STOP, stop.wire(), rpc_timeout=RPC_TIMEOUT)
+        except NotFoundError:
+            return False
+        return True
+
+    async def respond(self, answers: Mapping[str, Any]) -> None:
+        """Answer questions by their ids. The run goes on when none is left. It needs a worker."""
+        await self._update(names.RESPOND, encode(dict(answers)), "The answer")
+
+    async def steer(self, text: str) -> None:
+        """Give the next model call a line of text. It needs a worker."""
+        await self._update(names.STEER, text, "The steer")
+
+    async def resume(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        id: str | None = None,
+        timeout: timedelta | None = None,
+        limits: Limits | None = None,
+        context: Any = None,
+    ) -> "Run":
+        """Start a new run from where this one ended, with a budget of its own.
+
+        It stays in this run's conversation, unless that has had a later turn or is closed.
+        """
+        state = await self._reader.state()
+        if await self._reader.is_pipeline():
+            raise ConflictError("A pipeline cannot be resumed. Resume its children, or start anew.")
+        views.check_resumable(state, has_prompt=prompt is not None)
+        conversation = None
+        if state.conversation:
+            with suppress(NotFoundError):
+                kept = await read_conversation(self._client, state.conversation)
+                if kept.turn == self.id and not kept.closed:
+                    conversation = state.conversation
+        return await launch(
+            self._client,
+            self._task_queue,
+            id,
+            timeout,
+            agent=state.agent,
+            prompt=prompt,
+            resume=self.id,
+            conversation=conversation,
+            limits=limits,
+            context=context,
+        )
+
+    async def _update(self, name: str, value: Any, what: str) -> None:
+        sizes.check_note(size_of(value), what)
+        await self._reader.check()
+        ended = ConflictError(f"Too late to {name}: the run has ended. Resume it to carry on.")
+        try:
+            with explained(self._what):
+                await self._handle.execute_update(name, value, rpc_timeout=RPC_TIMEOUT)
+        except NotFoundError:
+            raise ended from None
+        except WorkflowUpdateFailedError as error:
+            cause = error.cause
+            if isinstance(cause, ApplicationError) and (cause.type or "").endswith("Error"):
+                if cause.type == "RuntimeError":
+                    raise ConflictError(f"A pipeline takes no {name}; its children do.") from None
+                raise errors.rebuild(cause.type, cause.message) from None
+            raise ended from error
+        except WorkflowUpdateRPCTimeoutOrCancelledError as error:
+            if isinstance(error.__cause__, asyncio.CancelledError):
+                raise error.__cause__ from None
+            raise errors.UnavailableError(
+                f"No worker took the {name} in {RPC_TIMEOUT.seconds} s. "
+                "One may still take it; check the run's events before you send it again."
+            ) from error
+
+
+async def launch(
+    client: Client, task_queue: str, id: str | None, timeout: timedelta | None, **fields: Any
+) -> Run:
+    if not isinstance(timeout, timedelta | None):
+        raise InvalidRequestError(f"timeout must be a timedelta, not {type(timeout).__name__}.")
+    run = Run(client, task_queue, f"run-{uuid.uuid4().hex[:16]}" if id is None else id)
+    if run.id.startswith(names.CONVERSATION_PREFIX):
+        raise InvalidRequestError(f"A run id must not start with {names.CONVERSATION_PREFIX!r}.")
+    fields["timeout_seconds"] = None if timeout is None else timeout.total_seconds()
+    await start_workflow(client, task_queue, run.id, fields)
+    run._reader.trust()
+    if fields.get("if_busy") not in ("reject", "steer"):
+        return run
+    # With no worker to give a verdict, the run's result will hold it.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_VERDICT_PATIENCE_SECONDS):
+            state = await run._reader.admission()
+        if state.steered_into:
+            return Run(client, task_queue, state.steered_into)
+        if state.ending and state.failure and state.failure.type == ConflictError.__name__:
+            raise ConflictError(state.failure.message)
+    return run

@@ -1,0 +1,90 @@
+"""Starts the workflow of a run: once for an id, and with a prompt of any allowed size."""
+
+import hashlib
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from strands_belay.contract import names, parcels, protocol, sizes
+from strands_belay.contract.entries import Upload
+from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
+from strands_belay.contract.protocol import Join, Memo
+from strands_belay.contract.request import Request, check_name
+from strands_belay.contract.wire import Json, encode, to_bytes
+from strands_belay.history.conversations import join_conversation
+from strands_belay.history.runs import RunReader
+from strands_belay.history.source import RPC_TIMEOUT, explained
+
+
+def checked_name(name: str, what: str) -> str:
+    try:
+        return check_name(name)
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"Invalid {what}: {error}.") from None
+
+
+async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[str, Any]) -> None:
+    request, upload = _prepare(client, fields)
+    memo = Memo(agent=request.agent or "", conversation=request.conversation)
+    seconds = protocol.LARGE_TASK_TIMEOUT_SECONDS if upload else protocol.TASK_TIMEOUT_SECONDS
+    handle = client.get_workflow_handle(id)
+    with explained(f"run with the id {id!r}"):
+        try:
+            await client.start_workflow(
+                names.RUN_WORKFLOW,
+                request.wire(),
+                id=id,
+                task_queue=task_queue,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                task_timeout=timedelta(seconds=seconds),
+                memo={names.MEMO: memo.wire()},
+                static_summary=request.agent,
+                rpc_timeout=RPC_TIMEOUT,
+            )
+        except WorkflowAlreadyStartedError:
+            reader = RunReader(client, id, task_queue)
+            await _check_same(reader, id, request)
+            # Whoever started it may have died part of the way through the upload.
+            state = await reader.state() if upload else None
+            if state is None or state.claim or state.work.prompt or state.ending:
+                return
+        try:
+            for part in upload:
+                await handle.signal(names.PART, part, rpc_timeout=RPC_TIMEOUT)
+        except RPCError as error:
+            # Stopped during the upload. Its result says so.
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+        if request.conversation:
+            # The run would ask by itself, but two runs' requests could then swap places.
+            join = Join(conversation=request.conversation, run=id, if_busy=request.if_busy)
+            if not await join_conversation(client, task_queue, join):
+                raise ConflictError(f"The conversation {request.conversation!r} is closed.")
+
+
+def _prepare(client: Client, fields: dict[str, Any]) -> tuple[Request, list[Json]]:
+    """The request, and the signals that carry its prompt if that is too large to ride in it."""
+    encoded = {"prompt": encode(fields["prompt"]), "context": encode(fields["context"])}
+    raw = to_bytes(encoded["prompt"])
+    if client.data_converter.external_storage is None:
+        sizes.check_message(len(raw), "The prompt")
+    request = Request.parse(fields | encoded, "request")
+    if request.prompt is None or len(raw) <= sizes.INLINE:
+        return request, []
+    parts, closing, _ = parcels.pack([Upload(prompt=request.prompt).wire()])
+    digest = hashlib.sha256(raw).hexdigest()
+    request = request.model_copy(update={"prompt": None, "upload": digest})
+    return request, [*(part.wire() for part in parts), *closing]
+
+
+async def _check_same(reader: RunReader, id: str, request: Request) -> None:
+    try:
+        same = (await reader.opening()).state.fingerprint == request.fingerprint()
+    except NotFoundError:
+        same = False
+    if not same:
+        raise ConflictError(f"The id {id!r} is taken by a different request. Use a new id.")

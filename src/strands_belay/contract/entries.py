@@ -1,0 +1,247 @@
+"""The entries of a journal. A field added later needs a default."""
+
+from typing import Any, ClassVar, Literal
+
+from strands_belay.contract.models import Cause, Child, Ending, RunResult, ToolStatus, Usage
+from strands_belay.contract.request import Limits, Prompt, StopMode
+from strands_belay.contract.state import DEFAULT_MAX_ATTEMPTS, FORMAT, Failure, Work
+from strands_belay.contract.wire import Json, Wire
+
+_KINDS: dict[str, type["Entry"]] = {}
+
+
+class Entry(Wire):
+    tag: ClassVar[str]
+
+    def __init_subclass__(cls, *, tag: str) -> None:
+        super().__init_subclass__()
+        cls.tag = tag
+        _KINDS[tag] = cls
+
+    def wire(self) -> Json:
+        return {"t": self.tag, **super().wire()}
+
+
+def parse_entry(value: Json) -> Entry:
+    return _KINDS[value["t"]].model_validate(value)
+
+
+# Written by the agent activity.
+
+
+class Hello(Entry, tag="hello"):
+    """A worker has begun an attempt. Its settings reach the workflow through history."""
+
+    max_attempts: int = DEFAULT_MAX_ATTEMPTS
+
+
+class Text(Entry, tag="text"):
+    text: str
+    source: str = ""
+    reasoning: bool = False
+
+
+class Discard(Entry, tag="discard"):
+    """Strands threw a reply away and is asking the model again."""
+
+    source: str = ""
+    usage: Usage = Usage()
+
+
+class Step(Entry, tag="step"):
+    source: str = ""
+    tokens: list[int] = [0, 0, 0]
+    """Input, output and total."""
+    stop_reason: str = "tool_use"
+
+
+class Edit(Entry, tag="edit"):
+    """A change to one agent's memory. `messages.py` describes `messages`."""
+
+    source: str = ""
+    messages: list[Any] | None = None
+    put: Json = {}
+    extend: dict[str, list[Any]] = {}
+    drop: list[str] = []
+    steers: list[str] = []
+    """The ids of the steers that these messages took in."""
+
+
+class Enter(Entry, tag="enter"):
+    """A visit's prompt is in its agent's messages, or the state of its swarm has changed."""
+
+    visit: str = ""
+    source: str = ""
+    team: bool = False
+    handoff: Any = None
+
+
+class Exit(Entry, tag="exit"):
+    visit: str = ""
+    source: str = ""
+    stop_reason: str = "end_turn"
+    message: Any = None
+    """None stands for the last of the agent's messages."""
+    output: Any = None
+
+
+class Decide(Entry, tag="decide"):
+    """What a graph's edge condition said."""
+
+    key: str
+    value: bool
+
+
+class Call(Entry, tag="call"):
+    """Asks leave to run a tool. The workflow refuses a batch with one once it is stopping."""
+
+    key: str
+    id: str
+    name: str
+    source: str = ""
+    protected: bool = False
+
+
+class Withdraw(Entry, tag="withdraw"):
+    """A call that may have been cleared was never started."""
+
+    key: str
+    status: ToolStatus | None = None
+    """What it goes back to, if it was open before."""
+
+
+class Report(Entry, tag="report"):
+    key: str
+    message: str
+    done: float | None = None
+    total: float | None = None
+
+
+class Note(Entry, tag="note"):
+    key: str
+    note: Any = None
+    abandoned: bool = False
+
+
+class Halt(Entry, tag="halt"):
+    """A call ended with no result: it was interrupted, or it has a question for a person."""
+
+    key: str
+    status: Literal["stopped", "paused"] = "stopped"
+
+
+class Result(Entry, tag="result"):
+    key: str
+    source: str = ""
+    status: ToolStatus = "success"
+    result: Any = None
+    """None for a call whose agent's messages are not recorded."""
+
+
+class Ask(Entry, tag="ask"):
+    visit: str = ""
+    source: str = ""
+    questions: list[Json] = []
+    """Strands interrupts, each with its id, name and reason."""
+
+
+class Wait(Entry, tag="wait"):
+    """Nothing more can be done until the open questions are answered."""
+
+
+class Linger(Entry, tag="linger"):
+    """What a stop could not end."""
+
+    names: list[str]
+
+
+class Adopt(Entry, tag="adopt"):
+    """A run that this run started, or its ending."""
+
+    child: Child
+    usage: Usage = Usage()
+    text: str = ""
+
+    @classmethod
+    def ended(cls, child: Child, result: RunResult) -> "Adopt":
+        ended = child.model_copy(update={"status": result.status, "steps": result.steps})
+        return cls(child=ended, usage=result.usage, text=result.text)
+
+
+# Written by people, or by the workflow.
+
+
+class Claim(Entry, tag="claim"):
+    """The workflow has handed the run to a new activity, which fences every earlier one."""
+
+    claim: int
+    after: Failure | None = None
+
+
+class TakeStop(Entry, tag="stop"):
+    cause: Cause
+    reason: str | None = None
+    mode: StopMode = "now"
+
+
+class Answer(Entry, tag="answer"):
+    answers: Json
+
+
+class Steer(Entry, tag="steer"):
+    id: str
+    text: str
+
+
+class Upload(Entry, tag="upload"):
+    prompt: Prompt
+
+
+class Seed(Entry, tag="seed"):
+    """The work of an earlier run, turn or segment."""
+
+    how: Literal["resume", "turn", "rollover"] = "turn"
+    origin: str = ""
+    agent: str = ""
+    context: Any = None
+    limits: Limits | None = None
+    work: Work | None = None
+    steers: dict[str, str] = {}
+
+
+class End(Entry, tag="end"):
+    status: Ending
+    cause: Cause | None = None
+    reason: str | None = None
+    failure: Failure | None = None
+    steered_into: str | None = None
+
+
+# Carriers of other entries.
+
+
+class Batch(Entry, tag="batch"):
+    """One write of an activity. It counts once, however many times and ways it arrives."""
+
+    claim: int
+    seq: int
+    entries: list[Json]
+    v: int = FORMAT
+    clears: bool = False
+    """It asks leave for a tool call."""
+
+    def wire(self) -> Json:
+        return {**super().wire(), "v": self.v}
+
+
+class Part(Entry, tag="part"):
+    """A piece of a parcel: entries that are too large for one payload. Inert until unpacked."""
+
+    key: str
+    index: int
+    data: str
+
+
+class Unpack(Entry, tag="unpack"):
+    key: str
+    count: int

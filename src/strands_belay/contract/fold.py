@@ -1,0 +1,397 @@
+"""The fold: the one function that changes a run's state, and the events that it gives rise to.
+
+The workflow, the activity and every reader of history call it, so it is pure: no clock, no I/O.
+Readers can see a signal or an activity's result in another order than the workflow did. An entry
+that comes by one of those must therefore have the same effect in either order.
+"""
+
+from functools import singledispatch
+from typing import Any
+
+from strands_belay.contract import entries as e
+from strands_belay.contract import messages, parcels, views
+from strands_belay.contract.errors import BelayError
+from strands_belay.contract.models import ENDINGS, Child, Interrupt, Status, Stop, ToolCall, Usage
+from strands_belay.contract.request import MAX_REASON, as_text
+from strands_belay.contract.state import FORMAT, ROOT, OpenCall, Question, State, Thread, Visit
+from strands_belay.contract.transcript import Transcript
+from strands_belay.contract.wire import Json
+
+Events = list[Json]
+"""The fields of each `Event`, less its cursor and time."""
+
+_REMEMBERED = 200
+
+
+def apply(state: State, entry: e.Entry) -> Events:
+    """Fold `entry` into `state`. An ended run never changes."""
+    return [] if state.ending else _apply(entry, state)
+
+
+def check_format(version: int) -> None:
+    if version > FORMAT:
+        raise BelayError(
+            f"This run's journal has format {version}, and this Belay reads up to {FORMAT}. "
+            "Upgrade strands-belay."
+        )
+
+
+@singledispatch
+def _apply(entry: e.Entry, state: State) -> Events:
+    raise TypeError(f"No rule for the entry {entry.tag!r}.")
+
+
+def _apply_all(entries: list[Json], state: State) -> Events:
+    return [event for entry in entries for event in _apply(e.parse_entry(entry), state)]
+
+
+@_apply.register
+def _batch(entry: e.Batch, state: State) -> Events:
+    check_format(entry.v)
+    if (entry.claim, entry.seq) != (state.claim, state.seq):
+        return []
+    state.seq += 1
+    return _apply_all(entry.entries, state)
+
+
+@_apply.register
+def _part(entry: e.Part, state: State) -> Events:
+    state.parts.setdefault(entry.key, {})[entry.index] = entry.data
+    return []
+
+
+@_apply.register
+def _unpack(entry: e.Unpack, state: State) -> Events:
+    parts = state.parts.get(entry.key, {})
+    if len(parts) < entry.count:
+        return []
+    return _apply_all(parcels.unpack(state.parts.pop(entry.key), entry.count), state)
+
+
+@_apply.register
+def _upload(entry: e.Upload, state: State) -> Events:
+    if not state.claim:
+        state.work.prompt = entry.prompt
+    return []
+
+
+@_apply.register
+def _seed(entry: e.Seed, state: State) -> Events:
+    if state.loaded:
+        return []
+    state.loaded = True
+    state.steers = entry.steers | state.steers
+    if entry.work is None:
+        return []
+    prompt, state.work = state.work.prompt, entry.work
+    if entry.how == "resume":
+        state.agent = state.agent or entry.agent
+        state.limits = state.limits or entry.limits
+        state.context = entry.context if state.context is None else state.context
+    if entry.how == "rollover":
+        return []
+    text = as_text(prompt)
+    if entry.how == "resume" and state.work.team and not state.work.answer and text:
+        # A new prompt would start the graph again, so the node that was running hears it instead.
+        state.steers[f"resume:{state.id}"] = text
+    elif prompt is not None:
+        state.work = messages.next_turn(state.work)
+        state.work.prompt = prompt
+    state.work.transcript = Transcript()
+    return []
+
+
+@_apply.register
+def _claim(entry: e.Claim, state: State) -> Events:
+    state.claim, state.seq = entry.claim, 0
+    if views.owes_a_reply(state):
+        earlier, state.work = state.work, messages.next_turn(state.work)
+        state.work.transcript = earlier.transcript
+        state.work.prompt = [{"text": text} for text in state.steers.values()]
+        state.steers = {}
+    if entry.after:
+        state.attempt += 1
+        state.fruitless += 1
+        state.failure = entry.after
+    elif not state.work.transcript.drafts:
+        return []
+    state.work.transcript.drop(ROOT)
+    reason = entry.after.message if entry.after else "The run moved to another worker."
+    return [{"type": "retrying", "attempt": state.attempt, "reason": reason}]
+
+
+@_apply.register
+def _hello(entry: e.Hello, state: State) -> Events:
+    state.begun, state.max_attempts = True, entry.max_attempts
+    return []
+
+
+@_apply.register
+def _text(entry: e.Text, state: State) -> Events:
+    if not entry.reasoning:
+        state.work.transcript.add(entry.source, entry.text)
+    kind = "reasoning" if entry.reasoning else "text"
+    return [{"type": kind, "source": entry.source, "text": entry.text}]
+
+
+@_apply.register
+def _discard(entry: e.Discard, state: State) -> Events:
+    state.usage += entry.usage
+    state.work.transcript.drop(entry.source)
+    reason = "The agent is asking the model again."
+    return [
+        {"type": "retrying", "source": entry.source, "attempt": state.attempt, "reason": reason}
+    ]
+
+
+@_apply.register
+def _step(entry: e.Step, state: State) -> Events:
+    usage = Usage(**dict(zip(Usage.model_fields, entry.tokens, strict=True)))
+    state.steps += 1
+    state.usage += usage
+    state.fruitless, state.failure = 0, None
+    state.work.transcript.keep(entry.source)
+    if thread := state.work.threads.get(entry.source):
+        thread.stop_reason = entry.stop_reason
+    return [*_mark_child(state, entry.source, "running", steps=1), _step_event(state, entry.source)]
+
+
+@_apply.register
+def _edit(entry: e.Edit, state: State) -> Events:
+    work = state.work
+    thread = _thread(state, entry.source)
+    if entry.messages is not None:
+        items = [
+            item if isinstance(item, list) else messages.expand(item, thread, work)
+            for item in entry.messages
+        ]
+        reply = thread.messages[-1].get("tracking_id") if thread.messages else None
+        thread.messages = messages.patch(thread.messages, items)
+        # Providers reuse tool use ids, so results must not outlast the reply that asked for them.
+        if not thread.messages or thread.messages[-1].get("tracking_id") != reply:
+            thread.results = {}
+    thread.values.update(entry.put)
+    for key, tail in entry.extend.items():
+        thread.values[key] = thread.values[key] + tail
+    for key in entry.drop:
+        thread.values.pop(key, None)
+    for id in entry.steers:
+        state.steers.pop(id, None)
+    return []
+
+
+@_apply.register
+def _enter(entry: e.Enter, state: State) -> Events:
+    work = state.work
+    work.visits.setdefault(entry.visit, Visit()).handoff = entry.handoff
+    if entry.source == ROOT:
+        work.team = entry.team
+        if not entry.team:
+            work.prompt = None
+    return _mark_child(state, entry.source, "running")
+
+
+@_apply.register
+def _exit(entry: e.Exit, state: State) -> Events:
+    work = state.work
+    if visit := work.visits.get(entry.visit):
+        visit.stop_reason = entry.stop_reason
+        visit.message = entry.message or work.threads[entry.source].messages[-1]
+        visit.output = entry.output
+    work.questions = {id: q for id, q in work.questions.items() if q.visit != entry.visit}
+    return _mark_child(state, entry.source, "completed")
+
+
+@_apply.register
+def _decide(entry: e.Decide, state: State) -> Events:
+    state.work.decisions[entry.key] = entry.value
+    return []
+
+
+@_apply.register
+def _call(entry: e.Call, state: State) -> Events:
+    tool = ToolCall(id=entry.id, name=entry.name, key=entry.key, source=entry.source)
+    call = state.work.calls.setdefault(entry.key, OpenCall(tool=tool))
+    call.tool, call.protected = tool, entry.protected
+    uses = messages.open_tool_uses(state.work.threads.get(entry.source, Thread()).messages)
+    input = next((use.get("input") for use in uses if use["toolUseId"] == entry.id), None)
+    return [{"type": "tool_started", "source": entry.source, "tool": tool, "input": input}]
+
+
+@_apply.register
+def _withdraw(entry: e.Withdraw, state: State) -> Events:
+    if entry.status is None:
+        state.work.calls.pop(entry.key, None)
+    elif call := state.work.calls.get(entry.key):
+        _tool_event(call, "", status=entry.status)
+    return []
+
+
+@_apply.register
+def _report(entry: e.Report, state: State) -> Events:
+    if not (call := state.work.calls.get(entry.key)):
+        return []
+    return _tool_event(call, "tool_progress", **entry.model_dump(exclude={"key"}))
+
+
+@_apply.register
+def _note(entry: e.Note, state: State) -> Events:
+    if call := state.work.calls.get(entry.key):
+        call.note, call.abandoned = entry.note, entry.abandoned
+    return []
+
+
+@_apply.register
+def _halt(entry: e.Halt, state: State) -> Events:
+    if not (call := state.work.calls.get(entry.key)):
+        return []
+    return _tool_event(call, "tool_finished", status=entry.status)
+
+
+@_apply.register
+def _result(entry: e.Result, state: State) -> Events:
+    work = state.work
+    if entry.result is not None:
+        _thread(state, entry.source).results[entry.result["toolUseId"]] = entry.result
+        state.fruitless, state.failure = 0, None
+    inside = f"{entry.key}/"
+    work.visits = {key: v for key, v in work.visits.items() if not key.startswith(inside)}
+    work.decisions = {key: d for key, d in work.decisions.items() if not key.startswith(inside)}
+    if not (call := work.calls.pop(entry.key, None)):
+        return []
+    events = _tool_event(call, "tool_finished", status=entry.status)
+    if entry.status == "unknown":
+        state.unknown = [*state.unknown, call.tool][-_REMEMBERED:]
+    return events
+
+
+@_apply.register
+def _ask(entry: e.Ask, state: State) -> Events:
+    work = state.work
+    work.questions = {id: q for id, q in work.questions.items() if q.visit != entry.visit}
+    for asked in entry.questions:
+        work.asked += 1
+        # Strands reuses its ids, which would let a repeated answer approve the next question.
+        id = f"q{work.asked}"
+        interrupt = Interrupt(
+            id=id, name=asked["name"], reason=asked["reason"], source=entry.source
+        )
+        work.questions[id] = Question(
+            interrupt=interrupt, visit=entry.visit, strands_id=asked["id"]
+        )
+    _mark_child(state, entry.source, "waiting")
+    return []
+
+
+@_apply.register
+def _wait(entry: e.Wait, state: State) -> Events:
+    state.waiting = bool(state.work.unanswered)
+    return [{"type": "waiting", "interrupts": state.work.unanswered}] if state.waiting else []
+
+
+@_apply.register
+def _answer(entry: e.Answer, state: State) -> Events:
+    for id, answer in entry.answers.items():
+        state.work.questions[id].answer = answer
+    state.waiting = bool(state.work.unanswered)
+    return [{"type": "answered", "interrupts": state.work.unanswered}]
+
+
+@_apply.register
+def _steer(entry: e.Steer, state: State) -> Events:
+    if entry.id in state.steer_ids:
+        return []
+    state.steer_ids = [*state.steer_ids, entry.id][-_REMEMBERED:]
+    state.steers[entry.id] = entry.text
+    return [{"type": "steered", "text": entry.text}]
+
+
+@_apply.register
+def _linger(entry: e.Linger, state: State) -> Events:
+    state.still_running = list(dict.fromkeys([*state.still_running, *entry.names]))
+    return []
+
+
+@_apply.register
+def _adopt(entry: e.Adopt, state: State) -> Events:
+    child = entry.child
+    key = f"run:{child.id}"
+    if (known := state.children.get(key)) and known.status == child.status:
+        return []
+    state.begun = True
+    state.children[key] = child
+    state.steps += child.steps
+    state.usage += entry.usage
+    events: Events = []
+    if entry.text:
+        events = _text(e.Text(source=child.source, text=entry.text), state)
+        state.work.transcript.keep(child.source)
+        events.append(_step_event(state, child.source))
+    kind = "child_finished" if child.status in ENDINGS else "child_started"
+    return [*events, {"type": kind, "source": child.source, "child": child}]
+
+
+@_apply.register
+def _take_stop(entry: e.TakeStop, state: State) -> Events:
+    # The first stop stands, except that "now" overtakes "after_step".
+    if state.stop and (state.stop_mode, entry.mode) != ("after_step", "now"):
+        return []
+    first = state.stop is None
+    reason = entry.reason and entry.reason[:MAX_REASON]
+    state.stop, state.stop_mode = Stop(cause=entry.cause, reason=reason), entry.mode
+    return [{"type": "stopping", "stop": state.stop}] if first else []
+
+
+@_apply.register
+def _end(entry: e.End, state: State) -> Events:
+    events: Events = []
+    for call in state.work.calls.values():
+        if call.note is not None:
+            if not call.abandoned:
+                _linger(e.Linger(names=[call.tool.path]), state)
+        elif call.tool.status == "running":
+            events += _tool_event(call, "tool_finished", status="unknown")
+            state.unknown.append(call.tool)
+    for key, child in state.children.items():
+        if child.id is None and child.status not in ENDINGS:
+            state.children[key] = child.model_copy(update={"status": entry.status})
+    if entry.cause:
+        same = state.stop is not None and state.stop.cause == entry.cause
+        reason = state.stop.reason if state.stop and same else entry.reason
+        state.stop = Stop(cause=entry.cause, reason=reason, still_running=state.still_running)
+    else:
+        state.stop = None
+    state.failure, state.steered_into = entry.failure, entry.steered_into
+    state.ending = entry.status
+    return [*events, {"type": "finished", "result": views.result(state)}]
+
+
+def _thread(state: State, source: str) -> Thread:
+    if source not in state.work.threads:
+        state.work.threads[source] = Thread()
+    return state.work.threads[source]
+
+
+def _step_event(state: State, source: str) -> Json:
+    return {"type": "step", "source": source, "step": state.steps, "usage": state.usage}
+
+
+def _tool_event(call: OpenCall, kind: str, **changes: Any) -> Events:
+    call.tool = call.tool.model_copy(update=changes)
+    return [{"type": kind, "source": call.tool.source, "tool": call.tool}]
+
+
+def _mark_child(state: State, source: str, status: Status, steps: int = 0) -> Events:
+    if source == ROOT:
+        return []
+    known = state.children.get(source)
+    child = state.children[source] = Child(
+        agent=source.rpartition("/")[2],
+        source=source,
+        status=status,
+        steps=steps + (known.steps if known else 0),
+    )
+    if known and known.status == status:
+        return []
+    kind = "child_finished" if status in ENDINGS else "child_started"
+    return [{"type": kind, "source": source, "child": child}]

@@ -1,0 +1,171 @@
+"""What people get back: results, progress, events and listings."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from strands_belay.contract.wire import Json, Wire
+
+Ending = Literal["completed", "stopped", "timed_out", "failed"]
+Status = Literal[
+    "queued", "running", "waiting", "stopping", "completed", "stopped", "timed_out", "failed"
+]
+Cause = Literal["request", "cancel", "terminate", "budget", "superseded", "deadline"]
+ToolStatus = Literal["running", "success", "error", "unknown", "stopped", "paused"]
+
+ENDINGS = ("completed", "stopped", "timed_out", "failed")
+
+
+class View(Wire):
+    """A message for people. Every field is written out, so readers need know no defaults."""
+
+    def wire(self) -> Json:
+        # JSON mode alone would choke on a lone surrogate in model or tool text.
+        fields = self.model_dump()
+        return {k: v.isoformat() if isinstance(v, datetime) else v for k, v in fields.items()}
+
+
+class Usage(Wire):
+    """Tokens, as the model provider reported them."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            total_tokens=self.total_tokens + other.total_tokens,
+        )
+
+
+class Stop(Wire):
+    """Why a run was stopped, and the names of whatever the stop could not end."""
+
+    cause: Cause
+    reason: str | None = None
+    still_running: list[str] = []
+
+
+class ToolCall(Wire):
+    """One tool call. `key` is what `idempotency_key()` returns inside it."""
+
+    id: str
+    name: str
+    key: str
+    source: str = ""
+    status: ToolStatus = "running"
+    message: str | None = None
+    done: float | None = None
+    total: float | None = None
+
+    @property
+    def path(self) -> str:
+        return f"{self.source}/{self.name}" if self.source else self.name
+
+
+class Interrupt(Wire):
+    """A question for a person. Answer it by `id`."""
+
+    id: str
+    name: str
+    reason: Any = None
+    source: str = ""
+
+
+class Child(Wire):
+    """A sub-agent, named by `source`, or a run that this run started, named by `id`."""
+
+    agent: str
+    status: Status
+    source: str = ""
+    id: str | None = None
+    steps: int = 0
+
+
+class RunResult(View):
+    """How a run ended, whatever the ending."""
+
+    id: str
+    status: Ending
+    text: str = ""
+    """The answer, or the text so far."""
+    output: Any = None
+    stop: Stop | None = None
+    error: str | None = None
+    error_type: str | None = None
+    steps: int = 0
+    usage: Usage = Usage()
+    unknown_calls: list[ToolCall] = []
+    unread_steers: list[str] = []
+    """Steers that no model call saw. A resume or the next turn delivers them."""
+    steered_into: str | None = None
+    """With `if_busy="steer"`: the run that took this one's prompt."""
+    clipped: bool = False
+    """On the wire only: `text` and `output` were too large for a workflow result."""
+
+
+class Progress(View):
+    """Where a run stands."""
+
+    id: str
+    agent: str
+    status: Status
+    conversation: str | None = None
+    steps: int = 0
+    attempt: int = 0
+    text: str = ""
+    """The tail of the text so far."""
+    tools: list[ToolCall] = []
+    usage: Usage = Usage()
+    interrupts: list[Interrupt] = []
+    children: list[Child] = []
+    stop: Stop | None = None
+    error: str | None = None
+    """What went wrong last, until the run gets past it."""
+    started_at: datetime
+    updated_at: datetime
+    deadline: datetime | None = None
+
+
+class Event(View):
+    """One thing that happened. `type` says which other fields are set; skip unknown types."""
+
+    type: str
+    cursor: str
+    time: datetime
+    source: str = ""
+    agent: str | None = None
+    text: str | None = None
+    tool: ToolCall | None = None
+    input: Any = None
+    step: int | None = None
+    usage: Usage | None = None
+    attempt: int | None = None
+    reason: str | None = None
+    interrupts: list[Interrupt] | None = None
+    child: Child | None = None
+    stop: Stop | None = None
+    result: RunResult | None = None
+
+    def wire(self) -> Json:
+        return {key: value for key, value in super().wire().items() if value is not None}
+
+
+class RunSummary(View):
+    """A row of a listing. It can trail the run by a moment."""
+
+    id: str
+    agent: str
+    status: Status
+    conversation: str | None = None
+    started_at: datetime
+    ended_at: datetime | None = None
+
+
+class AgentInfo(View):
+    """An agent or pipeline that the workers on a task queue offer."""
+
+    name: str
+    description: str = ""
+    kind: Literal["agent", "pipeline"] = "agent"

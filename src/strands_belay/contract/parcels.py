@@ -1,0 +1,34 @@
+"""Splits entries that exceed Temporal's payload limit into parts, and joins them again."""
+
+import base64
+import hashlib
+import json
+import zlib
+
+from strands_belay.contract import sizes
+from strands_belay.contract.entries import Part, Unpack
+from strands_belay.contract.wire import Json, to_bytes
+
+# Just under the size at which Temporal starts to warn.
+_PART = 480 * sizes.KIB
+
+
+def pack(entries: list[Json]) -> tuple[list[Part], list[Json], int]:
+    """The parts to send first, the entries to send in place of `entries`, and their size."""
+    raw = to_bytes(entries)
+    if len(raw) <= sizes.INLINE:
+        return [], entries, len(raw)
+    # Compression wins back what base64 costs, so a parcel is about the size of its JSON at worst.
+    data = base64.b64encode(zlib.compress(raw, 1)).decode()
+    key = hashlib.sha256(raw).hexdigest()[:24]
+    parts = [
+        Part(key=key, index=index, data=data[start : start + _PART])
+        for index, start in enumerate(range(0, len(data), _PART))
+    ]
+    return parts, [Unpack(key=key, count=len(parts)).wire()], len(data)
+
+
+def unpack(parts: dict[int, str], count: int) -> list[Json]:
+    data = "".join(parts[index] for index in range(count))
+    entries: list[Json] = json.loads(zlib.decompress(base64.b64decode(data)))
+    return entries

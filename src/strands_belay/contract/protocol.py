@@ -1,0 +1,152 @@
+"""Messages between Belay's own workflows and activities, and how a workflow's input is read."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from strands_belay.contract import names
+from strands_belay.contract.entries import Claim
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.fold import check_format
+from strands_belay.contract.models import Cause, Status
+from strands_belay.contract.request import IfBusy, Request, StopMode
+from strands_belay.contract.state import FORMAT, Failure, State, Work
+from strands_belay.contract.wire import Json, Wire
+
+CARRIED = "carried"
+"""The only key of the input that a run gives its next segment."""
+
+# Error types with which the workflow turns down a commit.
+FENCED = "Fenced"
+STOPPING = "Stopping"
+
+TASK_TIMEOUT_SECONDS = 4
+"""How long a dead worker can sit on a workflow task."""
+LARGE_TASK_TIMEOUT_SECONDS = 30
+"""The same for a workflow with megabytes of history to replay."""
+
+
+def open_state(
+    id: str, workflow: str, args: Sequence[Any], now: float
+) -> tuple[State, Request | None]:
+    """The state at the start of a segment, and the request if the segment is the first.
+
+    Bad input leaves its error in `failure`, so that the run ends like any other.
+    """
+    value = args[0] if len(args) == 1 else None
+    state = State(id=id, format=FORMAT, started_at=now, updated_at=now)
+    try:
+        if isinstance(value, dict) and isinstance(value.get(CARRIED), dict):
+            check_format(value[CARRIED].get("format", FORMAT))
+            return State.model_validate(value[CARRIED]), None
+        if isinstance(value, dict) and workflow != names.RUN_WORKFLOW:
+            value = {"agent": workflow, **value}
+        request = Request.parse(value, "run input")
+    except ValueError as error:
+        state.failure = Failure(type=InvalidRequestError.__name__, message=str(error))
+        return state, None
+    state.fingerprint = request.fingerprint()
+    state.agent = request.agent or ""
+    state.conversation = request.conversation
+    state.context, state.limits = request.context, request.limits
+    state.deadline = now + request.timeout_seconds if request.timeout_seconds else None
+    state.loaded = request.resume is None and request.conversation is None
+    state.work = Work(prompt=request.prompt)
+    return state, request
+
+
+class Memo(Wire):
+    """What a listing knows of a run. It holds no text from a person, a model or a tool."""
+
+    agent: str = ""
+    status: Status = "queued"
+    conversation: str | None = None
+    cause: Cause | None = None
+
+
+class Order(Wire):
+    """The input of the agent activity."""
+
+    agent: str
+    claim: Claim
+    state: Json | None = None
+    """Given when it is small. Otherwise the activity folds it from history."""
+    writes: int = 0
+    """Updates that this segment has used."""
+    room: int = 0
+    """Bytes of history to write before the run should roll over."""
+
+
+class Outcome(Wire):
+    """The result of an activity that writes to a run's journal."""
+
+    kind: Literal["done", "stopped", "waiting", "rollover", "handover", "error", "pipeline"]
+    entries: list[Json] = []
+    """What it had yet to write. They ride here because a draining worker runs no workflows."""
+    failure: Failure | None = None
+    workflow: str | None = None
+    """The pipeline's workflow type."""
+
+
+class Listen(Wire):
+    """The input of the update that the activity keeps open: what it knows already."""
+
+    claim: int
+    stop: StopMode | None = None
+    steers: list[str] = []
+
+
+class Notice(Wire):
+    """What the workflow tells the activity."""
+
+    fenced: bool = False
+    stop: StopMode | None = None
+    stopped_at: float | None = None
+    steers: dict[str, str] = {}
+
+
+class Load(Wire):
+    """Where a run's work is to be copied from."""
+
+    segment: str | None = None
+    """The Temporal run id of this run's previous segment."""
+    resume: str | None = None
+    conversation: str | None = None
+    has_prompt: bool = True
+
+
+class Join(Wire):
+    """A run asks for a turn in a conversation."""
+
+    conversation: str
+    run: str
+    if_busy: IfBusy = "queue"
+
+
+class Turn(Wire):
+    """The conversation's reply."""
+
+    verdict: Literal["go", "queued", "busy", "steer", "closed"]
+    current: str | None = None
+
+
+class Forward(Wire):
+    """A prompt to hand to the running turn as a steer."""
+
+    run: str
+    id: str
+    text: str
+
+
+class Collect(Wire):
+    """A conversation asks for the work of a turn, or of its own previous segment."""
+
+    run: str | None = None
+    segment: str | None = None
+    leaving: bool = False
+    """The turn has said that it is ending, so its end is worth waiting for."""
+
+
+class Collected(Wire):
+    ended: bool = True
+    entries: list[Json] = []
+    """A `Seed`, or the `Unpack` of one. Empty when there is nothing new to keep."""

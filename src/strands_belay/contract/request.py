@@ -1,0 +1,127 @@
+"""What people send: the request that starts a run, and a stop."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+
+from strands_belay.contract import sizes
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.wire import Json, Wire, decode, size_of
+
+IfBusy = Literal["queue", "reject", "interrupt", "steer"]
+StopMode = Literal["now", "after_step"]
+Prompt = str | list[Json]
+
+MAX_NAME = 200
+MAX_REASON = 2000
+_HUNDRED_YEARS = 100 * 365 * 86400
+
+
+def check_name(name: str) -> str:
+    if not (name.strip() and len(name) <= MAX_NAME and name.isprintable()):
+        raise InvalidRequestError(f"must be 1 to {MAX_NAME} printable characters")
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+
+
+class Limits(Wire):
+    """A budget for one run, sub-agents included. A model call starts only while some is left."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    steps: int | None = Field(default=None, gt=0)
+    tokens: int | None = Field(default=None, gt=0)
+
+
+class Request(Wire):
+    """The input of the `BelayRun` workflow."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    agent: Name | None = None
+    prompt: Prompt | None = None
+    timeout_seconds: float | None = Field(default=None, gt=0, le=_HUNDRED_YEARS)
+    limits: Limits | None = None
+    context: Any = None
+    conversation: Name | None = None
+    if_busy: IfBusy = "queue"
+    resume: Name | None = None
+    """The id of an ended run to carry on from."""
+    upload: str | None = None
+    """The digest of a prompt that is too large for one payload and follows in parts."""
+
+    @field_validator("prompt", mode="plain")
+    @classmethod
+    def _check_prompt(cls, prompt: Any) -> Any:
+        if prompt is None:
+            return None
+        blocks = as_blocks(prompt)
+        if not isinstance(blocks, list) or not all(isinstance(b, dict) and b for b in blocks):
+            raise ValueError("must be text or a list of Strands content blocks")
+        if not all(isinstance(block.get("text", ""), str) for block in blocks):
+            raise ValueError("a text block must hold a string")
+        if any("role" in block or "toolUse" in block or "toolResult" in block for block in blocks):
+            raise ValueError("must hold content blocks, not messages or tool calls")
+        if all(set(block) == {"text"} and not block["text"].strip() for block in blocks):
+            raise ValueError("is empty; say what the agent should do")
+        try:
+            decode(blocks)
+        except (TypeError, ValueError):
+            raise ValueError("a $base64 value is not valid base64") from None
+        return prompt
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        if self.resume is None and self.agent is None:
+            raise ValueError("agent is required")
+        if self.resume is None and self.prompt is None and self.upload is None:
+            raise ValueError("prompt is required")
+        if self.if_busy != "queue" and self.conversation is None:
+            raise ValueError("if_busy needs a conversation")
+        sizes.check_note(size_of(self.context), "context")
+        return self
+
+    def fingerprint(self) -> str:
+        """Equal for requests that ask for the same thing."""
+        # Whether a resume stays in its conversation depends on when it is asked for.
+        fields = self.model_dump(
+            exclude_defaults=True, exclude={"conversation"} if self.resume else None
+        )
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def as_blocks(prompt: Prompt) -> list[Json]:
+    return [{"text": prompt}] if isinstance(prompt, str) else prompt
+
+
+def as_text(prompt: Prompt | None) -> str | None:
+    """The prompt as text, or None if it holds anything else."""
+    if prompt is None or any(set(block) != {"text"} for block in as_blocks(prompt)):
+        return None
+    return "\n".join(block["text"] for block in as_blocks(prompt))
+
+
+class StopRequest(Wire):
+    """The input of the `stop` signal."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    reason: str | None = None
+    mode: StopMode = "now"
+    cause: Literal["request", "superseded"] = "request"
+
+    @classmethod
+    def from_signal(cls, args: Sequence[Any]) -> "StopRequest":
+        # A signal cannot be refused, and whoever sent this one wants the run stopped.
+        value = args[0] if args else None
+        if value is None or isinstance(value, str):
+            return cls(reason=value)
+        try:
+            return cls.parse(value, "stop input")
+        except InvalidRequestError as error:
+            return cls(reason=f"{error} Stopped at once.")

@@ -1,0 +1,40 @@
+"""Size limits, and the errors for going past them."""
+
+from strands_belay.contract.errors import TooLargeError
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MESSAGE = 10 * MIB
+CONVERSATION = 20 * MIB
+# A context, a steer or an answer. These ride in payloads that are never split.
+NOTE = 64 * KIB
+# The most that goes into one payload. JSON escapes can triple it, and Temporal stops at 2 MB.
+INLINE = 256 * KIB
+
+_STORAGE = "or configure ExternalStorage on Temporal's data converter"
+
+
+def check_message(size: int, what: str) -> None:
+    if size > MESSAGE:
+        raise TooLargeError(
+            f"{what} is {size / MIB:.1f} MiB, over the limit of {MESSAGE // MIB} MiB a message. "
+            f"Pass a reference to the data instead, {_STORAGE}."
+        )
+
+
+def check_conversation(size: int) -> None:
+    if size > CONVERSATION:
+        raise TooLargeError(
+            f"The live conversation is {size / MIB:.1f} MiB, over the limit of "
+            f"{CONVERSATION // MIB} MiB. Give the agent a conversation manager that trims it "
+            f"on every step, {_STORAGE}."
+        )
+
+
+def check_note(size: int, what: str) -> None:
+    if size > NOTE:
+        raise TooLargeError(
+            f"{what} is {size / KIB:.0f} KiB, over the limit of {NOTE // KIB} KiB. "
+            "Put large input in a prompt."
+        )

@@ -1,0 +1,158 @@
+"""What the journal folds into. Only `fold.apply` changes it."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from strands_belay.contract.models import (
+    Child,
+    Ending,
+    Interrupt,
+    Status,
+    Stop,
+    ToolCall,
+    Usage,
+)
+from strands_belay.contract.request import Limits, Prompt, StopMode
+from strands_belay.contract.transcript import Transcript
+from strands_belay.contract.wire import Json, Wire
+
+FORMAT = 1
+ROOT = ""
+"""The source of the agent that a factory returns, and the key of its visit."""
+DEFAULT_MAX_ATTEMPTS = 10
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    def wire(self) -> Json:
+        return self.model_dump(exclude_defaults=True)
+
+
+class Failure(Wire):
+    type: str
+    message: str
+    retryable: bool = False
+    private: bool = False
+    """A payload codec is in use, so the message must stay out of Temporal's failure text."""
+
+
+class Thread(Record):
+    """One agent's memory."""
+
+    messages: list[Any] = Field(default_factory=list)
+    values: Json = Field(default_factory=dict)
+    """The rest of its Strands snapshot, flattened so that a change is small."""
+    results: Json = Field(default_factory=dict)
+    """Tool results that no message holds yet, by tool use id."""
+    stop_reason: str = "tool_use"
+    """Of the latest reply."""
+
+
+class Visit(Record):
+    """One invocation of an agent. A graph or swarm is rebuilt by replaying the finished ones."""
+
+    stop_reason: str | None = None
+    """Set once it has finished."""
+    message: Any = None
+    output: Any = None
+    handoff: Any = None
+
+
+class OpenCall(Record):
+    """A tool call that was cleared and has no result."""
+
+    tool: ToolCall
+    protected: bool = False
+    """A stop lets it finish."""
+    note: Any = None
+    """What a durable tool saved to find its remote work again."""
+    abandoned: bool = False
+    """That remote work is known to have ended."""
+
+
+class Question(Record):
+    interrupt: Interrupt
+    visit: str
+    strands_id: str
+    answer: Any = None
+
+
+class Work(Record):
+    """All that an agent needs to carry on. A resume or the next turn starts from it."""
+
+    prompt: Prompt | None = None
+    """Until the root agent's messages hold it."""
+    team: bool = False
+    """The root is a graph or a swarm."""
+    threads: dict[str, Thread] = Field(default_factory=dict)
+    visits: dict[str, Visit] = Field(default_factory=dict)
+    decisions: dict[str, bool] = Field(default_factory=dict)
+    calls: dict[str, OpenCall] = Field(default_factory=dict)
+    questions: dict[str, Question] = Field(default_factory=dict)
+    asked: int = 0
+    transcript: Transcript = Field(default_factory=Transcript)
+
+    @property
+    def answer(self) -> Visit | None:
+        visit = self.visits.get(ROOT)
+        return visit if visit and visit.stop_reason else None
+
+    @property
+    def unanswered(self) -> list[Interrupt]:
+        return [q.interrupt for q in self.questions.values() if q.answer is None]
+
+
+class State(Record):
+    id: str
+    format: int
+    segment: int = 0
+    fingerprint: str = ""
+    agent: str = ""
+    conversation: str | None = None
+    context: Any = None
+    limits: Limits | None = None
+    started_at: float = 0
+    updated_at: float = 0
+    deadline: float | None = None
+
+    loaded: bool = True
+    """False while `work` has yet to be copied from an earlier run, turn or segment."""
+    work: Work = Field(default_factory=Work)
+    parts: dict[str, dict[int, str]] = Field(default_factory=dict, exclude=True)
+    steers: dict[str, str] = Field(default_factory=dict)
+    """Unread, by id."""
+    steer_ids: list[str] = Field(default_factory=list)
+    """Of recent steers, so that one that is sent again is not read again."""
+
+    claim: int = 0
+    seq: int = 0
+    """The batch that the holder of the claim must send next."""
+    attempt: int = 1
+    fruitless: int = 0
+    """Attempts that failed since the last progress."""
+    max_attempts: int = DEFAULT_MAX_ATTEMPTS
+    begun: bool = False
+    waiting: bool = False
+
+    steps: int = 0
+    usage: Usage = Usage()
+    children: dict[str, Child] = Field(default_factory=dict)
+    unknown: list[ToolCall] = Field(default_factory=list)
+    still_running: list[str] = Field(default_factory=list)
+    stop: Stop | None = None
+    stop_mode: StopMode | None = None
+    failure: Failure | None = None
+    steered_into: str | None = None
+    ending: Ending | None = None
+
+    @property
+    def status(self) -> Status:
+        if self.ending:
+            return self.ending
+        if self.stop:
+            return "stopping"
+        if self.waiting:
+            return "waiting"
+        return "running" if self.begun else "queued"

@@ -1,0 +1,104 @@
+"""Read-only answers about a run's state."""
+
+from datetime import UTC, datetime
+
+from strands_belay.contract.errors import ConflictError
+from strands_belay.contract.messages import text_of
+from strands_belay.contract.models import Progress, RunResult
+from strands_belay.contract.state import State
+
+_TAIL = 2000
+
+
+def result(state: State) -> RunResult:
+    assert state.ending
+    answer = state.work.answer
+    return RunResult(
+        id=state.id,
+        status=state.ending,
+        text=(
+            text_of(answer.message)
+            if answer and state.ending == "completed"
+            else state.work.transcript.text
+        ),
+        output=answer.output if answer else None,
+        stop=state.stop,
+        error=state.failure.message if state.failure else None,
+        error_type=state.failure.type if state.failure else None,
+        steps=state.steps,
+        usage=state.usage,
+        unknown_calls=state.unknown,
+        unread_steers=list(state.steers.values()),
+        steered_into=state.steered_into,
+    )
+
+
+def progress(state: State) -> Progress:
+    calls = [] if state.ending else state.work.calls.values()
+    return Progress(
+        id=state.id,
+        agent=state.agent,
+        status=state.status,
+        conversation=state.conversation,
+        steps=state.steps,
+        attempt=state.attempt,
+        text=(result(state).text if state.ending else state.work.transcript.text)[-_TAIL:],
+        tools=[call.tool for call in calls if call.tool.status == "running"],
+        usage=state.usage,
+        interrupts=state.work.unanswered if state.status == "waiting" else [],
+        children=list(state.children.values()),
+        stop=state.stop,
+        error=state.failure.message if state.failure else None,
+        started_at=_time(state.started_at),
+        updated_at=_time(state.updated_at),
+        deadline=_time(state.deadline) if state.deadline else None,
+    )
+
+
+def owes_a_reply(state: State) -> bool:
+    """A steer came in while the agent gave its answer, so the run is not over yet."""
+    return bool(state.work.answer and state.steers and not state.work.team)
+
+
+def check_resumable(state: State, *, has_prompt: bool) -> None:
+    run = f"The run {state.id!r}"
+    if not state.ending:
+        raise ConflictError(f"{run} is still {state.status}. Stop it, or wait for its end.")
+    if state.ending == "completed" and not has_prompt:
+        raise ConflictError(f"{run} has completed. Give a prompt to follow it up.")
+    if not state.loaded or not (state.work.prompt or state.work.threads):
+        raise ConflictError(f"{run} ended before it had any work to carry on. Start a new one.")
+
+
+def is_worth_keeping(state: State) -> bool:
+    """Whether a turn's work belongs in its conversation. A prompt that was refused does not."""
+    refused = state.ending == "failed" and state.work.prompt is not None and not state.steps
+    return state.loaded and not refused
+
+
+def protects_a_call(state: State) -> bool:
+    """A call is running that a stop must let finish."""
+    return any(c.protected and c.tool.status == "running" for c in state.work.calls.values())
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def details(state: State) -> str:
+    """Markdown for Temporal's UI."""
+    running = [
+        call.tool.path for call in state.work.calls.values() if call.tool.status == "running"
+    ]
+    lines = [f"{_code(state.agent)} is **{state.status}** after step {state.steps}"]
+    if running and not state.ending:
+        lines.append("Running: " + ", ".join(map(_code, running[:20])))
+    if state.status == "waiting":
+        asked = (f"{question.id} {_code(question.name)}" for question in state.work.unanswered)
+        lines.append("Questions: " + ", ".join(asked))
+    lines.append(f"Attempt {state.attempt}, {state.usage.total_tokens} tokens")
+    return "\n\n".join(lines)
+
+
+def _code(name: str) -> str:
+    return "`" + " ".join(name.replace("`", "'").split()) + "`"

@@ -1,0 +1,87 @@
+"""The base of every message, and the JSON form of values that hold bytes."""
+
+import base64
+import difflib
+import json
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import to_jsonable_python
+
+from strands_belay.contract.errors import InvalidRequestError
+
+Json = dict[str, Any]
+
+_BYTES = "$base64"
+
+
+class Wire(BaseModel):
+    """A frozen message. It travels as a plain dict, which every data converter can handle."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def wire(self) -> Json:
+        return self.model_dump(exclude_defaults=True)
+
+    @classmethod
+    def parse(cls, value: object, what: str) -> Self:
+        """Validate what a person sent. The error names fields and never quotes their values."""
+        if not isinstance(value, dict | cls):
+            fields = ", ".join(cls.model_fields)
+            raise InvalidRequestError(f"Invalid {what}: give a JSON object. Fields: {fields}.")
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:
+            faults = []
+            for fault in error.errors()[:5]:
+                field = ".".join(str(part)[:40] for part in fault["loc"])
+                message = fault["msg"].removeprefix("Value error, ")
+                if fault["type"] == "extra_forbidden":
+                    close = difflib.get_close_matches(field, cls.model_fields, n=1, cutoff=0.5)
+                    message = "unknown field" + (f" (did you mean {close[0]!r}?)" if close else "")
+                faults.append(f"{field}: {message}" if field else message)
+            raise InvalidRequestError(f"Invalid {what}: {'; '.join(faults)}.") from None
+
+
+def encode(value: Any) -> Any:
+    """Copy `value` as JSON. Bytes become `{"$base64": ...}`; `decode` undoes it."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, dict):
+        # A lone "$" key in the data gets a second "$", so that data never passes for a marker.
+        prefix = "$" if _is_marker(value) else ""
+        return {prefix + str(key): encode(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [encode(item) for item in value]
+    if isinstance(value, bytes | bytearray):
+        return {_BYTES: base64.b64encode(value).decode()}
+    return encode(to_jsonable_python(value, fallback=str))
+
+
+def decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [decode(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if _is_marker(value):
+        [(key, item)] = value.items()
+        if key == _BYTES:
+            return base64.b64decode(item, validate=True)
+        if key.startswith("$$"):
+            return {key[1:]: decode(item)}
+    return {key: decode(item) for key, item in value.items()}
+
+
+def _is_marker(value: dict[Any, Any]) -> bool:
+    return len(value) == 1 and str(next(iter(value))).startswith("$")
+
+
+def to_bytes(value: Any) -> bytes:
+    # File names and broken model output can hold lone surrogates, which strict UTF-8 refuses.
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="surrogatepass")
+
+
+def size_of(value: Any) -> int:
+    """The size that limits apply to: bytes of UTF-8 JSON."""
+    return len(to_bytes(value))

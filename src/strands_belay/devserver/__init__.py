@@ -1,0 +1,1 @@
+"""Temporal's real development server, on loopback and a SQLite file."""

@@ -1,0 +1,140 @@
+"""Reads one run, across all its segments."""
+
+from collections.abc import AsyncIterator
+from datetime import UTC
+
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client
+
+from strands_belay.contract import names, views
+from strands_belay.contract.cursors import Cursor
+from strands_belay.contract.errors import InvalidRequestError, NotFoundError
+from strands_belay.contract.models import Event, RunResult
+from strands_belay.contract.state import State
+from strands_belay.history.segment import Segment
+from strands_belay.history.source import Source, not_found
+
+
+class RunReader:
+    """With `task_queue`, a run on any other queue counts as not found."""
+
+    def __init__(self, client: Client, id: str, task_queue: str | None = None) -> None:
+        self._source = Source(client, id, f"run with the id {id!r}")
+        self._task_queue = task_queue
+        self._checked = False
+
+    async def check(self) -> None:
+        """Raise unless the id names a Belay run, so that no other workflow is ever touched."""
+        if not self._checked:
+            await self._check(await self._source.first())
+
+    def trust(self) -> None:
+        """Skip `check`: the caller has just started this run."""
+        self._checked = True
+
+    async def state(self, run_id: str = "") -> State:
+        """The state of the latest segment, or of the Temporal run `run_id`."""
+        segment = Segment(self._source)
+        async for event in self._source.events(run_id):
+            if event.event_id == 1:
+                await self._check(event)
+            await segment.feed(event)
+        state = segment.state
+        if not state.loaded and segment.previous:
+            # The work is still being copied forward, or the run was terminated before that.
+            state.work, state.loaded = (await self.state(segment.previous)).work, True
+        return state
+
+    async def opening(self, run_id: str = "") -> Segment:
+        """A segment as it stood when it began."""
+        segment, first = Segment(self._source), await self._source.first(run_id)
+        await self._check(first)
+        await segment.feed(first)
+        return segment
+
+    async def is_pipeline(self) -> bool:
+        started = (await self._source.first()).workflow_execution_started_event_attributes
+        return started.workflow_type.name != names.RUN_WORKFLOW
+
+    async def admission(self) -> State:
+        """Wait until the run's conversation takes it in, or the run ends."""
+        segment = Segment(self._source)
+        async for event in self._source.events(follow=True):
+            await segment.feed(event)
+            if segment.admitted or segment.state.segment:
+                break
+        return segment.state
+
+    async def ending(self) -> HistoryEvent:
+        """Wait for the event that closes the run's last segment."""
+        run_id = ""
+        while True:
+            close = await anext(self._source.events(run_id, follow=True, only_close=True))
+            run_id = close.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+            if not run_id:
+                return close
+
+    async def result(self) -> RunResult:
+        await self.check()
+        close = await self.ending()
+        if payloads := close.workflow_execution_completed_event_attributes.result.payloads:
+            result = RunResult.model_validate((await self._source.decode(payloads))[0])
+            if not result.clipped:
+                return result
+        return views.result(await self.state())
+
+    async def events(self, after: str | None, follow: bool) -> AsyncIterator[Event]:
+        start = None if after is None else Cursor.parse(after)
+        run_id = await self._segment_holding(start)
+        while True:
+            segment = Segment(self._source)
+            async for source_event in self._source.events(run_id, follow=follow):
+                for offset, fields in enumerate(await segment.feed(source_event)):
+                    cursor = Cursor(segment.state.segment, source_event.event_id, offset)
+                    if start is not None and cursor <= start:
+                        continue
+                    if fields["type"] == "finished" and not segment.state.loaded:
+                        fields["result"] = views.result(await self.state(run_id))
+                    time = source_event.event_time.ToDatetime(UTC)
+                    yield Event(cursor=str(cursor), time=time, **fields)
+            if not (run_id := segment.next):
+                return
+
+    async def _segment_holding(self, cursor: Cursor | None) -> str:
+        """The Temporal run id to read from: the cursor's segment, or the oldest one kept."""
+        first = await self._source.first()
+        await self._check(first)
+        segment = Segment(self._source)
+        await segment.feed(first)
+        run_id = first.workflow_execution_started_event_attributes.original_execution_run_id
+        if cursor and cursor.segment > segment.state.segment:
+            raise InvalidRequestError(f"The cursor {cursor} is not from this run.")
+        while segment.state.segment > (cursor.segment if cursor else 0):
+            try:
+                earlier = await self.opening(segment.previous)
+            except NotFoundError:
+                if cursor is None:
+                    break
+                raise NotFoundError(
+                    f"The events after {cursor} have left Temporal's retention. "
+                    "Read without a cursor to get those that are left."
+                ) from None
+            run_id, segment = segment.previous, earlier
+        return run_id
+
+    async def _check(self, first: HistoryEvent) -> None:
+        if self._checked:
+            return
+        started = first.workflow_execution_started_event_attributes
+        if self._task_queue not in (None, started.task_queue.name):
+            raise not_found(self._source.what)
+        if started.workflow_type.name != names.RUN_WORKFLOW and not await self._has_memo(first):
+            raise not_found(self._source.what)
+        self._checked = True
+
+    async def _has_memo(self, first: HistoryEvent) -> bool:
+        if names.MEMO in first.workflow_execution_started_event_attributes.memo.fields:
+            return True
+        # Started under its own workflow type, it sets its memo in its first task.
+        handle = self._source.client.get_workflow_handle(self._source.workflow_id)
+        return names.MEMO in (await handle.describe()).raw_info.memo.fields

@@ -1,0 +1,183 @@
+"""Turns the history events of one Temporal run back into the entries that the workflow folded."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from temporalio.api.common.v1 import Payload
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.converter import SerializationContext
+
+from strands_belay.contract import entries as e
+from strands_belay.contract import fold, names
+from strands_belay.contract.models import Child, RunResult
+from strands_belay.contract.protocol import Memo, Order, Outcome, Turn, open_state
+from strands_belay.contract.request import StopRequest
+from strands_belay.contract.state import Failure, State
+from strands_belay.history.source import Source
+
+_WRITERS = (names.AGENT_ACTIVITY, names.LOAD_ACTIVITY, names.ABANDON_ACTIVITY)
+
+
+class Segment:
+    """Give it a run's history events in order, and `state` follows the workflow's."""
+
+    state: State
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._workflow = ""
+        self._activities: dict[int, SerializationContext] = {}
+        self._children: dict[str, Child] = {}
+        self.previous = ""
+        """The Temporal run id of the segment before, if there is one."""
+        self.next = ""
+        self.admitted = False
+        """Its conversation has given it a turn, or a place in the queue."""
+
+    async def feed(self, event: HistoryEvent) -> fold.Events:
+        kind = (event.WhichOneof("attributes") or "").removesuffix("_event_attributes")
+        if kind == "workflow_execution_started":
+            return await self._open(event)
+        if kind.startswith("workflow_task"):
+            return []
+        entries = await self._entries(kind, getattr(event, f"{kind}_event_attributes", None), event)
+        if entries:
+            self.state.updated_at = seconds_of(event)
+        return [fields for entry in entries for fields in fold.apply(self.state, entry)]
+
+    async def _open(self, event: HistoryEvent) -> fold.Events:
+        started = event.workflow_execution_started_event_attributes
+        self._workflow = started.workflow_type.name
+        args = await self._source.decode(started.input.payloads)
+        self.state, _ = open_state(
+            self._source.workflow_id, self._workflow, args, seconds_of(event)
+        )
+        if self.state.segment:
+            self.previous = started.continued_execution_run_id
+            return []
+        return [{"type": "started", "agent": self.state.agent}]
+
+    async def _entries(self, kind: str, it: Any, event: HistoryEvent) -> list[e.Entry]:
+        decode = self._source.decode
+        match kind:
+            case "workflow_execution_update_accepted":
+                request = it.accepted_request
+                name, payloads = request.input.name, request.input.args.payloads
+                if name == names.COMMIT:
+                    return [e.parse_entry(await self._one(payloads))]
+                if name == names.RESPOND:
+                    return [e.Answer(answers=await self._one(payloads))]
+                if name == names.STEER:
+                    return [e.Steer(id=request.meta.update_id, text=await self._one(payloads))]
+            case "workflow_execution_signaled":
+                if it.signal_name == names.STOP:
+                    stop = StopRequest.from_signal(await decode(it.input.payloads))
+                    return [e.TakeStop(**stop.model_dump())]
+                if it.signal_name == names.TURN:
+                    turn = Turn.model_validate(await self._one(it.input.payloads))
+                    self.admitted |= turn.verdict in ("go", "queued")
+                if it.signal_name == names.PART:
+                    return [e.parse_entry(await self._one(it.input.payloads))]
+            case "activity_task_scheduled" if it.activity_type.name in _WRITERS:
+                context = self._source.context_of_activity(event, self._workflow)
+                self._activities[event.event_id] = context
+                if it.activity_type.name == names.AGENT_ACTIVITY:
+                    return [Order.model_validate(await self._one(it.input.payloads, context)).claim]
+            case "activity_task_completed" if it.scheduled_event_id in self._activities:
+                context = self._activities.pop(it.scheduled_event_id)
+                outcome = Outcome.model_validate(await self._one(it.result.payloads, context))
+                return [e.parse_entry(entry) for entry in outcome.entries]
+            case "workflow_properties_modified" if names.MEMO in it.upserted_memo.fields:
+                memo = Memo.model_validate(await self._one([it.upserted_memo.fields[names.MEMO]]))
+                if memo.cause == "deadline":
+                    return [e.TakeStop(cause="deadline")]
+            case "workflow_execution_cancel_requested":
+                return [e.TakeStop(cause="cancel", reason=it.cause or None)]
+            case "workflow_execution_continued_as_new":
+                self.next = it.new_execution_run_id
+            case _ if "child_workflow" in kind:
+                return await self._child(kind, it)
+            case _ if kind.startswith("workflow_execution"):
+                return await self._ending(kind, it)
+        return []
+
+    async def _ending(self, kind: str, it: Any) -> list[e.Entry]:
+        match kind:
+            case "workflow_execution_completed":
+                result = RunResult.model_validate(await self._one(it.result.payloads))
+                return self._as_recorded(result)
+            case "workflow_execution_failed":
+                details = it.failure.application_failure_info.details.payloads
+                if (result_of_failure := _result_in(await self._source.decode(details))) is None:
+                    failure = Failure(type="WorkflowFailed", message=it.failure.message)
+                    return [e.End(status="failed", failure=failure)]
+                return self._as_recorded(result_of_failure)
+            case "workflow_execution_canceled":
+                return [e.End(status="stopped", cause="cancel")]
+            case "workflow_execution_terminated":
+                return [e.End(status="stopped", cause="terminate", reason=it.reason or None)]
+            case "workflow_execution_timed_out":
+                return [e.End(status="timed_out", cause="deadline")]
+        return []
+
+    def _as_recorded(self, result: RunResult) -> list[e.Entry]:
+        entries: list[e.Entry] = []
+        if self._workflow != names.RUN_WORKFLOW and result.status == "completed":
+            # A pipeline has no journal: its answer is in its result alone.
+            message = {"role": "assistant", "content": [{"text": result.text}]}
+            entries += [e.Enter(team=True), e.Exit(message=message, output=result.output)]
+        if result.stop:
+            entries.append(e.Linger(names=result.stop.still_running))
+        failure = None
+        if result.error is not None:
+            failure = Failure(type=result.error_type or "", message=result.error)
+        end = e.End(
+            status=result.status,
+            cause=result.stop.cause if result.stop else None,
+            reason=result.stop.reason if result.stop else None,
+            failure=failure,
+            steered_into=result.steered_into,
+        )
+        return [*entries, end]
+
+    async def _child(self, kind: str, it: Any) -> list[e.Entry]:
+        if kind == "start_child_workflow_execution_initiated":
+            if it.workflow_type.name == names.RUN_WORKFLOW:
+                context = self._source.context_of(it.workflow_id)
+                agent = (await self._one(it.input.payloads, context))["agent"]
+                self._children[it.workflow_id] = Child(
+                    id=it.workflow_id, source=it.workflow_id, agent=agent, status="running"
+                )
+            return []
+        if kind == "start_child_workflow_execution_failed":
+            return []
+        id = it.workflow_execution.workflow_id
+        if (child := self._children.get(id)) is None:
+            return []
+        if kind == "child_workflow_execution_started":
+            return [e.Adopt(child=child)]
+        payloads: Sequence[Payload] = []
+        if kind == "child_workflow_execution_completed":
+            payloads = it.result.payloads
+        elif kind == "child_workflow_execution_failed":
+            payloads = it.failure.application_failure_info.details.payloads
+        result = _result_in(await self._source.decode(payloads, self._source.context_of(id)))
+        if result is None:
+            statuses: dict[str, Any] = {"failed": "failed", "out": "timed_out"}
+            result = RunResult(id=id, status=statuses.get(kind.rpartition("_")[2], "stopped"))
+        return [e.Adopt.ended(child, result)]
+
+    async def _one(
+        self, payloads: Sequence[Payload], context: SerializationContext | None = None
+    ) -> Any:
+        return (await self._source.decode(payloads, context))[0]
+
+
+def seconds_of(event: HistoryEvent) -> float:
+    return event.event_time.ToMicroseconds() / 1e6
+
+
+def _result_in(values: list[Any]) -> RunResult | None:
+    if values and isinstance(values[0], dict) and {"id", "status"} <= values[0].keys():
+        return RunResult.model_validate(values[0])
+    return None

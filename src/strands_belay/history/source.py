@@ -1,0 +1,126 @@
+"""One workflow's history events and their payloads, read so as to outlast a server restart."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio.api.common.v1 import Payload, WorkflowExecution
+from temporalio.api.enums.v1 import HistoryEventFilterType
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryRequest
+from temporalio.client import Client
+from temporalio.converter import (
+    ActivitySerializationContext,
+    SerializationContext,
+    WorkflowSerializationContext,
+)
+from temporalio.service import RPCError, RPCStatusCode
+
+from strands_belay.contract.errors import BelayError, NotFoundError, UnavailableError
+
+PASSING = frozenset(
+    {
+        RPCStatusCode.UNAVAILABLE,
+        RPCStatusCode.DEADLINE_EXCEEDED,
+        RPCStatusCode.CANCELLED,
+        RPCStatusCode.RESOURCE_EXHAUSTED,
+        RPCStatusCode.ABORTED,
+        RPCStatusCode.UNKNOWN,
+        RPCStatusCode.INTERNAL,
+    }
+)
+RPC_TIMEOUT = timedelta(seconds=10)
+RETRY_SECONDS = 0.25
+
+
+def not_found(what: str) -> NotFoundError:
+    return NotFoundError(f"No {what}. Check the name; it may also have left Temporal's retention.")
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    """Turn Temporal's RPC errors about `what` into Belay's."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            if "namespace" in error.message.lower():
+                raise UnavailableError(f"Temporal refused the call: {error.message}") from error
+            raise not_found(what) from error
+        if error.status in PASSING:
+            raise UnavailableError(f"Temporal did not answer: {error.message}") from error
+        raise BelayError(f"Temporal refused the call: {error.message}") from error
+
+
+class Source:
+    def __init__(self, client: Client, workflow_id: str, what: str) -> None:
+        self.client = client
+        self.workflow_id = workflow_id
+        self.what = what
+
+    async def events(
+        self,
+        run_id: str = "",
+        *,
+        follow: bool = False,
+        only_close: bool = False,
+        page_size: int = 0,
+    ) -> AsyncIterator[HistoryEvent]:
+        """Events of one Temporal run; the latest if `run_id` is empty."""
+        request = GetWorkflowExecutionHistoryRequest(
+            namespace=self.client.namespace,
+            execution=WorkflowExecution(workflow_id=self.workflow_id, run_id=run_id),
+            wait_new_event=follow,
+            maximum_page_size=page_size,
+            skip_archival=follow,
+        )
+        if only_close:
+            request.history_event_filter_type = (
+                HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
+            )
+        while True:
+            try:
+                with explained(self.what):
+                    page = await self.client.workflow_service.get_workflow_execution_history(
+                        request, retry=True, timeout=None if follow else RPC_TIMEOUT
+                    )
+            except UnavailableError as error:
+                cause = error.__cause__
+                if not (follow and isinstance(cause, RPCError) and cause.status in PASSING):
+                    raise
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            for event in page.history.events:
+                yield event
+            if not page.next_page_token:
+                return
+            request.next_page_token = page.next_page_token
+
+    async def first(self, run_id: str = "") -> HistoryEvent:
+        return await anext(self.events(run_id, page_size=1))
+
+    async def decode(
+        self, payloads: Sequence[Payload], context: SerializationContext | None = None
+    ) -> list[Any]:
+        context = context or self.context_of(self.workflow_id)
+        return await self.client.data_converter.with_context(context).decode(payloads)
+
+    def context_of(self, workflow_id: str) -> SerializationContext:
+        return WorkflowSerializationContext(
+            namespace=self.client.namespace, workflow_id=workflow_id
+        )
+
+    def context_of_activity(self, scheduled: HistoryEvent, workflow: str) -> SerializationContext:
+        # A codec may choose its key by context, so decode with the one that encoded.
+        activity = scheduled.activity_task_scheduled_event_attributes
+        return ActivitySerializationContext(
+            namespace=self.client.namespace,
+            workflow_id=self.workflow_id,
+            workflow_type=workflow,
+            activity_id=activity.activity_id,
+            activity_type=activity.activity_type.name,
+            activity_task_queue=activity.task_queue.name,
+            is_local=False,
+        )

@@ -1,0 +1,162 @@
+"""The Temporal plugin that adds Belay's workflows and activities to a worker."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from temporalio import worker, workflow
+from temporalio.common import VersioningBehavior
+from temporalio.plugin import SimplePlugin
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from strands_belay.activities import transfers
+from strands_belay.activities.roster import Roster
+from strands_belay.activities.run import Settings
+from strands_belay.contract import names
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.models import AgentInfo
+from strands_belay.contract.request import check_name
+from strands_belay.spec import AgentSpec, check_duration
+from strands_belay.workflows import versioned
+from strands_belay.workflows.catalog import BelayCatalog
+from strands_belay.workflows.conversation import BelayConversation
+from strands_belay.workflows.pipeline import Pipeline
+from strands_belay.workflows.run import BelayRun
+
+_WORKFLOWS: list[type] = [BelayRun, BelayConversation, BelayCatalog]
+_PASSTHROUGH = ("strands_belay", "strands", "mcp", "pydantic", "pydantic_core", "annotated_types")
+_SDK_STICKY_TIMEOUT = timedelta(seconds=10)
+_STICKY_TIMEOUT = timedelta(seconds=1)
+_ACTIVITY_SLOTS = 1000
+_HEARTBEATING = (
+    names.AGENT_ACTIVITY,
+    names.ABANDON_ACTIVITY,
+    names.COLLECT_ACTIVITY,
+    names.LOAD_ACTIVITY,
+)
+
+
+class BelayPlugin(SimplePlugin):
+    """Pass it to a `Worker`, or to a `Replayer`. It leaves the data converter alone.
+
+    Args:
+        agents: Factories, or `AgentSpec`s, by the name that runs ask for.
+        pipelines: `Pipeline` workflows. Runs ask for each by its workflow type.
+        heartbeat_timeout: How soon a dead worker is noticed. It has no bearing on stops.
+        drain_timeout: How long a step may take to finish when its worker shuts down.
+        max_attempts: A run fails after this many attempts in a row with no progress.
+        rollover_after: Journal writes after which a run continues in a fresh history.
+    """
+
+    def __init__(
+        self,
+        agents: Mapping[str, Callable[..., Any] | AgentSpec] | None = None,
+        *,
+        pipelines: Sequence[type[Pipeline]] = (),
+        heartbeat_timeout: timedelta = timedelta(seconds=10),
+        drain_timeout: timedelta = timedelta(seconds=25),
+        max_attempts: int = 10,
+        rollover_after: int = 500,
+    ) -> None:
+        check_duration("heartbeat_timeout", heartbeat_timeout)
+        check_duration("drain_timeout", drain_timeout)
+        if max_attempts < 1:
+            raise InvalidRequestError(f"max_attempts must be at least 1, not {max_attempts}.")
+        if not 5 <= rollover_after <= 1000:
+            raise InvalidRequestError(f"rollover_after must be 5 to 1000, not {rollover_after}.")
+        self.heartbeat_timeout = heartbeat_timeout
+        specs = {
+            name: spec if isinstance(spec, AgentSpec) else AgentSpec(spec)
+            for name, spec in (agents or {}).items()
+        }
+        named = {_workflow_type(pipeline): pipeline for pipeline in pipelines}
+        for name in [*specs, *named]:
+            try:
+                check_name(name)
+            except InvalidRequestError as error:
+                raise InvalidRequestError(f"The agent name {name!r} {error}.") from None
+            if name in specs and name in named:
+                raise InvalidRequestError(f"{name!r} names both an agent and a pipeline.")
+        settings = Settings(heartbeat_timeout, drain_timeout, max_attempts, rollover_after)
+        self._roster = roster = Roster(specs, named, settings)
+        super().__init__(
+            "strands_belay",
+            activities=[
+                roster.run,
+                roster.abandon,
+                roster.catalog,
+                transfers.load,
+                transfers.collect,
+                transfers.join,
+                transfers.forward,
+            ],
+            workflows=[*_WORKFLOWS, *pipelines],
+            interceptors=[_HeartbeatTimeout(heartbeat_timeout)],
+            workflow_runner=_let_through,
+        )
+
+    @property
+    def agents(self) -> list[AgentInfo]:
+        """The agents and pipelines that this plugin offers."""
+        return self._roster.offered()
+
+    def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
+        config = super().configure_worker(config)
+        # At Temporal's defaults a dead worker's runs wait 10 s more, and a worker holds 100 runs.
+        if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY_TIMEOUT:
+            config["sticky_queue_schedule_to_start_timeout"] = _STICKY_TIMEOUT
+        if config.get("max_concurrent_activities") is None and config.get("tuner") is None:
+            config["max_concurrent_activities"] = _ACTIVITY_SLOTS
+        deployment = config.get("deployment_config")
+        if (
+            deployment
+            and deployment.use_worker_versioning
+            and deployment.default_versioning_behavior == VersioningBehavior.UNSPECIFIED
+        ):
+            others = [kind for kind in config.get("workflows", []) if kind not in _WORKFLOWS]
+            config["workflows"] = [*others, *versioned.WORKFLOWS]
+        return config
+
+
+class _HeartbeatTimeout(worker.Interceptor):
+    """Workflow code cannot read a worker's settings, and replay does not compare this one."""
+
+    def __init__(self, timeout: timedelta) -> None:
+        class Outbound(worker.WorkflowOutboundInterceptor):
+            def start_activity(
+                self, input: worker.StartActivityInput
+            ) -> workflow.ActivityHandle[Any]:
+                if input.activity in _HEARTBEATING:
+                    input.heartbeat_timeout = timeout
+                return super().start_activity(input)
+
+        class Inbound(worker.WorkflowInboundInterceptor):
+            def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
+                super().init(Outbound(outbound))
+
+        self._inbound = Inbound
+
+    def workflow_interceptor_class(
+        self, input: worker.WorkflowInterceptorClassInput
+    ) -> type[worker.WorkflowInboundInterceptor]:
+        return self._inbound
+
+
+def _let_through(runner: worker.WorkflowRunner | None) -> worker.WorkflowRunner:
+    """The sandbox imports a pipeline's module anew for each run. These are too slow for that."""
+    runner = runner or SandboxedWorkflowRunner()
+    if isinstance(runner, SandboxedWorkflowRunner):
+        restrictions = runner.restrictions.with_passthrough_modules(*_PASSTHROUGH)
+        return dataclasses.replace(runner, restrictions=restrictions)
+    return runner
+
+
+def _workflow_type(pipeline: type) -> str:
+    # Temporal has no public way to ask a workflow class for its name.
+    definition = workflow._Definition.from_class(pipeline) if isinstance(pipeline, type) else None
+    if definition is None or definition.name is None or not issubclass(pipeline, Pipeline):
+        raise InvalidRequestError(
+            f"{pipeline!r} is not a pipeline. Subclass Pipeline, under @workflow.defn."
+        )
+    return definition.name

@@ -1,0 +1,72 @@
+"""How an app describes its agents and their tools."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
+from typing import Any, Literal
+
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.request import Limits
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What a factory is told about the run that it builds an agent for."""
+
+    run_id: str
+    attempt: int = 1
+    """One more than the number of crashes and retries so far."""
+    context: Any = None
+    """The JSON that the caller passed as `context`."""
+    conversation: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolPolicy:
+    """What a crash, a stop and the clock do to calls of one tool."""
+
+    on_crash: Literal["report", "retry"] | None = None
+    """Left out, it is "retry" for an MCP tool marked read-only or idempotent, else "report"."""
+    on_stop: Literal["interrupt", "finish"] = "interrupt"
+    timeout: timedelta | None = None
+    isolate: bool = False
+
+    def __post_init__(self) -> None:
+        if self.on_crash not in (None, "report", "retry"):
+            raise InvalidRequestError(f"on_crash is 'report' or 'retry', not {self.on_crash!r}.")
+        if self.on_stop not in ("interrupt", "finish"):
+            raise InvalidRequestError(f"on_stop is 'interrupt' or 'finish', not {self.on_stop!r}.")
+        if self.timeout is not None:
+            check_duration("timeout", self.timeout)
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    """A factory, with the policies and the default budget of its runs."""
+
+    factory: Callable[..., Any]
+    """Takes nothing or a `RunContext`, and builds a new `Agent`, `Graph` or `Swarm`."""
+    _: KW_ONLY
+    tools: Mapping[str, ToolPolicy] = field(default_factory=dict)
+    """By tool name, or by `sub-agent/tool` to single one out."""
+    limits: Limits | None = None
+    description: str | None = None
+    """For listings and A2A cards. Left out, it is the factory's docstring."""
+
+    def __post_init__(self) -> None:
+        # Agents are callable too, and calling one would prompt its model.
+        if not callable(self.factory) or hasattr(self.factory, "stream_async"):
+            raise InvalidRequestError(
+                f"Give a function that builds the agent, not {type(self.factory).__name__!r}. "
+                "Each run needs an agent of its own."
+            )
+        for name, policy in self.tools.items():
+            if not isinstance(policy, ToolPolicy):
+                raise InvalidRequestError(f"The policy for {name!r} must be a ToolPolicy.")
+        if self.limits is not None:
+            object.__setattr__(self, "limits", Limits.parse(self.limits, "limits"))
+
+
+def check_duration(name: str, value: object) -> None:
+    if not isinstance(value, timedelta) or value <= timedelta(0):
+        raise InvalidRequestError(f"{name} must be a timedelta above zero, not {value!r}.")

@@ -1,0 +1,99 @@
+"""A worker process: loads an app, serves it, and drains on a signal."""
+
+import asyncio
+import importlib
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from temporalio.worker import Worker
+
+from strands_belay.client import Belay
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.plugin import BelayPlugin
+
+logger = logging.getLogger("strands_belay")
+
+
+@dataclass(frozen=True)
+class App:
+    """A module's plugin, and its optional `client_options` and `worker_options` dicts."""
+
+    plugin: BelayPlugin
+    client_options: Mapping[str, Any]
+    worker_options: Mapping[str, Any]
+
+
+def load_app(target: str) -> App:
+    """`target` is `app.py`, `app.py:name`, `package.module` or `package.module:name`."""
+    place, colon, name = target.rpartition(":")
+    if not (colon and name.isidentifier()):
+        place, name = target, ""
+    module = _import(place)
+    plugins = {key: it for key, it in vars(module).items() if isinstance(it, BelayPlugin)}
+    if not name and (len(plugins) == 1 or "plugin" in plugins):
+        name = "plugin" if "plugin" in plugins else next(iter(plugins))
+    if name not in plugins:
+        wanted = f"no BelayPlugin named {name!r}" if name else "no single BelayPlugin"
+        fix = f"Name one, as {place}:NAME, of: {', '.join(plugins)}."
+        fix = fix if plugins else "Add `plugin = BelayPlugin(agents={...})` to it."
+        raise InvalidRequestError(f"{place} has {wanted}. {fix}")
+    options = {key: getattr(module, key, {}) for key in ("client_options", "worker_options")}
+    return App(plugins[name], **options)
+
+
+def _import(place: str) -> ModuleType:
+    file = Path(place).resolve() if place.endswith(".py") else None
+    if file and not file.is_file():
+        raise InvalidRequestError(f"There is no file {place}.")
+    # By its name, because the workflow sandbox and isolated tools import it again that way.
+    sys.path.insert(0, str(file.parent if file else Path.cwd()))
+    try:
+        module = importlib.import_module(file.stem if file else place)
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+        where = f" at {Path(frames[0].filename).name}:{frames[0].lineno}" if frames else ""
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise InvalidRequestError(f"Could not import {place}{where}: {cause}") from error
+    if file and Path(module.__file__ or "").resolve() != file:
+        raise InvalidRequestError(f"Rename {place}: another module is called {file.stem!r}.")
+    return module
+
+
+@asynccontextmanager
+async def working(app: App, belay: Belay) -> AsyncIterator[Worker]:
+    """Run a worker. On the way out, each run finishes its step and moves on."""
+    options = {
+        # Temporal would leave only a fifth of the timeout as a margin for a busy machine.
+        "max_heartbeat_throttle_interval": app.plugin.heartbeat_timeout / 2,
+        **app.worker_options,
+        "plugins": [app.plugin, *app.worker_options.get("plugins", [])],
+    }
+    async with Worker(belay.client, task_queue=belay.task_queue, **options) as worker:
+        yield worker
+
+
+async def serve(app: App, belay: Belay) -> None:
+    """Work until SIGTERM or SIGINT, then drain. A second signal ends the process at once."""
+    told, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def on_signal(number: int) -> None:
+        if told.is_set():
+            os._exit(128 + number)
+        logger.info("Draining: each run finishes its step. Signal again to exit at once.")
+        told.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, on_signal, number)
+    async with working(app, belay):
+        offered = ", ".join(info.name for info in app.plugin.agents)
+        logger.info("Working on the task queue %r with: %s.", belay.task_queue, offered)
+        await told.wait()

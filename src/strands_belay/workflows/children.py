@@ -1,0 +1,165 @@
+"""Agent runs as child workflows."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from pydantic import BaseModel
+from temporalio import workflow
+from temporalio.exceptions import (
+    ApplicationError,
+    ChildWorkflowError,
+    FailureError,
+    TerminatedError,
+)
+from temporalio.exceptions import CancelledError as ChildCancelled
+
+from strands_belay.contract import names, protocol
+from strands_belay.contract.entries import Adopt
+from strands_belay.contract.errors import BelayError
+from strands_belay.contract.models import Child, RunResult, Stop
+from strands_belay.contract.request import Limits, Prompt, Request, StopMode, StopRequest
+from strands_belay.contract.wire import encode
+from strands_belay.workflows.supervised import Supervised
+
+
+class Parent(Supervised):
+    """A workflow that keeps its children in its state, and stops them itself."""
+
+    _handles: list["AgentHandle"]
+
+
+class AgentHandle:
+    """A run that this workflow started."""
+
+    def __init__(
+        self, request: Request, id: str, task_queue: str | None, output: type[BaseModel] | None
+    ) -> None:
+        self.id = id
+        self._output = output
+        self._child = Child(id=id, source=id, agent=request.agent or "", status="running")
+        self._parent = parent if isinstance(parent := workflow.instance(), Parent) else None
+        # Tasks of its own, so that a run is seen to its end whoever stops waiting for it.
+        self._starting = asyncio.create_task(self._start(request, task_queue))
+        self._ending = asyncio.create_task(self._follow())
+
+    async def result(self) -> RunResult:
+        """The run's result, whatever its ending. If the caller is cancelled, so is the run."""
+        try:
+            return await asyncio.shield(self._ending)
+        except asyncio.CancelledError:
+            if not (self._parent and self._parent._state.stop):
+                await self._cancel()
+                await asyncio.shield(self._ending)
+            raise
+
+    async def stop(self, reason: str | None = None, *, mode: StopMode = "now") -> None:
+        """Stop the run, which keeps its work. It does nothing to a run that has ended."""
+        with suppress(FailureError):
+            child = await asyncio.shield(self._starting)
+            if not child.done():
+                await child.signal(names.STOP, StopRequest(reason=reason, mode=mode).wire())
+
+    async def _cancel(self) -> None:
+        with suppress(FailureError):
+            (await asyncio.shield(self._starting)).cancel()
+
+    async def _start(
+        self, request: Request, task_queue: str | None
+    ) -> workflow.ChildWorkflowHandle[Any, Any]:
+        child = await workflow.start_child_workflow(
+            names.RUN_WORKFLOW,
+            request.wire(),
+            id=self.id,
+            task_queue=task_queue,
+            task_timeout=timedelta(seconds=protocol.TASK_TIMEOUT_SECONDS),
+            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            static_summary=request.agent,
+        )
+        if self._parent:
+            self._parent._apply(Adopt(child=self._child))
+        return child
+
+    async def _follow(self) -> RunResult:
+        try:
+            child = await self._starting
+        except FailureError as error:
+            return self._failed(error)
+        try:
+            result = RunResult.model_validate(await child)
+        except ChildWorkflowError as error:
+            result = self._result_of(error)
+        if self._parent:
+            self._parent._apply(Adopt.ended(self._child, result))
+        if self._output and result.status == "completed":
+            try:
+                return result.model_copy(
+                    update={"output": self._output.model_validate(result.output)}
+                )
+            except ValueError:
+                wrong = BelayError(f"The agent's output is not a {self._output.__name__}.")
+                fields = self._failed(wrong).model_dump(include={"status", "error", "error_type"})
+                return result.model_copy(update=fields)
+        return result
+
+    def _result_of(self, error: ChildWorkflowError) -> RunResult:
+        cause = error.cause
+        if isinstance(cause, ApplicationError) and cause.details:
+            return RunResult.model_validate(cause.details[0])
+        if isinstance(cause, ChildCancelled):
+            return RunResult(id=self.id, status="stopped", stop=Stop(cause="cancel"))
+        if isinstance(cause, TerminatedError):
+            return RunResult(id=self.id, status="stopped", stop=Stop(cause="terminate"))
+        return self._failed(cause or error)
+
+    def _failed(self, error: BaseException) -> RunResult:
+        kind = type(error).__name__
+        return RunResult(id=self.id, status="failed", error=str(error), error_type=kind)
+
+
+async def start_agent(
+    agent: str,
+    prompt: Prompt,
+    *,
+    id: str | None = None,
+    task_queue: str | None = None,
+    timeout: timedelta | None = None,
+    limits: Limits | None = None,
+    context: Any = None,
+    conversation: str | None = None,
+    output: type[BaseModel] | None = None,
+) -> AgentHandle:
+    """Start a run as a child of this workflow. It is cancelled if this workflow ends first.
+
+    With `output`, the result's structured output is an instance of that model.
+    """
+    fields = {
+        "agent": agent,
+        "prompt": encode(prompt),
+        "timeout_seconds": None if timeout is None else timeout.total_seconds(),
+        "limits": limits,
+        "context": encode(context),
+        "conversation": conversation,
+    }
+    try:
+        request = Request.parse(fields, f"request for {agent!r}")
+    except BelayError as error:
+        # Any other exception would make Temporal retry this workflow task for ever.
+        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+    parent = workflow.instance()
+    if isinstance(parent, Parent) and parent._state.stop:
+        raise asyncio.CancelledError
+    id = id or f"{workflow.info().workflow_id[:120]}.{agent[:60]}-{workflow.uuid4().hex[:8]}"
+    handle = AgentHandle(request, id, task_queue, output)
+    if isinstance(parent, Parent):
+        parent._handles.append(handle)
+    # A run that could not start says so in its result.
+    with suppress(FailureError):
+        await asyncio.shield(handle._starting)
+    return handle
+
+
+async def run_agent(agent: str, prompt: Prompt, **options: Any) -> RunResult:
+    """Start a run, with the options of `start_agent`, and wait for its result."""
+    return await (await start_agent(agent, prompt, **options)).result()

@@ -1,0 +1,41 @@
+"""Belay's workflows for a versioned worker that sets no default behaviour.
+
+Temporal wants a behaviour on such a worker and refuses one on any other, hence these twins. They
+follow the current version, since a conversation may stay open for years.
+"""
+
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import VersioningBehavior
+
+from strands_belay.contract import names
+from strands_belay.workflows.catalog import BelayCatalog
+from strands_belay.workflows.conversation import BelayConversation
+from strands_belay.workflows.run import BelayRun
+
+_UPGRADE = VersioningBehavior.AUTO_UPGRADE
+
+
+@workflow.defn(name=names.RUN_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
+class Run(BelayRun):
+    @workflow.run
+    async def run(self, *args: Any) -> Any:
+        return await super().run(*args)
+
+
+@workflow.defn(name=names.CONVERSATION_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
+class Conversation(BelayConversation):
+    @workflow.run
+    async def run(self, input: Any) -> None:
+        await super().run(input)
+
+
+@workflow.defn(name=names.CATALOG_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
+class Catalog(BelayCatalog):
+    @workflow.run
+    async def run(self) -> Any:
+        return await super().run()
+
+
+WORKFLOWS: list[type] = [Run, Conversation, Catalog]
