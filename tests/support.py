@@ -3,7 +3,11 @@
 import asyncio
 import uuid
 
-from strands import Agent
+from strands import Agent, tool
+from strands.hooks import BeforeToolCallEvent
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay import Transcript
 from strands_belay.testing import ScriptedModel
@@ -66,3 +70,58 @@ def assert_valid(messages):
         results = blocks([after] if after else [], "toolResult")
         assert uses == sorted(result["toolUseId"] for result in results)
         assert after is None or after["role"] != before["role"]
+
+
+class Counted:
+    """An async tool that counts its calls, and waits at `gate` if it has one."""
+
+    def __init__(self, name="work", gate=None):
+        self.calls, self.gate = 0, gate
+
+        async def call() -> str:
+            self.calls += 1
+            number = self.calls
+            if gate:
+                await gate.wait()
+            return f"{name} {number}"
+
+        self.tool = tool(call, name=name, description="Work.")
+
+
+async def expire(env, workflow_id, run_id=""):
+    """Do to a closed workflow what the end of its retention does."""
+    execution = WorkflowExecution(workflow_id=workflow_id, run_id=run_id)
+    await env.client.workflow_service.delete_workflow_execution(
+        DeleteWorkflowExecutionRequest(namespace="default", workflow_execution=execution)
+    )
+
+    async def gone():
+        try:
+            await env.client.get_workflow_handle(workflow_id, run_id=run_id).fetch_history()
+        except RPCError as error:
+            return error.status == RPCStatusCode.NOT_FOUND
+        return False
+
+    await eventually(gone, seconds=120)
+
+
+async def segments(env, workflow_id):
+    """The histories of a workflow's Temporal runs, oldest first."""
+    histories = [await env.client.get_workflow_handle(workflow_id).fetch_history()]
+    while True:
+        started = histories[0].events[0].workflow_execution_started_event_attributes
+        if not (earlier := started.continued_execution_run_id):
+            return histories
+        handle = env.client.get_workflow_handle(workflow_id, run_id=earlier)
+        histories.insert(0, await handle.fetch_history())
+
+
+def needing_approval(agent, tool_name):
+    def ask(event):
+        if event.tool_use["name"] != tool_name:
+            return
+        if event.interrupt("approve", reason={"tool": tool_name}) != "yes":
+            event.cancel_tool = "Refused."
+
+    agent.add_hook(ask, BeforeToolCallEvent)
+    return agent
