@@ -1,0 +1,7 @@
+"""A stateless gateway over the client: HTTP, server-sent events, WebSocket, A2A and a console."""
+
+from strands_belay.gateway.access import Authorize
+from strands_belay.gateway.app import create_app
+from strands_belay.gateway.server import serve
+
+__all__ = ["Authorize", "create_app", "serve"]

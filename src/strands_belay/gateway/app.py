@@ -1,0 +1,126 @@
+"""Puts the gateway together."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from fastapi import Depends, FastAPI, WebSocket
+from fastapi.security import HTTPBearer
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import FileResponse
+from starlette.staticfiles import StaticFiles
+
+from strands_belay import a2a
+from strands_belay.client import Belay
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.gateway import routes
+from strands_belay.gateway.access import Access, Authorize
+from strands_belay.gateway.guard import Guard, check_token
+from strands_belay.gateway.limits import MAX_BODY
+from strands_belay.gateway.paths import KeepSlashes
+from strands_belay.gateway.replies import Reply, handle_errors
+from strands_belay.gateway.service import Service
+from strands_belay.gateway.websocket import Session
+
+_CONSOLE = Path(__file__).parent / "console"
+
+
+def create_app(
+    belay: Belay,
+    *,
+    token: str | None = None,
+    authorize: Authorize | None = None,
+    temporal_ui: str | None = None,
+    allowed_hosts: Sequence[str] = (),
+    allowed_origins: Sequence[str] = (),
+    max_body: int = MAX_BODY,
+) -> FastAPI:
+    """The gateway as an ASGI app, to serve or to mount under a prefix. It needs no lifespan.
+
+    Args:
+        token: The bearer token that every route which reads or changes runs asks for.
+        authorize: Your own check of each action, made after the token's.
+        temporal_ui: The address of Temporal's UI, for the console's links.
+        allowed_hosts: Host names to answer to, besides localhost and IP addresses. `*` is a
+            wildcard. With a token and none of these, any name is answered.
+        allowed_origins: Other sites whose pages may call it, such as `https://app.example.com`.
+        max_body: The most bytes in a request body or a WebSocket message.
+    """
+    check_token(token)
+    _check_addresses(temporal_ui, allowed_hosts, allowed_origins)
+    app = FastAPI(
+        title="Belay",
+        summary="Start, watch, stop and resume agent runs.",
+        version=version("strands-belay"),
+        # Both of FastAPI's viewers load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    service = app.state.service = Service(belay, Access(authorize))
+    handle_errors(app)
+    # This only declares the scheme in the OpenAPI document. The guard enforces it.
+    declared = [Depends(HTTPBearer(auto_error=False))] if token else []
+    app.include_router(routes.api, dependencies=declared)
+    app.include_router(routes.probes)
+    app.router.routes += a2a.routes(
+        belay, agents=service.catalog.agents, authorize=service.access.allows, bearer=bool(token)
+    )
+    _add_console(app, belay, temporal_ui)
+
+    @app.websocket("/ws")
+    async def chat(socket: WebSocket) -> None:
+        await Session(service, socket, max_body).serve()
+
+    # The last one added is the first to see a request.
+    app.add_middleware(KeepSlashes)
+    app.add_middleware(
+        Guard, token=token, hosts=allowed_hosts, origins=allowed_origins, max_body=max_body
+    )
+    if allowed_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=allowed_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            allow_credentials=True,
+            expose_headers=["Location"],
+        )
+    return app
+
+
+def _add_console(app: FastAPI, belay: Belay, temporal_ui: str | None) -> None:
+    namespace = belay.client.namespace
+    workflows = temporal_ui and f"{temporal_ui.rstrip('/')}/namespaces/{quote(namespace)}/workflows"
+
+    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+    async def console() -> FileResponse:
+        return FileResponse(_CONSOLE / "index.html")
+
+    @app.get("/settings", include_in_schema=False)
+    async def settings() -> Reply:
+        return Reply({"task_queue": belay.task_queue, "workflows_url": workflows})
+
+    app.mount("/console", StaticFiles(directory=_CONSOLE))
+
+
+def _check_addresses(temporal_ui: str | None, hosts: Sequence[str], origins: Sequence[str]) -> None:
+    if temporal_ui and urlsplit(temporal_ui).scheme not in ("http", "https"):
+        raise InvalidRequestError(
+            f"The address of Temporal's UI must start with http:// or https://: {temporal_ui!r}."
+        )
+    if isinstance(hosts, str) or isinstance(origins, str):
+        raise InvalidRequestError("Give allowed hosts and origins as lists, not as one string.")
+    for host in hosts:
+        if ":" in host or "/" in host:
+            raise InvalidRequestError(
+                f"{host!r} is not a host name. Give it with no scheme or port: belay.example.com."
+            )
+    for origin in origins:
+        parts = urlsplit(origin)
+        if not parts.netloc or origin != f"{parts.scheme}://{parts.netloc}" or "*" in origin:
+            raise InvalidRequestError(
+                f"{origin!r} is not an origin. Give a scheme, a host and any port, with no path "
+                "or wildcard: https://app.example.com."
+            )

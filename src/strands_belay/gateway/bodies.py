@@ -1,0 +1,136 @@
+"""The JSON that the HTTP routes take and give."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.models import AgentInfo, Progress, RunSummary, Status, ToolCall, View
+from strands_belay.contract.request import MAX_NAME, IfBusy, Limits, StopMode, check_name
+from strands_belay.contract.wire import Json, Wire, decode
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(check_name)]
+OnDisconnect = Literal["continue", "stop"]
+
+
+def _with_bytes(prompt: Any) -> Any:
+    try:
+        return decode(prompt)
+    except (TypeError, ValueError):
+        raise ValueError("a $base64 value is not valid base64") from None
+
+
+def _text_or_blocks(prompt: Any) -> Any:
+    # Pydantic would report one fault for each side of the union.
+    blocks = isinstance(prompt, list) and all(isinstance(block, dict) for block in prompt)
+    if not (blocks or isinstance(prompt, str)):
+        raise ValueError("must be text or a list of Strands content blocks")
+    return prompt
+
+
+Prompt = Annotated[
+    str | list[Json],
+    BeforeValidator(_text_or_blocks),
+    AfterValidator(_with_bytes),
+    Field(
+        description='Text, or Strands content blocks with bytes written as {"$base64": "..."}.',
+        examples=["Compare three databases."],
+    ),
+]
+
+
+class Body(Wire):
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=False)
+
+    @classmethod
+    def from_http(cls, value: Any) -> Any:
+        if isinstance(value, bytes):
+            raise InvalidRequestError("Send the body with `Content-Type: application/json`.")
+        return cls.parse(value, "request")
+
+
+class RunOptions(Body):
+    id: Name | None = Field(None, description="The same id and request again give the same run.")
+    timeout_seconds: float | None = Field(None, gt=0, le=100 * 365 * 86400)
+    limits: Limits | None = None
+    context: Any = Field(None, description="Any JSON. The agent's factory receives it.")
+
+    def arguments(self) -> dict[str, Any]:
+        seconds = self.timeout_seconds
+        timeout = None if seconds is None else timedelta(seconds=seconds)
+        return {"timeout": timeout, "limits": self.limits, "context": self.context}
+
+
+class StartRun(RunOptions):
+    agent: Name
+    prompt: Prompt
+    conversation: Name | None = None
+    if_busy: IfBusy = Field("queue", description="What to do if the conversation has a turn open.")
+
+
+class ResumeRun(RunOptions):
+    prompt: Prompt | None = None
+
+
+class StopRun(Body):
+    reason: str | None = None
+    mode: StopMode = "now"
+
+
+class Respond(Body):
+    answers: Json = Field(description="Answers by question id.", examples=[{"q1": "yes"}])
+
+
+class Steer(Body):
+    text: str = Field(min_length=1)
+
+
+class RunState(Progress):
+    """A run's progress and, once it has ended, its result."""
+
+    text: str = Field("", description="The tail of the text so far; all of it once the run ends.")
+    output: Any = None
+    error_type: str | None = None
+    unknown_calls: list[ToolCall] = Field(default_factory=list)
+    unread_steers: list[str] = Field(default_factory=list)
+    steered_into: str | None = None
+
+
+class Accepted(View):
+    id: str
+    status: Status
+
+
+class Stopping(Accepted):
+    already_finished: bool
+    message: str
+
+
+class RunPage(View):
+    runs: list[RunSummary]
+    next_page_token: str | None
+
+    def wire(self) -> Json:
+        return {"runs": [run.wire() for run in self.runs], "next_page_token": self.next_page_token}
+
+
+class Agents(View):
+    agents: list[AgentInfo]
+
+
+class Messages(View):
+    messages: list[Json] = Field(description='Strands messages. Bytes are {"$base64": "..."}.')
+
+
+class ConversationState(Messages):
+    name: str
+    latest_run: str | None = Field(description="The turn that is running, or else the last one.")
+
+
+class Health(View):
+    status: Literal["ok"] = "ok"
+
+
+class Readiness(Health):
+    workers: int = Field(description="How many have polled the task queue in five minutes.")

@@ -1,0 +1,157 @@
+"""Shares one reader of a run's events among all its watchers.
+
+A feed keeps a bounded window of recent events and has no queue for each watcher. A watcher that
+is behind the window reads Temporal by itself, at its own pace, until it is back inside.
+"""
+
+import asyncio
+from bisect import bisect_right
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Self, cast
+
+from strands_belay.client import Run
+from strands_belay.contract.cursors import Cursor
+from strands_belay.contract.errors import BelayError
+from strands_belay.contract.models import ENDINGS, Event
+from strands_belay.contract.sizes import KIB, MIB
+from strands_belay.gateway.replies import to_json
+
+WINDOW = 4 * MIB
+_BEGINNING = Cursor(0, 0, 0)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An event, encoded once for all who watch."""
+
+    cursor: Cursor
+    event: Event
+    json: str
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        return cls(Cursor.parse(event.cursor), event, to_json(event.wire()))
+
+    @property
+    def weight(self) -> int:
+        """About what it takes in memory."""
+        return 2 * len(self.json) + KIB
+
+
+async def read(run: Run, after: str | None, *, follow: bool) -> AsyncGenerator[Frame]:
+    """A reader that is not shared."""
+    source: AsyncIterator[Event] = run.events(after=after, follow=follow)
+    async with aclosing(cast(AsyncGenerator[Event], source)) as events:
+        async for event in events:
+            yield Frame.of(event)
+            # A page of history is decoded, and can be sent, without ever suspending.
+            await asyncio.sleep(0)
+
+
+class _Feed:
+    def __init__(self, run: Run, after: str | None) -> None:
+        self.watchers = 0
+        self.floor = _position(after)
+        """The window holds every event after this one that has been read."""
+        self.window: deque[Frame] = deque()
+        self.changed = asyncio.Event()
+        self.reader = asyncio.create_task(self._fill(run, after))
+        self.reader.add_done_callback(lambda _: self.changed.set())
+
+    def vouches_for(self, position: Cursor) -> bool:
+        """Whether `position` is known to be in the run, and short of its end."""
+        if not self.window or self.reader.done():
+            return False
+        last = self.window[-1]
+        return self.floor <= position < last.cursor or (
+            position == last.cursor and last.event.type != "finished"
+        )
+
+    def following(self, position: Cursor) -> Frame | None:
+        index = bisect_right(self.window, position, key=lambda frame: frame.cursor)
+        return self.window[index] if index < len(self.window) else None
+
+    async def _fill(self, run: Run, after: str | None) -> BelayError | None:
+        weight = 0
+        try:
+            async for frame in read(run, after, follow=True):
+                while self.window and weight + frame.weight > WINDOW:
+                    oldest = self.window.popleft()
+                    self.floor, weight = oldest.cursor, weight - oldest.weight
+                self.window.append(frame)
+                weight += frame.weight
+                self.changed.set()
+                self.changed = asyncio.Event()
+        except BelayError as error:
+            return error
+        return None
+
+
+class Feeds:
+    def __init__(self) -> None:
+        self._feeds: dict[str, _Feed] = {}
+        self._checks: dict[tuple[str, str | None], asyncio.Task[bool | BelayError]] = {}
+
+    async def has_more(self, run: Run, after: str | None) -> bool:
+        """False if the run ended at `after`. Raises for an unknown run or a bad cursor."""
+        position, feed, key = _position(after), self._feeds.get(run.id), (run.id, after)
+        if feed and feed.vouches_for(position):
+            return True
+        # After a gateway restarts, all the watchers of a run come back at once.
+        if key not in self._checks:
+            self._checks[key] = asyncio.create_task(_has_more(run, after))
+            self._checks[key].add_done_callback(lambda _: self._checks.pop(key))
+        answer = await asyncio.shield(self._checks[key])
+        if isinstance(answer, BelayError):
+            raise type(answer)(*answer.args)
+        return answer
+
+    async def watch(self, run: Run, after: str | None = None) -> AsyncGenerator[Frame]:
+        """Every event past `after`, once and in order, until the run ends."""
+        position, feed = _position(after), self._feeds.get(run.id)
+        if feed is None or feed.reader.done():
+            feed = self._feeds[run.id] = _Feed(run, after)
+        feed.watchers += 1
+        try:
+            while True:
+                if position < feed.floor:
+                    cursor = None if position == _BEGINNING else str(position)
+                    async with aclosing(read(run, cursor, follow=True)) as missed:
+                        async for late in missed:
+                            yield late
+                            if (position := late.cursor) >= feed.floor:
+                                break
+                        else:
+                            return
+                elif frame := feed.following(position):
+                    yield frame
+                    position = frame.cursor
+                elif not feed.reader.done():
+                    await feed.changed.wait()
+                elif error := feed.reader.result():
+                    raise type(error)(*error.args)
+                else:
+                    return
+        finally:
+            feed.watchers -= 1
+            if not feed.watchers:
+                feed.reader.cancel()
+                if self._feeds.get(run.id) is feed:
+                    del self._feeds[run.id]
+
+
+async def _has_more(run: Run, after: str | None) -> bool | BelayError:
+    try:
+        # In this order, so that a run which ends between the two reads is not cut short.
+        ended = after is not None and (await run.progress()).status in ENDINGS
+        async with aclosing(read(run, after, follow=False)) as frames:
+            return await anext(frames, None) is not None or not ended
+    except BelayError as error:
+        return error
+
+
+def _position(after: str | None) -> Cursor:
+    return _BEGINNING if after is None else Cursor.parse(after)

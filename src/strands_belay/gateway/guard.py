@@ -1,0 +1,167 @@
+"""Checks every request before any route sees it: its host, origin, token, size and nesting."""
+
+import base64
+import hmac
+import ipaddress
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.gateway import limits
+from strands_belay.gateway.paths import route_path
+from strands_belay.gateway.replies import REFUSALS, refuse
+
+# Whatever is not listed needs the token, so a new route is closed until someone opens it.
+_PUBLIC = re.compile(
+    r"/|/console/[\w.-]+|/openapi\.json|/healthz|/readyz"
+    r"|(/a2a/[^/]+)?/\.well-known/agent(-card)?\.json"
+)
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]*)?")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+}
+
+
+def check_token(token: str | None) -> None:
+    # An unset variable in `token=os.getenv(..., "")` must not pass for "no token wanted".
+    if token is not None and not re.fullmatch(r"[!-~]+", token):
+        raise InvalidRequestError("The token must be visible ASCII with no spaces, and not empty.")
+
+
+class Guard:
+    def __init__(
+        self,
+        app: ASGIApp,
+        *,
+        token: str | None,
+        hosts: Sequence[str],
+        origins: Sequence[str],
+        max_body: int,
+    ) -> None:
+        self._app = app
+        self._token = token
+        # A page that reaches us under its own name, by DNS rebinding, still lacks the token.
+        self._hosts = [host.lower() for host in hosts] or (["*"] if token else [])
+        self._origins = origins
+        self._max_body = max_body
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        public = scope.get("method") in ("GET", "HEAD") and _PUBLIC.fullmatch(route_path(scope))
+        send = _with_headers(send, "no-cache" if public else "no-store")
+        try:
+            self._check_host(scope, headers.get("host", ""))
+            # A link on another site may lead to the console.
+            if not public or "origin" in headers:
+                self._check_origin(headers)
+            if not public:
+                self._check_token(scope, headers)
+                if scope["type"] == "http":
+                    receive = await self._read_body(Request(scope, receive))
+        except REFUSALS as error:
+            return await refuse(error)(scope, receive, send)
+        except ClientDisconnect:
+            return
+        await self._app(scope, receive, send)
+
+    def _check_host(self, scope: Scope, host: str) -> None:
+        match = _HOST.fullmatch(host.lower())
+        name = (match[1] or match[2]) if match else ""
+        own_name = (scope.get("server") or [None])[0]
+        patterns = ["localhost", "*.localhost", *self._hosts]
+        if not (_is_address(name) or name == own_name or _matches(name, patterns)):
+            raise HTTPException(
+                403,
+                f"The gateway does not answer to the host {host[:100]!r}. "
+                "Add it to the gateway's allowed hosts.",
+            )
+
+    def _check_origin(self, headers: Headers) -> None:
+        origin, site = headers.get("origin"), headers.get("sec-fetch-site")
+        if origin is None:
+            # An image or a link sends no Origin, and a GET can ask for a stop on disconnect.
+            ours = site in (None, "none", "same-origin")
+        else:
+            # The browser's own verdict holds behind a proxy that rewrites Host.
+            same = origin.lower().partition("://")[2] == headers.get("host", "").lower()
+            ours = origin in self._origins or (site == "same-origin" if site else same)
+        if not ours:
+            page = repr(origin[:100]) if origin else "another site"
+            raise HTTPException(
+                403,
+                f"A page from {page} may not use this gateway. "
+                "Add its origin to the gateway's allowed origins.",
+            )
+
+    def _check_token(self, scope: Scope, headers: Headers) -> None:
+        if self._token is None:
+            return
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and _same(given.strip(), self._token):
+            return
+        # A browser can set no header on a WebSocket, and a token in the URL would reach logs.
+        encoded = base64.urlsafe_b64encode(self._token.encode()).decode().rstrip("=")
+        if any(_same(offer, f"bearer.{encoded}") for offer in scope.get("subprotocols", [])):
+            return
+        raise HTTPException(
+            401,
+            "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`.",
+            {"WWW-Authenticate": "Bearer"},
+        )
+
+    async def _read_body(self, request: Request) -> Receive:
+        declared = request.headers.get("content-length", "")
+        if declared.isdecimal():
+            limits.check_size(int(declared[:20]), self._max_body)
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            limits.check_size(len(body), self._max_body)
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+        limits.check_shape(unread[0]["body"])
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await request.receive()
+
+        return replay
+
+
+def _with_headers(send: Send, caching: str) -> Send:
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            headers.update(_HEADERS)
+            headers.setdefault("Cache-Control", caching)
+        await send(message)
+
+    return sending
+
+
+def _is_address(name: str) -> bool:
+    """No DNS answer can point an address somewhere else."""
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())

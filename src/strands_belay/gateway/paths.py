@@ -1,0 +1,41 @@
+"""Paths under a mount prefix, and paths that hold a run id or a conversation name.
+
+Such a name may contain a slash. ASGI servers decode `%2F` before routing, which would make
+`/runs/a%2Fevents` the events of the run `a`.
+"""
+
+from typing import Annotated
+from urllib.parse import quote, unquote
+
+from pydantic import AfterValidator
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+Segment = Annotated[str, AfterValidator(lambda segment: unquote(segment))]
+"""A path parameter of a route that `KeepSlashes` covers."""
+
+
+def route_path(scope: Scope) -> str:
+    path: str = scope["path"]
+    prefix = scope.get("root_path", "")
+    return path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path
+
+
+def url_of_run(scope: Scope, id: str) -> str:
+    return f"{quote(scope.get('root_path', ''))}/runs/{quote(id, safe='')}"
+
+
+class KeepSlashes:
+    """Leaves names escaped until they have been routed."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and route_path(scope).startswith(("/runs/", "/conversations/")):
+            raw = (scope.get("raw_path") or b"").decode("latin-1")
+            # Middleware in an embedding app may have rewritten the path and not the raw path.
+            raw = raw if unquote(raw) == scope["path"] else quote(scope["path"])
+            names = (unquote(segment) for segment in raw.split("/"))
+            escaped = (name.replace("%", "%25").replace("/", "%2F") for name in names)
+            scope = {**scope, "path": "/".join(escaped)}
+        await self._app(scope, receive, send)

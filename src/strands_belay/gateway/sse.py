@@ -1,0 +1,70 @@
+"""A run's events as server-sent events."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+
+from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from strands_belay.contract.errors import BelayError
+from strands_belay.gateway.feeds import Frame
+from strands_belay.gateway.replies import error_event, to_json
+
+MEDIA_TYPE = "text/event-stream"
+KEEPALIVE_SECONDS = 15.0
+
+
+class EventStream(StreamingResponse):
+    """Unlike its base, it tells a client that left from a server that is shutting down."""
+
+    media_type = MEDIA_TYPE
+
+    def __init__(
+        self, frames: AsyncGenerator[Frame], on_disconnect: Callable[[], Awaitable[None]] | None
+    ) -> None:
+        # Without the header, nginx holds events back until its buffer is full.
+        super().__init__((), headers={"X-Accel-Buffering": "no"})
+        self._frames = frames
+        self._on_disconnect = on_disconnect
+        self._left = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(chunk: bytes) -> None:
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        try:
+            await write(format_sse_event(retry=1000))
+            async with asyncio.TaskGroup() as tasks:
+                relay = tasks.create_task(self._relay(write))
+                watch = tasks.create_task(self._keep_alive(receive, write))
+                relay.add_done_callback(lambda _: watch.cancel())
+                watch.add_done_callback(lambda _: relay.cancel())
+        except* OSError:
+            self._left = True
+        if not self._left:
+            await send({"type": "http.response.body"})
+        elif self._on_disconnect:
+            await self._on_disconnect()
+
+    async def _relay(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        try:
+            async with aclosing(self._frames) as frames:
+                async for frame in frames:
+                    kind, id = frame.event.type, frame.event.cursor
+                    await write(format_sse_event(event=kind, id=id, data_str=frame.json))
+        except BelayError as error:
+            await write(format_sse_event(event="error", data_str=to_json(error_event(error))))
+
+    async def _keep_alive(
+        self, receive: Receive, write: Callable[[bytes], Awaitable[None]]
+    ) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(KEEPALIVE_SECONDS):
+                    await self.listen_for_disconnect(receive)
+                self._left = True
+                return
+            await write(KEEPALIVE_COMMENT)

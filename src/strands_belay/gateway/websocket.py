@@ -1,0 +1,197 @@
+"""The WebSocket protocol: a chat whose turns are runs."""
+
+import asyncio
+import json
+import uuid
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
+
+from strands_belay.client import Run
+from strands_belay.contract.errors import ConflictError, InvalidRequestError
+from strands_belay.contract.models import ENDINGS, Event
+from strands_belay.contract.wire import Json
+from strands_belay.gateway import bodies, limits
+from strands_belay.gateway.bodies import Name, OnDisconnect
+from strands_belay.gateway.replies import REFUSALS, error_event, refuse, to_json
+from strands_belay.gateway.service import Service
+
+SUBPROTOCOL = "belay"
+# The close code that a server gives when it shuts down. The client has not left.
+_RESTARTING = 1012
+
+
+class Start(bodies.RunOptions):
+    message: bodies.Prompt
+    agent: Name | None = None
+    conversation: Name | None = None
+    on_disconnect: OnDisconnect = "continue"
+
+
+class Attach(bodies.Body):
+    run: Name
+    after: str | None = None
+    on_disconnect: OnDisconnect = "continue"
+
+
+@dataclass
+class _Turn:
+    run: Run
+    after: str | None
+    on_disconnect: OnDisconnect
+    conversation: str | None
+    ended: bool = False
+
+
+class Session:
+    """One socket. Messages are acted on in order, and one run's events end before the next's."""
+
+    def __init__(self, service: Service, socket: WebSocket, max_size: int) -> None:
+        self._service = service
+        self._socket = socket
+        self._max_size = max_size
+        self._turn: _Turn | None = None
+        self._conversations: dict[str, str] = {}
+        """By agent, as what one agent remembers means nothing to another."""
+        self._tasks = asyncio.TaskGroup()
+        self._relays: list[asyncio.Task[None]] = []
+
+    async def serve(self) -> None:
+        socket = self._socket
+        try:
+            await self._service.access.require(socket, "connect")
+        except REFUSALS as error:
+            return await refuse(error)(socket.scope, socket.receive, socket.send)
+        offered = socket.scope.get("subprotocols", [])
+        await socket.accept(SUBPROTOCOL if SUBPROTOCOL in offered else None)
+        async with self._tasks:
+            while (frame := await socket.receive())["type"] == "websocket.receive":
+                try:
+                    await self._act(frame.get("bytes") or (frame.get("text") or "").encode())
+                except REFUSALS as error:
+                    await self._send(error_event(error))
+            self._end_relays()
+        turn, left = self._turn, frame.get("code") != _RESTARTING
+        if left and turn and not turn.ended and turn.on_disconnect == "stop":
+            await self._service.abandon(turn.run)
+
+    async def _act(self, frame: bytes) -> None:
+        limits.check_size(len(frame), self._max_size)
+        limits.check_shape(frame)
+        try:
+            fields = json.loads(frame)
+        except ValueError as error:
+            raise InvalidRequestError(f"The message is not JSON: {error}.") from None
+        match kind := fields.pop("type", None) if isinstance(fields, dict) else None:
+            case "start":
+                await self._start(Start.parse(fields, kind))
+            case "attach":
+                await self._attach(Attach.parse(fields, kind))
+            case "cancel":
+                await self._cancel(bodies.StopRun.parse(fields, kind))
+            case "respond":
+                answers = bodies.Respond.parse(fields, kind).answers
+                await (await self._current(kind)).respond(answers)
+            case "steer":
+                text = bodies.Steer.parse(fields, kind).text
+                await (await self._current(kind)).steer(text)
+            case _:
+                raise InvalidRequestError(
+                    'Send a JSON object whose "type" is start, cancel, attach, respond or steer.'
+                )
+
+    async def _start(self, start: Start) -> None:
+        service, old = self._service, self._turn
+        agent = start.agent or await service.catalog.only()
+        conversation = start.conversation or self._conversations.get(agent)
+        if conversation is None:
+            info = await service.catalog.find(agent)
+            if info is None or info.kind == "agent":
+                conversation = f"chat-{uuid.uuid4().hex[:16]}"
+        if old and not old.ended:
+            await service.access.require(self._socket, "stop", old.run.id)
+        # Built unchecked: the fields have been, and a prompt must not be decoded twice.
+        request = bodies.StartRun.model_construct(
+            **{name: getattr(start, name) for name in bodies.RunOptions.model_fields},
+            agent=agent,
+            prompt=start.message,
+            conversation=conversation,
+            if_busy="interrupt" if conversation else "queue",
+        )
+        # The old turn is stopped second, so that a start which is refused costs it nothing.
+        run = await service.start(self._socket, request)
+        if old and old.run.id == run.id:
+            return
+        if conversation:
+            self._conversations[agent] = conversation
+        await service.access.require(self._socket, "read", run.id)
+        self._follow(_Turn(run, None, start.on_disconnect, conversation))
+        if old and not old.ended and (conversation is None or old.conversation != conversation):
+            await old.run.stop(f"The run {run.id!r} took over.")
+
+    async def _attach(self, attach: Attach) -> None:
+        run = await self._service.run(self._socket, "read", attach.run)
+        if attach.on_disconnect == "stop":
+            await self._service.access.require(self._socket, "stop", run.id)
+        has_more = await self._service.feeds.has_more(run, attach.after)
+        progress = await run.progress()
+        if progress.conversation:
+            self._conversations[progress.agent] = progress.conversation
+        self._end_relays()
+        await self._send({"type": "attached", "run": run.id, "status": progress.status})
+        ended = not has_more or progress.status in ENDINGS
+        self._follow(_Turn(run, attach.after, attach.on_disconnect, progress.conversation, ended))
+
+    async def _cancel(self, stop: bodies.StopRun) -> None:
+        if self._turn and not self._turn.ended:
+            run = await self._current("stop")
+            if await run.stop(stop.reason, mode=stop.mode):
+                return
+        await self._send({"type": "no_task_running"})
+
+    async def _current(self, action: str) -> Run:
+        if self._turn is None:
+            raise ConflictError(f"There is no run to {action}. Start one, or attach to one.")
+        return await self._service.run(self._socket, action, self._turn.run.id)
+
+    def _follow(self, turn: _Turn) -> None:
+        self._turn = turn
+        earlier = [relay for relay in self._relays if not relay.done()]
+        self._relays = [*earlier, self._tasks.create_task(self._relay(turn, earlier[-1:]))]
+
+    def _end_relays(self) -> None:
+        while self._relays:
+            self._relays.pop().cancel()
+
+    async def _relay(self, turn: _Turn, before: list[asyncio.Task[None]]) -> None:
+        for relay in before:
+            await relay
+        try:
+            async with aclosing(self._service.feeds.watch(turn.run, turn.after)) as frames:
+                async for frame in frames:
+                    turn.ended |= frame.event.type == "finished"
+                    await self._send(_message(turn, frame.event))
+        except REFUSALS as error:
+            await self._send({**error_event(error), "run": turn.run.id})
+
+    async def _send(self, message: Json) -> None:
+        # Once the client has gone, `serve` hears of it and ends the session.
+        if self._socket.application_state == WebSocketState.CONNECTED:
+            with suppress(WebSocketDisconnect):
+                await self._socket.send_text(to_json(message))
+
+
+def _message(turn: _Turn, event: Event) -> Json:
+    message: dict[str, Any] = {**event.wire(), "run": turn.run.id}
+    if event.type == "started":
+        message["conversation"] = turn.conversation
+    elif event.type == "text":
+        message |= {"type": "chunk", "data": message.pop("text")}
+    elif result := event.result:
+        if result.status == "failed":
+            message |= {"type": "error", "code": "run_failed", "message": result.error}
+        else:
+            message["type"] = "complete" if result.status == "completed" else "cancelled"
+    return message
