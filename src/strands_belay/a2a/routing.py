@@ -1,33 +1,138 @@
-"""The HTTP routes of every agent."""
+"""The HTTP routes: the SDK's own, for every agent at once."""
 
+import asyncio
+import json
 from collections.abc import Awaitable, Callable
+from urllib.parse import quote
 
-from a2a.server.request_handlers.response_helpers import agent_card_to_dict
-from starlette.requests import HTTPConnection, Request
+from a2a.server.request_handlers import build_error_response
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
+from a2a.utils.constants import A2A_JSON_MEDIA_TYPE, AGENT_CARD_WELL_KNOWN_PATH, VERSION_HEADER
+from a2a.utils.error_handlers import build_rest_error_payload
+from a2a.utils.errors import A2AError, ContentTypeNotSupportedError
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
+from strands_belay.a2a.caller import Authorize, Caller, ContextBuilder
 from strands_belay.a2a.card import card_of
+from strands_belay.a2a.handler import Agents, Handler
 from strands_belay.client import Belay
-from strands_belay.contract.models import AgentInfo
 
-_CARD = "/.well-known/agent-card.json"
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_BASE = "/a2a/{agent}"
+_CLIENT_LEFT = 499
+_STATUS_NAMES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    413: "INVALID_ARGUMENT",
+    503: "UNAVAILABLE",
+}
 
 
-def routes(
-    belay: Belay,
-    *,
-    agents: Callable[[], Awaitable[list[AgentInfo]]],
-    authorize: Callable[[HTTPConnection, str, str | None], Awaitable[bool]],
-    bearer: bool,
-) -> list[BaseRoute]:
-    """Routes for `/a2a/{agent}` and everything under it."""
+def routes(belay: Belay, *, agents: Agents, authorize: Authorize, bearer: bool) -> list[BaseRoute]:
+    """Routes for `/a2a/{agent}` and everything under it. They check no token themselves.
+
+    Args:
+        agents: Gives the agents on offer. It is asked for each card and each new task.
+        authorize: Says whether a connection may take an action, on a run or a conversation.
+        bearer: Whether the card tells clients to send a bearer token.
+    """
+    handler, contexts = Handler(belay, agents), ContextBuilder()
 
     async def card(request: Request) -> Response:
-        for agent in await agents():
-            if agent.name == request.path_params["agent"]:
-                url = str(request.url.replace(query="")).removesuffix(_CARD)
-                return JSONResponse(agent_card_to_dict(card_of(agent, url, bearer=bearer)))
-        return Response(status_code=404)
+        caller = Caller(request, authorize)
+        try:
+            with caller.errors():
+                agent = await handler.agent_of(caller)
+        except A2AError as error:
+            return _rest_error(error, caller.http_status)
+        path = quote(request.scope.get("root_path", "") + _BASE.format(agent=agent.name))
+        url = f"{request.url.scheme}://{request.url.netloc}{path}"
+        [route] = create_agent_card_routes(
+            card_of(agent, url, bearer=bearer, protocol=caller.version), cache_control="max-age=60"
+        )
+        response: Response = await route.endpoint(request)
+        response.headers.add_vary_header(VERSION_HEADER)
+        return response
 
-    return [Route("/a2a/{agent}" + _CARD, card)]
+    def serving(endpoint: Endpoint, *, rest: bool) -> Endpoint:
+        async def a2a(request: Request) -> Response:
+            return await _serve(Caller(request, authorize), endpoint, rest=rest)
+
+        return a2a
+
+    [rpc] = create_jsonrpc_routes(handler, _BASE, contexts, enable_v0_3_compat=True)
+    rest = create_rest_routes(handler, contexts, enable_v0_3_compat=True, path_prefix=_BASE)
+    return [
+        Route(_BASE + AGENT_CARD_WELL_KNOWN_PATH, card),
+        # Clients differ on the closing slash, and few follow a redirect for a POST.
+        *(
+            Route(path, serving(rpc.endpoint, rest=False), methods=["POST"])
+            for path in (_BASE, f"{_BASE}/")
+        ),
+        # The one that is no `Route` would serve any path at all as a tenant's.
+        *(
+            Route(route.path, serving(route.endpoint, rest=True), methods=route.methods)
+            for route in rest
+            if isinstance(route, Route)
+        ),
+    ]
+
+
+async def _serve(caller: Caller, endpoint: Endpoint, *, rest: bool) -> Response:
+    request = caller.request
+    try:
+        await request.body()
+    except ClientDisconnect:
+        return Response(status_code=_CLIENT_LEFT)
+    if not await _is_json(request):
+        error = ContentTypeNotSupportedError("The body must be JSON, sent as application/json.")
+        return _rest_error(error, 415) if rest else JSONResponse(build_error_response(None, error))
+    response = await _unless_the_client_leaves(request, endpoint)
+    if caller.http_status and isinstance(response, JSONResponse):
+        if rest:
+            return _with_status(json.loads(bytes(response.body)), caller.http_status)
+        response.status_code = caller.http_status
+    # Version 1.0.0 of the protocol insists on plain JSON, and 1.0.1 prefers its own type.
+    asked = request.headers.get("accept", "") + request.headers.get("content-type", "")
+    if response.media_type == A2A_JSON_MEDIA_TYPE and A2A_JSON_MEDIA_TYPE not in asked:
+        response.headers["content-type"] = "application/json"
+    return response
+
+
+async def _is_json(request: Request) -> bool:
+    """By its label, or else by its content: `curl -d` labels JSON as a form."""
+    if "json" in request.headers.get("content-type", "json").lower() or not await request.body():
+        return True
+    try:
+        await request.json()
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+async def _unless_the_client_leaves(request: Request, endpoint: Endpoint) -> Response:
+    """A blocking send would otherwise tail its run to the end, for no one."""
+    answering = asyncio.ensure_future(endpoint(request))
+    leaving = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+        return answering.result() if answering.done() else Response(status_code=_CLIENT_LEFT)
+    finally:
+        answering.cancel()
+        leaving.cancel()
+        await asyncio.wait([answering, leaving])
+
+
+def _rest_error(error: A2AError, status: int | None) -> Response:
+    payload = build_rest_error_payload(error)
+    return _with_status(payload, status or payload["error"]["code"])
+
+
+def _with_status(payload: dict[str, dict[str, object]], status: int) -> Response:
+    error = payload["error"]
+    error.update(code=status, status=_STATUS_NAMES.get(status, error["status"]))
+    return JSONResponse(payload, status_code=status)

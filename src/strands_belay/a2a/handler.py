@@ -1,0 +1,236 @@
+"""A2A's operations, as calls on the Belay client."""
+
+import asyncio
+import hashlib
+import json
+import uuid
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from a2a.server.context import ServerCallContext
+from a2a.server.events import Event
+from a2a.server.request_handlers import RequestHandler
+from a2a.types import (
+    CancelTaskRequest,
+    GetTaskRequest,
+    ListTasksRequest,
+    ListTasksResponse,
+    Message,
+    Part,
+    Role,
+    SendMessageRequest,
+    SubscribeToTaskRequest,
+    Task,
+    TaskState,
+)
+from a2a.utils import errors as a2a
+from a2a.utils.proto_utils import validate_proto_required_fields
+from a2a.utils.task import apply_history_length, validate_history_length
+from google.protobuf.struct_pb2 import Value
+
+from strands_belay.a2a import listing
+from strands_belay.a2a.caller import Caller
+from strands_belay.a2a.card import IDEMPOTENCY_HEADER
+from strands_belay.a2a.parts import block_of, data_of
+from strands_belay.a2a.questions import answers_in, names_a_question
+from strands_belay.a2a.task import TaskView
+from strands_belay.client import Belay
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.models import AgentInfo
+from strands_belay.contract.request import as_text
+from strands_belay.contract.wire import Json
+
+Agents = Callable[[], Awaitable[list[AgentInfo]]]
+
+CANCEL_PATIENCE_SECONDS = 10.0
+
+
+class Handler(RequestHandler):
+    """The SDK's own handlers keep tasks in one process, where another replica's cancel is lost."""
+
+    def __init__(self, belay: Belay, agents: Agents) -> None:
+        self._belay, self._agents = belay, agents
+
+    async def agent_of(self, caller: Caller) -> AgentInfo:
+        """It needs a worker, so nothing that reads or cancels a task may call it."""
+        offered = {agent.name: agent for agent in await self._agents()}
+        if caller.agent not in offered:
+            raise caller.refusal(404, f"No worker offers an agent named {caller.agent[:200]!r}.")
+        return offered[caller.agent]
+
+    async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
+        caller = Caller.of(context)
+        with caller.errors():
+            view = await self._deliver(caller, params)
+            if not (params.configuration.return_immediately or view.settled):
+                async for _ in view.follow():
+                    pass
+        return apply_history_length(view.task(), params.configuration)
+
+    async def on_message_send_stream(
+        self, params: SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Event]:
+        caller = Caller.of(context)
+        with caller.errors():
+            view = await self._deliver(caller, params)
+            yield apply_history_length(view.task(), params.configuration)
+            if view.settled:
+                yield view.status_update()
+                return
+            async for update in view.follow():
+                yield update
+
+    async def on_subscribe_to_task(
+        self, params: SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Event]:
+        validate_proto_required_fields(params)
+        caller = Caller.of(context)
+        with caller.errors():
+            view = await self._read(caller, params.id)
+            if view.ended:
+                raise a2a.UnsupportedOperationError("The task has ended. Get it instead.")
+            yield view.task()
+            async for update in view.follow():
+                yield update
+
+    async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
+        validate_proto_required_fields(params)
+        validate_history_length(params)
+        caller = Caller.of(context)
+        with caller.errors():
+            return apply_history_length((await self._read(caller, params.id)).task(), params)
+
+    async def on_list_tasks(
+        self, params: ListTasksRequest, context: ServerCallContext
+    ) -> ListTasksResponse:
+        caller = Caller.of(context)
+        with caller.errors():
+            await caller.must("list", None)
+            return await listing.list_tasks(self._belay, caller, params)
+
+    async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
+        """It says "canceled" only once the run has ended, since a final state must not change."""
+        validate_proto_required_fields(params)
+        caller = Caller.of(context)
+        with caller.errors():
+            view = await self._open(caller, params.id)
+            await caller.must("stop", view.id)
+            if not await view.run.stop("An A2A client cancelled it."):
+                raise a2a.TaskNotCancelableError("The task has ended.")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CANCEL_PATIENCE_SECONDS):
+                    await view.run.result()
+            await view.catch_up()
+        if view.ended and view.status.state != TaskState.TASK_STATE_CANCELED:
+            raise a2a.TaskNotCancelableError("The task ended before the cancel reached it.")
+        return view.task()
+
+    async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise a2a.UnsupportedOperationError("This agent has no extended card.")
+
+    async def _refuse_push(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise _no_push()
+
+    on_create_task_push_notification_config = _refuse_push
+    on_get_task_push_notification_config = _refuse_push
+    on_list_task_push_notification_configs = _refuse_push
+    on_delete_task_push_notification_config = _refuse_push
+
+    async def _open(self, caller: Caller, id: str) -> TaskView:
+        try:
+            self._belay.get(id)
+        except InvalidRequestError:
+            raise a2a.TaskNotFoundError from None
+        if not await caller.may("read", id):
+            raise a2a.TaskNotFoundError
+        return await TaskView.open(self._belay, caller.agent, id)
+
+    async def _read(self, caller: Caller, id: str) -> TaskView:
+        view = await self._open(caller, id)
+        await view.catch_up()
+        return view
+
+    async def _deliver(self, caller: Caller, params: SendMessageRequest) -> TaskView:
+        validate_proto_required_fields(params)
+        validate_history_length(params.configuration)
+        if params.configuration.HasField("task_push_notification_config"):
+            raise _no_push()
+        if params.message.role != Role.ROLE_USER:
+            raise a2a.InvalidParamsError("The role of a message to an agent must be ROLE_USER.")
+        if params.message.task_id:
+            return await self._continue(caller, params.message)
+        return await self._start(caller, params)
+
+    async def _start(self, caller: Caller, params: SendMessageRequest) -> TaskView:
+        message = params.message
+        if names_a_question(message.parts):
+            raise a2a.InvalidParamsError("An answer needs the taskId of the task that asked.")
+        prompt = _prompt_of(message)
+        # Not the message id: clients reuse those, and would be handed one another's tasks.
+        key = caller.request.headers.get(IDEMPOTENCY_HEADER)
+        seed = json.dumps([self._belay.task_queue, caller.agent, key or uuid.uuid4().hex])
+        id = f"a2a-{hashlib.sha256(seed.encode()).hexdigest()[:32]}"
+        conversation = await self._conversation(caller, message.context_id, id)
+        await caller.must("start", id)
+        context = {"a2a": {"message_id": message.message_id, "metadata": _metadata_of(params)}}
+        # A client that hangs up now must not leave a run with half its prompt.
+        await asyncio.shield(
+            self._belay.start(
+                caller.agent, prompt, id=id, conversation=conversation, context=context
+            )
+        )
+        view = await TaskView.open(self._belay, caller.agent, id)
+        if key:
+            await view.catch_up()
+        return view
+
+    async def _conversation(self, caller: Caller, context_id: str, run_id: str) -> str | None:
+        if (await self.agent_of(caller)).kind == "pipeline":
+            if context_id:
+                raise a2a.InvalidParamsError("A pipeline keeps no context. Leave out contextId.")
+            return None
+        conversation = context_id or f"{run_id}-context"
+        # A new turn is told all that earlier ones said.
+        await caller.must("conversation.join", conversation)
+        return conversation
+
+    async def _continue(self, caller: Caller, message: Message) -> TaskView:
+        view = await self._read(caller, message.task_id)
+        if message.context_id not in ("", view.context_id):
+            raise a2a.InvalidParamsError(f"The task is in the context {view.context_id!r}.")
+        if view.ended:
+            raise a2a.UnsupportedOperationError(
+                "The task has ended. To follow it up, send its contextId and no taskId."
+            )
+        if view.questions:
+            await caller.must("respond", view.id)
+            await view.run.respond(answers_in(message.parts, view.questions[0].id))
+        elif names_a_question(message.parts):
+            raise a2a.UnsupportedOperationError("The task is not waiting for an answer.")
+        elif (text := as_text(_prompt_of(message))) is None:
+            raise a2a.ContentTypeNotSupportedError("A task that is under way takes text only.")
+        else:
+            await caller.must("steer", view.id)
+            await view.run.steer(text)
+        await view.catch_up()
+        return view
+
+
+def _prompt_of(message: Message) -> list[Json]:
+    blocks = [block_of(part, place) for place, part in enumerate(message.parts, 1)]
+    # Providers refuse a blank text block.
+    return [block for block in blocks if block.get("text", "a file").strip()]
+
+
+def _metadata_of(params: SendMessageRequest) -> Json:
+    merged: Json = {}
+    for metadata in (params.metadata, params.message.metadata):
+        merged |= data_of(Part(data=Value(struct_value=metadata)))
+    return merged
+
+
+def _no_push() -> a2a.A2AError:
+    return a2a.PushNotificationNotSupportedError(
+        "Push notifications are not supported. Subscribe to the task, or poll it."
+    )

@@ -1,0 +1,109 @@
+"""Lists an agent's tasks in A2A's order: by the time of their status, newest first."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from a2a.types import ListTasksRequest, ListTasksResponse, Task
+from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, TERMINAL_TASK_STATES
+from a2a.utils.errors import InvalidParamsError
+from a2a.utils.task import (
+    ListTasksCursor,
+    apply_history_length,
+    decode_list_tasks_cursor,
+    encode_list_tasks_cursor,
+    validate_history_length,
+    validate_page_size,
+)
+
+from strands_belay.a2a.caller import Caller
+from strands_belay.a2a.task import ENDED_AS, TaskView
+from strands_belay.client import Belay
+from strands_belay.contract.errors import NotFoundError
+
+COUNTED = 1000
+"""How many ended tasks are counted from a page's start. Each 200 more would cost a request."""
+_READERS = 8
+
+Place = tuple[int, str]
+"""Nanoseconds and the task id."""
+
+
+async def list_tasks(belay: Belay, caller: Caller, params: ListTasksRequest) -> ListTasksResponse:
+    validate_history_length(params)
+    size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
+    validate_page_size(size)
+    start = _start_of(params.page_token)
+    since = params.status_timestamp_after.ToNanoseconds()
+    places, open_ids = await _scan(belay, caller, params, start)
+    # Temporal's listing has neither the status nor its time for a run that is still open.
+    tasks = await _read(belay, caller, open_ids)
+    places += [
+        (task.status.timestamp.ToNanoseconds(), id)
+        for id, task in tasks.items()
+        if params.status in (0, task.status.state)
+    ]
+    places = sorted((place for place in places if place[0] >= since), reverse=True)
+    rest = [place for place in places if start is None or place < start]
+    ids = [id for _, id in rest[:size]]
+    tasks |= await _read(belay, caller, [id for id in ids if id not in tasks])
+    token = encode_list_tasks_cursor(ListTasksCursor(*rest[size - 1])) if rest[size:] else ""
+    return ListTasksResponse(
+        tasks=[apply_history_length(tasks[id], params) for id in ids if id in tasks],
+        next_page_token=token,
+        page_size=size,
+        total_size=len(places),
+    )
+
+
+def _start_of(token: str) -> Place | None:
+    if not token:
+        return None
+    if not (cursor := decode_list_tasks_cursor(token)) or cursor.timestamp_ns is None:
+        raise InvalidParamsError("The page token is not one that a listing gave.")
+    return cursor.timestamp_ns, cursor.task_id
+
+
+async def _scan(
+    belay: Belay, caller: Caller, params: ListTasksRequest, start: Place | None
+) -> tuple[list[Place], set[str]]:
+    """The places of the ended tasks that match, and the ids of open ones that might."""
+    places: list[Place] = []
+    open_ids, counted = set(), 0
+    since = params.status_timestamp_after.ToNanoseconds()
+    only_open = params.status and params.status not in TERMINAL_TASK_STATES
+    async for row in belay.list(agent=caller.agent):
+        if params.context_id not in ("", row.conversation or row.id):
+            continue
+        if row.ended_at is None:
+            if await caller.may("read", row.id):
+                open_ids.add(row.id)
+            continue
+        place = (_nanoseconds(row.ended_at), row.id)
+        wanted = params.status in (0, ENDED_AS.get(row.status))
+        if only_open or counted == COUNTED or place[0] < since:
+            break
+        if wanted and await caller.may("read", row.id):
+            places.append(place)
+            counted += start is None or place < start
+    # A run that ends during the scan can be seen twice.
+    return [place for place in places if place[1] not in open_ids], open_ids
+
+
+async def _read(belay: Belay, caller: Caller, ids: Iterable[str]) -> dict[str, Task]:
+    tasks, wanted = {}, iter(ids)
+
+    async def reader() -> None:
+        for id in wanted:
+            with suppress(NotFoundError):  # It has just left Temporal's retention.
+                view = await TaskView.open(belay, caller.agent, id)
+                await view.catch_up()
+                tasks[id] = view.task()
+
+    await asyncio.gather(*(reader() for _ in range(_READERS)))
+    return tasks
+
+
+def _nanoseconds(time: datetime) -> int:
+    return (time - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000

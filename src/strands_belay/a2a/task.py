@@ -1,0 +1,228 @@
+"""A run seen as an A2A task: a fold of its events, so every replica gives the same answer."""
+
+from collections.abc import AsyncIterator
+from typing import Self
+
+from a2a.types import (
+    Artifact,
+    Message,
+    Part,
+    Role,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskState,
+    TaskStatus,
+    TaskStatusUpdateEvent,
+)
+from a2a.utils.constants import TERMINAL_TASK_STATES
+
+from strands_belay.a2a.answer import Answer
+from strands_belay.a2a.parts import data_part, parts_of, text_part
+from strands_belay.a2a.questions import answer_parts, plain_answer, question_parts
+from strands_belay.client import Belay
+from strands_belay.contract.errors import NotFoundError
+from strands_belay.contract.models import Event, Interrupt, RunResult, Status
+from strands_belay.contract.request import as_blocks
+from strands_belay.contract.state import State
+from strands_belay.contract.wire import decode
+from strands_belay.history.runs import RunReader
+
+Update = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
+
+STILL_RUNNING = "stillRunning"
+"""In the metadata of a final status message: what the stop could not end."""
+ENDED_AS: dict[Status, TaskState] = {
+    "completed": TaskState.TASK_STATE_COMPLETED,
+    "stopped": TaskState.TASK_STATE_CANCELED,
+    "timed_out": TaskState.TASK_STATE_FAILED,
+    "failed": TaskState.TASK_STATE_FAILED,
+}
+_WORKING = TaskState.TASK_STATE_WORKING
+_INPUT_REQUIRED = TaskState.TASK_STATE_INPUT_REQUIRED
+_ARTIFACT = "answer"
+
+
+class TaskView:
+    def __init__(self, belay: Belay, opening: State) -> None:
+        self.run = belay.get(opening.id)
+        self.id = opening.id
+        self.context_id = opening.conversation or opening.id
+        self.status = TaskStatus(state=TaskState.TASK_STATE_SUBMITTED)
+        self.status.timestamp.FromMicroseconds(round(opening.started_at * 1e6))
+        self.questions: list[Interrupt] = []
+        self._history: list[Message] = []
+        self._answer = Answer()
+        self._parts: list[Part] | None = None
+        """Of the finished artifact."""
+        self._has_artifact = self._stopping = False
+        self._cursor: str | None = None
+        if parts := parts_of(decode(as_blocks(opening.work.prompt or []))):
+            match opening.context:
+                case {"a2a": {"message_id": str(id)}}:
+                    pass
+                case _:
+                    id = f"{self.id}:prompt"
+            self._history.append(self._message(id, Role.ROLE_USER, parts))
+
+    @classmethod
+    async def open(cls, belay: Belay, agent: str, id: str) -> Self:
+        """The task as it began. Another agent's run counts as not found."""
+        opening = (await RunReader(belay.client, id, belay.task_queue).opening()).state
+        if opening.agent != agent:
+            raise NotFoundError(f"The agent {agent!r} has no run with the id {id!r}.")
+        return cls(belay, opening)
+
+    @property
+    def ended(self) -> bool:
+        return self.status.state in TERMINAL_TASK_STATES
+
+    @property
+    def settled(self) -> bool:
+        """Nothing more will happen until the client acts, if then."""
+        return self.ended or self.status.state == _INPUT_REQUIRED
+
+    def task(self) -> Task:
+        task = Task(
+            id=self.id, context_id=self.context_id, status=self.status, history=self._history
+        )
+        if self._has_artifact:
+            task.artifacts.append(_artifact(self._parts or [text_part(self._answer.text)]))
+        return task
+
+    def status_update(self) -> TaskStatusUpdateEvent:
+        return TaskStatusUpdateEvent(
+            task_id=self.id, context_id=self.context_id, status=self.status
+        )
+
+    async def catch_up(self) -> None:
+        async for event in self.run.events(after=self._cursor, follow=False):
+            self._feed(event)
+        # No event marks a run's first model call, which can be long and silent.
+        submitted = self.status.state == TaskState.TASK_STATE_SUBMITTED
+        if submitted and (await self.run.progress()).status != "queued":
+            self.status.state = _WORKING
+
+    async def follow(self) -> AsyncIterator[Update]:
+        """Updates from here on, until one of them settles the task."""
+        async for event in self.run.events(after=self._cursor):
+            updates = self._feed(event)
+            for update in updates:
+                yield update
+            if updates and self.settled:
+                return
+
+    def _feed(self, event: Event) -> list[Update]:
+        self._cursor = event.cursor
+        if event.result:
+            return self._end(event, event.result)
+        self._remember_input(event)
+        updates: list[Update] = [*self._move(event)]
+        if (added := self._answer.feed(event)) is None:
+            updates.append(self._chunk([text_part(self._answer.text)]))
+        elif added:
+            updates.append(self._chunk([text_part(added)], append=self._has_artifact))
+        return updates
+
+    def _remember_input(self, event: Event) -> None:
+        parts = []
+        if event.type == "steered":
+            parts = [text_part(event.text or "")]
+        elif event.type == "answered" and event.input:
+            lone = len(event.input) == len(self.questions) == 1
+            parts = [plain_answer(*event.input.values())] if lone else answer_parts(event.input)
+        if parts:
+            id = f"{self.id}:{event.cursor}:input"
+            self._history.append(self._message(id, Role.ROLE_USER, parts))
+
+    def _move(self, event: Event) -> list[TaskStatusUpdateEvent]:
+        if self._stopping or event.type in ("started", "steered"):
+            return []
+        self._stopping = event.type == "stopping"
+        if event.type in ("waiting", "answered", "stopping"):
+            self.questions = event.interrupts or []
+            if self.questions:
+                return [self._set(event, _INPUT_REQUIRED, question_parts(self.questions))]
+        if self.questions:
+            return []
+        if news := _news(event):
+            return [self._set(event, _WORKING, [text_part(news)])]
+        outdated = event.type == "tool_finished" and self.status.HasField("message")
+        return [self._set(event, _WORKING)] if outdated or self.status.state != _WORKING else []
+
+    def _end(self, event: Event, result: RunResult) -> list[Update]:
+        self.questions = []
+        parts = [text_part(result.text)] if result.text else []
+        if result.output is not None:
+            parts.append(data_part(result.output))
+        updates: list[Update] = []
+        if parts or self._has_artifact or result.status == "completed":
+            self._parts = parts or [text_part("")]
+            updates.append(self._chunk(self._parts, last=True))
+        why = _epitaph(result)
+        left = result.stop.still_running if result.stop else []
+        status = self._set(event, ENDED_AS[result.status], [text_part(why)] if why else [], left)
+        return [*updates, status]
+
+    def _set(
+        self,
+        event: Event,
+        state: TaskState,
+        parts: list[Part] | None = None,
+        still_running: list[str] | None = None,
+    ) -> TaskStatusUpdateEvent:
+        self.status = TaskStatus(state=state)
+        self.status.timestamp.FromDatetime(event.time)
+        if parts:
+            message = self._message(f"{self.id}:{event.cursor}", Role.ROLE_AGENT, parts)
+            if still_running:
+                message.metadata.update({STILL_RUNNING: [text_part(n).text for n in still_running]})
+            self.status.message.CopyFrom(message)
+            # With no artifact, some clients show the last message of the history as the answer.
+            if self.settled:
+                self._history.append(message)
+        return self.status_update()
+
+    def _chunk(self, parts: list[Part], *, append: bool = False, last: bool = False) -> Update:
+        self._has_artifact = True
+        return TaskArtifactUpdateEvent(
+            task_id=self.id,
+            context_id=self.context_id,
+            artifact=_artifact(parts),
+            append=append,
+            last_chunk=last,
+        )
+
+    def _message(self, id: str, role: Role, parts: list[Part]) -> Message:
+        return Message(
+            message_id=id, task_id=self.id, context_id=self.context_id, role=role, parts=parts
+        )
+
+
+def _artifact(parts: list[Part]) -> Artifact:
+    return Artifact(artifact_id=_ARTIFACT, name=_ARTIFACT, parts=parts)
+
+
+def _news(event: Event) -> str | None:
+    """A line on what the run is doing. It holds no tool's input or result."""
+    if event.type == "tool_started" and event.tool:
+        return f"Calling {event.tool.path}."
+    if event.type == "tool_progress" and event.tool:
+        return f"{event.tool.path}: {event.tool.message}"
+    if event.type == "child_started" and event.child:
+        return f"{event.child.agent} is working."
+    return {"retrying": "Retrying.", "stopping": "Stopping."}.get(event.type)
+
+
+def _epitaph(result: RunResult) -> str | None:
+    if result.status == "completed":
+        return None
+    if result.stop is None:
+        return f"The task failed: {result.error}"
+    lines = [
+        "The task ran out of time." if result.status == "timed_out" else "The task was stopped."
+    ]
+    if result.stop.reason:
+        lines.append(result.stop.reason)
+    if result.stop.still_running:
+        lines.append(f"Still running: {', '.join(result.stop.still_running)}.")
+    return " ".join(lines)
