@@ -12,13 +12,16 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
-
-from temporalio.worker import Worker
+from typing import TYPE_CHECKING, Any
 
 from strands_belay.client import Belay
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.plugin import BelayPlugin
+
+# A client command reads an app's `client_options` through this module, and Strands is slow to load.
+if TYPE_CHECKING:
+    from temporalio.worker import Worker
+
+    from strands_belay.plugin import BelayPlugin
 
 logger = logging.getLogger("strands_belay")
 
@@ -27,17 +30,19 @@ logger = logging.getLogger("strands_belay")
 class App:
     """A module's plugin, and its optional `client_options` and `worker_options` dicts."""
 
-    plugin: BelayPlugin
+    plugin: "BelayPlugin"
     client_options: Mapping[str, Any]
     worker_options: Mapping[str, Any]
+    target: str
+    file: str
 
 
 def load_app(target: str) -> App:
     """`target` is `app.py`, `app.py:name`, `package.module` or `package.module:name`."""
-    place, colon, name = target.rpartition(":")
-    if not (colon and name.isidentifier()):
-        place, name = target, ""
+    place, name = _split(target)
     module = _import(place)
+    from strands_belay.plugin import BelayPlugin
+
     plugins = {key: it for key, it in vars(module).items() if isinstance(it, BelayPlugin)}
     if not name and (len(plugins) == 1 or "plugin" in plugins):
         name = "plugin" if "plugin" in plugins else next(iter(plugins))
@@ -46,8 +51,27 @@ def load_app(target: str) -> App:
         fix = f"Name one, as {place}:NAME, of: {', '.join(plugins)}."
         fix = fix if plugins else "Add `plugin = BelayPlugin(agents={...})` to it."
         raise InvalidRequestError(f"{place} has {wanted}. {fix}")
-    options = {key: getattr(module, key, {}) for key in ("client_options", "worker_options")}
-    return App(plugins[name], **options)
+    client, worker = (_options(module, key) for key in ("client_options", "worker_options"))
+    return App(plugins[name], client, worker, target, module.__file__ or place)
+
+
+def load_client_options(target: str) -> Mapping[str, Any]:
+    """The module needs no plugin, so a codec can live where Strands is never imported."""
+    return _options(_import(_split(target)[0]), "client_options")
+
+
+def _split(target: str) -> tuple[str, str]:
+    place, colon, name = target.rpartition(":")
+    return (place, name) if colon and name.isidentifier() else (target, "")
+
+
+def _options(module: ModuleType, name: str) -> Mapping[str, Any]:
+    options = getattr(module, name, {})
+    if not isinstance(options, Mapping):
+        raise InvalidRequestError(
+            f"{module.__name__}.{name} must be a dict, not {type(options).__name__}."
+        )
+    return options
 
 
 def _import(place: str) -> ModuleType:
@@ -68,16 +92,30 @@ def _import(place: str) -> ModuleType:
     return module
 
 
-@asynccontextmanager
-async def working(app: App, belay: Belay) -> AsyncIterator[Worker]:
-    """Run a worker. On the way out, each run finishes its step and moves on."""
+def build_worker(app: App, belay: Belay) -> "Worker":
+    from temporalio.worker import Worker
+
     options = {
         # Temporal would leave only a fifth of the timeout as a margin for a busy machine.
         "max_heartbeat_throttle_interval": app.plugin.heartbeat_timeout / 2,
         **app.worker_options,
         "plugins": [app.plugin, *app.worker_options.get("plugins", [])],
     }
-    async with Worker(belay.client, task_queue=belay.task_queue, **options) as worker:
+    try:
+        return Worker(belay.client, task_queue=belay.task_queue, **options)
+    except (TypeError, ValueError, RuntimeError) as error:
+        cause = f"{error}: {error.__cause__}" if error.__cause__ else error
+        raise InvalidRequestError(
+            f"Temporal refused the workflows or worker_options of {app.target}: {cause}"
+        ) from error
+
+
+@asynccontextmanager
+async def working(app: App, belay: Belay) -> AsyncIterator["Worker"]:
+    """Run a worker. On the way out, each run finishes its step and moves on."""
+    # A wrong namespace or key is one line here, and a traceback from inside the worker.
+    await belay.workers()
+    async with build_worker(app, belay) as worker:
         yield worker
 
 

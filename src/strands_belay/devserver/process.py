@@ -14,6 +14,7 @@ from strands_belay.contract.errors import UnavailableError
 from strands_belay.devserver.binary import temporal_binary
 
 HOST = "127.0.0.1"
+DATABASE = "temporal.db"
 _START_SECONDS = 60
 _TUNING = (
     "history.transferProcessorMaxPollRPS=2000",
@@ -43,7 +44,7 @@ async def start_server(
     command = [
         str(await temporal_binary()),
         *("server", "start-dev", "--ip", HOST, "--port", str(port), "--log-level", "error"),
-        *("--db-filename", str(folder / "temporal.db"), "--sqlite-pragma", "journal_mode=WAL"),
+        *("--db-filename", str(folder / DATABASE), "--sqlite-pragma", "journal_mode=WAL"),
         *(("--ui-port", str(ui_port)) if ui_port else ("--headless",)),
         *(word for value in _TUNING for word in ("--dynamic-config-value", value)),
         *options,

@@ -1,0 +1,1 @@
+"""The commands. Each takes its arguments in, and gives an exit code back."""

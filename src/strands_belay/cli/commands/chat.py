@@ -1,0 +1,93 @@
+"""A conversation at the terminal."""
+
+import uuid
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from strands_belay.cli import exits, output, phrases
+from strands_belay.cli.following import conclude
+from strands_belay.cli.hosting import Begin, Host, as_host, load
+from strands_belay.cli.keyboard import CtrlC
+from strands_belay.cli.options import PLACE, TERMS, AgentName, AppName, Logs, Place, Terms
+from strands_belay.client import Run
+from strands_belay.contract.errors import InvalidRequestError, NotFoundError
+from strands_belay.contract.models import ENDINGS
+
+_RECAP = 10
+_LEAVE = ("/exit", "/quit")
+
+
+def chat(
+    app: AppName,
+    agent: AgentName,
+    /,
+    *,
+    conversation: str | None = None,
+    log_level: Logs = None,
+    terms: Terms = TERMS,
+    place: Place = PLACE,
+) -> int:
+    """Talk with an agent. Ctrl-C stops its turn and keeps the conversation; Ctrl-D leaves.
+
+    Args:
+        conversation: The conversation to start or rejoin. Left out, it is a new one.
+    """
+    name = f"chat-{uuid.uuid4().hex[:8]}" if conversation is None else conversation
+    arguments, loaded = terms.arguments(), load(app, agent)
+    if any(info.name == agent and info.kind == "pipeline" for info in loaded.plugin.agents):
+        raise InvalidRequestError(f"{agent!r} is a pipeline, which has no turns. Use `belay run`.")
+
+    async def work(host: Host) -> int:
+        host.session.belay.conversation(name)
+        output.note(f"Conversation {name}. Ctrl-C stops a turn, and Ctrl-D leaves.")
+        code = await _talk(host, agent, name, arguments)
+        rejoin = host.session.command("chat", app, agent, "--conversation", name)
+        output.note(f"Rejoin with: {rejoin}")
+        return code
+
+    return as_host(loaded, place, log_level, work)
+
+
+async def _talk(host: Host, agent: str, name: str, arguments: dict[str, Any]) -> int:
+    if not await _rejoin(host, name):
+        return exits.WAITING
+    while True:
+        try:
+            line = await host.keyboard.line("you> ")
+        except CtrlC:
+            output.note("Ctrl-D leaves.")
+            continue
+        if line is None or line in _LEAVE:
+            return exits.OK
+        begin = partial(host.session.belay.start, agent, line, conversation=name, **arguments)
+        try:
+            if not await _turn(host, begin):
+                return exits.WAITING
+        except InvalidRequestError as error:
+            output.note(str(error))
+
+
+async def _rejoin(host: Host, name: str) -> bool:
+    """Recall the last of what was said, and see out a turn that was left running."""
+    conversation = host.session.belay.conversation(name)
+    with suppress(NotFoundError):
+        for line in phrases.dialogue((await conversation.messages())[-_RECAP:]):
+            output.write(line)
+        latest = await conversation.latest()
+        if latest and (await latest.progress()).status not in ENDINGS:
+
+            async def begin() -> Run:
+                output.note("The last turn has not ended. Here it is from its start.")
+                return latest
+
+            return await _turn(host, begin)
+    return True
+
+
+async def _turn(host: Host, begin: Begin) -> bool:
+    """False if it is left waiting on a question."""
+    _, result = await host.attend(begin)
+    if result and (result.status != "completed" or result.unknown_calls):
+        conclude(result)
+    return result is not None

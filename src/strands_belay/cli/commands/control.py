@@ -1,0 +1,124 @@
+"""Commands that change a run or a conversation."""
+
+from typing import Any
+
+from strands_belay.cli import exits, output
+from strands_belay.cli.commands.reading import show_result
+from strands_belay.cli.holdups import with_holdups
+from strands_belay.cli.hosting import Host, as_host, load
+from strands_belay.cli.options import (
+    CLIENT_PLACE,
+    AsJson,
+    ClientPlace,
+    ConversationName,
+    Logs,
+    OwnWorker,
+    RunId,
+    parse_json,
+)
+from strands_belay.cli.session import Session, in_session
+from strands_belay.client import Run
+
+
+def stop(
+    run: RunId,
+    /,
+    reason: str | None = None,
+    *,
+    after_step: bool = False,
+    wait: bool = False,
+    json: AsJson = False,
+    place: ClientPlace = CLIENT_PLACE,
+) -> int:
+    """Stop a run, which keeps its work. It does nothing to a run that has ended.
+
+    Args:
+        reason: Why. It goes in the run's result.
+        after_step: Let the model's reply and its tool calls finish first.
+        wait: Wait until the run has stopped, and print what it kept.
+    """
+
+    async def work(session: Session) -> int:
+        handle = session.belay.get(run)
+        asked = await handle.stop(reason, mode="after_step" if after_step else "now")
+        if wait:
+            await show_result(session, handle, json=json)
+            return exits.OK
+        said = f"Asked {run} to stop." if asked else f"Run {run} had already ended."
+        return _done(json, said, id=run, stopping=asked)
+
+    return in_session(place, work)
+
+
+def respond(
+    run: RunId,
+    question: str,
+    answer: str,
+    /,
+    *,
+    as_json: bool = False,
+    worker: OwnWorker = None,
+    json: AsJson = False,
+    log_level: Logs = None,
+    place: ClientPlace = CLIENT_PLACE,
+) -> int:
+    """Answer a question that a run is waiting on.
+
+    Args:
+        question: Its id, such as `q1`. `belay status` lists the questions.
+        answer: The answer, such as `yes`.
+        as_json: The answer is a JSON value, not text.
+    """
+    answers = {question: parse_json(answer, "The answer") if as_json else answer}
+
+    async def here(host: Host) -> int:
+        async def begin() -> Run:
+            await (handle := host.session.belay.get(run)).respond(answers)
+            return handle
+
+        return await host.see_through(begin, json=json)
+
+    async def elsewhere(session: Session) -> int:
+        handle = session.belay.get(run)
+        await with_holdups(session, run, handle.respond(answers))
+        left = [asked.id for asked in (await handle.progress()).interrupts]
+        more = f" The run also asks: {', '.join(left)}." if left else ""
+        return _done(json, f"Answered {question}.{more}", id=run, unanswered=left)
+
+    return as_host(load(worker), place, log_level, here) if worker else in_session(place, elsewhere)
+
+
+def steer(
+    run: RunId, text: str, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE
+) -> int:
+    """Give a run's next model call a line of text.
+
+    Args:
+        text: What the model should know.
+    """
+
+    async def work(session: Session) -> int:
+        await with_holdups(session, run, session.belay.get(run).steer(text))
+        return _done(json, f"The next model call of {run} will see it.", id=run)
+
+    return in_session(place, work)
+
+
+def close(
+    name: ConversationName, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE
+) -> int:
+    """Close a conversation to new turns. Those already asked for still run."""
+
+    async def work(session: Session) -> int:
+        await session.belay.conversation(name).close()
+        return _done(json, f"Closed the conversation {name}.", conversation=name)
+
+    return in_session(place, work)
+
+
+def _done(json: bool, said: str, **fields: Any) -> int:
+    if json:
+        output.write_json(fields)
+    else:
+        output.write(said)
+    return exits.OK

@@ -1,0 +1,141 @@
+"""Commands that start a run."""
+
+import asyncio
+from contextlib import suppress
+
+from strands_belay.cli import exits, output
+from strands_belay.cli.following import watch_run
+from strands_belay.cli.holdups import no_worker
+from strands_belay.cli.hosting import Host, as_host, check_agent, load
+from strands_belay.cli.options import (
+    CLIENT_PLACE,
+    PLACE,
+    TERMS,
+    TURN_TERMS,
+    AgentName,
+    AppName,
+    AsJson,
+    ClientPlace,
+    Logs,
+    NewId,
+    OwnWorker,
+    Place,
+    PromptFile,
+    PromptText,
+    RunId,
+    Terms,
+    TurnTerms,
+    Watch,
+)
+from strands_belay.cli.prompts import read_prompt
+from strands_belay.cli.session import Session, in_session
+from strands_belay.client import Run
+from strands_belay.contract.errors import UnavailableError
+
+_CATALOG_SECONDS = 3
+
+
+def run(
+    app: AppName,
+    agent: AgentName,
+    prompt: PromptText = None,
+    /,
+    *,
+    file: PromptFile = None,
+    id: NewId = None,
+    json: AsJson = False,
+    log_level: Logs = None,
+    terms: TurnTerms = TURN_TERMS,
+    place: Place = PLACE,
+) -> int:
+    """Run an agent to its end here, with a server and a worker.
+
+    Ctrl-C stops the run and keeps its work. If the command is killed, give it again with the
+    same `--id` and the run carries on.
+    """
+    arguments, text = terms.arguments(), read_prompt(prompt, file)
+
+    async def work(host: Host) -> int:
+        belay = host.session.belay
+        return await host.see_through(
+            lambda: belay.start(agent, text, id=id, **arguments), json=json
+        )
+
+    return as_host(load(app, agent), place, log_level, work)
+
+
+def start(
+    agent: AgentName,
+    prompt: PromptText = None,
+    /,
+    *,
+    file: PromptFile = None,
+    id: NewId = None,
+    watch: Watch = False,
+    json: AsJson = False,
+    terms: TurnTerms = TURN_TERMS,
+    place: ClientPlace = CLIENT_PLACE,
+) -> int:
+    """Start a run on the workers, and print its id."""
+    arguments, text = terms.arguments(), read_prompt(prompt, file)
+
+    async def work(session: Session) -> int:
+        belay, offered = session.belay, None
+        if await belay.workers():
+            with suppress(TimeoutError, UnavailableError):
+                offered = await asyncio.wait_for(belay.agents(), _CATALOG_SECONDS)
+        if offered is not None:
+            check_agent(agent, offered, f"The task queue {belay.task_queue!r}")
+        started = await belay.start(agent, text, id=id, **arguments)
+        return await _hand_over(session, started, watch, json, has_worker=offered is not None)
+
+    return in_session(place, work)
+
+
+def resume(
+    run: RunId,
+    prompt: PromptText = None,
+    /,
+    *,
+    file: PromptFile = None,
+    id: NewId = None,
+    watch: Watch = False,
+    worker: OwnWorker = None,
+    json: AsJson = False,
+    log_level: Logs = None,
+    terms: Terms = TERMS,
+    place: ClientPlace = CLIENT_PLACE,
+) -> int:
+    """Carry on from where a run ended, as a new run, and print its id.
+
+    A prompt is added to the conversation first. A run that completed needs one.
+    """
+    arguments = terms.arguments()
+    text = None if prompt is None and file is None else read_prompt(prompt, file)
+
+    async def begin(session: Session) -> Run:
+        return await session.belay.get(run).resume(text, id=id, **arguments)
+
+    async def here(host: Host) -> int:
+        return await host.see_through(lambda: begin(host.session), json=json)
+
+    async def elsewhere(session: Session) -> int:
+        resumed, workers = await begin(session), await session.belay.workers()
+        return await _hand_over(session, resumed, watch, json, has_worker=bool(workers))
+
+    return as_host(load(worker), place, log_level, here) if worker else in_session(place, elsewhere)
+
+
+async def _hand_over(
+    session: Session, run: Run, watch: bool, json: bool, *, has_worker: bool
+) -> int:
+    if watch:
+        output.note(f"Run {run.id}.")
+        return await watch_run(session, run, json=json)
+    if json:
+        output.write_json({"id": run.id})
+    else:
+        output.write(run.id)
+    if not has_worker:
+        output.note(no_worker(session))
+    return exits.OK

@@ -1,0 +1,176 @@
+"""Commands that only look. All but `agents` answer with no worker up."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from strands_belay.cli import exits, output, phrases
+from strands_belay.cli.following import conclude, watch_run
+from strands_belay.cli.holdups import lacks_a_worker, no_worker, with_holdups
+from strands_belay.cli.options import CLIENT_PLACE, AsJson, ClientPlace, ConversationName, RunId
+from strands_belay.cli.session import Session, in_session
+from strands_belay.client import Run
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.models import ENDINGS, Progress, Status
+from strands_belay.contract.wire import Json, encode
+
+
+def watch(run: RunId, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE) -> int:
+    """Follow a run from its start to its end: its text, its tools and its tree of agents.
+
+    Ctrl-C leaves the run going. With `--json`, each event is a line.
+    """
+    return in_session(place, lambda session: watch_run(session, session.belay.get(run), json=json))
+
+
+def status(run: RunId, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE) -> int:
+    """Show where a run stands."""
+
+    async def work(session: Session) -> int:
+        progress = await session.belay.get(run).progress()
+        if json:
+            output.write_json(progress.wire())
+        else:
+            output.write_table(list(_facts(progress)))
+        if progress.status not in ENDINGS and await lacks_a_worker(session, run):
+            output.note(no_worker(session))
+        return exits.OK
+
+    return in_session(place, work)
+
+
+def result(run: RunId, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE) -> int:
+    """Wait for a run to end, and print its answer or the text that it kept."""
+    return in_session(
+        place, lambda session: show_result(session, session.belay.get(run), json=json)
+    )
+
+
+def messages(
+    run: RunId, /, *, source: str = "", json: AsJson = False, place: ClientPlace = CLIENT_PLACE
+) -> int:
+    """Print a run's messages, tool calls included.
+
+    Args:
+        source: The path of a sub-agent, for its messages instead.
+    """
+
+    async def work(session: Session) -> int:
+        return _show_messages(await session.belay.get(run).messages(source), json)
+
+    return in_session(place, work)
+
+
+def show(
+    name: ConversationName, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE
+) -> int:
+    """Print what the agent remembers of a conversation."""
+
+    async def work(session: Session) -> int:
+        return _show_messages(await session.belay.conversation(name).messages(), json)
+
+    return in_session(place, work)
+
+
+def list_(
+    *,
+    status: Status | None = None,
+    agent: str | None = None,
+    conversation: str | None = None,
+    limit: int = 50,
+    json: AsJson = False,
+    place: ClientPlace = CLIENT_PLACE,
+) -> int:
+    """List runs: the open ones, then the most recently ended.
+
+    Args:
+        status: Only runs with this status.
+        agent: Only runs of this agent.
+        conversation: Only turns of this conversation.
+        limit: The most runs to list.
+    """
+    if limit < 1:
+        raise InvalidRequestError(f"--limit must be at least 1, not {limit}.")
+
+    async def work(session: Session) -> int:
+        runs, more = [], False
+        async for run in session.belay.list(status=status, agent=agent, conversation=conversation):
+            if more := len(runs) == limit:
+                break
+            runs.append(run)
+        if json:
+            output.write_json([run.wire() for run in runs])
+        elif runs:
+            rows = [
+                (it.id, it.agent, it.status, _local(it.started_at), it.conversation or "")
+                for it in runs
+            ]
+            output.write_table([("ID", "AGENT", "STATUS", "STARTED", "CONVERSATION"), *rows])
+        else:
+            output.note(f"No runs on the task queue {place.task_queue!r} of {session.where}.")
+        if more:
+            output.note(f"There are more than {limit}. Raise --limit to see them.")
+        return exits.OK
+
+    return in_session(place, work)
+
+
+def agents(*, json: AsJson = False, place: ClientPlace = CLIENT_PLACE) -> int:
+    """List the agents and pipelines that the workers offer."""
+
+    async def work(session: Session) -> int:
+        offered = await session.belay.agents()
+        if json:
+            output.write_json([info.wire() for info in offered])
+        else:
+            rows = [(info.name, info.kind, info.description) for info in offered]
+            output.write_table([("NAME", "KIND", "DESCRIPTION"), *rows])
+        return exits.OK
+
+    return in_session(place, work)
+
+
+async def show_result(session: Session, run: Run, *, json: bool) -> int:
+    ended = await with_holdups(session, run.id, run.result())
+    if json:
+        output.write_json(ended.wire())
+    elif answer := phrases.answer(ended):
+        output.write(answer)
+    return conclude(ended)
+
+
+def _show_messages(messages: list[Json], json: bool) -> int:
+    if json:
+        output.write_json(encode(messages))
+    else:
+        for line in phrases.dialogue(messages):
+            output.write(line)
+    return exits.OK
+
+
+def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
+    facts = {
+        "run": progress.id,
+        "agent": progress.agent,
+        "status": progress.status,
+        "conversation": progress.conversation,
+        "stop": progress.stop and phrases.stop(progress.stop),
+        "error": progress.error,
+        "steps": f"{progress.steps:,}",
+        "tokens": f"{progress.usage.total_tokens:,}",
+        "attempt": progress.attempt,
+        "started": _local(progress.started_at),
+        "updated": _local(progress.updated_at),
+        "deadline": progress.deadline and _local(progress.deadline),
+        "text": progress.text[-phrases.BRIEF :],
+    }
+    yield from ((name, str(fact)) for name, fact in facts.items() if fact)
+    for tool in progress.tools:
+        yield "tool", f"{tool.path} {phrases.activity(tool)}"
+    for child in progress.children:
+        yield "child", f"{phrases.child(child)}, {phrases.count(child.steps, 'step')}"
+    for question in progress.interrupts:
+        yield "asks", phrases.question(question)
+
+
+def _local(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"

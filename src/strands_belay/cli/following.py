@@ -1,0 +1,104 @@
+"""Follows a run and its child runs to the end, on a screen."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from strands_belay.cli import exits, output, phrases
+from strands_belay.cli.holdups import report_holdups
+from strands_belay.cli.lifetime import first_of
+from strands_belay.cli.narrator import Narrator
+from strands_belay.cli.questions import Questions
+from strands_belay.cli.screen import open_screen
+from strands_belay.cli.session import Session
+from strands_belay.cli.tree import Node
+from strands_belay.client import Belay, Run
+from strands_belay.contract.errors import BelayError
+from strands_belay.contract.models import ENDINGS, Event, RunResult
+from strands_belay.history.source import RPC_TIMEOUT, explained
+
+# Each holds a long poll. The others show what their parent knows until a place comes free.
+_CHILDREN_AT_ONCE = 32
+
+
+class Follower:
+    def __init__(self, session: Session, run: Run, *, text: bool = True) -> None:
+        self.screen = open_screen()
+        self.questions = Questions(session, self.screen)
+        self._session, self._run = session, run
+        self._narrator = Narrator(self.screen, text=text)
+        self._places = asyncio.Semaphore(_CHILDREN_AT_ONCE)
+        self._children: dict[str, asyncio.Task[None]] = {}
+
+    async def follow(
+        self,
+        *beside: Coroutine[Any, Any, None],
+        has_worker: bool = False,
+        on_event: Callable[[Event], None] = lambda event: None,
+    ) -> RunResult | None:
+        """The run's result, or None if something that runs `beside` it returns first."""
+        holdups = report_holdups(
+            self._session,
+            self._run.id,
+            lambda holdup: self.screen.note(holdup, "yellow"),
+            has_worker=has_worker,
+        )
+        with self.screen.showing():
+            try:
+                return await first_of(self._read(on_event), holdups, self.screen.animate(), *beside)
+            finally:
+                for task in self._children.values():
+                    task.cancel()
+                await asyncio.gather(*self._children.values(), return_exceptions=True)
+
+    async def _read(self, on_event: Callable[[Event], None]) -> RunResult | None:
+        result = None
+        async for event in self._run.events():
+            self._take(self._session.belay, self._run.id, self.screen.tree, event)
+            self._narrator.tell(event)
+            on_event(event)
+            result = event.result
+        return result or await self._run.result()
+
+    def _take(self, belay: Belay, id: str, node: Node, event: Event) -> None:
+        node.feed(event)
+        self.questions.feed(belay, id, event)
+        if event.child and (child := event.child.id) and child not in self._children:
+            self._children[child] = asyncio.create_task(self._read_child(child, node.at(child)))
+
+    async def _read_child(self, id: str, node: Node) -> None:
+        client = self._session.belay.client
+        # A child that cannot be read keeps the status that its parent gives it.
+        with suppress(BelayError):
+            async with self._places:
+                if node.status in ENDINGS:
+                    return
+                with explained(f"run with the id {id!r}"):
+                    found = await client.get_workflow_handle(id).describe(rpc_timeout=RPC_TIMEOUT)
+                belay = Belay(client, task_queue=found.task_queue)
+                async for event in belay.get(id).events():
+                    self._take(belay, id, node, event)
+
+
+async def watch_run(session: Session, run: Run, *, json: bool = False) -> int:
+    """Only look on: Ctrl-C leaves the run alone. With `json`, each event is a line of stdout."""
+    follower = Follower(session, run, text=not json)
+
+    def on_event(event: Event) -> None:
+        if json:
+            output.write_json(event.wire())
+
+    try:
+        result = await follower.follow(follower.questions.announce(), on_event=on_event)
+    except asyncio.CancelledError:
+        output.note(f"The run goes on. Stop it with: {session.command('stop', run.id)}")
+        raise
+    assert result
+    return conclude(result)
+
+
+def conclude(result: RunResult) -> int:
+    for line in phrases.ending(result):
+        output.note(line)
+    return exits.of(result)

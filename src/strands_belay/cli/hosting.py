@@ -1,0 +1,121 @@
+"""A worker inside a command, for as long as the command attends to its runs."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, redirect_stdout
+from dataclasses import dataclass, field
+
+from strands_belay.cli import exits, output
+from strands_belay.cli.following import Follower, conclude
+from strands_belay.cli.keyboard import Keyboard
+from strands_belay.cli.lifetime import catching_ctrl_c
+from strands_belay.cli.logs import log_beside_a_run
+from strands_belay.cli.options import LogLevel, Place
+from strands_belay.cli.session import Session, in_session
+from strands_belay.client import Run
+from strands_belay.contract.errors import ConflictError, NotFoundError
+from strands_belay.contract.models import AgentInfo, RunResult, Status
+from strands_belay.worker import App, load_app, working
+
+_AT_RISK: tuple[Status, ...] = ("queued", "running")
+_OWN_QUEUE = "Give this app a queue of its own, with --task-queue NAME"
+
+Begin = Callable[[], Awaitable[Run]]
+
+
+@dataclass(frozen=True)
+class Host:
+    session: Session
+    app: App
+    keyboard: Keyboard = field(default_factory=Keyboard)
+
+    async def attend(self, begin: Begin, *, text: bool = True) -> tuple[Run, RunResult | None]:
+        """Follow a run and ask its questions. There is no result if one goes unanswered."""
+        # Before the start, or a Ctrl-C during it would leave a run that nobody stops.
+        with catching_ctrl_c() as ctrl_c:
+            run = await begin()
+            follower = Follower(self.session, run, text=text)
+
+            async def stop_on_ctrl_c() -> None:
+                await ctrl_c.wait()
+                await run.stop("Ctrl-C")
+                await asyncio.sleep(1)
+                follower.screen.note("Stopping. Ctrl-C again leaves at once.", "yellow")
+                await asyncio.Event().wait()
+
+            asking = follower.questions.ask(self.keyboard, ctrl_c, "--worker", self.app.target)
+            return run, await follower.follow(asking, stop_on_ctrl_c(), has_worker=True)
+
+    async def see_through(self, begin: Begin, *, json: bool) -> int:
+        """Attend to a command's one run, and report how it ended."""
+
+        async def announced() -> Run:
+            run = await begin()
+            output.note(f"Run {run.id}. Ctrl-C stops it and keeps its work.")
+            return run
+
+        try:
+            run, result = await self.attend(announced, text=not json)
+        except asyncio.CancelledError:
+            output.note("Leaving when the step ends. The run carries on with the next worker.")
+            raise
+        if json:
+            output.write_json((result or await run.progress()).wire())
+        if result is None:
+            return exits.WAITING
+        code = conclude(result)
+        agent = (await run.progress()).agent if result.stop else None
+        if any(it.name == agent and it.kind == "agent" for it in self.app.plugin.agents):
+            resume = self.session.command("resume", run.id, "--worker", self.app.target)
+            output.note(f"Its work is kept. Carry on with: {resume}")
+        return code
+
+
+def load(target: str, agent: str | None = None) -> App:
+    with redirect_stdout(sys.stderr):
+        app = load_app(target)
+    if agent is not None:
+        check_agent(agent, app.plugin.agents, target)
+    return app
+
+
+def check_agent(agent: str, offered: list[AgentInfo], owner: str) -> None:
+    if agent not in (known := [info.name for info in offered]):
+        raise NotFoundError(f"No agent named {agent!r}. {owner} has: {', '.join(known)}.")
+
+
+def as_host(
+    app: App, place: Place, log_level: LogLevel | None, work: Callable[[Host], Awaitable[int]]
+) -> int:
+    async def hosted(session: Session) -> int:
+        async with _hosting(session, app):
+            return await work(Host(session, app))
+
+    log_beside_a_run(log_level)
+    # What a tool prints must not end up in the answer, or in the JSON.
+    with redirect_stdout(sys.stderr):
+        return in_session(place, hosted, app.client_options, create=True)
+
+
+async def claim_queue(session: Session, app: App) -> None:
+    """Temporal hands a run to any worker on its queue, and one that lacks the agent fails it."""
+    queue = session.belay.task_queue
+    if session.server and (other := await session.server.claim(queue, app.file)):
+        raise ConflictError(f"{other} is being served on the task queue {queue!r}. {_OWN_QUEUE}.")
+
+
+@asynccontextmanager
+async def _hosting(session: Session, app: App) -> AsyncIterator[None]:
+    belay, known = session.belay, {"", *(info.name for info in app.plugin.agents)}
+    await claim_queue(session, app)
+    for status in _AT_RISK:
+        for row in (await belay.list_page(status=status))[0]:
+            # A listing learns of a stop only from a worker.
+            if row.agent not in known and (await belay.get(row.id).progress()).status in _AT_RISK:
+                raise ConflictError(
+                    f"The run {row.id!r} on the task queue {belay.task_queue!r} needs the agent "
+                    f"{row.agent!r}, which {app.target} lacks. {_OWN_QUEUE}, or stop that run."
+                )
+    async with working(app, belay):
+        yield

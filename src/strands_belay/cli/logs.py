@@ -1,0 +1,67 @@
+"""A worker's log. Each line from a run, whoever's code wrote it, carries the run's id."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+
+from temporalio import activity, workflow
+
+from strands_belay.cli import output
+from strands_belay.cli.options import LogLevel
+
+# At `info` these log every model request, and at `debug` its prompt and headers too.
+_WORDY = ("httpx", "httpcore", "openai", "anthropic", "botocore", "urllib3", "mcp", "strands")
+
+
+def log_to_stderr(level: LogLevel, *, as_json: bool = False) -> None:
+    handler = _Stderr()
+    handler.setFormatter(_Json() if as_json else _Lines())
+    # An app that set up logging as it was imported keeps its own handlers.
+    logging.basicConfig(level=level.upper(), handlers=[handler])
+    if handler in logging.root.handlers:
+        for name in _WORDY:
+            if not logging.getLogger(name).level:
+                logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
+
+
+def log_beside_a_run(level: LogLevel | None) -> None:
+    """Unless a level is asked for, the run's own events say what went wrong, and say it once."""
+    if level:
+        log_to_stderr(level)
+    else:
+        logging.basicConfig(handlers=[logging.NullHandler()])
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            # Looked up each time, because the live display stands in for it.
+            sys.stderr.write(f"{self.format(record)}\n")
+            sys.stderr.flush()
+        except Exception:
+            self.handleError(record)
+
+
+class _Lines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        run = f" run={id}" if (id := _run_id()) else ""
+        line = f"{_time(record)} {record.levelname} {record.name}{run}: {super().format(record)}"
+        # Indented, so that a tool's text cannot pass for a line of the log.
+        return output.harmless(line).replace("\n", "\n    ")
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {"time": _time(record), "level": record.levelname, "logger": record.name}
+        return json.dumps(fields | {"run": _run_id(), "message": super().format(record)})
+
+
+def _time(record: logging.LogRecord) -> str:
+    return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+
+
+def _run_id() -> str | None:
+    if activity.in_activity():
+        return activity.info().workflow_id
+    return workflow.info().workflow_id if workflow.in_workflow() else None

@@ -1,0 +1,67 @@
+"""Puts a run's events into words."""
+
+from strands_belay.cli import output, phrases
+from strands_belay.cli.screen import Screen
+from strands_belay.contract.models import Event, RunResult
+
+_OUTCOMES = {"error": "failed", "unknown": "has an unknown outcome", "stopped": "was stopped"}
+
+
+class Narrator:
+    """The run's own agent speaks on stdout. Sub-agents speak at once, so they are only quoted."""
+
+    def __init__(self, screen: Screen, *, text: bool = True) -> None:
+        self._screen, self._wants_text = screen, text
+        self._drafts: dict[str, str] = {}
+        self._last_reply = ""
+        self._has_spoken = False
+
+    def tell(self, event: Event) -> None:
+        screen, source = self._screen, event.source
+        match event.type:
+            case "text" if source:
+                draft = self._drafts.get(source, "")
+                self._drafts[source] = (draft + (event.text or ""))[: phrases.BRIEF + 1]
+            case "text":
+                self._drafts[source] = self._drafts.get(source, "") + (event.text or "")
+                self._say(event.text or "")
+            case "step" if source:
+                if said := self._drafts.pop(source, "").strip():
+                    screen.note(f"{source}: {output.one_line(said, phrases.BRIEF)}")
+            case "step":
+                self._last_reply = self._drafts.pop(source, "")
+                screen.end_line()
+            case "retrying":
+                dropped = self._drafts.pop(source, "") and not source
+                if not source:
+                    self._drafts.clear()
+                    screen.end_line()
+                again = " The unfinished reply starts again." if dropped else ""
+                screen.note(f"Attempt {event.attempt}: {event.reason}{again}", "yellow")
+            case "tool_started" if event.tool:
+                call = f"> {event.tool.path} {output.as_text(event.input or '')}"
+                screen.note(output.one_line(call, phrases.BRIEF))
+            case "tool_finished" if event.tool and event.tool.status in _OUTCOMES:
+                screen.note(f"! {event.tool.path} {_OUTCOMES[event.tool.status]}", "yellow")
+            case "child_started" | "child_finished" if event.child:
+                screen.note(phrases.child(event.child))
+            case "steered":
+                screen.note(output.one_line(f"Steered: {event.text}", phrases.BRIEF))
+            case "finished" if event.result:
+                self._finish(event.result)
+
+    def _finish(self, result: RunResult) -> None:
+        """A graph's answer, a pipeline's, and structured output are in the result alone."""
+        self._screen.end_line()
+        answer = phrases.answer(result)
+        if result.status == "completed":
+            unsaid = answer.split() != self._last_reply.split()
+        else:
+            unsaid = not self._has_spoken
+        if unsaid:
+            self._say(answer)
+
+    def _say(self, text: str) -> None:
+        self._has_spoken = True
+        if self._wants_text:
+            self._screen.text(text)

@@ -1,0 +1,117 @@
+"""The arguments and options that several commands share."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import CycloptsError, Group, Parameter, convert
+
+from strands_belay.contract import names
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.request import IfBusy, Limits
+
+AppName = Annotated[str, Parameter(help="`app.py`, `app.py:name` or `package.module:name`.")]
+AgentName = Annotated[str, Parameter(help="The name of an agent or a pipeline.")]
+RunId = Annotated[str, Parameter(help="The run's id.")]
+ConversationName = Annotated[str, Parameter(help="The conversation's name.")]
+NewId = Annotated[
+    str | None, Parameter(help="The new run's id. With the same id and request, it attaches.")
+]
+PromptText = Annotated[str | None, Parameter(help="The prompt, or `-` to read it from stdin.")]
+PromptFile = Annotated[Path | None, Parameter(alias="-f", help="Read the prompt from this file.")]
+AsJson = Annotated[bool, Parameter(help="Write JSON to stdout.", show_default=False)]
+Watch = Annotated[bool, Parameter(help="Follow the run to its end.", show_default=False)]
+OwnWorker = Annotated[
+    str | None,
+    Parameter(metavar="APP", help="Run a worker for this app here, as `belay run` does."),
+]
+LogLevel = Literal["debug", "info", "warning", "error"]
+Logs = Annotated[
+    LogLevel | None,
+    Parameter(env_var="BELAY_LOG_LEVEL", help="Show the worker's log, with its tracebacks."),
+]
+
+
+@Parameter(name="*", group=Group("Temporal", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    address: str | None = None
+    """Temporal's host and port. It overrides `TEMPORAL_ADDRESS`."""
+    namespace: str | None = None
+    """It overrides `TEMPORAL_NAMESPACE`."""
+    profile: str | None = None
+    """A profile in Temporal's settings file. It overrides `TEMPORAL_PROFILE`."""
+    task_queue: Annotated[str, Parameter(env_var="BELAY_TASK_QUEUE")] = names.TASK_QUEUE
+    """The task queue of the runs and their workers."""
+
+
+@Parameter(name="*", group=Group("Temporal", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class ClientPlace(Place):
+    app: Annotated[str | None, Parameter(env_var="BELAY_APP")] = None
+    """Connect with this module's `client_options`, such as a codec."""
+
+
+@Parameter(name="*", group=Group("The run", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    timeout: Annotated[str | None, Parameter(metavar="TIME", allow_leading_hyphen=True)] = None
+    """End the run after this long: `90`, `90s`, `1h30m` or `7d`."""
+    max_steps: int | None = None
+    """Stop the run after this many model replies."""
+    max_tokens: int | None = None
+    """Stop the run once it has used this many tokens."""
+    context: Annotated[str | None, Parameter(metavar="JSON")] = None
+    """A value for the agent's factory."""
+
+    def arguments(self) -> dict[str, Any]:
+        """For `start` and `resume`."""
+        limits = {"steps": self.max_steps, "tokens": self.max_tokens}
+        for name, limit in limits.items():
+            if limit is not None and limit < 1:
+                raise InvalidRequestError(f"--max-{name} must be at least 1, not {limit}.")
+        return {
+            "timeout": None if self.timeout is None else _duration(self.timeout),
+            "limits": Limits(**limits) if any(limits.values()) else None,
+            "context": None if self.context is None else parse_json(self.context, "--context"),
+        }
+
+
+@Parameter(name="*", group=Group("The run", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class TurnTerms(Terms):
+    conversation: str | None = None
+    """Make the run a turn of this conversation, which its first turn creates."""
+    if_busy: IfBusy = "queue"
+    """What to do if another turn of the conversation is running."""
+
+    def arguments(self) -> dict[str, Any]:
+        if self.if_busy != "queue" and self.conversation is None:
+            raise InvalidRequestError("--if-busy needs --conversation.")
+        return super().arguments() | {"conversation": self.conversation, "if_busy": self.if_busy}
+
+
+PLACE, CLIENT_PLACE, TERMS, TURN_TERMS = Place(), ClientPlace(), Terms(), TurnTerms()
+
+
+def parse_json(text: str, what: str) -> Any:
+    def refuse(constant: str) -> None:
+        raise ValueError(f"JSON has no {constant}")
+
+    try:
+        return json.loads(text, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"{what} is not JSON: {error}.") from None
+
+
+def _duration(text: str) -> timedelta:
+    with suppress(CycloptsError, ValueError, OverflowError):
+        duration: timedelta = convert(timedelta, [f"{text}s" if text[-1:].isdigit() else text])
+        if duration > timedelta(0):
+            return duration
+    raise InvalidRequestError(
+        f"--timeout must be a time above zero, such as 90s, 30m or 2h, not {text!r}."
+    )

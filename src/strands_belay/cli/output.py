@@ -1,0 +1,62 @@
+"""What reaches stdout and stderr. Text from a model, a tool or a caller never acts on them."""
+
+import io
+import json
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+from pydantic_core import to_jsonable_python
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# These reorder what is shown, so a question could seem to ask for something that it does not.
+_OVERRIDES = re.compile(r"[\u202a-\u202e\u2066-\u2069]")
+
+stdout: TextIO = sys.stdout
+"""The real one. While an app's code runs here, `sys.stdout` leads to stderr."""
+
+
+def prepare() -> None:
+    if isinstance(stdout, io.TextIOWrapper):
+        stdout.reconfigure(errors="backslashreplace")
+
+
+def harmless(text: str) -> str:
+    """Lines and tabs stay, and every other control character is spelled out."""
+    return _CONTROLS.sub(_spell, text.replace("\r", ""))
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    line = _OVERRIDES.sub(_spell, " ".join(harmless(text).split()))
+    return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)
+
+
+def write(text: str, end: str = "\n") -> None:
+    print(harmless(text), end=end, file=stdout, flush=True)
+
+
+def write_json(value: Any) -> None:
+    write(json.dumps(value, default=to_jsonable_python))
+
+
+def write_table(rows: Sequence[Sequence[str]]) -> None:
+    """A row is a line however long, so that ids can be copied and `grep` works."""
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        write("  ".join(map(set_cell_size, row, widths)).rstrip())
+
+
+def note(text: str) -> None:
+    print(one_line(text), file=sys.stderr, flush=True)
+
+
+def _spell(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()

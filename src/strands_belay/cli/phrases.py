@@ -1,0 +1,80 @@
+"""The words for runs, tools, questions and messages. `output` makes them safe to show."""
+
+from collections.abc import Iterator, Sequence
+
+from strands_belay.cli import output
+from strands_belay.contract.models import Child, Interrupt, RunResult, Stop, ToolCall
+from strands_belay.contract.wire import Json
+
+BRIEF = 160
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def stop(stop: Stop) -> str:
+    return f"{stop.cause}: {stop.reason}" if stop.reason else stop.cause
+
+
+def activity(tool: ToolCall) -> str:
+    """A running tool, with the progress that it has reported."""
+    words = [tool.message or ""]
+    if tool.done is not None:
+        words.append(f"{tool.done:g}" if tool.total is None else f"{tool.done:g}/{tool.total:g}")
+    return " ".join(words).strip()
+
+
+def child(child: Child) -> str:
+    name = f"{child.agent} ({child.id})" if child.id else child.source
+    return f"{name} {child.status.replace('_', ' ')}"
+
+
+def question(asked: Interrupt) -> str:
+    """Never shortened: whoever approves it must see all of it."""
+    asker = f" from {asked.source}" if asked.source else ""
+    reason = "" if asked.reason is None else f": {output.as_text(asked.reason)}"
+    return f"Question {asked.id}{asker} ({asked.name}){reason}"
+
+
+def answer(result: RunResult) -> str:
+    """Structured output is the answer where there is any."""
+    return result.text if result.output is None else output.as_text(result.output)
+
+
+def ending(result: RunResult) -> Iterator[str]:
+    if result.steered_into:
+        yield f"The prompt of {result.id} went to the running turn, {result.steered_into}."
+        return
+    spent = f"{count(result.steps, 'step')} and {count(result.usage.total_tokens, 'token')}"
+    why = f" ({stop(result.stop)})" if result.stop and result.status == "stopped" else ""
+    error = f": {result.error}" if result.error else "."
+    yield f"Run {result.id} {result.status.replace('_', ' ')}{why} after {spent}{error}"
+    if result.stop and result.stop.still_running:
+        yield f"May still be running: {', '.join(result.stop.still_running)}."
+    if result.unknown_calls:
+        yield f"Outcome unknown: {', '.join(call.path for call in result.unknown_calls)}."
+    if result.unread_steers:
+        yield f"The model has not seen {count(len(result.unread_steers), 'steer')}."
+
+
+def dialogue(messages: Sequence[Json]) -> Iterator[str]:
+    for message in messages:
+        for block in message["content"]:
+            if "text" in block:
+                # Indented, so that no line of a reply can pass for another speaker's.
+                yield f"{message['role']}: {block['text']}".replace("\n", "\n  ")
+            elif use := block.get("toolUse"):
+                yield output.one_line(f"call: {use['name']} {output.as_text(use['input'])}", BRIEF)
+            elif result := block.get("toolResult"):
+                parts = (
+                    part.get("text", part.get("json", _kind(part))) for part in result["content"]
+                )
+                said = " ".join(map(output.as_text, parts))
+                yield output.one_line(f"{result.get('status', 'result')}: {said}", BRIEF)
+            else:
+                yield f"{message['role']}: {_kind(block)}"
+
+
+def _kind(block: Json) -> str:
+    return f"<{', '.join(block)}>"

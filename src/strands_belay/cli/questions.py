@@ -1,0 +1,82 @@
+"""Shows the questions of a run and its children, and asks them where there is a keyboard."""
+
+import asyncio
+
+from strands_belay.cli import output, phrases
+from strands_belay.cli.keyboard import CtrlC, Keyboard
+from strands_belay.cli.lifetime import first_of
+from strands_belay.cli.screen import Screen
+from strands_belay.cli.session import Session
+from strands_belay.client import Belay
+from strands_belay.contract.errors import ConflictError, InvalidRequestError
+from strands_belay.contract.models import Event, Interrupt
+
+
+class Questions:
+    def __init__(self, session: Session, screen: Screen) -> None:
+        self._session, self._screen = session, screen
+        self._fresh: asyncio.Queue[tuple[Belay, str, Interrupt]] = asyncio.Queue()
+        self._open: dict[str, dict[str, asyncio.Event]] = {}
+        """By run and question. The event is set once the question needs no answer."""
+
+    def feed(self, belay: Belay, id: str, event: Event) -> None:
+        if event.type not in ("waiting", "answered", "stopping", "finished"):
+            return
+        asked = {question.id: question for question in event.interrupts or []}
+        known = self._open.setdefault(id, {})
+        for settled in known.keys() - asked.keys():
+            known.pop(settled).set()
+        for question in asked.values():
+            if question.id not in known:
+                known[question.id] = asyncio.Event()
+                self._fresh.put_nowait((belay, id, question))
+
+    async def announce(self) -> None:
+        while True:
+            belay, id, question, _ = await self._next()
+            self._screen.note(phrases.question(question), "bold yellow")
+            self._screen.note(f"Answer with: {self._command(belay, id, question)}", "")
+
+    async def ask(self, keyboard: Keyboard, ctrl_c: asyncio.Event, *flags: str) -> None:
+        """Returns if the input ends with a question open. `flags` go in the command it suggests."""
+        while True:
+            belay, id, question, settled = await self._next()
+            with self._screen.paused():
+                keyboard.forget_typing()
+                output.note(phrases.question(question))
+                try:
+                    goes_on = await first_of(_answer(keyboard, belay, id, question), settled.wait())
+                except CtrlC:
+                    ctrl_c.set()
+                    await settled.wait()
+                    continue
+            if not goes_on:
+                command = self._command(belay, id, question, *flags)
+                self._screen.note(f"The run waits. Answer with: {command}", "")
+                return
+
+    async def _next(self) -> tuple[Belay, str, Interrupt, asyncio.Event]:
+        while True:
+            belay, id, question = await self._fresh.get()
+            # Events are read from the first, and most old questions have had their answer.
+            if settled := self._open[id].get(question.id):
+                waiting = (await belay.get(id).progress()).interrupts
+                if any(it.id == question.id for it in waiting):
+                    return belay, id, question, settled
+
+    def _command(self, belay: Belay, id: str, question: Interrupt, *flags: str) -> str:
+        words = ("respond", id, question.id, "ANSWER", *flags)
+        return self._session.command(*words, task_queue=belay.task_queue)
+
+
+async def _answer(keyboard: Keyboard, belay: Belay, id: str, question: Interrupt) -> bool:
+    while (answer := await keyboard.line("answer> ")) is not None:
+        try:
+            await belay.get(id).respond({question.id: answer})
+        except InvalidRequestError as error:
+            output.note(str(error))
+            continue
+        except ConflictError as error:
+            output.note(str(error))
+        return True
+    return False

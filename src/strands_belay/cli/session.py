@@ -1,0 +1,120 @@
+"""Chooses the Temporal server that a command talks to, and connects to it."""
+
+import asyncio
+import inspect
+import shlex
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+
+from strands_belay.cli.lifetime import run_until_signalled
+from strands_belay.cli.options import ClientPlace, Place
+from strands_belay.client import Belay
+from strands_belay.client.starting import checked_name
+from strands_belay.contract.errors import InvalidRequestError, UnavailableError
+from strands_belay.devserver import embedded
+from strands_belay.worker import load_client_options
+
+_CONNECT_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Session:
+    belay: Belay
+    place: Place
+    server: embedded.Embedded | None = None
+
+    @property
+    def where(self) -> str:
+        address = self.belay.client.service_client.config.target_host
+        return f"{'the embedded server' if self.server else 'Temporal'} at {address}"
+
+    def command(self, *words: str, task_queue: str | None = None) -> str:
+        """A command line for the user to paste, which reaches the same server and task queue."""
+        chosen = vars(self.place) | {"task_queue": task_queue or self.belay.task_queue}
+        flags = [
+            word
+            for name, value in chosen.items()
+            if value != getattr(ClientPlace, name)
+            for word in (f"--{name.replace('_', '-')}", value)
+        ]
+        return shlex.join(["belay", *words, *flags])
+
+
+def in_session(
+    place: Place,
+    work: Callable[[Session], Awaitable[int]],
+    options: Mapping[str, Any] | None = None,
+    *,
+    create: bool = False,
+) -> int:
+    """Do a command's work while connected. `options` replace those of `--app`."""
+    if options is None:
+        options = client_options(place)
+
+    async def main() -> int:
+        async with connected(place, options, create=create) as session:
+            return await work(session)
+
+    return run_until_signalled(main())
+
+
+def client_options(place: Place) -> Mapping[str, Any]:
+    if not (isinstance(place, ClientPlace) and place.app):
+        return {}
+    with redirect_stdout(sys.stderr):
+        return load_client_options(place.app)
+
+
+@asynccontextmanager
+async def connected(
+    place: Place, options: Mapping[str, Any], *, create: bool = False
+) -> AsyncIterator[Session]:
+    """With no settings, it is the embedded server if that exists or `create` is set.
+
+    So a production worker that has lost its settings fails, and never serves a server of its own.
+    """
+    checked_name(place.task_queue, "task queue")
+    flags = {"target_host": place.address, "namespace": place.namespace}
+    options = {**options, **{name: value for name, value in flags.items() if value}}
+    if unknown := options.keys() - inspect.signature(Client.connect).parameters.keys():
+        raise InvalidRequestError(f"client_options has {min(unknown)!r}, which Temporal lacks.")
+    async with AsyncExitStack() as stack:
+        server = address = None
+        if not _names_a_server(place, options):
+            address = f"localhost:{embedded.preferred_port()}"
+            if create or embedded.has_been_used():
+                server = await stack.enter_async_context(embedded.embedded_server())
+                address = server.address
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                belay = await Belay.connect(
+                    address, task_queue=place.task_queue, profile=place.profile, **options
+                )
+        except TimeoutError:
+            raise UnavailableError(
+                f"Temporal did not answer in {_CONNECT_SECONDS} s. Check TEMPORAL_ADDRESS."
+            ) from None
+        try:
+            yield Session(belay, place, server)
+        except KeyError as error:
+            if "Unknown payload encoding" not in str(error):
+                raise
+            raise InvalidRequestError(
+                "The data on this task queue has been through a codec. Name the module whose "
+                "client_options has it, with --app or BELAY_APP."
+            ) from error
+
+
+def _names_a_server(place: Place, options: Mapping[str, Any]) -> bool:
+    try:
+        settings = {**ClientConfig.load_client_connect_config(place.profile), **options}
+    except (RuntimeError, ValueError, OSError):
+        return True  # Connecting says what is wrong with them.
+    named = any(settings.get(name) for name in ("target_host", "api_key", "tls"))
+    return named or (settings.get("namespace") or "default") != "default"
