@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 
+import psutil
 from strands import Agent, tool
 from strands.hooks import BeforeToolCallEvent
 from temporalio.api.common.v1 import WorkflowExecution
@@ -11,6 +12,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay import Transcript
 from strands_belay.testing import ScriptedModel
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 40
 
 
 def scripted(*replies, delay=0, tokens=(10, 5), **options):
@@ -125,3 +128,10 @@ def needing_approval(agent, tool_name):
 
     agent.add_hook(ask, BeforeToolCallEvent)
     return agent
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

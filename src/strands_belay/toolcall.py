@@ -18,6 +18,10 @@ class Journaled(Protocol):
     key: str
     note: Any
     """What `save` last stored for this call, in this attempt or an earlier one."""
+    durable: bool
+    """The call is made again after a crash, and its tool is asked to abandon it on a stop."""
+    in_doubt: bool
+    """An earlier attempt began the call, and its policy allows no repeat."""
 
     async def save(self, note: Any) -> None:
         """Record where the call's remote work is. Returns once the workflow has it."""

@@ -17,6 +17,8 @@ from strands_belay.contract.state import State
 from strands_belay.contract.wire import decode
 from strands_belay.spec import RunContext
 
+_CANCEL_AGAIN_SECONDS = 1.0
+
 
 class Driver:
     def __init__(self, attempt: Attempt) -> None:
@@ -46,8 +48,10 @@ class Driver:
         self._task.add_done_callback(self._end)
 
     def _cancel(self) -> None:
-        if self._task and not self.closing:
+        if self._task and not (self.closing or self.ended):
             self._task.cancel()
+            # A tool can ignore a cancellation, and `asyncio.wait_for` in a graph can lose one.
+            self._loop.call_later(_CANCEL_AGAIN_SECONDS, self._cancel)
 
     def _end(self, task: asyncio.Task[None]) -> None:
         self.ended = True

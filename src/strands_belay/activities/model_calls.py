@@ -6,7 +6,9 @@ from typing import Any
 from strands.hooks import MessageAddedEvent
 from strands.middleware import InvokeModelContext, ModelStopReason
 
+from strands_belay.activities import failures
 from strands_belay.activities.attempt import Flight
+from strands_belay.activities.connections import hang_up
 from strands_belay.activities.memory import add_user_text
 from strands_belay.activities.scope import visit_of
 from strands_belay.activities.threads import current_threads
@@ -36,6 +38,7 @@ class ModelCall(Flight):
 
     def interrupt(self) -> None:
         self._visit.agent.cancel_signal.set()
+        hang_up(self.threads)
         if self.threads:
             self.attempt.later(_THREAD_GRACE_SECONDS, self.threads.interrupt)
 
@@ -73,11 +76,15 @@ async def call_model(context: InvokeModelContext, next_fn: Any) -> AsyncGenerato
                 call.streamed = True
                 journal.add_text(visit.source, text, reasoning="data" not in event)
             yield event
-    except Exception:
+    except Exception as error:
         # Strands may now back off for minutes, which is no reason to hold up a deploy.
         call.end()
+        if (cause := failures.unmasked(error)) is not error:
+            raise cause from None
         raise
     finally:
+        if call.reply is None:
+            hang_up(call.threads)
         current_threads.set(outer_threads)
 
 

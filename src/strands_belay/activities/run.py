@@ -215,6 +215,7 @@ class Stay:
     def _drain(self) -> None:
         self._attempt.draining = True
         self._leave_in_time()
+        logger.info("Run %r is finishing its step.", self._attempt.state.id)
 
     def _leave_in_time(self) -> None:
         attempt = self._attempt

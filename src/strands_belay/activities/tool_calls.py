@@ -6,7 +6,7 @@ import hashlib
 import time
 import uuid
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 from strands.hooks import AfterToolCallEvent
@@ -54,8 +54,11 @@ class ToolCall(Flight):
         known = attempt.state.work.calls.get(self.key)
         self.note = known.note if known else None
         self.before = known.tool.status if known else None
+        self.in_doubt = self.before is not None and self.policy.on_crash != "retry"
         self.scope = Scope(visit.tree, self.key, self.name, recorded=self.carrier, caller=visit)
         self.task: asyncio.Task[None] | None = None
+        self.verdict: ToolResultEvent | None = None
+        """What the model is told of a call that timed out."""
         self.started = self.cut = self.answered = self.unknown = False
         self._loop = asyncio.get_running_loop()
 
@@ -150,6 +153,8 @@ class ToolCall(Flight):
                 break
         with attempt.lock:
             self.started = not attempt.frozen
+        if attempt.reason:
+            attempt.changed()  # A sub-agent's call holds up the end of an attempt only until now.
         if not self.started:
             await self.hold()
 
@@ -173,7 +178,8 @@ class ToolCall(Flight):
         try:
             while (event := await queue.get()) is not task:
                 if event is expired:
-                    yield await self._time_out(task)
+                    self.verdict = await self._time_out()
+                    yield self.verdict
                     return
                 if self.cut:
                     continue
@@ -195,6 +201,9 @@ class ToolCall(Flight):
                     # Strands dropped the call: a graph's node timed out, or its sibling failed.
                     self.attempt.journal.add(e.Halt(key=self.key))
                     self.attempt.land(self)
+            # Strands closes `events` next, which raises while a task is still inside it.
+            if not task.done() and self.verdict is None:
+                await asyncio.wait([task])
 
     async def _pump(self, events: AsyncGenerator[Any, None], queue: asyncio.Queue[Any]) -> None:
         current_scope.set(self.scope)
@@ -223,9 +232,9 @@ class ToolCall(Flight):
         self.attempt.journal.add(e.Halt(key=self.key, status="paused"))
         self.attempt.land(self)
 
-    async def _time_out(self, task: asyncio.Task[None]) -> ToolResultEvent:
+    async def _time_out(self) -> ToolResultEvent:
         self.cancel()
-        ended = True
+        ended = not self.durable
         if self.note is not None and isinstance(self.tool, DurableTool):
             ended = await abandon(self.tool, self.note)
         waiting = self.attempt.until(lambda: self.silent, SILENCE_SECONDS)
@@ -262,8 +271,9 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
     await call.clear()
     if call.policy.isolate and context.tool:
         context = dataclasses.replace(context, tool=IsolatedTool(context.tool))
-    async for event in call.run(next_fn(context)):
-        yield event
+    async with aclosing(call.run(next_fn(context))) as events:
+        async for event in events:
+            yield event
 
 
 async def record_result(event: AfterToolCallEvent) -> None:
@@ -272,6 +282,11 @@ async def record_result(event: AfterToolCallEvent) -> None:
         return
     id, attempt = event.tool_use["toolUseId"], visit.attempt
     call = visit.tool_calls.get(id)
+    if call and call.cut and event.exception:
+        # Strands failed to close a tool that ignores cancellation. That is not the tool's result.
+        if call.verdict is None:
+            return
+        event.result = call.verdict.tool_result
     if call and event.retry and not call.started:
         event.retry = False  # The call was not made, and must not be.
     if event.retry or (call is None and (attempt.frozen or not event.cancel_message)):

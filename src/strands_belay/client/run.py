@@ -5,6 +5,7 @@ import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from temporalio.client import (
@@ -80,7 +81,13 @@ class Run:
 
     async def respond(self, answers: Mapping[str, Any]) -> None:
         """Answer questions by their ids. The run goes on when none is left. It needs a worker."""
-        await self._update(names.RESPOND, encode(dict(answers)), "The answer")
+        send = partial(self._update, names.RESPOND, encode(dict(answers)), "The answer")
+        try:
+            await send()
+        except ConflictError:
+            # A watcher sees a question before the workflow does, and one workflow task takes its
+            # updates before its activity results. The next task knows of the question.
+            await send()
 
     async def steer(self, text: str) -> None:
         """Give the next model call a line of text. It needs a worker."""

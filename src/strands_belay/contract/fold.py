@@ -294,7 +294,7 @@ def _answer(entry: e.Answer, state: State) -> Events:
     for id, answer in entry.answers.items():
         state.work.questions[id].answer = answer
     state.waiting = bool(state.work.unanswered)
-    return [{"type": "answered", "interrupts": state.work.unanswered}]
+    return [{"type": "answered", "input": entry.answers, "interrupts": state.work.unanswered}]
 
 
 @_apply.register

@@ -1,0 +1,122 @@
+"""Tools with which an agent starts other runs, and looks after them."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from strands import tool
+from strands.types.tools import AgentTool, ToolContext
+from temporalio import activity
+
+from strands_belay.client import Belay, Run
+from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
+from strands_belay.contract.models import ENDINGS
+from strands_belay.contract.request import Limits
+from strands_belay.contract.wire import Json
+from strands_belay.toolcall import Journaled, current_call
+
+_STARTED = "belay_background_runs"
+"""The key in the agent's state, which its conversation and its resumes inherit."""
+_MAX_WAIT_SECONDS = 600
+
+
+def background_tools(
+    agents: Sequence[str],
+    *,
+    task_queue: str | None = None,
+    timeout: timedelta | None = None,
+    limits: Limits | None = None,
+) -> list[AgentTool]:
+    """`start_run`, `list_runs`, `check_run` and `stop_run`, for an agent that Belay runs.
+
+    It can start only `agents`, and sees only what it started, in this run or in its conversation.
+    `timeout` and `limits` apply to each run that it starts.
+    """
+    if isinstance(agents, str) or not agents:
+        raise InvalidRequestError(f"Give a list of the agents that may be started, not {agents!r}.")
+    allowed = list(agents)
+
+    def belay() -> Belay:
+        if not activity.in_activity():
+            raise BelayError("Background runs can be used only by an agent that Belay runs.")
+        return Belay(activity.client(), task_queue=task_queue or activity.info().task_queue)
+
+    def own(context: ToolContext, id: str) -> Run:
+        if id not in _started(context):
+            raise NotFoundError(f"You have started no run with the id {id!r}. See list_runs.")
+        return belay().get(id)
+
+    @tool(
+        context=True,
+        description="Start an agent on a task in the background. Returns the id of its run at "
+        f"once. Agents: {', '.join(allowed)}.",
+    )
+    async def start_run(agent_name: str, prompt: str, tool_context: ToolContext) -> Json:
+        if agent_name not in allowed:
+            raise InvalidRequestError(f"You may start only: {', '.join(allowed)}.")
+        client, call = belay(), current_call.get()
+        assert isinstance(call, Journaled)
+        # The id comes from the call, so a second attempt attaches to the first one's run.
+        run = await client.start(
+            agent_name, prompt, id=f"background-{call.key}", timeout=timeout, limits=limits
+        )
+        tool_context.agent.state.set(_STARTED, _started(tool_context) | {run.id: agent_name})
+        await call.adopt(run.id, agent_name)
+        return {"id": run.id}
+
+    @tool(context=True)
+    async def list_runs(tool_context: ToolContext) -> Json:
+        """List the background runs that you have started, with the status of each."""
+
+        async def row(id: str, agent: str) -> Json:
+            status: Any = "expired"
+            with suppress(NotFoundError):
+                status = (await belay().get(id).progress()).status
+            return {"id": id, "agent": agent, "status": status}
+
+        rows = (row(id, agent) for id, agent in _started(tool_context).items())
+        return {"runs": await asyncio.gather(*rows)}
+
+    @tool(context=True)
+    async def check_run(id: str, tool_context: ToolContext, wait_seconds: float = 0) -> Json:
+        """Get the progress of a background run, or its result if it has ended.
+
+        Args:
+            id: What start_run returned.
+            wait_seconds: How long to wait for it to end, up to 600.
+        """
+        run = own(tool_context, id)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(wait_seconds, _MAX_WAIT_SECONDS)):
+                await run.result()
+        return await _report(run)
+
+    @tool(context=True)
+    async def stop_run(id: str, tool_context: ToolContext, reason: str = "") -> Json:
+        """Ask a background run to stop. It keeps the work that it has done.
+
+        Args:
+            id: What start_run returned.
+            reason: Why, for whoever reads its result.
+        """
+        run = own(tool_context, id)
+        await run.stop(reason or None)
+        return await _report(run)
+
+    tools: list[Any] = [start_run, list_runs, check_run, stop_run]
+    for each in tools:
+        each.tool_spec = {**each.tool_spec, "annotations": {"idempotentHint": True}}
+    return tools
+
+
+def _started(context: ToolContext) -> dict[str, str]:
+    return dict(context.agent.state.get(_STARTED) or {})
+
+
+async def _report(run: Run) -> Json:
+    progress = await run.progress()
+    view = await run.result() if progress.status in ENDINGS else progress
+    fields = {"id", "status", "steps", "text", "output", "error", "interrupts"}
+    return view.model_dump(include=fields, exclude_defaults=True)
