@@ -38,7 +38,7 @@ from strands_belay.a2a.task import TaskView
 from strands_belay.client import Belay
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import AgentInfo
-from strands_belay.contract.request import as_text
+from strands_belay.contract.request import Prompt, as_text
 from strands_belay.contract.wire import Json
 
 Agents = Callable[[], Awaitable[list[AgentInfo]]]
@@ -208,7 +208,7 @@ class Handler(RequestHandler):
             await view.run.respond(answers_in(message.parts, view.questions[0].id))
         elif names_a_question(message.parts):
             raise a2a.UnsupportedOperationError("The task is not waiting for an answer.")
-        elif (text := as_text(_prompt_of(message))) is None:
+        elif not isinstance(text := _prompt_of(message), str):
             raise a2a.ContentTypeNotSupportedError("A task that is under way takes text only.")
         else:
             await caller.must("steer", view.id)
@@ -217,10 +217,12 @@ class Handler(RequestHandler):
         return view
 
 
-def _prompt_of(message: Message) -> list[Json]:
+def _prompt_of(message: Message) -> Prompt:
     blocks = [block_of(part, place) for place, part in enumerate(message.parts, 1)]
     # Providers refuse a blank text block.
-    return [block for block in blocks if block.get("text", "a file").strip()]
+    blocks = [block for block in blocks if block.get("text", "a file").strip()]
+    text = as_text(blocks)
+    return blocks if text is None else text
 
 
 def _metadata_of(params: SendMessageRequest) -> Json:

@@ -1,6 +1,7 @@
 """A run seen as an A2A task: a fold of its events, so every replica gives the same answer."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Self
 
 from a2a.types import (
@@ -67,10 +68,14 @@ class TaskView:
     @classmethod
     async def open(cls, belay: Belay, agent: str, id: str) -> Self:
         """The task as it began. Another agent's run counts as not found."""
-        opening = (await RunReader(belay.client, id, belay.task_queue).opening()).state
-        if opening.agent != agent:
+        reader = RunReader(belay.client, id, belay.task_queue)
+        segment = await reader.opening()
+        if segment.state.agent != agent:
             raise NotFoundError(f"The agent {agent!r} has no run with the id {id!r}.")
-        return cls(belay, opening)
+        with suppress(NotFoundError):  # Earlier segments leave Temporal's retention first.
+            while segment.previous:
+                segment = await reader.opening(segment.previous)
+        return cls(belay, segment.state)
 
     @property
     def ended(self) -> bool:

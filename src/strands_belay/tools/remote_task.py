@@ -1,0 +1,216 @@
+"""One task on a remote A2A agent, followed through dropped streams and restarts."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Any, cast
+
+from a2a.client import Client, ClientCallContext
+from a2a.compat.v0_3.versions import is_legacy_version
+from a2a.types import (
+    AgentCard,
+    CancelTaskRequest,
+    GetTaskRequest,
+    Message,
+    Part,
+    Role,
+    SendMessageRequest,
+    StreamResponse,
+    SubscribeToTaskRequest,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskState,
+)
+from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
+from a2a.utils.errors import A2AError, InternalError
+
+from strands_belay.a2a.card import IDEMPOTENCY_EXTENSION, IDEMPOTENCY_HEADER
+from strands_belay.a2a.parts import text_of, text_part
+from strands_belay.a2a.task import STILL_RUNNING
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.toolcall import report_progress
+from strands_belay.tools.remote_link import Backoff, insist, may_pass, never_arrived
+
+START_SECONDS = 5.0
+"""How long an agent that has not taken the task is tried for. Its address may just be wrong."""
+_QUIET_SECONDS = 60.0
+"""A stream that says nothing for this long may be dead, so the task is fetched."""
+_TAIL = 200
+
+
+class RemoteTask:
+    def __init__(self, client: Client, card: AgentCard, id: str = "", patience: float = 0) -> None:
+        self.task = Task(id=id)
+        self.deduplicates = any(
+            e.uri == IDEMPOTENCY_EXTENSION for e in card.capabilities.extensions
+        )
+        self.maybe_sent = False
+        self._client, self._patience = client, patience
+        # A subscription has no first snapshot on 0.3, and the SDK's server of that version stores
+        # each chunk of an artifact once for every subscriber.
+        self._subscribes = card.capabilities.streaming and not all(
+            is_legacy_version(interface.protocol_version) for interface in card.supported_interfaces
+        )
+        self._answered: str | None = None
+        self._tail = self._reported = ""
+
+    @property
+    def ended(self) -> bool:
+        return self.task.status.state in TERMINAL_TASK_STATES
+
+    @property
+    def question(self) -> str | None:
+        """A name for what it asks now, which differs from that of anything it asked before."""
+        status = self.task.status
+        if status.state not in INTERRUPTED_TASK_STATES:
+            return None
+        asked = f"{status.message.message_id}:{status.timestamp.ToMilliseconds()}"
+        name = hashlib.sha256(asked.encode()).hexdigest()[:8]
+        # A server can go on showing a question for a moment after it has taken the answer.
+        return None if name == self._answered else name
+
+    @property
+    def settled(self) -> bool:
+        return self.ended or self.question is not None
+
+    async def start(self, text: str, key: str, found: Callable[[str], Awaitable[None]]) -> None:
+        """Send the first message. `found` gets the task's id as soon as there is one."""
+        message = Message(message_id=key, role=Role.ROLE_USER, parts=[text_part(text)])
+        context = ClientCallContext(service_parameters={IDEMPOTENCY_HEADER: key})
+        backoff = Backoff()
+        while not (self.task.id or self.ended):
+            sent_before, self.maybe_sent = self.maybe_sent, True
+            try:
+                await self._read(self._send(message, context), found)
+                if not (self.task.id or self.ended):
+                    # As when the server shuts down just as its stream begins.
+                    raise InternalError("Its reply held no task and no message.")
+            except (A2AError, InvalidRequestError, TimeoutError) as error:
+                if self.task.id:
+                    return
+                if never_arrived(error) or not may_pass(error):
+                    self.maybe_sent = sent_before
+                safe = self.deduplicates or not self.maybe_sent
+                if not (safe and may_pass(error)) or backoff.exceeds(START_SECONDS):
+                    raise
+                await backoff.pause()
+
+    async def answer(self, parts: list[Part], key: str) -> None:
+        task, question, backoff = self.task, self.question, Backoff()
+        message = Message(
+            message_id=f"{key}-{question}",
+            task_id=task.id,
+            context_id=task.context_id,
+            role=Role.ROLE_USER,
+            parts=parts,
+        )
+        while self.question == question:
+            self._answered = question
+            try:
+                return await self._read(self._send(message, None))
+            except TimeoutError:
+                return
+            except A2AError as error:
+                # Whether the answer got through shows in whether the question still stands.
+                self._answered = None
+                await self.fetch()
+                hopeless = not may_pass(error) or backoff.exceeds(self._patience)
+                if hopeless and self.question == question:
+                    raise
+                await backoff.pause()
+
+    async def follow(self) -> None:
+        """Return when it has ended or asks something."""
+        backoff = Backoff()
+        while not self.settled:
+            status = self.task.status.SerializeToString()
+            await self.fetch()
+            if self._subscribes and not self.settled:
+                with suppress(A2AError, TimeoutError):
+                    await self._read(
+                        self._client.subscribe(SubscribeToTaskRequest(id=self.task.id))
+                    )
+            if self.task.status.SerializeToString() != status:
+                backoff.reset()
+            if not self.settled:
+                await backoff.pause()
+
+    async def fetch(self) -> None:
+        request = GetTaskRequest(id=self.task.id, history_length=0)
+        task = await insist(lambda: self._client.get_task(request), self._patience)
+        self._apply(StreamResponse(task=task))
+
+    async def cancel(self) -> bool:
+        """Whether it ended with nothing left running. It tries until the caller gives up."""
+        backoff = Backoff()
+        while not self.ended:
+            try:
+                self.task = await self._client.cancel_task(CancelTaskRequest(id=self.task.id))
+            except A2AError as error:
+                if not may_pass(error):
+                    break
+                await backoff.pause()
+                continue
+            while not self.ended:
+                await backoff.pause()
+                await self.fetch()
+        if not self.ended:
+            # Each server has its own error for a task that has ended already.
+            await self.fetch()
+        return self.ended and STILL_RUNNING not in self.task.status.message.metadata.fields
+
+    def _send(
+        self, message: Message, context: ClientCallContext | None
+    ) -> AsyncIterator[StreamResponse]:
+        return self._client.send_message(SendMessageRequest(message=message), context=context)
+
+    async def _read(
+        self,
+        events: AsyncIterator[StreamResponse],
+        found: Callable[[str], Awaitable[None]] | None = None,
+    ) -> None:
+        async with aclosing(cast(Any, events)):
+            while not self.settled:
+                async with asyncio.timeout(_QUIET_SECONDS if self.task.id else None):
+                    event = await anext(events, None)
+                if event is None:
+                    return
+                self._apply(event)
+                if found and self.task.id:
+                    await found(self.task.id)
+                    found = None
+
+    def _apply(self, event: StreamResponse) -> None:
+        task = self.task
+        match event.WhichOneof("payload"):
+            case "task":
+                task.CopyFrom(event.task)
+                self._tail = (
+                    text_of(task.artifacts[-1].parts, "")[-_TAIL:] if task.artifacts else ""
+                )
+            case "message":
+                task.status.state = TaskState.TASK_STATE_COMPLETED
+                task.status.message.CopyFrom(event.message)
+            case "status_update":
+                task.id = task.id or event.status_update.task_id
+                task.context_id = task.context_id or event.status_update.context_id
+                task.status.CopyFrom(event.status_update.status)
+            case "artifact_update":
+                task.id = task.id or event.artifact_update.task_id
+                self._add(event.artifact_update)
+        said = "" if event.HasField("artifact_update") else text_of(task.status.message.parts)
+        if (news := said or self._tail) and news != self._reported and not self.settled:
+            report_progress(news)
+            self._reported = news
+
+    def _add(self, update: TaskArtifactUpdateEvent) -> None:
+        new, artifacts = update.artifact, self.task.artifacts
+        old = next((a for a in reversed(artifacts) if a.artifact_id == new.artifact_id), None)
+        if old is None:
+            artifacts.append(new)
+        elif update.append:
+            old.parts.extend(new.parts)
+        else:
+            old.CopyFrom(new)
+        self._tail = ((self._tail if update.append else "") + text_of(new.parts, ""))[-_TAIL:]
