@@ -37,6 +37,7 @@ _PASSING_CODES = {
     "overloaded_error",
     "rate_limit_error",
     "server_error",
+    "timeout_error",
     "internalserverexception",
     "modelnotreadyexception",
     "modelstreamerrorexception",
@@ -53,22 +54,32 @@ def describe(error: BaseException, *, during: str = "") -> Failure:
         error = error.original_exception
     kind = type(error).__name__
     text = " ".join(str(error).split())[:_MAX_MESSAGE]
+    code = getattr(error, "code", None)
+    if isinstance(code, str) and code not in text:
+        # OpenAI's text alone does not tell a rate limit from an exhausted quota.
+        text += f" ({code[:100]})"
     message = text if isinstance(error, BelayError) else f"{during}{kind}: {text}".rstrip(": ")
     return Failure(type=kind, message=message, retryable=may_pass(error))
 
 
+def unmasked(error: Exception) -> BaseException:
+    """Strands takes every 429 for throttling, and would wait minutes on an exhausted quota."""
+    if isinstance(error, ModelThrottledException) and error.__cause__ and not may_pass(error):
+        return error.__cause__
+    return error
+
+
 def may_pass(error: BaseException) -> bool:
     causes = list(_causes(error))
-    codes = {code for cause in causes for code in _codes(cause)}
-    if codes & _LASTING_CODES:
+    if any(code in _LASTING_CODES for cause in causes for code in _codes(cause)):
         return False
-    if codes & _PASSING_CODES:
-        return True
     for cause in causes:
         if (status := _status(cause)) and status >= 400:
             return status in _PASSING_STATUS or (status >= 500 and status != 501)
         names = {kind.__name__ for kind in type(cause).__mro__}
         if isinstance(cause, _PASSING_TYPES) or names & _PASSING_NAMES:
+            return True
+        if _PASSING_CODES.intersection(_codes(cause)):
             return True
     return False
 
