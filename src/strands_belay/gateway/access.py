@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -14,14 +15,13 @@ Authorize = Callable[[HTTPConnection, str, str | None], bool | Awaitable[bool]]
 class Access:
     def __init__(self, authorize: Authorize | None) -> None:
         self._authorize = authorize
+        self._is_async = inspect.iscoroutinefunction(authorize)
 
     async def allows(self, connection: HTTPConnection, action: str, subject: str | None) -> bool:
         if self._authorize is None:
             return True
-        if inspect.iscoroutinefunction(self._authorize):
-            verdict = self._authorize(connection, action, subject)
-        else:
-            verdict = await run_in_threadpool(self._authorize, connection, action, subject)
+        ask = partial(self._authorize, connection, action, subject)
+        verdict = ask() if self._is_async else await run_in_threadpool(ask)
         # A coroutine is truthy, so one that a lambda returns must not be taken for a yes.
         return bool(await verdict if inspect.isawaitable(verdict) else verdict)
 

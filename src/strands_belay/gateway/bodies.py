@@ -51,10 +51,12 @@ class Body(Wire):
 
 
 class RunOptions(Body):
-    id: Name | None = Field(None, description="The same id and request again give the same run.")
-    timeout_seconds: float | None = Field(None, gt=0, le=100 * 365 * 86400)
+    id: Name | None = Field(
+        default=None, description="The same id and request again give the same run."
+    )
+    timeout_seconds: float | None = Field(default=None, gt=0, le=100 * 365 * 86400)
     limits: Limits | None = None
-    context: Any = Field(None, description="Any JSON. The agent's factory receives it.")
+    context: Any = Field(default=None, description="Any JSON. The agent's factory receives it.")
 
     def arguments(self) -> dict[str, Any]:
         seconds = self.timeout_seconds
@@ -66,7 +68,9 @@ class StartRun(RunOptions):
     agent: Name
     prompt: Prompt
     conversation: Name | None = None
-    if_busy: IfBusy = Field("queue", description="What to do if the conversation has a turn open.")
+    if_busy: IfBusy = Field(
+        default="queue", description="What to do if the conversation has a turn open."
+    )
 
 
 class ResumeRun(RunOptions):
@@ -89,7 +93,9 @@ class Steer(Body):
 class RunState(Progress):
     """A run's progress and, once it has ended, its result."""
 
-    text: str = Field("", description="The tail of the text so far; all of it once the run ends.")
+    text: str = Field(
+        default="", description="The tail of the text so far; all of it once the run ends."
+    )
     output: Any = None
     error_type: str | None = None
     unknown_calls: list[ToolCall] = Field(default_factory=list)

@@ -85,6 +85,9 @@ def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(errors.BelayError)
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: Refusal) -> Reply:
+        # FastAPI's answer to a body that fails to parse for a reason other than its syntax.
+        if getattr(error, "status_code", None) == 400 and error.__cause__:
+            error = errors.InvalidRequestError(f"The body is not JSON: {error.__cause__}.")
         return refuse(error)
 
     @app.exception_handler(RequestValidationError)

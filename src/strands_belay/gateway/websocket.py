@@ -10,7 +10,7 @@ from typing import Any
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from strands_belay.client import Run
-from strands_belay.contract.errors import ConflictError, InvalidRequestError
+from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import ENDINGS, Event
 from strands_belay.contract.wire import Json
 from strands_belay.gateway import bodies, limits
@@ -105,11 +105,7 @@ class Session:
     async def _start(self, start: Start) -> None:
         service, old = self._service, self._turn
         agent = start.agent or await service.catalog.only()
-        conversation = start.conversation or self._conversations.get(agent)
-        if conversation is None:
-            info = await service.catalog.find(agent)
-            if info is None or info.kind == "agent":
-                conversation = f"chat-{uuid.uuid4().hex[:16]}"
+        conversation = start.conversation or await self._conversation_for(agent, start.id)
         if old and not old.ended:
             await service.access.require(self._socket, "stop", old.run.id)
         # Built unchecked: the fields have been, and a prompt must not be decoded twice.
@@ -130,6 +126,17 @@ class Session:
         self._follow(_Turn(run, None, start.on_disconnect, conversation))
         if old and not old.ended and (conversation is None or old.conversation != conversation):
             await old.run.stop(f"The run {run.id!r} took over.")
+
+    async def _conversation_for(self, agent: str, id: str | None) -> str | None:
+        service = self._service
+        if id and await service.access.allows(self._socket, "read", id):
+            # A start that is sent again, on a new socket, must make the same request.
+            with suppress(NotFoundError):
+                return (await service.belay.get(id).progress()).conversation
+        if agent in self._conversations:
+            return self._conversations[agent]
+        info = await service.catalog.find(agent)
+        return None if info and info.kind == "pipeline" else f"chat-{uuid.uuid4().hex[:16]}"
 
     async def _attach(self, attach: Attach) -> None:
         run = await self._service.run(self._socket, "read", attach.run)
