@@ -180,10 +180,9 @@ class Handler(RequestHandler):
                 caller.agent, prompt, id=id, conversation=conversation, context=context
             )
         )
-        view = await TaskView.open(self._belay, caller.agent, id)
-        if key:
-            await view.catch_up()
-        return view
+        if key:  # The task may be an old one, and someone else's.
+            return await self._read(caller, id)
+        return await TaskView.open(self._belay, caller.agent, id)
 
     async def _conversation(self, caller: Caller, context_id: str, run_id: str) -> str | None:
         if (await self.agent_of(caller)).kind == "pipeline":

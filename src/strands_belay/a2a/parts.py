@@ -39,7 +39,7 @@ def text_part(text: str) -> Part:
 
 
 def data_part(value: Any) -> Part:
-    text = text_part(json.dumps(encode(value), ensure_ascii=False)).text
+    text = text_part(json.dumps(value, ensure_ascii=False, default=encode)).text
     part = Part(media_type="application/json")
     try:
         ParseDict(json.loads(text, parse_constant=str), part.data, max_recursion_depth=60)
