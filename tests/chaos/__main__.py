@@ -1,0 +1,45 @@
+"""Run agents under random faults, and check Belay's promises against a log kept outside it."""
+
+import argparse
+import asyncio
+import os
+import random
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.chaos import faults, stories
+from tests.chaos.round import play
+
+parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: random")
+parser.add_argument("--faults", type=int, default=40, help="how many; default: 40")
+parser.add_argument("--no-fencing", action="store_true", help="show that the checks can fail")
+parser.add_argument("--fault", action="append", choices=faults.KINDS, help="only these faults")
+parser.add_argument("--story", action="append", choices=stories.KINDS, help="only these stories")
+options = parser.parse_args()
+if options.faults < 0:
+    parser.error(f"--faults must be 0 or more, not {options.faults}")
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
+    del os.environ[name]
+
+folder, began = Path(tempfile.mkdtemp(prefix="belay-chaos-")), time.monotonic()
+print(f"Seed {options.seed}, {options.faults} faults. The evidence goes to {folder}.", flush=True)
+report = asyncio.run(
+    play(
+        folder,
+        seed=options.seed,
+        count=options.faults,
+        fencing=not options.no_fencing,
+        kinds=options.fault,
+        plots=options.story,
+    )
+)
+print(f"seconds: {time.monotonic() - began:.0f}\n{report}")
+if report.violations:
+    sys.exit(f"The evidence is kept in {folder}.")
+shutil.rmtree(folder)

@@ -1,0 +1,175 @@
+"""What the harness's workers run: agents whose model and tools write all they do to the ledger."""
+
+import asyncio
+import os
+import random
+import time
+import uuid
+from datetime import timedelta
+
+from strands import Agent, ToolContext, tool
+from strands.agent.conversation_manager import NullConversationManager
+from strands.hooks import BeforeToolCallEvent
+from strands.multiagent import GraphBuilder
+from temporalio import activity
+
+from strands_belay import (
+    AgentSpec,
+    BelayPlugin,
+    RunContext,
+    ToolPolicy,
+    idempotency_key,
+    report_progress,
+)
+from strands_belay.testing import ScriptedModel, ToolUse
+from tests.chaos import script
+from tests.chaos.ledger import Ledger
+from tests.chaos.pipeline import FanOut
+
+ledger = Ledger(os.environ["CHAOS_LEDGER"])
+
+
+def begin(name, call):
+    """Log the side effect, and say how long the call is to take."""
+    run = activity.info().workflow_id
+    ledger.write("call", run=run, tool=name, call=call, key=idempotency_key())
+    report_progress("begun")
+    return random.Random(call).choice([0, 0.02, 0.2, 0.6])
+
+
+def end(call, context):
+    context.agent.state.set(call, True)
+    ledger.write("return", call=call)
+    return call
+
+
+@tool(context=True)
+def send(call: str, tool_context: ToolContext) -> str:
+    """A sync tool with the default policy."""
+    time.sleep(begin("send", call))
+    return end(call, tool_context)
+
+
+def async_tool(name):
+    @tool(name=name, context=True)
+    async def work(call: str, tool_context: ToolContext) -> str:
+        """An async tool."""
+        await asyncio.sleep(begin(name, call))
+        return end(call, tool_context)
+
+    return work
+
+
+TOOLS = [send, *map(async_tool, ["post", "lookup", "pay", "wire"])]
+POLICIES = {
+    **{name: ToolPolicy(on_crash="retry") for name in script.MAY_REPEAT},
+    "pay": ToolPolicy(on_stop="finish"),
+}
+
+
+def ask_before_wiring(event: BeforeToolCallEvent):
+    use = event.tool_use
+    if use["name"] == "wire" and event.interrupt("wire", reason=use["input"]["call"]) != "yes":
+        event.cancel_tool = "Refused."
+
+
+def agent(run, name, *, first=None, helper=None):
+    """`first` is a tool that it calls on each of its first two steps."""
+
+    def reply(messages):
+        prompts = [script.TASK.findall(script.said([message], "user")) for message in messages]
+        place = max(index for index, found in enumerate(prompts) if found)
+        task, steps = prompts[place][-1]
+        step, id = (len(messages) - place) // 2, uuid.uuid4().hex[:10]
+        chance = random.Random(f"{task}/{name}/{step}")
+        text = f"<reply {id}> " + "word " * chance.choice([1, 8, 30])
+        names = chance.choices(["send", "post", "lookup", "pay"], k=chance.choice([1, 1, 2, 3]))
+        names += [first] if first and step < 2 else []
+        uses = [ToolUse(it, call=f"{id}.{n}") for n, it in enumerate(names)]
+        if helper and step % 2:
+            uses.append(ToolUse(helper.name, input=script.task(f"{task}.{id}", 2)))
+        results, info = script.outcomes(messages), activity.info()
+        done = [call for call, result in results.items() if result["status"] == "success"]
+        ledger.write(
+            "request",
+            run=run.run_id,
+            agent=name,
+            attempt=f"{info.workflow_run_id}/{info.activity_id}",
+            scheduled=info.scheduled_time.timestamp(),
+            place=f"{prompts[0][0][0]}/{name}/{len(messages)}",
+            reply=id,
+            text=text,
+            final=step >= int(steps),
+            steers=script.STEER.findall(script.said(messages, "user")),
+            forgotten=[call for call in done if not made.state.get(call)],
+        )
+        if random.random() < 0.02:
+            return [text, ConnectionError("The provider hung up.")]
+        return text if step >= int(steps) else [text, *uses]
+
+    made = Agent(
+        name=name,
+        model=ScriptedModel(reply, delay=0.01, tokens=script.TOKENS),
+        tools=[*TOOLS, *([helper.as_tool()] if helper else [])],
+        conversation_manager=NullConversationManager(),
+    )
+    made.add_hook(ask_before_wiring, BeforeToolCallEvent)
+    return made
+
+
+def clerk(run: RunContext):
+    return agent(run, "clerk")
+
+
+def banker(run: RunContext):
+    return agent(run, "banker", first="wire")
+
+
+def boss(run: RunContext):
+    return agent(run, "boss", helper=agent(run, "aide", first="wire"))
+
+
+def graph(run: RunContext):
+    builder = GraphBuilder()
+    for name in script.MEMBERS["graph"]:
+        builder.add_node(agent(run, name, first="wire" if name == "left" else None), name)
+    for branch in ("left", "right"):
+        builder.add_edge("plan", branch)
+        builder.add_edge(branch, "write")
+    builder.set_max_node_executions(10)
+    return builder.build()
+
+
+def switch_fencing_off():
+    """An attempt that has lost its run is never told, and is cleared for whatever it asks."""
+    from strands_belay.activities import journal, link, run
+    from strands_belay.contract.protocol import STOPPING, Notice
+
+    async def unfenced(*arguments):
+        try:
+            return await link.update(*arguments)
+        except link.Refused as refusal:
+            if refusal.type == STOPPING:
+                raise
+            return Notice()
+
+    async def carry_on(*arguments, **options):
+        pass
+
+    assert journal.update is link.update and run.Stay._lose_the_run
+    journal.update, run.Stay._lose_the_run = unfenced, carry_on
+
+
+if os.environ["CHAOS_FENCING"] == "False":
+    switch_fencing_off()
+
+plugin = BelayPlugin(
+    {it.__name__: AgentSpec(it, tools=POLICIES) for it in (clerk, banker, boss, graph)},
+    pipelines=[FanOut],
+    heartbeat_timeout=timedelta(seconds=3),
+    # No run here is poison, so giving up on one would only hide what the faults did to it.
+    max_attempts=1000,
+    rollover_after=8,
+)
+# Temporal's default is a hash of every loaded module, which takes a new worker seconds.
+worker_options = {"build_id": "chaos"}

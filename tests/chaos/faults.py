@@ -1,0 +1,117 @@
+"""Keeps a few workers and a server going, and does harm to them."""
+
+import asyncio
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
+
+from tests.chaos.workers import Worker
+
+KINDS = {"kill": 7, "freeze": 5, "blink": 2, "drain": 4, "restart": 2}
+"""With their weights. A freeze outlasts the heartbeat timeout, and a blink may or may not."""
+WORKERS = 3
+_DRAIN_SECONDS = 90
+_IDLE_SECONDS = 20
+
+
+class Saboteur:
+    def __init__(self, server, task_queue, ledger, fencing):
+        self.done = Counter()
+        self.complaints = []
+        self._server, self._ledger = server, ledger
+        variables = {"CHAOS_LEDGER": str(ledger.path), "CHAOS_FENCING": str(fencing)}
+        self._settings = (server.address, task_queue, variables)
+        self._workers, self._healthy = [], []
+        self._server_turn = asyncio.Lock()
+        self._outages = 0
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *exception):
+        for worker in self._healthy:
+            if worker.exit_code is not None:
+                self.complaints.append(f"{worker.log.stem} ended by itself")
+        for worker in self._workers:
+            await worker.kill()
+
+    async def set_up(self):
+        for _ in range(WORKERS):
+            await self._add_worker()
+
+    async def strike(self, chance, count, kinds):
+        """Faults overlap. Returns once all that they broke has been put back."""
+        async with asyncio.TaskGroup() as faults:
+            for kind in deal(chance, count, kinds):
+                pause, length = chance.uniform(0.3, 3.5), chance.random()
+                await asyncio.sleep(pause)
+                worker = await self._next_to_act()
+                if kind != "restart":
+                    self._healthy.remove(worker)
+                self._ledger.write("fault", fault=kind, victim=worker.pid)
+                faults.create_task(getattr(self, f"_{kind}")(worker, length))
+                self.done[kind] += 1
+
+    async def _next_to_act(self):
+        """A fault on an idle worker would prove little."""
+        since = time.time()
+        while True:
+            pids = {it.pid for it in self._ledger.read(last_bytes=5000) if it.time > since}
+            for worker in self._healthy:
+                if worker.pid in pids or time.time() > since + _IDLE_SECONDS:
+                    return worker
+            await asyncio.sleep(0.02)
+
+    async def _kill(self, worker, length):
+        await worker.kill()
+        await asyncio.sleep(2 * length)
+        await self._add_worker()
+
+    async def _freeze(self, worker, length):
+        await self._suspend(worker, 4 + 5 * length)
+
+    async def _blink(self, worker, length):
+        await self._suspend(worker, 0.2 + 3 * length)
+
+    async def _suspend(self, worker, seconds):
+        worker.signal(signal.SIGSTOP)
+        await asyncio.sleep(seconds)
+        worker.signal(signal.SIGCONT)
+        self._ledger.write("thaw", victim=worker.pid)
+        self._healthy.append(worker)
+
+    async def _drain(self, worker, length):
+        worker.signal(signal.SIGTERM)
+        await self._add_worker()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(worker.exited(), _DRAIN_SECONDS)
+        if worker.exit_code != 0:
+            self.complaints.append(f"{worker.log.stem} has the exit code {worker.exit_code}")
+
+    async def _restart(self, worker, length):
+        async with self._server_turn:
+            self._outages += 1
+            await self._server.kill()
+            await asyncio.sleep(2 * length)
+            await self._server.start()
+
+    async def _add_worker(self):
+        while True:
+            async with self._server_turn:
+                outages = self._outages
+            log = self._ledger.path.with_name(f"worker-{len(self._workers)}.log")
+            self._workers.append(worker := Worker(log, *self._settings))
+            self._ledger.write("worker", name=log.stem, victim=worker.pid)
+            if await worker.came_up():
+                self._healthy.append(worker)
+                return
+            # One that finds no server says so and exits.
+            assert outages != self._outages, log.read_text()
+
+
+def deal(chance, count, kinds):
+    """In proportion to their weights, but with one of each first, for a short round's sake."""
+    first = chance.sample(kinds, len(kinds))
+    rest = chance.choices(kinds, [KINDS[kind] for kind in kinds], k=count)
+    return [*first, *rest][:count]
