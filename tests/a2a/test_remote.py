@@ -318,8 +318,9 @@ async def test_it_works_against_strands_own_server(env, strands_python, tmp_path
 
             run = await belay.start("wait", "Go")
             await attached(run)
+        requests = server.log.count("POST /")
         async with env.worker(agents, task_queue=belay.task_queue):
-            await eventually(lambda: server.log.count('"POST /') >= 7)
+            await eventually(lambda: server.log.count("POST /") > requests)
             release.touch()
             assert (await run.result()).text.strip() == "It was released."
         assert server.log.count("Waiting.") == 2

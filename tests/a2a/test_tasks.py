@@ -185,6 +185,7 @@ async def test_parallel_agents_stream_one_after_the_other(env):
         builder = GraphBuilder()
         for name in "ab":
             builder.add_node(Agent(model=ScriptedModel(f"{name} " * 8, delay=0.03)), name)
+        builder.set_max_node_executions(2)
         return builder.build()
 
     async with served(env, {"team": team}) as (belay, url), peer(f"{url}/team") as client:
