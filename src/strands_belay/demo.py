@@ -55,8 +55,10 @@ def researcher(run: RunContext) -> Agent:
         ["First, when did it start?", ToolUse("read_note", name="alerts")],
         ["Errors began at 14:02. What changed before that?", ToolUse("read_note", name="deploys")],
         [
-            *("A release made the connection pool ten times larger,", *stall(1)),
-            *(" so the database is next.", ToolUse("read_note", name="database")),
+            "A release made the connection pool ten times larger,",
+            *stall(1),
+            " so the database is next.",
+            ToolUse("read_note", name="database"),
         ],
         [cause, *stall(2), f" {rest}"],
         f"{cause} {rest}",

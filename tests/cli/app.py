@@ -1,6 +1,5 @@
 """The app that the command line's tests serve. A run holds until the file in its context exists."""
 
-import asyncio
 import logging
 import time
 from datetime import timedelta
@@ -108,6 +107,7 @@ def team(run):
     builder.add_node(Agent(model=ScriptedModel("A plan.")), "planner")
     builder.add_node(holder(run), "doer")
     builder.add_edge("planner", "doer")
+    builder.set_max_node_executions(2)
     return builder.build()
 
 
@@ -115,9 +115,8 @@ def team(run):
 class Review(Pipeline):
     @workflow.run
     async def run(self, prompt):
-        await asyncio.gather(
-            run_agent("echo", prompt), run_agent("team", prompt, context=self.context)
-        )
+        await run_agent("echo", prompt)
+        await run_agent("team", prompt, context=self.context)
         return f"Reviewed. {(await run_agent('payer', prompt)).text}"
 
 

@@ -23,8 +23,8 @@ _CHILDREN_AT_ONCE = 32
 
 
 class Follower:
-    def __init__(self, session: Session, run: Run, *, text: bool = True) -> None:
-        self.screen = open_screen()
+    def __init__(self, session: Session, run: Run, *, text: bool = True, live: bool = True) -> None:
+        self.screen = open_screen(live=live)
         self.questions = Questions(session, self.screen)
         self._session, self._run = session, run
         self._narrator = Narrator(self.screen, text=text)
@@ -59,6 +59,9 @@ class Follower:
             self._narrator.tell(event)
             on_event(event)
             result = event.result
+        if self._children:
+            # Their last events can trail their parent's.
+            await asyncio.wait(self._children.values(), timeout=1)
         return result or await self._run.result()
 
     def _take(self, belay: Belay, id: str, node: Node, event: Event) -> None:
@@ -83,7 +86,7 @@ class Follower:
 
 async def watch_run(session: Session, run: Run, *, json: bool = False) -> int:
     """Only look on: Ctrl-C leaves the run alone. With `json`, each event is a line of stdout."""
-    follower = Follower(session, run, text=not json)
+    follower = Follower(session, run, text=not json, live=not json)
 
     def on_event(event: Event) -> None:
         if json:

@@ -1,6 +1,8 @@
 """Shows a run: its text on stdout, and on stderr its notes and, at a terminal, its live tree."""
 
 import asyncio
+import os
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -138,7 +140,9 @@ class LiveScreen(Screen):
         return Text("\n").join(lines)
 
 
-def open_screen() -> Screen:
+def open_screen(*, live: bool = True) -> Screen:
+    # What reads a pipe, such as `tee`, may write to this terminal in the middle of a redraw.
+    live = live and not stat.S_ISFIFO(os.fstat(output.stdout.fileno()).st_mode)
     console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
     draws = sys.stderr.isatty() and console.is_interactive and console.encoding.startswith("utf")
-    return LiveScreen(console) if draws else Screen()
+    return LiveScreen(console) if live and draws else Screen()

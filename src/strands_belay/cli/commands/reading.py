@@ -1,16 +1,21 @@
 """Commands that only look. All but `agents` answer with no worker up."""
 
+import asyncio
 from collections.abc import Iterator
 from datetime import datetime
+from typing import NoReturn
 
 from strands_belay.cli import exits, output, phrases
 from strands_belay.cli.following import conclude, watch_run
 from strands_belay.cli.holdups import lacks_a_worker, no_worker, with_holdups
+from strands_belay.cli.lifetime import first_of
 from strands_belay.cli.options import CLIENT_PLACE, AsJson, ClientPlace, ConversationName, RunId
+from strands_belay.cli.questions import Questions
+from strands_belay.cli.screen import Screen
 from strands_belay.cli.session import Session, in_session
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.models import ENDINGS, Progress, Status
+from strands_belay.contract.models import ENDINGS, Progress, RunSummary, Status
 from strands_belay.contract.wire import Json, encode
 
 
@@ -92,7 +97,8 @@ def list_(
         raise InvalidRequestError(f"--limit must be at least 1, not {limit}.")
 
     async def work(session: Session) -> int:
-        runs, more = [], False
+        runs: list[RunSummary] = []
+        more = False
         async for run in session.belay.list(status=status, agent=agent, conversation=conversation):
             if more := len(runs) == limit:
                 break
@@ -130,12 +136,27 @@ def agents(*, json: AsJson = False, place: ClientPlace = CLIENT_PLACE) -> int:
 
 
 async def show_result(session: Session, run: Run, *, json: bool) -> int:
-    ended = await with_holdups(session, run.id, run.result())
+    ended = await with_holdups(session, run.id, first_of(run.result(), _questions(session, run)))
     if json:
         output.write_json(ended.wire())
     elif answer := phrases.answer(ended):
         output.write(answer)
     return conclude(ended)
+
+
+async def _questions(session: Session, run: Run) -> NoReturn:
+    """A run that waits for a person would otherwise look like one that hangs."""
+    questions = Questions(session, Screen())
+
+    async def read() -> None:
+        async for event in run.events():
+            questions.feed(session.belay, run.id, event)
+        await asyncio.Event().wait()
+
+    # Most runs that are asked for their result have it by then, and their events go unread.
+    await asyncio.sleep(1)
+    while True:
+        await first_of(read(), questions.announce())
 
 
 def _show_messages(messages: list[Json], json: bool) -> int:
