@@ -44,24 +44,24 @@ class Saboteur:
         """Faults overlap. Returns once all that they broke has been put back."""
         async with asyncio.TaskGroup() as faults:
             for kind in deal(chance, count, kinds):
-                pause, length = chance.uniform(0.3, 3.5), chance.random()
-                await asyncio.sleep(pause)
-                worker = await self._next_to_act()
+                length, worker = chance.random(), await self._busy_worker(chance.randint(1, 50))
+                await asyncio.sleep(chance.random() / 10)
                 if kind != "restart":
                     self._healthy.remove(worker)
                 self._ledger.write("fault", fault=kind, victim=worker.pid)
                 faults.create_task(getattr(self, f"_{kind}")(worker, length))
                 self.done[kind] += 1
 
-    async def _next_to_act(self):
-        """A fault on an idle worker would prove little."""
+    async def _busy_worker(self, lines):
+        """Paced by the ledger and not the clock, or a slow machine would get nothing done."""
         since = time.time()
         while True:
-            pids = {it.pid for it in self._ledger.read(last_bytes=5000) if it.time > since}
+            pids = [it.pid for it in self._ledger.read(last_bytes=30_000) if it.time > since]
+            idle = time.time() > since + _IDLE_SECONDS
             for worker in self._healthy:
-                if worker.pid in pids or time.time() > since + _IDLE_SECONDS:
+                if worker.pid in pids[lines - 1 :] or idle:
                     return worker
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.05)
 
     async def _kill(self, worker, length):
         await worker.kill()
