@@ -10,9 +10,9 @@ from tests.gateway.support import serving
 async def belay(env):
     async with env.worker(agents.plugin()) as belay:
         yield belay
-        async for row in belay.list():
-            if row.ended_at is None:
-                await belay.get(row.id).stop()
+        # The worker would wait out its whole grace period for a run that is held at a gate.
+        for gate in list(agents.gates.values()):
+            gate.open()
 
 
 @pytest.fixture(scope="package")

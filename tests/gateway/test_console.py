@@ -17,7 +17,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 async def browser():
-    assert (path := shutil.which("chromium")), "These tests need `chromium` on PATH."
+    path = shutil.which("chromium")
+    assert path, "These tests need `chromium` on PATH."
     async with async_playwright() as playwright:
         yield await playwright.chromium.launch(
             executable_path=path, args=["--disable-quic", "--disable-gpu"]
@@ -94,14 +95,17 @@ async def test_a_tool_shows_its_progress_and_result_and_a_steer_is_heard(page, h
     await expect(tool).to_contain_text("<b>3 hits</b>")
 
 
-@pytest.mark.parametrize(("choice", "result"), [("Approve", "pay 1"), ("Deny", "Refused.")])
-async def test_a_question_survives_a_reload_and_is_answered(page, http, choice, result):
+@pytest.mark.parametrize(
+    ("choice", "answer", "result"), [("Approve", "yes", "pay 1"), ("Deny", "no", "Refused.")]
+)
+async def test_a_question_survives_a_reload_and_is_answered(page, http, choice, answer, result):
     await open_run(page, http, await start(http, "payer"))
     await expect(part(page, "status")).to_have_text("waiting")
     await page.reload()
     await button(page, choice).click()
     await expect(part(page, "status")).to_have_text("completed")
     await expect(page.locator(".question")).to_have_count(0)
+    await expect(part(page, "timeline").locator(".said .text")).to_have_text(answer)
     assert result in (await http.get(f"/runs/{page.url.rpartition('/')[2]}/messages")).text
 
 
@@ -179,6 +183,20 @@ async def test_under_a_prefix_it_asks_for_the_token_once(page, belay):
         await expect(part(page, "status")).to_have_text("completed")
         await page.reload()
         await expect(part(page, "timeline")).to_contain_text("hello")
+
+
+async def test_a_browser_can_give_its_token_on_a_websocket(page, belay):
+    script = """(token) => {
+        const encoded = btoa(token).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+        const socket = new WebSocket("/ws", ["belay", `bearer.${encoded}`]);
+        socket.onopen = () => socket.send(JSON.stringify({type: "cancel"}));
+        return new Promise((done) => {
+            socket.onmessage = socket.onerror = (event) => done(event.data);
+        });
+    }"""
+    async with serving(belay, token="a?>~b???") as http:
+        await page.goto(str(http.base_url))
+        assert await page.evaluate(script, "a?>~b???") == '{"type":"no_task_running"}'
 
 
 async def test_a_page_on_another_origin_can_neither_start_nor_stop_a_run(page, http):

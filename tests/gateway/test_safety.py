@@ -215,6 +215,15 @@ async def test_an_embedding_app_keeps_its_users_apart(belay, style):
             assert (await chat.ask("attach", run=id))["code"] == "forbidden"
             joining = await chat.ask("start", agent="held", message="x", conversation=conversation)
             assert joining["code"] == "forbidden"
+        message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "x"}]}
+        a2a = bob | {"A2A-Version": "1.0"}
+        body = {"message": message | {"contextId": conversation}}
+        for response in (
+            await http.post("/a2a/held/message:send", json=body, headers=a2a),
+            await http.post(f"/a2a/held/tasks/{id}:cancel", headers=a2a),
+        ):
+            assert response.status_code in (403, 404), response.text
+        assert (await belay.get(id).progress()).stop is None
         assert (await http.post(f"/runs/{id}/stop")).status_code == 202
 
 

@@ -71,7 +71,6 @@ async def test_each_start_supersedes_the_last_and_turns_never_interleave(http):
 
 
 async def test_a_start_of_another_agent_or_a_pipeline_supersedes_too(http):
-    await http.get("/agents")
     async with chatting(http) as chat:
         await chat.send("start", agent="held", message=unique())
         await chat.send("start", agent="Shout", message="wait")

@@ -95,9 +95,9 @@ class Guard:
             # An image or a link sends no Origin, and a GET can ask for a stop on disconnect.
             ours = site in (None, "none", "same-origin")
         else:
-            # The browser's own verdict holds behind a proxy that rewrites Host.
             same = origin.lower().partition("://")[2] == headers.get("host", "").lower()
-            ours = origin in self._origins or (site == "same-origin" if site else same)
+            # The browser's own verdict holds behind a proxy that rewrites Host.
+            ours = origin in self._origins or same or site == "same-origin"
         if not ours:
             page = repr(origin[:100]) if origin else "another site"
             raise HTTPException(

@@ -10,7 +10,12 @@ from typing import Any
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from strands_belay.client import Run
-from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
+from strands_belay.contract.errors import (
+    ConflictError,
+    InvalidRequestError,
+    NotFoundError,
+    UnavailableError,
+)
 from strands_belay.contract.models import ENDINGS, Event
 from strands_belay.contract.wire import Json
 from strands_belay.gateway import bodies, limits
@@ -135,6 +140,9 @@ class Session:
                 return (await service.belay.get(id).progress()).conversation
         if agent in self._conversations:
             return self._conversations[agent]
+        # A pipeline fails if it is given a conversation, so this answer is worth waiting for.
+        with suppress(UnavailableError):
+            await service.catalog.agents()
         info = await service.catalog.find(agent)
         return None if info and info.kind == "pipeline" else f"chat-{uuid.uuid4().hex[:16]}"
 

@@ -34,7 +34,7 @@ export class Timeline {
     else if (event.tool) this.#tool(event);
     else if (event.child) this.#child(event.child);
     else if (type === "steered") this.root.append(said("Steer", event.text));
-    else if (type === "answered") this.root.append(el("p.note", {}, "A question was answered."));
+    else if (type === "answered") this.#answered(event.input ?? {});
     else if (type === "finished") this.#finish(event.result);
   }
 
@@ -53,6 +53,10 @@ export class Timeline {
       this.#place(source).append(type === "text" ? paragraph : folded());
     }
     draft[type].append(text);
+  }
+
+  #answered(answers) {
+    this.root.append(...Object.values(answers).map((answer) => said("Answer", pretty(answer))));
   }
 
   #keep(source) {
