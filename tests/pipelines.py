@@ -44,6 +44,16 @@ class Nested(Pipeline):
         return (await run_agent("report", prompt)).text
 
 
+@workflow.defn(name="countdown")
+class Countdown(Pipeline):
+    @workflow.run
+    async def run(self, prompt: str) -> str:
+        await run_agent("writer", prompt)
+        if prompt != "1":
+            await self.continue_as_new(str(int(prompt) - 1))
+        return "Lift-off."
+
+
 @workflow.defn
 class Plain:
     """Not a Pipeline: ordinary Temporal code."""

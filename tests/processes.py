@@ -82,6 +82,9 @@ class Fleet:
         await worker.logged("Working on the task queue")
         return worker
 
+    def count(self, text):
+        return sum(worker.log.count(text) for worker in self.workers)
+
     async def __aenter__(self):
         return self
 

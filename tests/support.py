@@ -2,15 +2,18 @@
 
 import asyncio
 import uuid
+from contextlib import asynccontextmanager
 
 import psutil
 from strands import Agent, tool
 from strands.hooks import BeforeToolCallEvent
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import Worker
 
-from strands_belay import Transcript
+from strands_belay import Belay, Transcript
 from strands_belay.testing import ScriptedModel
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 40
@@ -135,3 +138,17 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@asynccontextmanager
+async def own_worker(env, plugin, client_options, **worker_options):
+    """Like `env.worker`, on a client with options of its own."""
+    client, queue = await Client.connect(env.server.address, **client_options), unique("queue")
+    plugins = [plugin, *worker_options.pop("plugins", [])]
+    async with Worker(client, task_queue=queue, plugins=plugins, **worker_options):
+        yield Belay(client, task_queue=queue)
+
+
+async def stored_bytes(env, workflow_id):
+    histories = await segments(env, workflow_id)
+    return b"".join(event.SerializeToString() for each in histories for event in each.events)

@@ -160,7 +160,7 @@ async def test_a_conversation_outlives_its_turns_holds_no_activity_and_can_be_cl
         await (await belay.start("a", "two", conversation=name)).result()
         await expire(env, first.id)
         await (await belay.start("a", "three", conversation=name)).result()
-        handle = env.client.get_workflow_handle(f"belay-conversation:{name}")
+        handle = env.client.get_workflow_handle(f"belay-conversation:{belay.task_queue}:{name}")
 
         async def idle():
             return not (await handle.describe()).raw_description.pending_activities
@@ -187,7 +187,14 @@ async def test_a_late_turn_stores_no_more_than_an_early_one(env):
             sizes.append(sum(event.ByteSize() for event in history.events))
         assert (await said(belay.conversation(name)))[::2] == ["057", "058", "059"]
     assert min(sizes[-5:]) < 1.1 * min(sizes[5:10])
-    assert len(await segments(env, f"belay-conversation:{name}")) > 1
+    assert len(await segments(env, f"belay-conversation:{belay.task_queue}:{name}")) > 1
+
+
+async def test_the_same_name_on_another_task_queue_is_another_conversation(env):
+    async with env.worker({"a": echoing()}) as one, env.worker({"a": echoing()}) as two:
+        for belay, text in [(one, "mine"), (two, "yours")]:
+            await (await belay.start("a", text, conversation="shared")).result()
+            assert await said(belay.conversation("shared")) == [text, f"Re {text}"]
 
 
 async def test_an_agent_with_its_own_session_manager_is_refused(env, tmp_path):

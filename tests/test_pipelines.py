@@ -6,10 +6,11 @@ from datetime import timedelta
 import pytest
 from strands import Agent
 
+from examples import pipeline as example
 from strands_belay import BelayPlugin, ConflictError, InvalidRequestError
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from strands_belay.tools import background_tools
-from tests.pipelines import Nested, Plain, Plan, Report
+from tests.pipelines import Countdown, Nested, Plain, Plan, Report
 from tests.support import all_events, eventually, next_event, scripted, unique, watched_text
 
 
@@ -25,7 +26,9 @@ def writer(gate):
 
 def plugin(gate, *topics):
     planner = scripted(ToolUse("Plan", topics=topics), structured_output_model=Plan)
-    return BelayPlugin({"planner": planner, "writer": writer(gate)}, pipelines=[Report, Nested])
+    return BelayPlugin(
+        {"planner": planner, "writer": writer(gate)}, pipelines=[Report, Nested, Countdown]
+    )
 
 
 async def test_a_pipeline_is_a_run_with_typed_output_and_failures_as_values(env):
@@ -85,6 +88,30 @@ async def test_every_kind_of_stop_reaches_the_children_which_keep_their_work(env
     assert watched_text(await all_events(run)) == result.text
     if cause in ("request", "deadline"):
         assert result.text == "Holding \n\nHolding "
+
+
+async def test_a_pipeline_continues_as_new_and_stays_one_run(env):
+    async with env.worker(plugin(None)) as belay:
+        run = await belay.start("countdown", "3")
+        events = await all_events(run)
+    assert [event.text for event in events if event.type == "text"] == ["On 3.", "On 2.", "On 1."]
+    assert (events[-1].result.text, events[-1].result.steps) == ("Lift-off.", 3)
+    assert await all_events(run, after=events[3].cursor) == events[4:]
+
+
+@pytest.mark.parametrize("answer", ["yes", "no"])
+async def test_the_example_pipeline(env, answer):
+    async with env.worker(example.plugin) as belay:
+        run = await belay.start("report", "Should we?")
+        started = await next_event(
+            run, "child_started", where=lambda it: it.child.agent == "reviewer"
+        )
+        reviewer = belay.get(started.child.id)
+        [question] = (await next_event(reviewer, "waiting")).interrupts
+        await reviewer.respond({question.id: answer})
+        result = await run.result()
+    assert "On risk" in question.reason and result.status == "completed"
+    assert ("On risk" in result.text) == (answer == "yes")
 
 
 async def test_a_pipeline_started_under_its_own_workflow_type(env):

@@ -18,7 +18,8 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="module")
 async def browser():
     path = shutil.which("chromium")
-    assert path, "These tests need `chromium` on PATH."
+    if path is None:
+        pytest.skip("These tests need `chromium` on PATH.")
     async with async_playwright() as playwright:
         yield await playwright.chromium.launch(
             executable_path=path, args=["--disable-quic", "--disable-gpu"]

@@ -159,7 +159,12 @@ async def test_only_runs_on_its_own_task_queue_exist(env, http, belay):
     payroll = await env.client.start_workflow("Payroll", id=unique(), task_queue=belay.task_queue)
     conversation = unique()
     await start(http, "echo", conversation=conversation)
-    for id in (elsewhere.id, payroll.id, f"belay-conversation:{conversation}", "nobody"):
+    for id in (
+        elsewhere.id,
+        payroll.id,
+        f"belay-conversation:{belay.task_queue}:{conversation}",
+        "nobody",
+    ):
         for response in await on_every_route_of_a_run(http, id):
             assert_refused(response, 404, "No run with the id")
         async with chatting(http) as chat:

@@ -13,6 +13,9 @@ from strands_belay.contract.entries import Linger, Note
 from strands_belay.contract.state import OpenCall, Work
 from strands_belay.toolcall import DurableTool
 
+# An MCP client takes 4 s to kill a wedged server, which a worker that exits sooner leaves behind.
+_CLOSING_SECONDS = 2.0
+
 
 async def halt(attempt: Attempt, driver: Driver) -> None:
     with attempt.lock:
@@ -32,6 +35,8 @@ async def halt(attempt: Attempt, driver: Driver) -> None:
         lambda: driver.ended and all(flight.silent for flight in attempt.interrupted),
         max(deadline - time.monotonic(), 0.1),
     )
+    if driver.closing:
+        await attempt.until(lambda: driver.ended, _CLOSING_SECONDS)
     with attempt.lock:
         for flight in cut:
             flight.settle()

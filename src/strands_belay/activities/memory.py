@@ -33,7 +33,8 @@ class Memory:
 
     @property
     def size(self) -> int:
-        results = self.thread.results
+        # Once a message holds the results, they are counted with it.
+        results = self.thread.results if messages.open_tool_uses(self._seen) else None
         return sum(self._sizes) + self._values_size + (size_of(results) if results else 0)
 
     def restore(self, *, resuming: bool) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+import weakref
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ from strands_belay.spec import AgentSpec
 _LAST_WRITE = 1950
 _LAST_BYTES = 18 * sizes.MIB
 
+_draining: weakref.WeakSet[Attempt] = weakref.WeakSet()
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -49,6 +52,12 @@ async def run_attempt(order: Order, spec: AgentSpec, settings: Settings) -> Outc
     if (state.claim, state.seq) != (order.claim.claim, 0):
         return Outcome(kind="handover")
     return await Stay(order, state, spec, settings).run()
+
+
+def cut_drains_short() -> None:
+    """Make every draining run in this process move on now, without finishing its step."""
+    for attempt in _draining:
+        attempt.leave("handover", urgent=True)
 
 
 async def _restore(order: Order) -> State:
@@ -214,6 +223,7 @@ class Stay:
 
     def _drain(self) -> None:
         self._attempt.draining = True
+        _draining.add(self._attempt)
         self._leave_in_time()
         logger.info("Run %r is finishing its step.", self._attempt.state.id)
 

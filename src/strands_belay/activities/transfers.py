@@ -15,9 +15,9 @@ from strands_belay.contract.errors import BelayError, ConflictError, NotFoundErr
 from strands_belay.contract.protocol import Collect, Collected, Forward, Join, Load, Outcome
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import Json
-from strands_belay.history.conversations import join_conversation, read_conversation
+from strands_belay.history.conversations import join_conversation, read_conversation, read_segment
 from strands_belay.history.runs import RunReader
-from strands_belay.history.source import explained
+from strands_belay.history.source import Source, explained
 
 _LEAVING_SECONDS = 5
 
@@ -41,7 +41,9 @@ async def _seed_for(load: Load) -> Seed:
     if load.segment:
         state = await RunReader(client, info.workflow_id or "").state(load.segment)
         return Seed(how="rollover", work=state.work)
-    kept = (await read_conversation(client, load.conversation)).seed if load.conversation else None
+    kept = None
+    if load.conversation:
+        kept = (await read_conversation(client, info.task_queue, load.conversation)).seed
     if not load.resume:
         return kept or Seed()
     state = await RunReader(client, load.resume, info.task_queue).state()
@@ -66,8 +68,8 @@ async def collect(input: Any) -> Json:
     async with heartbeating():
         seed = None
         if wanted.segment:
-            name = (activity.info().workflow_id or "").removeprefix(names.CONVERSATION_PREFIX)
-            seed = (await read_conversation(client, name, wanted.segment)).seed
+            source = Source(client, activity.info().workflow_id or "", "conversation")
+            seed = (await read_segment(source, wanted.segment)).seed
         elif wanted.run:
             with suppress(NotFoundError):
                 if not await _has_ended(wanted.run, wait=wanted.leaving):

@@ -12,7 +12,7 @@ from strands_belay.contract.state import Work
 from strands_belay.contract.wire import Json, decode
 from strands_belay.history.conversations import Kept, read_conversation
 from strands_belay.history.runs import RunReader
-from strands_belay.history.source import RPC_TIMEOUT, explained, not_found
+from strands_belay.history.source import RPC_TIMEOUT, explained
 
 
 class Conversation:
@@ -42,12 +42,10 @@ class Conversation:
     async def close(self) -> None:
         """Take no more turns. Those asked for still run, and then Temporal's retention applies."""
         await self._read()
-        handle = self._client.get_workflow_handle(names.conversation_workflow_id(self.name))
+        id = names.conversation_workflow_id(self._task_queue, self.name)
+        handle = self._client.get_workflow_handle(id)
         with suppress(NotFoundError), explained(self._what):
             await handle.signal(names.CLOSE, rpc_timeout=RPC_TIMEOUT)
 
     async def _read(self) -> Kept:
-        kept = await read_conversation(self._client, self.name)
-        if kept.task_queue != self._task_queue:
-            raise not_found(self._what)
-        return kept
+        return await read_conversation(self._client, self._task_queue, self.name)

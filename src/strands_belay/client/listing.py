@@ -2,12 +2,13 @@
 
 import base64
 import json
+import zlib
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import get_args
 
 from temporalio.client import Client, WorkflowExecution
 from temporalio.client import WorkflowExecutionStatus as Temporal
-from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
@@ -54,11 +55,7 @@ async def page(
         raise InvalidRequestError(f"No status {status!r}. Use: {', '.join(get_args(Status))}.")
     if not 0 < size <= _MAX_PAGE:
         raise InvalidRequestError(f"A page holds 1 to {_MAX_PAGE} runs, not {size}.")
-    bad_token = InvalidRequestError("The page token is not one that a listing gave.")
-    try:
-        position = base64.urlsafe_b64decode(token) if token else None
-    except ValueError:
-        raise bad_token from None
+    position = _position(token) if token else None
     rows: list[RunSummary] = []
     # Filters are applied here, from the memo, so no caller's text reaches the query.
     while len(rows) < size:
@@ -69,15 +66,7 @@ async def page(
             rpc_timeout=RPC_TIMEOUT,
         )
         with explained("runs"):
-            try:
-                await executions.fetch_next_page()
-            except RPCError as error:
-                if token and error.status in (
-                    RPCStatusCode.INVALID_ARGUMENT,
-                    RPCStatusCode.UNKNOWN,
-                ):
-                    raise bad_token from error
-                raise
+            await executions.fetch_next_page()
         for execution in executions.current_page or []:
             row = await _summary(execution)
             if (
@@ -89,13 +78,26 @@ async def page(
                 rows.append(row)
         if not (position := executions.next_page_token):
             return rows, None
-    return rows, base64.urlsafe_b64encode(position or b"").decode()
+    return rows, _token(position or b"")
+
+
+def _token(position: bytes) -> str:
+    # With a checksum, because Temporal's SDK retries a damaged token for ten seconds.
+    return base64.urlsafe_b64encode(zlib.crc32(position).to_bytes(4) + position).decode()
+
+
+def _position(token: str) -> bytes:
+    with suppress(ValueError):
+        if _token(position := base64.urlsafe_b64decode(token)[4:]) == token:
+            return position
+    raise InvalidRequestError("The page token is not one that a listing gave.")
 
 
 def _query(task_queue: str, status: Status | None) -> str:
     clauses = [
         f"TaskQueue = {json.dumps(task_queue, ensure_ascii=False)}",
         f"WorkflowType != '{names.CATALOG_WORKFLOW}'",
+        f"WorkflowType != '{names.CONVERSATION_WORKFLOW}'",
         "ExecutionStatus != 'ContinuedAsNew'",
     ]
     if status:

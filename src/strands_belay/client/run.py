@@ -113,7 +113,7 @@ class Run:
         conversation = None
         if state.conversation:
             with suppress(NotFoundError):
-                kept = await read_conversation(self._client, state.conversation)
+                kept = await read_conversation(self._client, self._task_queue, state.conversation)
                 if kept.turn == self.id and not kept.closed:
                     conversation = state.conversation
         return await launch(

@@ -1,6 +1,7 @@
 """Names on the wire. Stored histories hold them, so none may change."""
 
 from typing import Final
+from urllib.parse import quote
 
 TASK_QUEUE: Final = "belay"
 MEMO: Final = "belay"
@@ -35,5 +36,6 @@ CATALOG_ACTIVITY: Final = "belay.catalog"
 CONVERSATION_PREFIX: Final = "belay-conversation:"
 
 
-def conversation_workflow_id(conversation: str) -> str:
-    return CONVERSATION_PREFIX + conversation
+def conversation_workflow_id(task_queue: str, conversation: str) -> str:
+    # Escaped, so that no name on one task queue can reach a conversation on another.
+    return f"{CONVERSATION_PREFIX}{quote(task_queue)}:{conversation}"

@@ -1,7 +1,10 @@
 """Messages between Belay's own workflows and activities, and how a workflow's input is read."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal
+
+from pydantic import ValidationError
 
 from strands_belay.contract import names
 from strands_belay.contract.entries import Claim
@@ -37,7 +40,8 @@ def open_state(
     try:
         if isinstance(value, dict) and isinstance(value.get(CARRIED), dict):
             check_format(value[CARRIED].get("format", FORMAT))
-            return State.model_validate(value[CARRIED]), None
+            with suppress(ValidationError):
+                return State.model_validate(value[CARRIED]), None
         if isinstance(value, dict) and workflow != names.RUN_WORKFLOW:
             value = {"agent": workflow, **value}
         request = Request.parse(value, "run input")

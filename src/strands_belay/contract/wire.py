@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_jsonable_python
 
-from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.errors import InvalidRequestError, TooLargeError
 
 Json = dict[str, Any]
 
@@ -34,6 +34,8 @@ class Wire(BaseModel):
         except ValidationError as error:
             faults = []
             for fault in error.errors()[:5]:
+                if isinstance(cause := fault.get("ctx", {}).get("error"), TooLargeError):
+                    raise cause from None
                 field = ".".join(str(part)[:40] for part in fault["loc"])
                 message = fault["msg"].removeprefix("Value error, ")
                 if fault["type"] == "extra_forbidden":

@@ -21,7 +21,6 @@ class Kept:
     turn: str | None = None
     """The run that was last given the turn. It may have ended and not been collected yet."""
     closed: bool = False
-    task_queue: str = ""
     parts: dict[str, dict[int, str]] = field(default_factory=dict)
 
 
@@ -31,7 +30,7 @@ async def join_conversation(client: Client, task_queue: str, join: Join) -> bool
         await client.start_workflow(
             names.CONVERSATION_WORKFLOW,
             {},
-            id=names.conversation_workflow_id(join.conversation),
+            id=names.conversation_workflow_id(task_queue, join.conversation),
             task_queue=task_queue,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             task_timeout=timedelta(seconds=TASK_TIMEOUT_SECONDS),
@@ -44,10 +43,12 @@ async def join_conversation(client: Client, task_queue: str, join: Join) -> bool
     return True
 
 
-async def read_conversation(client: Client, conversation: str, run_id: str = "") -> Kept:
-    source = Source(
-        client, names.conversation_workflow_id(conversation), f"conversation {conversation!r}"
-    )
+async def read_conversation(client: Client, task_queue: str, conversation: str) -> Kept:
+    id = names.conversation_workflow_id(task_queue, conversation)
+    return await read_segment(Source(client, id, f"conversation {conversation!r}"))
+
+
+async def read_segment(source: Source, run_id: str = "") -> Kept:
     kept, previous, contexts = Kept(), "", {}
     entries: list[Json] = []
     async for event in source.events(run_id):
@@ -55,7 +56,6 @@ async def read_conversation(client: Client, conversation: str, run_id: str = "")
             case "workflow_execution_started_event_attributes":
                 started = event.workflow_execution_started_event_attributes
                 previous = started.continued_execution_run_id
-                kept.task_queue = started.task_queue.name
                 [floor] = await source.decode(started.input.payloads)
                 kept.turn, kept.closed = floor.get("current"), floor.get("closed", False)
             case "workflow_execution_signaled_event_attributes":
@@ -88,7 +88,7 @@ async def read_conversation(client: Client, conversation: str, run_id: str = "")
         assert isinstance(entry, Seed)
         kept.seed = entry
     elif previous:
-        kept.seed = (await read_conversation(client, conversation, previous)).seed
+        kept.seed = (await read_segment(source, previous)).seed
     if kept.seed and not kept.turn:
         kept.turn = kept.seed.origin
     return kept

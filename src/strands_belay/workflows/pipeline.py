@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from strands_belay.contract.entries import End, Enter, Exit
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.request import Prompt
 from strands_belay.contract.state import Failure
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.workflows.children import Parent
@@ -26,6 +27,18 @@ class Pipeline(Parent):
     def context(self) -> Any:
         """The JSON that the caller passed as `context`."""
         return self._state.context
+
+    async def continue_as_new(self, prompt: Prompt) -> NoReturn:
+        """Wait for the children, then call `run` with `prompt` in a fresh history.
+
+        Unlike Temporal's own, it keeps the deadline, the usage and the watchers' cursors.
+        """
+        await workflow.wait_condition(self._is_quiet)
+        work = self._state.work.model_copy(update={"prompt": encode(prompt)})
+        self._next_segment(workflow.info().workflow_type, work=work, children={})
+
+    def _is_quiet(self) -> bool:
+        return all(handle._ending.done() for handle in self._handles)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -57,11 +70,7 @@ class Pipeline(Parent):
         return self._ending(running)
 
     async def _stop_children(self) -> None:
-        state = self._state
-
-        def quiet() -> bool:
-            return all(handle._ending.done() for handle in self._handles)
-
+        state, quiet = self._state, self._is_quiet
         while not quiet():
             mode = state.stop_mode or "now"
             reason = f"Its pipeline was stopped ({state.stop.cause})." if state.stop else None

@@ -10,7 +10,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 from temporalio.exceptions import TimeoutError as ActivityTimeout
 
-from strands_belay.contract import names, protocol, sizes, views
+from strands_belay.contract import names, sizes, views
 from strands_belay.contract.entries import Claim, End, parse_entry
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
 from strands_belay.contract.protocol import Load, Order, Outcome
@@ -194,17 +194,9 @@ class BelayRun(Handlers, Turns):
         self._take_cancel()
         if state.stop:
             return
-        carried = state.model_copy(update={"segment": state.segment + 1})
-        seconds = protocol.TASK_TIMEOUT_SECONDS
         if size_of(state.work.wire()) > sizes.INLINE:
-            carried.work, carried.loaded = Work(), False
-            seconds = protocol.LARGE_TASK_TIMEOUT_SECONDS
-        workflow.continue_as_new(
-            args=[{protocol.CARRIED: carried.wire()}],
-            workflow=workflow_type,
-            task_timeout=timedelta(seconds=seconds),
-            memo=dict(workflow.memo()),
-        )
+            self._next_segment(workflow_type, work=Work(), loaded=False)
+        self._next_segment(workflow_type)
 
     async def _abandon_remote_work(self) -> None:
         """Cancel remote tasks that no live attempt has: its worker died, or the run was waiting."""

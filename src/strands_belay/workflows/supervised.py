@@ -2,15 +2,22 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from strands_belay.contract import fold, names, sizes, views
 from strands_belay.contract.entries import End, Entry, TakeStop
-from strands_belay.contract.protocol import Memo, open_state
+from strands_belay.contract.protocol import (
+    CARRIED,
+    LARGE_TASK_TIMEOUT_SECONDS,
+    TASK_TIMEOUT_SECONDS,
+    Memo,
+    open_state,
+)
 from strands_belay.contract.request import Request, StopRequest
 from strands_belay.contract.state import FORMAT, State
 from strands_belay.contract.wire import Json, size_of
@@ -81,6 +88,16 @@ class Supervised:
                     raise
         deadline.cancel()
         return self._conclude(working.result())
+
+    def _next_segment(self, workflow_type: str, **changes: Any) -> NoReturn:
+        carried = self._state.model_copy(update={"segment": self._state.segment + 1, **changes})
+        seconds = TASK_TIMEOUT_SECONDS if carried.loaded else LARGE_TASK_TIMEOUT_SECONDS
+        workflow.continue_as_new(
+            args=[{CARRIED: carried.wire()}],
+            workflow=workflow_type,
+            task_timeout=timedelta(seconds=seconds),
+            memo=dict(workflow.memo()),
+        )
 
     def _take_cancel(self) -> bool:
         reason = workflow.cancellation_reason()

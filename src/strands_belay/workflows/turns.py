@@ -72,6 +72,6 @@ class Turns(Supervised):
 
     async def _leave_conversation(self) -> None:
         if conversation := self._state.conversation:
-            id = names.conversation_workflow_id(conversation)
+            id = names.conversation_workflow_id(workflow.info().task_queue, conversation)
             with suppress(FailureError):
                 await workflow.get_external_workflow_handle(id).signal(names.LEAVE, self._state.id)
