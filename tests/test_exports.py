@@ -1,0 +1,40 @@
+"""The public surface is a promise. Add to these lists on purpose, and never take from them."""
+
+import importlib
+import re
+
+import pytest
+
+from tests.processes import ROOT
+
+EXPORTS = {
+    "strands_belay": """
+        AgentSpec Belay BelayError BelayPlugin ConflictError Conversation Event InvalidRequestError
+        Limits NotFoundError Progress Run RunContext RunResult RunSummary TooLargeError ToolPolicy
+        Transcript UnavailableError idempotency_key report_progress
+    """,
+    "strands_belay.gateway": "Authorize create_app serve",
+    "strands_belay.testing": "Environment Gate ScriptedModel Server ToolUse",
+    "strands_belay.tools": "background_tools remote_agent",
+    "strands_belay.workflows": "AgentHandle Pipeline run_agent start_agent",
+}
+METHODS = {
+    "Belay": "agents connect conversation get list list_page start workers",
+    "Conversation": "close latest messages",
+    "Run": "events messages progress respond result resume steer stop",
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_a_module_exports_exactly_these_and_the_manual_mentions_each(name):
+    module = importlib.import_module(name)
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    assert module.__all__ == EXPORTS[name].split()
+    for export in module.__all__:
+        assert getattr(module, export) and re.search(rf"\b{export}\b", manual), export
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_client_class_has_exactly_these_methods(name):
+    kind = getattr(importlib.import_module("strands_belay"), name)
+    assert [method for method in dir(kind) if not method.startswith("_")] == METHODS[name].split()

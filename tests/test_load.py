@@ -1,0 +1,95 @@
+"""Many runs on one worker."""
+
+import asyncio
+import gc
+import threading
+
+import psutil
+from strands import tool
+
+from strands_belay.activities.attempt import Attempt
+from strands_belay.activities.loop import agent_loop
+from strands_belay.testing import Gate, ToolUse
+from tests.support import eventually, scripted
+
+
+async def gather(jobs, at_once=20):
+    room = asyncio.Semaphore(at_once)
+
+    async def limited(job):
+        async with room:
+            return await job
+
+    return await asyncio.gather(*map(limited, jobs))
+
+
+async def test_a_worker_holds_500_waiting_runs_and_stops_any_one(env):
+    gate = Gate()
+    async with env.worker({"a": scripted([gate, "Done."])}) as belay:
+        runs = await gather(belay.start("a", "go") for _ in range(500))
+        await gate.entered(500)
+        await runs[250].stop()
+        assert (await runs[250].result()).status == "stopped"
+        gate.open()
+        results = await gather(run.result() for run in runs)
+    assert [result.status for result in results].count("completed") == 499
+    assert gate.calls == 500
+
+
+async def test_200_sync_tools_overlap(env):
+    together = threading.Barrier(200, timeout=150)
+
+    @tool
+    def meet() -> str:
+        """Return only once all 200 calls are running."""
+        return str(together.wait())
+
+    async with env.worker({"a": scripted(ToolUse("meet"), "Done.", tools=[meet])}) as belay:
+        runs = await gather(belay.start("a", "go") for _ in range(200))
+        results = await gather(run.result() for run in runs)
+    assert {result.text for result in results} == {"Done."} and not together.broken
+
+
+async def test_nothing_leaks_in_1000_runs_of_which_half_are_stopped(env):
+    gates = {}
+
+    @tool
+    def work(key: str) -> str:
+        """Work."""
+        gates[key].block()
+        return "worked"
+
+    def first(messages):
+        return ToolUse("work", key=messages[0]["content"][0]["text"])
+
+    async def one(belay, number):
+        gate = gates[str(number)] = Gate()
+        run = await belay.start("a", str(number))
+        await gate.entered()
+        if number % 2:
+            await run.stop()
+        else:
+            gate.open()
+        return (await run.result()).status
+
+    def census():
+        gc.collect()
+        me = psutil.Process()
+        return {
+            "threads": sum(thread.name == "belay" for thread in threading.enumerate()),
+            "tasks": len(asyncio.all_tasks()) + len(asyncio.all_tasks(agent_loop().loop)),
+            "processes": len(me.children(recursive=True)),
+            "descriptors": me.num_fds(),
+            "attempts": sum(type(thing) is Attempt for thing in gc.get_objects()),
+        }
+
+    factory = scripted(first, "Done.", tools=[work])
+    async with env.worker({"a": factory}) as belay:
+        await gather(one(belay, number) for number in range(20))
+        before = census()
+        endings = await gather(one(belay, number) for number in range(1000))
+        try:
+            await eventually(lambda: all(n <= before[kind] for kind, n in census().items()))
+        except TimeoutError:
+            raise AssertionError(f"{before} grew to {census()}") from None
+    assert endings == ["completed", "stopped"] * 500
