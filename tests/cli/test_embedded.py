@@ -4,9 +4,12 @@ import signal
 import socket
 import urllib.request
 
+import pytest
+
 from tests.cli.shell import APP
 
 
+@pytest.mark.slow
 async def test_a_killed_run_carries_on_with_the_server_that_it_left(bare, latch):
     words = ("run", APP, "holder", "go", "--id", "r1", *latch.flag)
     killed = await bare.start(*words)
@@ -25,6 +28,7 @@ async def test_a_killed_run_carries_on_with_the_server_that_it_left(bare, latch)
     assert bare.processes() == []
 
 
+@pytest.mark.slow
 async def test_commands_share_one_server_and_the_last_one_out_stops_it(bare, latch):
     with socket.create_server(("127.0.0.1", int(bare.variables["BELAY_DEV_PORT"]))):
         first = await bare.start("run", APP, "holder", "go", "--id", "r1", *latch.flag)
@@ -53,6 +57,7 @@ async def test_a_client_command_never_creates_a_server(bare):
     assert not bare.data.exists()
 
 
+@pytest.mark.slow
 async def test_the_demo_needs_no_settings_ignores_them_and_leaves_nothing(bare):
     demo = await bare("demo", TEMPORAL_NAMESPACE="elsewhere", BELAY_TASK_QUEUE="other")
     assert demo.code == 0, demo

@@ -1,6 +1,5 @@
 """Commands that start a run."""
 
-import asyncio
 from contextlib import suppress
 
 from strands_belay.cli import exits, output
@@ -31,8 +30,7 @@ from strands_belay.cli.prompts import read_prompt
 from strands_belay.cli.session import Session, in_session
 from strands_belay.client import Run
 from strands_belay.contract.errors import UnavailableError
-
-_CATALOG_SECONDS = 3
+from strands_belay.contract.models import AgentInfo
 
 
 def run(
@@ -80,10 +78,7 @@ def start(
     arguments, text = terms.arguments(), read_prompt(prompt, file)
 
     async def work(session: Session) -> int:
-        belay, offered = session.belay, None
-        if await belay.workers():
-            with suppress(TimeoutError, UnavailableError):
-                offered = await asyncio.wait_for(belay.agents(), _CATALOG_SECONDS)
+        belay, offered = session.belay, await _offered(session)
         if offered is not None:
             check_agent(agent, offered, f"The task queue {belay.task_queue!r}")
         started = await belay.start(agent, text, id=id, **arguments)
@@ -120,10 +115,18 @@ def resume(
         return await host.see_through(lambda: begin(host.session), json=json)
 
     async def elsewhere(session: Session) -> int:
-        resumed, workers = await begin(session), await session.belay.workers()
-        return await _hand_over(session, resumed, watch, json, has_worker=bool(workers))
+        offered, resumed = await _offered(session), await begin(session)
+        return await _hand_over(session, resumed, watch, json, has_worker=offered is not None)
 
     return as_host(load(worker), place, log_level, here) if worker else in_session(place, elsewhere)
+
+
+async def _offered(session: Session) -> list[AgentInfo] | None:
+    """None if no worker answers. One that Temporal lists may have been dead for minutes."""
+    if await session.belay.workers():
+        with suppress(UnavailableError):
+            return await session.belay.agents()
+    return None
 
 
 async def _hand_over(
