@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from strands_belay.plugin import BelayPlugin
 
 logger = logging.getLogger("strands_belay")
+
+_LAST_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -119,15 +122,32 @@ async def working(app: App, belay: Belay) -> AsyncIterator["Worker"]:
         yield worker
 
 
+def exit_soon(code: int) -> None:
+    """End the process within a second, which draining runs use to move on and lose no attempt."""
+    timer = threading.Timer(_LAST_SECONDS, os._exit, [code])
+    timer.daemon = True
+    timer.start()
+    # A process that has not imported it has no runs, and no time to import Strands.
+    if "strands_belay.activities.run" in sys.modules:
+        from strands_belay.activities.run import cut_drains_short
+
+        cut_drains_short()
+
+
 async def serve(app: App, belay: Belay) -> None:
-    """Work until SIGTERM or SIGINT, then drain. A second signal ends the process at once."""
+    """Work until SIGTERM or SIGINT, then drain. A second signal ends the process in a second."""
     told, loop = asyncio.Event(), asyncio.get_running_loop()
+    codes: list[int] = []
 
     def on_signal(number: int) -> None:
-        if told.is_set():
-            os._exit(128 + number)
-        logger.info("Draining: each run finishes its step. Signal again to exit at once.")
-        told.set()
+        codes.append(128 + number)
+        if len(codes) == 1:
+            logger.info("Draining: each run finishes its step. Signal again to exit at once.")
+            told.set()
+        elif len(codes) == 2:
+            exit_soon(codes[-1])
+        else:
+            os._exit(codes[-1])
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, on_signal, number)
@@ -135,3 +155,5 @@ async def serve(app: App, belay: Belay) -> None:
         offered = ", ".join(info.name for info in app.plugin.agents)
         logger.info("Working on the task queue %r with: %s.", belay.task_queue, offered)
         await told.wait()
+    if len(codes) > 1:
+        os._exit(codes[-1])

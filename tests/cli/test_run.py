@@ -30,15 +30,17 @@ async def test_ctrl_c_stops_the_run_and_resume_carries_it_on(sh, latch):
     assert (resumed.code, resumed.out, latch.tally()) == (0, "Done: go | and more\n", "x")
 
 
-async def test_sigterm_is_not_a_stop(sh, latch):
+async def test_sigterm_is_not_a_stop_and_a_second_costs_no_attempt(sh, latch):
     id = unique()
     running = await sh.start("run", APP, "holder", "go", "--id", id, *latch.flag)
     await running.says("> hold")
     running.process.terminate()
-    await running.says("The run carries on")
+    await running.says("the run carries on")
+    assert (await running.ended(signal.SIGTERM)).code == 128 + signal.SIGTERM
     latch.open()
-    assert (await running.ended()).code == 128 + signal.SIGTERM
-    assert (await sh.belay.get(id).progress()).stop is None
+    again = await sh("run", APP, "holder", "go", "--id", id, *latch.flag)
+    assert (again.code, latch.tally()) == (0, "x")
+    assert (await sh.belay.get(id).progress()).attempt == 1
 
 
 async def test_a_question_with_nobody_to_ask_leaves_the_run_waiting(sh):

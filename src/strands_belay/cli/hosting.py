@@ -58,7 +58,7 @@ class Host:
         try:
             run, result = await self.attend(announced, text=not json)
         except asyncio.CancelledError:
-            output.note("Leaving when the step ends. The run carries on with the next worker.")
+            output.note("Leaving. Unless it was stopped, the run carries on with the next worker.")
             raise
         if json:
             output.write_json((result or await run.progress()).wire())

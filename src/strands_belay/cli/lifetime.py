@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from strands_belay.cli import exits
+from strands_belay.worker import exit_soon
 
 T = TypeVar("T")
 
@@ -15,7 +16,7 @@ _listeners: list[asyncio.Event] = []
 
 
 def run_until_signalled(work: Coroutine[Any, Any, int]) -> int:
-    """A signal cancels the work, which then cleans up. A second one ends the process at once."""
+    """A signal cancels the work, which then cleans up. A second one leaves it a second."""
     received: list[int] = []
 
     async def main() -> int:
@@ -25,11 +26,16 @@ def run_until_signalled(work: Coroutine[Any, Any, int]) -> int:
             listener = _listeners[-1] if _listeners and number == signal.SIGINT else None
             if listener and not listener.is_set():
                 listener.set()
+                return
             # A closing terminal can hang up twice.
-            elif (received or listener) and number != signal.SIGHUP:
+            if received and number == signal.SIGHUP:
+                return
+            received.append(number)
+            if len(received) > 2:
                 os._exit(exits.signalled(number))
-            elif not received:
-                received.append(number)
+            if len(received) == 2 or listener:
+                exit_soon(exits.signalled(number))
+            if len(received) == 1:
                 task.cancel()
 
         numbers = [signal.SIGINT, signal.SIGTERM]
