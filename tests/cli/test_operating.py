@@ -8,7 +8,9 @@ import urllib.request
 
 import pytest
 
+from strands_belay import Belay
 from strands_belay.devserver.process import free_port
+from strands_belay.testing import Environment
 from tests.cli.shell import APP
 from tests.support import eventually, next_event
 
@@ -109,3 +111,23 @@ async def test_a_profile_names_the_server_and_the_namespace(env, bare):
     assert (listing.code, listing.json) == (0, [])
     (await bare("list", TEMPORAL_PROFILE="lost")).assert_one_line(6, "lost")
     (await bare("list", "--profile", "typo")).assert_one_line(2, "typo")
+
+
+async def test_an_address_that_does_not_answer_is_named(bare):
+    address = f"127.0.0.1:{free_port()}"
+    (await bare("list", "--address", address)).assert_one_line(6, address)
+
+
+@pytest.mark.slow
+async def test_a_watcher_says_once_that_the_server_is_away_and_then_carries_on(bare):
+    async with Environment() as own:
+        run = await Belay(own.client).start("echo", "go")
+        watching = await bare.start("watch", run.id, "--json", "--address", own.server.address)
+        await watching.says('"started"')
+        await own.server.kill()
+        await watching.says("Still trying")
+        await own.server.start()
+        await own.client.get_workflow_handle(run.id).terminate()
+        await watching.ended()
+    assert (watching.code, watching.err.count("Still trying")) == (3, 1)
+    assert "gRPC" not in watching.out + watching.err

@@ -3,9 +3,11 @@
 import json
 import logging
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from temporalio import activity, workflow
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
 from strands_belay.cli import output
 from strands_belay.cli.options import LogLevel
@@ -19,10 +21,23 @@ def log_to_stderr(level: LogLevel, *, as_json: bool = False) -> None:
     handler.setFormatter(_Json() if as_json else _Lines())
     # An app that set up logging as it was imported keeps its own handlers.
     logging.basicConfig(level=level.upper(), handlers=[handler])
+    settle_runtime(core_log())
     if handler in logging.root.handlers:
         for name in _WORDY:
             if not logging.getLogger(name).level:
                 logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
+
+
+def core_log() -> LoggingConfig:
+    """Temporal's Rust core would write to the terminal itself, in a format of its own."""
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"))
+    return LoggingConfig(LoggingConfig.default.filter, forwarding)
+
+
+def settle_runtime(log: LoggingConfig | None) -> None:
+    """The first choice stands, and the app's comes first."""
+    with suppress(RuntimeError):
+        Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=log)))
 
 
 def log_beside_a_run(level: LogLevel | None) -> None:

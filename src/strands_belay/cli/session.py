@@ -13,6 +13,7 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
 from strands_belay.cli.lifetime import run_until_signalled
+from strands_belay.cli.logs import settle_runtime
 from strands_belay.cli.options import ClientPlace, Place
 from strands_belay.client import Belay
 from strands_belay.client.starting import checked_name
@@ -84,9 +85,12 @@ async def connected(
     options = {**options, **{name: value for name, value in flags.items() if value}}
     if unknown := options.keys() - inspect.signature(Client.connect).parameters.keys():
         raise InvalidRequestError(f"client_options has {min(unknown)!r}, which Temporal lacks.")
+    # It would log every retry of every call, and commands say once that the server is away.
+    settle_runtime(log=None)
     async with AsyncExitStack() as stack:
-        server = address = None
-        if not _names_a_server(place, options):
+        server, named = None, _names_a_server(place, options)
+        address = options.pop("target_host", None)
+        if not named:
             address = f"localhost:{embedded.preferred_port()}"
             if create or embedded.has_been_used():
                 server = await stack.enter_async_context(embedded.embedded_server())

@@ -10,12 +10,13 @@ from importlib.util import find_spec
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter, validators
+from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
 from strands_belay import worker as workers
 from strands_belay.cli import exits
 from strands_belay.cli.hosting import claim_queue
 from strands_belay.cli.lifetime import first_of
-from strands_belay.cli.logs import log_to_stderr
+from strands_belay.cli.logs import core_log, log_to_stderr
 from strands_belay.cli.options import CLIENT_PLACE, PLACE, AppName, ClientPlace, LogLevel, Place
 from strands_belay.cli.session import Session, client_options, in_session
 from strands_belay.contract.errors import InvalidRequestError
@@ -172,13 +173,12 @@ async def _gateway(session: Session, door: Door) -> None:
 def _measured(options: Mapping[str, Any], metrics: str | None) -> Mapping[str, Any]:
     if not metrics:
         return options
-    from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
-
     if "runtime" in options:
         raise InvalidRequestError("The app's client_options has a runtime. Set metrics on that.")
     address = f"{HOST}:{metrics}" if metrics.isdecimal() else metrics
     try:
-        runtime = Runtime(telemetry=TelemetryConfig(metrics=PrometheusConfig(address)))
+        telemetry = TelemetryConfig(logging=core_log(), metrics=PrometheusConfig(address))
+        runtime = Runtime(telemetry=telemetry)
     except (ValueError, RuntimeError) as error:
         raise InvalidRequestError(
             f"Cannot serve metrics at {address!r} ({error}). Give --metrics a free [IP:]PORT."
