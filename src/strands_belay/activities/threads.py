@@ -73,11 +73,11 @@ class Threads:
                 self._running[thread_id] = False
             return job()
         finally:
-            # An exception sent as the job returned lands here, and must not skip this.
+            # An exception sent as the job returned lands here, and must not skip this. Do not
+            # withdraw it instead: on Python 3.11 that leaves every profiled thread spinning.
             while thread_id in self._running:
                 with suppress(Interrupted), self._lock:
                     self._running.pop(thread_id, None)
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), None)
 
 
 current_threads: ContextVar[Threads | None] = ContextVar("belay_threads", default=None)
