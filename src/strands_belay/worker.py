@@ -7,8 +7,9 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("strands_belay")
 
 _LAST_SECONDS = 1.0
+_EXIT_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,21 @@ def exit_soon(code: int) -> None:
         cut_drains_short()
 
 
+def limit_exit(code: int, after: Callable[[], bool] = lambda: True) -> None:
+    """Give the process a few seconds to exit, counted from when `after` holds.
+
+    Python waits at exit for every thread pool, and Strands starts some that can be stuck for good.
+    """
+
+    def watch() -> None:
+        while not after():
+            time.sleep(0.1)
+        time.sleep(_EXIT_SECONDS)
+        os._exit(code)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 async def serve(app: App, belay: Belay) -> None:
     """Work until SIGTERM or SIGINT, then drain. A second signal ends the process in a second."""
     told, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -157,3 +174,4 @@ async def serve(app: App, belay: Belay) -> None:
         await told.wait()
     if len(codes) > 1:
         os._exit(codes[-1])
+    limit_exit(0, after=loop.is_closed)

@@ -79,3 +79,12 @@ async def test_it_will_not_take_and_fail_another_apps_run(sh):
 async def test_chat_takes_piped_lines_as_turns(sh):
     done = await sh("chat", APP, "echo", stdin="\ufeffone\r\n\r\ntwo\r\n".encode())
     assert (done.code, done.out) == (0, "Heard: one\nHeard: one | two\n")
+
+
+async def test_a_stuck_thread_pool_does_not_keep_the_command_alive(sh):
+    (sh.folder / "stuck.py").write_text(
+        "import concurrent.futures, time\n"
+        "from strands_belay.demo import plugin\n"
+        "concurrent.futures.ThreadPoolExecutor().submit(time.sleep, 3600)\n"
+    )
+    assert (await sh("run", "stuck.py", "researcher", "go", "--max-steps", "1")).code == 3

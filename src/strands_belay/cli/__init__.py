@@ -10,9 +10,12 @@ def main() -> None:
     try:
         # The imports take long enough for a Ctrl-C to land in them.
         from strands_belay.cli.dispatch import dispatch
+        from strands_belay.worker import limit_exit
 
         gc.freeze()
         gc.enable()
-        sys.exit(dispatch(sys.argv[1:]))
+        code = dispatch(sys.argv[1:])
+        limit_exit(code)
+        sys.exit(code)
     except KeyboardInterrupt:
         sys.exit(130)
