@@ -88,7 +88,7 @@ async def _listen(host: str, port: int, may_be_public: bool) -> socket.socket:
         if not (may_be_public or ipaddress.ip_address(address[0]).is_loopback):
             raise InvalidRequestError(
                 f"Refusing to serve on {host} with no token: anyone who can reach it could run "
-                "your agents. Set a token, or allow unauthenticated access explicitly."
+                "your agents. Set a token (BELAY_TOKEN), or allow unauthenticated access."
             )
         listener = socket.create_server(address, family=family)
         # Asyncio sets this only on sockets that name TCP as their protocol, and this one does not.

@@ -1,0 +1,7 @@
+# Temporal's dynamic configuration. docs/production.md says what each line is for.
+frontend.activityAPIsEnabled:
+  - value: true
+frontend.namespaceCount:
+  - value: 10000
+system.enableActivityEagerExecution:
+  - value: true
