@@ -1,0 +1,44 @@
+"""python -m benchmarks [MEASURE ...] [--rounds N] [--chart FILE]"""
+
+import argparse
+import asyncio
+import os
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.contenders import Ours, Peer
+from benchmarks.measures import MEASURES, Arena
+from strands_belay.devserver.process import HOST, free_port
+from strands_belay.testing import Server
+
+
+async def main(names: list[str], rounds: int, chart: Path | None) -> None:
+    print(report.HEADER)
+    headlines = []
+    for name in names:
+        # A server and workers for each measure, so that none inherits another's load or leftovers.
+        port = free_port()
+        async with (
+            Server(options=["--metrics-port", str(port)]) as server,
+            Ours(server.address) as ours,
+            Peer(server.address) as peer,
+        ):
+            async for row in MEASURES[name](
+                Arena(ours, peer, f"http://{HOST}:{port}/metrics", rounds)
+            ):
+                print(report.line(row), flush=True)
+                headlines += [row] if row.headline else []
+    if chart and len(headlines) == 4:
+        report.draw(headlines, chart)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("measures", nargs="*", help=f"Any of: {', '.join(MEASURES)}.")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="Needs steps, throughput and cancel.")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.measures) - set(MEASURES):
+        parser.error(f"No measure named {', '.join(unknown)}. There are: {', '.join(MEASURES)}.")
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    asyncio.run(main(arguments.measures or list(MEASURES), arguments.rounds, arguments.chart))

@@ -1,0 +1,36 @@
+"""Belay's side: the defaults, with every guarantee on."""
+
+import asyncio
+import warnings
+
+from strands import Agent, tool
+from strands.agent.conversation_manager import SlidingWindowConversationManager
+from temporalio import workflow
+
+from strands_belay import BelayPlugin
+from strands_belay.workflows import Pipeline, run_agent
+
+with workflow.unsafe.imports_passed_through():
+    from benchmarks.work import BenchModel, fetch
+
+FETCH = tool(fetch)
+
+
+def plain() -> Agent:
+    return Agent(model=BenchModel(), tools=[FETCH], callback_handler=None)
+
+
+def bounded() -> Agent:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        window = SlidingWindowConversationManager(window_size=20, per_turn=True)
+        return Agent(model=BenchModel(), tools=[FETCH], conversation_manager=window)
+
+
+@workflow.defn(name="fan")
+class Fan(Pipeline):
+    @workflow.run
+    async def run(self, prompt: str) -> None:
+        await asyncio.gather(*(run_agent("plain", prompt) for _ in range(self.context)))
+
+
+plugin = BelayPlugin({"plain": plain, "bounded": bounded}, pipelines=[Fan])

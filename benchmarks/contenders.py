@@ -1,0 +1,141 @@
+"""One face for Belay and the peer, each with a worker process of its own."""
+
+import asyncio
+import json
+import os
+import sys
+import uuid
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from typing import Any, Self
+
+import psutil
+from temporalio.client import Client, WorkflowHandle
+from temporalio.contrib.workflow_streams import WorkflowStreamClient
+
+from benchmarks import peer_app
+from benchmarks.work import Job
+from strands_belay import Belay
+
+
+class Contender(ABC):
+    name: str
+    client: Client
+
+    def __init__(self, address: str, queue: str | None = None) -> None:
+        self.address, self.queue = address, queue or uuid.uuid4().hex
+        self._marks: dict[tuple[str, str], list[float]] = defaultdict(list)
+        self._marked = asyncio.Condition()
+
+    async def __aenter__(self) -> Self:
+        self.process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", *await self._prepare()),
+            env=os.environ | {"TEMPORAL_ADDRESS": self.address},
+            stdout=asyncio.subprocess.PIPE,
+            stderr=None if os.environ.get("BENCH_LOGS") else asyncio.subprocess.DEVNULL,
+        )
+        self._reading = asyncio.create_task(self._read())
+        for _ in range(3):
+            await self.run(Job(steps=3))
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self.process.returncode is None:
+            self.process.kill()
+        await self.process.wait()
+
+    async def run(self, job: Job, **options: Any) -> None:
+        await self.start(job, **options)
+        await self.finish(job)
+
+    async def marks(self, what: str, job: Job, count: int = 1) -> list[float]:
+        """The times at which the job's replies began or ended, once there are `count`."""
+        times = self._marks[what, job.id]
+        async with self._marked:
+            await self._marked.wait_for(lambda: len(times) >= count)
+        return times
+
+    def handle(self, job: Job) -> WorkflowHandle[Any, Any]:
+        return self.client.get_workflow_handle(job.id)
+
+    def memory(self) -> int:
+        return int(psutil.Process(self.process.pid).memory_info().rss)
+
+    async def history_bytes(self, job: Job) -> int:
+        total, run_id = 0, None
+        while True:
+            history = await self.client.get_workflow_handle(job.id, run_id=run_id).fetch_history()
+            total += sum(event.ByteSize() for event in history.events)
+            started = history.events[0].workflow_execution_started_event_attributes
+            if not (run_id := started.continued_execution_run_id):
+                return total
+
+    async def _read(self) -> None:
+        assert self.process.stdout
+        async for line in self.process.stdout:
+            if line.startswith(b'{"mark"'):
+                mark = json.loads(line)
+                async with self._marked:
+                    self._marks[mark["mark"], mark["id"]].append(mark["at"])
+                    self._marked.notify_all()
+
+    @abstractmethod
+    async def _prepare(self) -> list[str]:
+        """Connect, and give the worker's module and arguments."""
+
+    @abstractmethod
+    async def start(self, job: Job, **options: Any) -> None: ...
+
+    @abstractmethod
+    async def finish(self, job: Job) -> None:
+        """Wait for the job to complete, and raise if it ends in any other way."""
+
+    @abstractmethod
+    def text(self, job: Job) -> AsyncIterator[object]:
+        """What a watcher gets of the streamed text."""
+
+
+class Ours(Contender):
+    name = "Belay"
+
+    async def _prepare(self) -> list[str]:
+        self.belay = await Belay.connect(self.address, task_queue=self.queue)
+        self.client, self._runs = self.belay.client, dict[str, Any]()
+        return ["strands_belay", "worker", "benchmarks.belay_app", "--task-queue", self.queue]
+
+    async def start(self, job: Job, agent: str = "plain", **options: Any) -> None:
+        self._runs[job.id] = await self.belay.start(agent, job.prompt, id=job.id, **options)
+
+    async def finish(self, job: Job) -> None:
+        result = await self._runs.pop(job.id).result()
+        assert (result.status, result.steps) == ("completed", job.steps), result
+
+    async def text(self, job: Job) -> AsyncIterator[object]:
+        async for event in self._runs[job.id].events():
+            if event.type == "text":
+                yield event
+
+
+class Peer(Contender):
+    name = "Peer"
+
+    async def _prepare(self) -> list[str]:
+        self.client = await peer_app.connect(self.address)
+        return ["benchmarks.peer_app", self.address, self.queue]
+
+    async def start(self, job: Job, **options: Any) -> None:
+        await self.client.start_workflow("Peer", job.prompt, id=job.id, task_queue=self.queue)
+
+    async def finish(self, job: Job) -> None:
+        await self.handle(job).result()
+
+    async def text(self, job: Job) -> AsyncIterator[object]:
+        stream = WorkflowStreamClient.create(self.client, job.id)
+        cooldown = timedelta(milliseconds=1)
+        async for item in stream.subscribe(
+            [peer_app.TOPIC], result_type=dict, poll_cooldown=cooldown
+        ):
+            if "contentBlockDelta" in item.data:
+                yield item
