@@ -145,7 +145,9 @@ async def histories(client, id):
 
 
 async def keep_histories(client, story, folder):
-    conversation = [names.conversation_workflow_id(story.name)] if story.turns else []
+    conversation = (
+        [names.conversation_workflow_id(names.TASK_QUEUE, story.name)] if story.turns else []
+    )
     for id in [*(seen.id for seen in story.runs), *conversation]:
         for segment, history in enumerate(await histories(client, id)):
             (folder / f"{id}.{segment}.history.json").write_text(history.to_json())
