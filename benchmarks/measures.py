@@ -82,13 +82,18 @@ async def steps(arena: Arena) -> Rows:
     yield Row("History after those 100 steps", "kB", sizes, headline="History after 100 steps")
 
 
-async def _steps_a_second(it: Contender, runs: int) -> float:
-    return runs * 20 / await timed(asyncio.gather(*(it.run(Job(steps=20)) for _ in range(runs))))
+async def _steps_a_second(it: Contender, runs: int, steps: int = 20) -> float:
+    jobs = [Job(steps=steps) for _ in range(runs)]
+    return runs * steps / await timed(asyncio.gather(*map(it.run, jobs)))
 
 
 async def throughput(arena: Arena) -> Rows:
     samples = await arena.compare(lambda it: _steps_a_second(it, 30))
-    yield Row("Steps a second, 30 runs of 20 at once", "", samples, True, "Steps a second")
+    yield Row("Steps a second, 30 runs of 20 at once", "", samples, True)
+    # Once each, since it takes the peer minutes.
+    samples = {it.name: [await _steps_a_second(it, 30, 100)] for it in (arena.ours, arena.peer)}
+    headline = "Steps a second, 30 runs of 100"
+    yield Row(f"{headline} at once", "", samples, True, headline)
 
 
 async def _until_silent(it: Contender, signal: bool = False) -> float:

@@ -86,7 +86,7 @@ async def test_every_kind_of_stop_reaches_the_children_which_keep_their_work(env
     assert result.stop.cause == cause
     assert [(each.status, each.text) for each in kept] == [("stopped", "Holding ")] * 2
     assert watched_text(await all_events(run)) == result.text
-    if cause in ("request", "deadline"):
+    if cause != "terminate":
         assert result.text == "Holding \n\nHolding "
 
 

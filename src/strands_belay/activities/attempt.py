@@ -48,6 +48,10 @@ class Flight:
     def interrupt(self) -> None:
         """Begin to end it. Called from any thread, and perhaps more than once."""
 
+    def cancel(self) -> None:
+        """The same, once nothing inside it has to finish."""
+        self.interrupt()
+
     def settle(self) -> None:
         """Record what became of it, when the attempt ends before it does."""
 

@@ -25,7 +25,7 @@ async def halt(attempt: Attempt, driver: Driver) -> None:
         cut = set(attempt.flights)
         attempt.interrupted |= cut
     for flight in cut:
-        flight.interrupt()
+        flight.cancel()
     driver.cancel()
     deadline = time.monotonic() + SILENCE_SECONDS
     if attempt.stopping and driver.tree.members:

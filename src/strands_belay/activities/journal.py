@@ -50,12 +50,17 @@ class Journal:
         self._salt = secrets.token_hex(3)
         self._due = math.inf
         self._streamed_at = -math.inf
+        self._round_trip = 0.0
+        """Of the last write. When writes are slow, more of them would only make them slower."""
 
     def add(self, *entries: Entry) -> None:
         """Entries that are added together are written together."""
+        if not entries:
+            return
         with self.lock:
             self._append(entries)
-            delay = self._interval() if self.writes >= _SPARING_FROM else LINGER
+            linger = max(LINGER, self._round_trip)
+            delay = self._interval() if self.writes >= _SPARING_FROM else linger
             self._schedule(time.monotonic() + min(delay, _LONGEST_LINGER))
 
     def barrier(self, *entries: Entry) -> Future[bool]:
@@ -95,7 +100,9 @@ class Journal:
                 timer.cancel()
             with self.lock:
                 self._sending, waiters = self._take()
+            began = time.monotonic()
             cleared, notice = await self._commit()
+            self._round_trip = min(time.monotonic() - began, 1)
             self._sending = []
             self._seq += 1
             self.writes += 1
@@ -108,7 +115,8 @@ class Journal:
         with self.lock:
             batches = [self._sending, self._take()[0]]
         leftovers: list[Json] = []
-        for entries in filter(None, batches):
+        # An empty write may be in flight, so its number must go to nothing else.
+        for entries in batches if any(batches) else ():
             leftovers.append(await self._batch(_without_calls(entries), self._seq + len(leftovers)))
         return leftovers
 
@@ -139,8 +147,8 @@ class Journal:
         self._streams[key] = (len(self._pending), [])
         self._pending.append(entry)
         if self.writes < _QUIET_FROM:
-            now = time.monotonic()
-            self._schedule(max(now + _FIRST_TEXT, self._streamed_at + self._interval()))
+            soonest = time.monotonic() + max(_FIRST_TEXT, self._round_trip - LINGER)
+            self._schedule(max(soonest, self._streamed_at + self._interval()))
 
     def _seal(self) -> None:
         """Close the entries that later text would otherwise be merged into."""

@@ -107,5 +107,8 @@ async def forward(input: Any) -> bool:
         with explained("run"):
             await handle.execute_update(names.STEER, steer.text, id=steer.id)
     except (WorkflowUpdateFailedError, NotFoundError):
+        # An earlier try may have got through, before a rollover made Temporal forget its id.
+        with suppress(NotFoundError):
+            return steer.id in (await RunReader(activity.client(), steer.run).state()).steer_ids
         return False
     return True

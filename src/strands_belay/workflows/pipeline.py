@@ -73,15 +73,10 @@ class Pipeline(Parent):
         state, quiet = self._state, self._is_quiet
         while not quiet():
             mode = state.stop_mode or "now"
-            reason = f"Its pipeline was stopped ({state.stop.cause})." if state.stop else None
-            await asyncio.gather(
-                *(
-                    handle._cancel()
-                    if state.stop and state.stop.cause == "cancel"
-                    else handle.stop(reason or "Its pipeline ended.", mode=mode)
-                    for handle in self._handles
-                )
-            )
+            fate = f"was stopped ({state.stop.cause})" if state.stop else "ended"
+            reason = f"Its pipeline {fate}."
+            # Never a cancel, after which Temporal would not give us the child's text and usage.
+            await asyncio.gather(*(handle.stop(reason, mode=mode) for handle in self._handles))
             await workflow.wait_condition(lambda: quiet() or (state.stop_mode or "now") != mode)  # noqa: B023
 
     def _ending(self, running: asyncio.Future[Any]) -> End:

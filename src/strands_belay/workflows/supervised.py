@@ -26,7 +26,7 @@ from strands_belay.contract.wire import Json, size_of
 class Supervised:
     # No __init__, so that a user's pipeline need not remember to call it.
     _opened = False
-    _listed: tuple[object, ...] = ()
+    _listed: object = None
 
     @cached_property
     def _state(self) -> State:
@@ -57,12 +57,12 @@ class Supervised:
         state = self._state
         workflow.set_current_details(views.details(state))
         cause = state.stop.cause if state.stop else None
-        if self._listed != (state.agent, state.status, cause):
-            self._listed = (state.agent, state.status, cause)
-            memo = Memo(
-                agent=state.agent, status=state.status, conversation=state.conversation, cause=cause
-            )
-            workflow.upsert_memo({names.MEMO: memo.wire()})
+        memo = Memo(
+            agent=state.agent, status=state.status, conversation=state.conversation, cause=cause
+        ).wire()
+        if memo != self._listed:
+            self._listed = memo
+            workflow.upsert_memo({names.MEMO: memo})
 
     async def _supervise(
         self, args: Sequence[Any], work: Callable[[Request | None], Awaitable[End]]
@@ -72,6 +72,7 @@ class Supervised:
             info.workflow_id, info.workflow_type, args, info.workflow_start_time.timestamp()
         )
         state, self._opened = self._state, True
+        self._listed = workflow.memo_value(names.MEMO, None)
         if state.failure and not state.segment:
             return self._conclude(End(status="failed", failure=state.failure))
         for entry in self._early:
