@@ -64,8 +64,8 @@ class WorkerProcess:
 class Fleet:
     """Workers for one app, such as `tests.apps.crashes`, on a task queue of their own."""
 
-    def __init__(self, env, app, **variables):
-        self.belay = Belay(env.client, task_queue=unique("queue"))
+    def __init__(self, env, app, task_queue=None, **variables):
+        self.belay = Belay(env.client, task_queue=task_queue or unique("queue"))
         self.workers = []
         self._arguments = (app, env.server.address, self.belay.task_queue)
         self._variables = {name: str(value) for name, value in variables.items()}

@@ -1,0 +1,72 @@
+"""The agents behind the recordings. Runs in those are still in flight, so only add to this."""
+
+import os
+
+from strands import Agent, tool
+from strands.multiagent import GraphBuilder
+from temporalio.converter import DataConverter, DefaultFailureConverter
+
+from strands_belay import BelayPlugin
+from strands_belay.testing import Gate, ScriptedModel, ToolUse
+from tests.pipelines import Countdown, Fan
+from tests.support import blocks, needing_approval
+
+gate = Gate()
+if not os.environ.get("RECORDING"):
+    gate.open()
+
+
+class WithoutPaths(DefaultFailureConverter):
+    def to_failure(self, exception, payload_converter, failure):
+        super().to_failure(exception, payload_converter, failure)
+        failure.stack_trace = ""
+
+
+# A recording holds nothing about the machine that made it.
+client_options = {
+    "identity": "worker",
+    "data_converter": DataConverter(failure_converter_class=WithoutPaths),
+}
+
+
+@tool
+async def work(size: int = 1, hold: bool = False) -> str:
+    """Work."""
+    if hold:
+        await gate.wait()
+    return "w" * size
+
+
+def agent(*script):
+    return Agent(model=ScriptedModel(*script), tools=[work])
+
+
+def team():
+    builder = GraphBuilder()
+    builder.add_node(agent("One."), "a")
+    builder.add_node(agent(ToolUse("work"), ["Two ", gate, "done."]), "b")
+    builder.add_edge("a", "b", lambda state: True)
+    return builder.build()
+
+
+def talker():
+    return agent(ToolUse("work"), ["So far ", gate, "so good."])
+
+
+plugin = BelayPlugin(
+    {
+        "talker": talker,
+        "leaf": talker,
+        "writer": lambda: agent(lambda said: " ".join(blocks(said, "text")[::2])),
+        "worker": lambda: agent([ToolUse("work"), ToolUse("work", hold=True)], "Done."),
+        "long": lambda: agent(
+            ToolUse("work", size=300_000), *[ToolUse("work")] * 7, [gate, "Done."]
+        ),
+        "asker": lambda: needing_approval(agent(ToolUse("work"), "Done."), "work"),
+        "failer": lambda: agent(ValueError("no")),
+        "flaky": lambda run: agent(ConnectionError("reset") if run.attempt == 1 else "Done."),
+        "team": team,
+    },
+    pipelines=[Fan, Countdown],
+    rollover_after=5,
+)
