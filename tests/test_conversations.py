@@ -173,6 +173,7 @@ async def test_a_conversation_outlives_its_turns_holds_no_activity_and_can_be_cl
     assert await said(conversation) == ["one", "Re one", "two", "Re two", "three", "Re three"]
 
 
+@pytest.mark.slow
 async def test_a_late_turn_stores_no_more_than_an_early_one(env):
     def factory():
         manager = SlidingWindowConversationManager(window_size=6)

@@ -102,6 +102,7 @@ async def test_a_frozen_worker_that_thaws_starts_no_tool_and_writes_nothing(flee
     assert [fleet.count(f"<step{n}>") for n in range(1, 9)] == [1] * 8
 
 
+@pytest.mark.slow
 async def test_twelve_kills_with_progress_between_them_do_not_use_up_three_attempts(fleet):
     worker, run = await held(fleet, "dying", "progressed")
     for kills in range(1, 13):
@@ -113,6 +114,7 @@ async def test_twelve_kills_with_progress_between_them_do_not_use_up_three_attem
     assert ((await run.result()).text, (await run.progress()).attempt) == ("Done.", 13)
 
 
+@pytest.mark.slow
 async def test_a_run_that_kills_every_worker_fails(fleet):
     run = await fleet.belay.start("poison", "go")
     for _ in range(3):
@@ -233,6 +235,7 @@ async def test_an_isolated_tool_dies_with_its_worker(fleet, tmp_path):
     await eventually(lambda: all(map(is_gone, pids)))
 
 
+@pytest.mark.slow
 async def test_a_tool_that_blocks_the_loop_is_named_and_causes_no_retry_in_any_run(fleet):
     worker, other = await held(fleet, "steps", "step1")
     run = await fleet.belay.start("blocker", "go")
@@ -242,6 +245,7 @@ async def test_a_tool_that_blocks_the_loop_is_named_and_causes_no_retry_in_any_r
         assert ((await each.result()).text, (await each.progress()).attempt) == ("Done.", 1)
 
 
+@pytest.mark.slow
 async def test_a_fan_out_of_200_over_two_workers_survives_the_loss_of_one(fleet):
     workers = [await fleet.start(HOLD="leaf", HEARTBEAT="10") for _ in range(2)]
     run = await fleet.belay.start("fan", "200")

@@ -5,6 +5,7 @@ import gc
 import threading
 
 import psutil
+import pytest
 from strands import tool
 
 from strands_belay.activities.attempt import Attempt
@@ -23,6 +24,7 @@ async def gather(jobs, at_once=20):
     return await asyncio.gather(*map(limited, jobs))
 
 
+@pytest.mark.slow
 async def test_a_worker_holds_500_waiting_runs_and_stops_any_one(env):
     gate = Gate()
     async with env.worker({"a": scripted([gate, "Done."])}) as belay:
@@ -36,6 +38,7 @@ async def test_a_worker_holds_500_waiting_runs_and_stops_any_one(env):
     assert gate.calls == 500
 
 
+@pytest.mark.slow
 async def test_200_sync_tools_overlap(env):
     together = threading.Barrier(200, timeout=150)
 
@@ -50,6 +53,7 @@ async def test_200_sync_tools_overlap(env):
     assert {result.text for result in results} == {"Done."} and not together.broken
 
 
+@pytest.mark.slow
 async def test_nothing_leaks_in_1000_runs_of_which_half_are_stopped(env):
     gates = {}
 

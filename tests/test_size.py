@@ -78,6 +78,7 @@ async def test_a_large_conversation_and_100_more_steps_are_stored_once(env):
     assert len(await stored_bytes(env, run.id)) < 1.5 * MB
 
 
+@pytest.mark.slow
 async def test_large_state_rolls_over_and_outlives_its_earlier_segments(env):
     prompt, gate = noise(3 * MB), Gate()
     script = [ToolUse("fetch", size=5 * MB), *[ToolUse("fetch", size=8)] * 6, [gate, "Done."]]
@@ -139,6 +140,7 @@ async def test_external_storage_lifts_the_limits(env, tmp_path):
     assert len(await stored_bytes(env, run.id)) < MB
 
 
+@pytest.mark.slow
 async def test_a_run_passes_strands_recursion_limit_and_rolls_over_with_a_trimmed_context(env):
     def window():
         return SlidingWindowConversationManager(window_size=10, per_turn=True)
@@ -203,6 +205,7 @@ async def test_100_000_progress_reports_cost_few_writes_and_leave_the_run_stoppa
     assert len(await all_events(run)) < 500
 
 
+@pytest.mark.slow
 async def test_one_reply_that_would_use_up_every_update_can_still_be_stopped(env, monkeypatch):
     # A clock 100,000 times as fast: seconds of this are days of streaming.
     monkeypatch.setattr(journal, "_TEXT_INTERVAL", 0.25 / 100_000)

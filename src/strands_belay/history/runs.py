@@ -85,28 +85,31 @@ class RunReader:
 
     async def events(self, after: str | None, follow: bool) -> AsyncIterator[Event]:
         start = None if after is None else Cursor.parse(after)
-        run_id = await self._segment_holding(start)
+        history = await self._history_holding(start, follow)
         while True:
             segment = Segment(self._source)
-            async for source_event in self._source.events(run_id, follow=follow):
+            async for source_event in history:
                 for offset, fields in enumerate(await segment.feed(source_event)):
                     cursor = Cursor(segment.state.segment, source_event.event_id, offset)
                     if start is not None and cursor <= start:
                         continue
                     if fields["type"] == "finished" and not segment.state.loaded:
-                        fields["result"] = views.result(await self.state(run_id))
+                        fields["result"] = views.result(await self.state())
                     time = source_event.event_time.ToDatetime(UTC)
                     yield Event(cursor=str(cursor), time=time, **fields)
-            if not (run_id := segment.next):
+            if not segment.next:
                 return
+            history = self._source.events(segment.next, follow=follow)
 
-    async def _segment_holding(self, cursor: Cursor | None) -> str:
-        """The Temporal run id to read from: the cursor's segment, or the oldest one kept."""
-        first = await self._source.first()
+    async def _history_holding(
+        self, cursor: Cursor | None, follow: bool
+    ) -> AsyncIterator[HistoryEvent]:
+        """The history to read first: that of the cursor's segment, or of the oldest one kept."""
+        latest = self._source.events(follow=follow, probe=True)
+        first = await anext(latest)
         await self._check(first)
-        segment = Segment(self._source)
+        segment, run_id = Segment(self._source), ""
         await segment.feed(first)
-        run_id = first.workflow_execution_started_event_attributes.original_execution_run_id
         if cursor and cursor.segment > segment.state.segment:
             raise InvalidRequestError(f"The cursor {cursor} is not from this run.")
         while segment.state.segment > (cursor.segment if cursor else 0):
@@ -120,7 +123,7 @@ class RunReader:
                     "Read without a cursor to get those that are left."
                 ) from None
             run_id, segment = segment.previous, earlier
-        return run_id
+        return self._source.events(run_id, follow=follow) if run_id else _chain(first, latest)
 
     async def _check(self, first: HistoryEvent) -> None:
         if self._checked:
@@ -138,3 +141,11 @@ class RunReader:
         # Started under its own workflow type, it sets its memo in its first task.
         handle = self._source.client.get_workflow_handle(self._source.workflow_id)
         return names.MEMO in (await handle.describe()).raw_info.memo.fields
+
+
+async def _chain(
+    first: HistoryEvent, rest: AsyncIterator[HistoryEvent]
+) -> AsyncIterator[HistoryEvent]:
+    yield first
+    async for event in rest:
+        yield event

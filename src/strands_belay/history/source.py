@@ -67,8 +67,12 @@ class Source:
         follow: bool = False,
         only_close: bool = False,
         page_size: int = 0,
+        probe: bool = False,
     ) -> AsyncIterator[HistoryEvent]:
-        """Events of one Temporal run; the latest if `run_id` is empty."""
+        """Events of one Temporal run; the latest if `run_id` is empty.
+
+        Following waits out an outage, but with `probe` not one that comes before the first page.
+        """
         request = GetWorkflowExecutionHistoryRequest(
             namespace=self.client.namespace,
             execution=WorkflowExecution(workflow_id=self.workflow_id, run_id=run_id),
@@ -80,15 +84,16 @@ class Source:
             request.history_event_filter_type = (
                 HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
             )
+        patient = follow and not probe
         while True:
             try:
                 with explained(self.what):
                     page = await self.client.workflow_service.get_workflow_execution_history(
-                        request, retry=True, timeout=None if follow else RPC_TIMEOUT
+                        request, retry=True, timeout=None if patient else RPC_TIMEOUT
                     )
             except UnavailableError as error:
                 cause = error.__cause__
-                if not (follow and isinstance(cause, RPCError) and cause.status in PASSING):
+                if not (patient and isinstance(cause, RPCError) and cause.status in PASSING):
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
@@ -96,7 +101,7 @@ class Source:
                 yield event
             if not page.next_page_token:
                 return
-            request.next_page_token = page.next_page_token
+            request.next_page_token, patient = page.next_page_token, follow
 
     async def first(self, run_id: str = "") -> HistoryEvent:
         return await anext(self.events(run_id, page_size=1))
