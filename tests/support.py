@@ -141,9 +141,10 @@ def is_gone(pid):
 
 
 @asynccontextmanager
-async def own_worker(env, plugin, client_options, **worker_options):
+async def own_worker(env, plugin, client_options, task_queue=None, **worker_options):
     """Like `env.worker`, on a client with options of its own."""
-    client, queue = await Client.connect(env.server.address, **client_options), unique("queue")
+    client = await Client.connect(env.server.address, **client_options)
+    queue = task_queue or unique("queue")
     plugins = [plugin, *worker_options.pop("plugins", [])]
     async with Worker(client, task_queue=queue, plugins=plugins, **worker_options):
         yield Belay(client, task_queue=queue)

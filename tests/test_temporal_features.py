@@ -22,7 +22,7 @@ from strands_belay.devserver.process import free_port
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.converters import scrambling
 from tests.own_workflows import Greet
-from tests.processes import ROOT
+from tests.processes import ROOT, Fleet
 from tests.support import (
     PNG,
     Counted,
@@ -89,6 +89,25 @@ async def test_with_a_codec_no_text_is_readable_in_history_and_none_is_ever_logg
     assert any(run.id in line for line in ours)
 
 
+async def test_a_worker_that_caches_no_workflow_replays_at_every_step(env):
+    pay, gate, name = Counted("pay"), Gate(), unique()
+
+    def factory():
+        model = ScriptedModel(*[ToolUse("pay")] * 2, ["Paid ", gate])
+        return needing_approval(Agent(model=model, tools=[pay.tool]), "pay")
+
+    async with env.worker(
+        BelayPlugin({"a": factory}, rollover_after=5), max_cached_workflows=0
+    ) as belay:
+        run = await belay.start("a", "go", conversation=name)
+        async for event in run.events():
+            if event.type == "waiting":
+                await run.respond({event.interrupts[0].id: "yes"})
+            elif event.type == "text":
+                await run.stop()
+    assert (event.result.status, event.result.text, pay.calls) == ("stopped", "Paid ", 2)
+
+
 async def test_a_schedule_starts_runs(env):
     agent = unique("agent")
     async with env.worker({agent: scripted("Good morning.")}) as belay:
@@ -132,12 +151,15 @@ async def test_worker_versioning(env, default):
 async def test_metrics_go_through_temporals_runtime(env):
     address, gate = f"127.0.0.1:{free_port()}", Gate()
     runtime = Runtime(telemetry=TelemetryConfig(metrics=PrometheusConfig(bind_address=address)))
-    plugin = BelayPlugin({"a": scripted(ToolUse("work"), gate, tools=[Counted().tool])})
+    async with Fleet(env, "tests.apps.crashes") as fleet:
+        doomed = await fleet.start(HOLD="step1")
+        run = await fleet.belay.start("steps", "go")
+        await doomed.logged("<step1>")
+    plugin = BelayPlugin({"steps": scripted("", ToolUse("work"), gate, tools=[Counted().tool])})
     async with (
-        own_worker(env, plugin, {"runtime": runtime}) as belay,
+        own_worker(env, plugin, {"runtime": runtime}, fleet.belay.task_queue),
         httpx.AsyncClient(trust_env=False) as http,
     ):
-        run = await belay.start("a", "go")
         await gate.entered()
         await run.stop()
         await run.result()
@@ -148,6 +170,7 @@ async def test_metrics_go_through_temporals_runtime(env):
         return float(line.split()[-1])
 
     assert value("belay_runs", 'cause="request"') == value("belay_stop_latency_count") == 1
+    assert value("belay_recoveries") == value("belay_unknown_calls") == 1
     assert (value("belay_tokens", '"input"'), value("belay_tokens", '"output"')) == (10, 5)
 
 
