@@ -25,6 +25,7 @@ class Evidence:
         ours = [record for record in records if getattr(record, "run", None) in ids]
         self.requests = {record.reply: record for record in ours if record.kind == "request"}
         self.calls = [record for record in ours if record.kind == "call"]
+        self.thaws = [record for record in records if record.kind == "thaw"]
         self.returned = {record.call for record in records if record.kind == "return"}
         self.steps = [step for seen in self.agents for step in steps_of(seen)]
         """Each recorded reply: its run, its event and its text."""
@@ -66,7 +67,9 @@ def every_run_ends_once(it):
         if endings != [result] or seen.events[-1].type != "finished" or seen.late_result != result:
             yield f"{seen.id} has the endings {[*endings, result, seen.late_result]}"
         cause = result.stop.cause if result.stop else None
-        if cause and cause not in seen.causes:
+        # A pipeline passes every kind of stop on as a request.
+        asked = {"request"} if seen.parent and seen.parent.causes else seen.causes
+        if cause and cause not in asked:
             yield f"{seen.id} was stopped for {cause}, which nobody asked for"
         if seen.stopped_at and not cause:
             yield f"{seen.id} took a stop and is {result.status}"
@@ -76,8 +79,14 @@ def every_run_ends_once(it):
         shown = "FAILED" if result.status == "failed" else _SHOWN_AS.get(cause, "COMPLETED")
         if seen.temporal_status != shown:
             yield f"{seen.id} is {result.status} ({cause}), and {seen.temporal_status} in Temporal"
-        for failure in seen.task_failures:
-            yield f"{seen.id} had a workflow task fail: {failure}"
+        for failure, worker, began, ended in seen.task_failures:
+            # Temporal's SDK takes a freeze in the middle of a task for a deadlock, and retries it.
+            frozen = any(
+                worker.startswith(f"{thaw.victim}@") and began < thaw.time < ended + 1
+                for thaw in it.thaws
+            )
+            if not (frozen and "TMPRL1101" in failure):
+                yield f"{seen.id} had a workflow task fail: {failure}"
 
 
 def no_report_call_ran_twice(it):

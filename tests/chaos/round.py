@@ -130,8 +130,11 @@ async def read_afresh(client, seen):
                 seen.messages[source] = await run.messages(source)
     seen.temporal_status = (await client.get_workflow_handle(seen.id).describe()).status.name
     for history in await histories(client, seen.id):
-        failures = (event.workflow_task_failed_event_attributes for event in history.events)
-        seen.task_failures += [it.failure.message for it in failures if it.cause in _BUGS]
+        for event in history.events:
+            if (failed := event.workflow_task_failed_event_attributes).cause in _BUGS:
+                began = history.events[failed.started_event_id - 1]
+                span = [it.event_time.ToMicroseconds() / 1e6 for it in (began, event)]
+                seen.task_failures.append((failed.failure.message, failed.identity, *span))
 
 
 async def histories(client, id):

@@ -23,6 +23,7 @@ class Seen:
     limits: Limits | None = None
     causes: set[str] = field(default_factory=set)
     """Of every stop that it may have been sent."""
+    parent: "Seen | None" = None
     stopped_at: float | None = None
     """When Temporal confirmed a stop."""
     events: list = field(default_factory=list)
@@ -218,7 +219,7 @@ class Story:
 
     def _react(self, seen, event):
         if event.type == "child_started" and event.child.id:
-            self._follow(event.child.id, event.child.agent).causes = seen.causes
+            self._follow(event.child.id, event.child.agent).parent = seen
         for question in event.interrupts if event.type == "waiting" else ():
             # Two people answer at once.
             for _ in range(2):
