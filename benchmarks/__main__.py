@@ -35,7 +35,7 @@ async def main(names: list[str], rounds: int, chart: Path | None) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("measures", nargs="*", help=f"Any of: {', '.join(MEASURES)}.")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="Needs steps, throughput and cancel.")
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - set(MEASURES):

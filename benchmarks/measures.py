@@ -224,7 +224,7 @@ async def tenfold(arena: Arena) -> Rows:
                 times[it.name] = sizes[it.name] = []
         yield Row(f"A step, in {title}", "ms", times)
         yield Row("History after those", "kB", sizes)
-    samples = {it.name: [await _steps_a_second(it, 300)] for it in (arena.ours, arena.peer)}
+    samples = {"Belay": [await _steps_a_second(arena.ours, 300)]}
     yield Row("Steps a second, 300 runs of 20 at once", "", samples, True)
 
 
