@@ -204,6 +204,8 @@ async def actions(arena: Arena) -> Rows:
     yield Row("Billable actions a step, instant model", "", quick)
     slow = await count(lambda: Job(steps=50, pause=0.1), 50, False)
     yield Row("Billable actions a step, model that takes 0.1 s", "", slow)
+    slow = await count(lambda: Job(steps=50, pause=0.1, batch=0.25), 50, False)
+    yield Row("The same, with the peer streaming too", "", slow)
     streaming = await count(lambda: Job(words=1500, pause=0.02, batch=0.25), 0.5, True)
     yield Row("Billable actions a minute of streaming, one watcher", "", streaming)
 
