@@ -37,7 +37,11 @@ class Contender(ABC):
             stderr=None if os.environ.get("BENCH_LOGS") else asyncio.subprocess.DEVNULL,
         )
         self._reading = asyncio.create_task(self._read())
-        for _ in range(3):
+        # Another worker on the queue would otherwise do the warming up while this one loads.
+        pollers = Belay(self.client, task_queue=self.queue).workers
+        while not any(name.startswith(f"{self.process.pid}@") for name in await pollers()):
+            await asyncio.sleep(0.1)
+        for _ in range(6):
             await self.run(Job(steps=3))
         return self
 

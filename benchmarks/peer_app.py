@@ -13,6 +13,7 @@ from temporalio.strands_agents.workflow import activity_as_tool
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from benchmarks.work import BenchModel, Job, fetch
+from strands_belay.worker import calm_collector
 
 TOPIC = "events"
 _HOUR = timedelta(hours=1)
@@ -45,6 +46,7 @@ async def connect(address: str) -> Client:
 
 
 async def main(address: str, queue: str) -> None:
+    calm_collector()  # As `belay worker` does.
     await Worker(
         await connect(address),
         task_queue=queue,

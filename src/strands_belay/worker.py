@@ -1,6 +1,7 @@
 """A worker process: loads an app, serves it, and drains on a signal."""
 
 import asyncio
+import gc
 import importlib
 import logging
 import os
@@ -151,6 +152,12 @@ def limit_exit(code: int, after: Callable[[], bool] = lambda: True) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def calm_collector() -> None:
+    """Strands copies the conversation twice a step, and each copy would set off collections."""
+    gc.freeze()
+    gc.set_threshold(10_000, 5, 5)
+
+
 async def serve(app: App, belay: Belay) -> None:
     """Work until SIGTERM or SIGINT, then drain. A second signal ends the process in a second."""
     told, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -169,6 +176,7 @@ async def serve(app: App, belay: Belay) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, on_signal, number)
     async with working(app, belay):
+        calm_collector()
         offered = ", ".join(info.name for info in app.plugin.agents)
         logger.info("Working on the task queue %r with: %s.", belay.task_queue, offered)
         await told.wait()
