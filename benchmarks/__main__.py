@@ -10,9 +10,11 @@ from benchmarks.contenders import Ours, Peer
 from benchmarks.measures import MEASURES, Arena
 from strands_belay.devserver.process import HOST, free_port
 from strands_belay.testing import Server
+from strands_belay.worker import calm_collector
 
 
 async def main(names: list[str], rounds: int, chart: Path | None) -> None:
+    calm_collector()  # For plain Strands, which runs in this process.
     print(report.HEADER)
     headlines = []
     for name in names:

@@ -90,8 +90,9 @@ async def _steps_a_second(it: Contender, runs: int, steps: int = 20) -> float:
 async def throughput(arena: Arena) -> Rows:
     samples = await arena.compare(lambda it: _steps_a_second(it, 30))
     yield Row("Steps a second, 30 runs of 20 at once", "", samples, True)
-    # Once each, since it takes the peer minutes.
-    samples = {it.name: [await _steps_a_second(it, 30, 100)] for it in (arena.ours, arena.peer)}
+    samples = await arena.compare(lambda it: _steps_a_second(it, 30, 100))
+    alone = (plain().invoke_async(Job(steps=100).prompt) for _ in range(30))
+    samples["Strands"] = [3000 / await timed(asyncio.gather(*alone))]
     headline = "Steps a second, 30 runs of 100"
     yield Row(f"{headline} at once", "", samples, True, headline)
 

@@ -50,8 +50,8 @@ class Journal:
         self._salt = secrets.token_hex(3)
         self._due = math.inf
         self._streamed_at = -math.inf
-        self._round_trip = 0.0
-        """Of the last write. When writes are slow, more of them would only make them slower."""
+        self._pace = 0.0
+        """Three times the last write's round trip: extra writes would only slow a busy server."""
 
     def add(self, *entries: Entry) -> None:
         """Entries that are added together are written together."""
@@ -59,7 +59,7 @@ class Journal:
             return
         with self.lock:
             self._append(entries)
-            linger = max(LINGER, self._round_trip)
+            linger = max(LINGER, self._pace)
             delay = self._interval() if self.writes >= _SPARING_FROM else linger
             self._schedule(time.monotonic() + min(delay, _LONGEST_LINGER))
 
@@ -102,7 +102,7 @@ class Journal:
                 self._sending, waiters = self._take()
             began = time.monotonic()
             cleared, notice = await self._commit()
-            self._round_trip = min(time.monotonic() - began, 1)
+            self._pace = min(3 * (time.monotonic() - began), 1)
             self._sending = []
             self._seq += 1
             self.writes += 1
@@ -147,7 +147,7 @@ class Journal:
         self._streams[key] = (len(self._pending), [])
         self._pending.append(entry)
         if self.writes < _QUIET_FROM:
-            soonest = time.monotonic() + max(_FIRST_TEXT, self._round_trip - LINGER)
+            soonest = time.monotonic() + max(_FIRST_TEXT, self._pace - LINGER)
             self._schedule(max(soonest, self._streamed_at + self._interval()))
 
     def _seal(self) -> None:
