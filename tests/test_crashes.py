@@ -172,6 +172,15 @@ async def test_a_second_signal_exits_at_once(fleet):
     assert ((await run.result()).status, (await run.progress()).attempt) == ("completed", 1)
 
 
+async def test_a_second_signal_that_comes_before_the_drain_begins_costs_no_attempt(fleet):
+    worker, run = await held(fleet, "steps", "step2")
+    for number in (signal.SIGSTOP, signal.SIGTERM, signal.SIGINT, signal.SIGCONT):
+        worker.signal(number)
+    assert await worker.exited() in (128 + signal.SIGTERM, 128 + signal.SIGINT)
+    await fleet.start()
+    assert ((await run.result()).status, (await run.progress()).attempt) == ("completed", 1)
+
+
 async def test_bytes_and_agent_state_are_the_same_after_a_crash(fleet):
     prompt = [{"text": "look"}, {"image": {"format": "png", "source": {"bytes": PNG}}}]
     worker, run = await held(fleet, "pictures", "look", prompt)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+import threading
 import weakref
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -33,6 +34,7 @@ _LAST_WRITE = 1950
 _LAST_BYTES = 18 * sizes.MIB
 
 _draining: weakref.WeakSet[Attempt] = weakref.WeakSet()
+_exiting = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ async def run_attempt(order: Order, spec: AgentSpec, settings: Settings) -> Outc
 
 
 def cut_drains_short() -> None:
-    """Make every draining run in this process move on now, without finishing its step."""
+    """Make every run that drains in this process, now or later, move on in mid-step."""
+    _exiting.set()
     for attempt in _draining:
         attempt.leave("handover", urgent=True)
 
@@ -222,10 +225,16 @@ class Stay:
         self._drain()
 
     def _drain(self) -> None:
-        self._attempt.draining = True
-        _draining.add(self._attempt)
-        self._leave_in_time()
-        logger.info("Run %r is finishing its step.", self._attempt.state.id)
+        attempt = self._attempt
+        if attempt in _draining:
+            return
+        attempt.draining = True
+        _draining.add(attempt)
+        if _exiting.is_set():
+            attempt.leave("handover", urgent=True)
+        else:
+            self._leave_in_time()
+            logger.info("Run %r is finishing its step.", attempt.state.id)
 
     def _leave_in_time(self) -> None:
         attempt = self._attempt
