@@ -1,9 +1,9 @@
 """The agent activity: one attempt at a run, from its claim to its outcome."""
 
 import asyncio
+import threading
 import time
 import uuid
-import threading
 import weakref
 from collections.abc import Coroutine
 from contextlib import suppress
