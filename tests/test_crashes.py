@@ -115,8 +115,9 @@ async def test_twelve_kills_with_progress_between_them_do_not_use_up_three_attem
 
 
 @pytest.mark.slow
-async def test_a_run_that_kills_every_worker_fails(fleet):
-    run = await fleet.belay.start("poison", "go")
+@pytest.mark.parametrize("agent", ["poison", "fatal"])
+async def test_a_run_that_kills_every_worker_fails(fleet, agent):
+    run = await fleet.belay.start(agent, "go")
     for _ in range(3):
         assert await (await fleet.start()).exited() == -signal.SIGKILL
     await fleet.start()

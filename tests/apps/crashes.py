@@ -81,6 +81,11 @@ def poison():
     return agent(lambda messages: os.kill(os.getpid(), signal.SIGKILL))
 
 
+def fatal():
+    """Kills its worker before the attempt has written anything."""
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 def pictures():
     @tool(context=True)
     def draw(tool_context: ToolContext) -> dict:
@@ -155,7 +160,7 @@ def leaf():
 factories = [parallel, talker, steps, dying, poison, pictures, spender, team, steered, starter]
 plugin = BelayPlugin(
     {
-        **{factory.__name__: factory for factory in [*factories, blocker, leaf]},
+        **{factory.__name__: factory for factory in [*factories, blocker, leaf, fatal]},
         "retrier": AgentSpec(steps, tools={"work": ToolPolicy(on_crash="retry")}),
         "isolated": AgentSpec(isolated, tools={"shell": ToolPolicy(isolate=True)}),
     },

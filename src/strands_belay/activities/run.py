@@ -53,6 +53,10 @@ async def run_attempt(order: Order, spec: AgentSpec, settings: Settings) -> Outc
     state = await _restore(order)
     if (state.claim, state.seq) != (order.claim.claim, 0):
         return Outcome(kind="handover")
+    if order.claim.after and state.fruitless >= settings.max_attempts:
+        # Every earlier worker died before its first write, which tells the workflow this limit.
+        hello = Hello(max_attempts=settings.max_attempts)
+        return Outcome(kind="error", entries=[hello.wire()], failure=order.claim.after)
     return await Stay(order, state, spec, settings).run()
 
 
