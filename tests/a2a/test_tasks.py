@@ -328,6 +328,12 @@ async def test_text_file_and_data_parts_reach_the_model(env):
             await reader.send("x" * (11 << 20))
 
 
+def test_a_data_parts_keys_have_one_order_in_every_process():
+    letters = "abcdefghijkl"
+    value = data_of(data_part({"inner": dict.fromkeys(reversed(letters), 1)}))
+    assert "".join(value["inner"]) == letters
+
+
 async def test_structured_output_is_a_data_part_and_broken_text_is_still_served(env):
     class Score(BaseModel):
         value: int

@@ -57,7 +57,8 @@ def data_of(part: Part) -> Any:
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
     try:
-        return json.loads(json.dumps(MessageToDict(part.data)), parse_float=number)
+        # Protobuf orders keys differently in each process, and a retry must give the same prompt.
+        return json.loads(json.dumps(MessageToDict(part.data), sort_keys=True), parse_float=number)
     except ValueError:
         raise InvalidParamsError("A data part holds a number that is not finite.") from None
 

@@ -124,14 +124,14 @@ class RemoteTask:
         """Return when it has ended or asks something."""
         backoff = Backoff()
         while not self.settled:
-            status = self.task.status.SerializeToString()
+            status = self.task.status.SerializeToString(deterministic=True)
             await self.fetch()
             if self._subscribes and not self.settled:
                 with suppress(A2AError, TimeoutError):
                     await self._read(
                         self._client.subscribe(SubscribeToTaskRequest(id=self.task.id))
                     )
-            if self.task.status.SerializeToString() != status:
+            if self.task.status.SerializeToString(deterministic=True) != status:
                 backoff.reset()
             if not self.settled:
                 await backoff.pause()
