@@ -1,4 +1,4 @@
-"""Laws that hold for any input: of the wire encoding, parcels, cursors, transcript and fold."""
+"""Laws that hold for any input: of the wire encoding, chunks, cursors, transcript and fold."""
 
 import copy
 import json
@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from strands_belay import Event, InvalidRequestError, Transcript
+from strands_belay.contract import chunks, fold, messages, sizes, views
 from strands_belay.contract import entries as e
-from strands_belay.contract import fold, messages, parcels, sizes, views
 from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.state import FORMAT, Failure, State, Work
 from strands_belay.contract.transcript import KEPT_CHARACTERS
@@ -66,7 +66,7 @@ def test_encoding_twice_takes_decoding_twice(value):
 def test_a_parcel_fits_and_counts_once_in_any_order_of_its_parts(units, more, tail, chance):
     size = max(0, units * sizes.INLINE + more)
     text = random.Random(size).randbytes(size).hex()[:size] + tail
-    parts, rest, _ = parcels.pack([e.Text(text=text).wire()])
+    parts, rest, _ = chunks.pack([e.Text(text=text).wire()])
     assert all(size_of(part.wire()) < 512 * sizes.KIB for part in parts)
     assert size_of(rest) <= sizes.INLINE
     state = State(id="r", format=FORMAT)

@@ -13,7 +13,7 @@ from strands.agent.conversation_manager import (
 from strands.types.exceptions import ContextWindowOverflowException
 
 from strands_belay import Belay, BelayPlugin, NotFoundError, TooLargeError, report_progress
-from strands_belay.activities import journal
+from strands_belay.activities.attempt import journal
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.converters import storing
 from tests.support import (

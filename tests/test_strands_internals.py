@@ -9,7 +9,7 @@ from strands.storage import InMemoryStorage
 from strands.tools import ToolProvider
 from strands.types.tools import ToolContext
 
-from strands_belay.activities import internals
+from strands_belay.activities.compat import internals
 from strands_belay.testing import ScriptedModel, ToolUse
 from tests.support import Counted, result_texts
 

@@ -10,9 +10,9 @@ from temporalio.common import VersioningBehavior
 from temporalio.plugin import SimplePlugin
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from strands_belay.activities import transfers
-from strands_belay.activities.roster import Roster
-from strands_belay.activities.run import Settings
+from strands_belay.activities import conversation
+from strands_belay.activities.definitions import Roster
+from strands_belay.activities.runner.runner import Settings
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import AgentInfo
@@ -86,10 +86,10 @@ class BelayPlugin(SimplePlugin):
                 roster.run,
                 roster.abandon,
                 roster.catalog,
-                transfers.load,
-                transfers.collect,
-                transfers.join,
-                transfers.forward,
+                conversation.load,
+                conversation.collect,
+                conversation.join,
+                conversation.forward,
             ],
             workflows=[*_WORKFLOWS, *pipelines],
             interceptors=[_HeartbeatTimeout(heartbeat_timeout)],

@@ -3,7 +3,7 @@
 import pytest
 from strands import ModelRetryStrategy
 
-from strands_belay.activities import failures
+from strands_belay.activities.attempt import failures
 from strands_belay.devserver.process import free_port
 from tests.providers.dialects import COMPLAINT, DIALECTS
 from tests.providers.server import MockServer, Reply

@@ -9,7 +9,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from strands_belay.contract import names, parcels, protocol, sizes
+from strands_belay.contract import chunks, names, protocol, sizes
 from strands_belay.contract.entries import Upload
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.protocol import Join, Memo
@@ -75,7 +75,7 @@ def _prepare(client: Client, fields: dict[str, Any]) -> tuple[Request, list[Json
     request = Request.parse(fields | encoded, "request")
     if request.prompt is None or len(raw) <= sizes.INLINE:
         return request, []
-    parts, closing, _ = parcels.pack([Upload(prompt=request.prompt).wire()])
+    parts, closing, _ = chunks.pack([Upload(prompt=request.prompt).wire()])
     digest = hashlib.sha256(raw).hexdigest()
     request = request.model_copy(update={"prompt": None, "upload": digest})
     return request, [*(part.wire() for part in parts), *closing]

@@ -8,8 +8,8 @@ that comes by one of those must therefore have the same effect in either order.
 from functools import singledispatch
 from typing import Any
 
+from strands_belay.contract import chunks, messages, views
 from strands_belay.contract import entries as e
-from strands_belay.contract import messages, parcels, views
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Child, Interrupt, Status, Stop, ToolCall, Usage
 from strands_belay.contract.request import MAX_REASON, as_text
@@ -65,7 +65,7 @@ def _unpack(entry: e.Unpack, state: State) -> Events:
     parts = state.parts.get(entry.key, {})
     if len(parts) < entry.count:
         return []
-    return _apply_all(parcels.unpack(state.parts.pop(entry.key), entry.count), state)
+    return _apply_all(chunks.unpack(state.parts.pop(entry.key), entry.count), state)
 
 
 @_apply.register

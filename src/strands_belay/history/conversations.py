@@ -7,7 +7,7 @@ from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from strands_belay.contract import names, parcels
+from strands_belay.contract import chunks, names
 from strands_belay.contract.entries import Part, Seed, Unpack, parse_entry
 from strands_belay.contract.protocol import TASK_TIMEOUT_SECONDS, Collected, Join, Turn
 from strands_belay.contract.wire import Json
@@ -84,7 +84,7 @@ async def read_segment(source: Source, run_id: str = "") -> Kept:
     if entries:
         entry = parse_entry(entries[0])
         if isinstance(entry, Unpack):
-            entry = parse_entry(parcels.unpack(kept.parts[entry.key], entry.count)[0])
+            entry = parse_entry(chunks.unpack(kept.parts[entry.key], entry.count)[0])
         assert isinstance(entry, Seed)
         kept.seed = entry
     elif previous:

@@ -7,15 +7,15 @@ from typing import Any
 
 from temporalio import activity
 
-from strands_belay.activities import failures
-from strands_belay.activities.attempt import logger
-from strands_belay.activities.build import build
-from strands_belay.activities.driver import context_of
-from strands_belay.activities.enrol import members_of
-from strands_belay.activities.halting import abandon_all
-from strands_belay.activities.link import heartbeating
-from strands_belay.activities.loop import agent_loop
-from strands_belay.activities.run import Settings, run_attempt
+from strands_belay.activities.attempt import failures
+from strands_belay.activities.attempt.attempt import logger
+from strands_belay.activities.attempt.link import heartbeating
+from strands_belay.activities.recording.instrument import members_of
+from strands_belay.activities.runner.build import build
+from strands_belay.activities.runner.driver import context_of
+from strands_belay.activities.runner.runner import Settings, run_attempt
+from strands_belay.activities.runner.shutdown import abandon_all
+from strands_belay.activities.runtime.loop import agent_loop
 from strands_belay.contract import names
 from strands_belay.contract.errors import BelayError, NotFoundError
 from strands_belay.contract.models import AgentInfo

@@ -16,8 +16,8 @@ from strands import Agent
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
 
-from strands_belay.activities import internals
-from strands_belay.activities.enrol import members_of
+from strands_belay.activities.compat import internals
+from strands_belay.activities.recording.instrument import members_of
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.spec import RunContext
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 from strands import Agent
 from strands.types.content import Messages
 
-from strands_belay.activities import internals
+from strands_belay.activities.compat import internals
 from strands_belay.contract import messages, sizes
 from strands_belay.contract.entries import Edit
 from strands_belay.contract.state import Thread, Work

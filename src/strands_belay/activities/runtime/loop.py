@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from strands_belay.activities.threads import Interrupted, ThreadPerJob, raise_in
+from strands_belay.activities.runtime.threads import Interrupted, ThreadPerJob, raise_in
 
 logger = logging.getLogger("strands_belay")
 

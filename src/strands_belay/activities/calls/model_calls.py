@@ -6,13 +6,13 @@ from typing import Any
 from strands.hooks import MessageAddedEvent
 from strands.middleware import InvokeModelContext, ModelStopReason
 
-from strands_belay.activities import failures
-from strands_belay.activities.attempt import Flight
-from strands_belay.activities.connections import hang_up
-from strands_belay.activities.memory import add_user_text
-from strands_belay.activities.scope import visit_of
-from strands_belay.activities.threads import current_threads
-from strands_belay.activities.visit import AgentVisit
+from strands_belay.activities.attempt import failures
+from strands_belay.activities.attempt.attempt import Flight
+from strands_belay.activities.compat.connections import hang_up
+from strands_belay.activities.recording.invocation import AgentVisit
+from strands_belay.activities.recording.scope import visit_of
+from strands_belay.activities.recording.snapshots import add_user_text
+from strands_belay.activities.runtime.threads import current_threads
 from strands_belay.contract.entries import Discard, Step
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.models import Usage

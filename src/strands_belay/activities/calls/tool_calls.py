@@ -13,13 +13,13 @@ from strands.hooks import AfterToolCallEvent
 from strands.interrupt import InterruptException
 from strands.middleware import ExecuteToolContext, ToolResultEvent
 
-from strands_belay.activities import policies
-from strands_belay.activities.attempt import Flight
-from strands_belay.activities.isolation import IsolatedTool
-from strands_belay.activities.loop import agent_loop
-from strands_belay.activities.scope import Scope, current_scope, path, visit_of
-from strands_belay.activities.threads import current_threads
-from strands_belay.activities.visit import AgentVisit
+from strands_belay.activities.attempt.attempt import Flight
+from strands_belay.activities.calls import policies
+from strands_belay.activities.recording.invocation import AgentVisit
+from strands_belay.activities.recording.scope import Scope, current_scope, path, visit_of
+from strands_belay.activities.runtime.isolation import IsolatedTool
+from strands_belay.activities.runtime.loop import agent_loop
+from strands_belay.activities.runtime.threads import current_threads
 from strands_belay.contract import entries as e
 from strands_belay.contract import messages, sizes
 from strands_belay.contract.errors import TooLargeError

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from strands import Agent
 from strands.types.tools import AgentTool
 
-from strands_belay.activities.isolation import check_isolable
+from strands_belay.activities.runtime.isolation import check_isolable
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.spec import AgentSpec, ToolPolicy
 

@@ -11,8 +11,8 @@ from typing import Literal, NoReturn
 
 from temporalio import activity
 
-from strands_belay.activities.journal import Journal
-from strands_belay.activities.threads import Threads
+from strands_belay.activities.attempt.journal import Journal
+from strands_belay.activities.runtime.threads import Threads
 from strands_belay.contract.entries import TakeStop
 from strands_belay.contract.request import Limits
 from strands_belay.contract.state import Failure

@@ -70,7 +70,7 @@ class IsolatedTool(AgentTool):
                     [
                         sys.executable,
                         "-m",
-                        "strands_belay.activities.isolated",
+                        "strands_belay.activities.runtime.isolated",
                         str(theirs.fileno()),
                     ],
                     stdin=subprocess.PIPE,

@@ -9,10 +9,11 @@ from strands import Agent
 from strands.agent import AgentResult
 from strands.telemetry.metrics import EventLoopMetrics
 
-from strands_belay.activities import failures, internals
-from strands_belay.activities.attempt import Flight, park
-from strands_belay.activities.scope import Scope, path, within
-from strands_belay.activities.threads import ThreadPerJob
+from strands_belay.activities.attempt import failures
+from strands_belay.activities.attempt.attempt import Flight, park
+from strands_belay.activities.compat import internals
+from strands_belay.activities.recording.scope import Scope, path, within
+from strands_belay.activities.runtime.threads import ThreadPerJob
 from strands_belay.contract import messages, sizes
 from strands_belay.contract.entries import Ask, Enter, Entry, Exit
 from strands_belay.contract.errors import TooLargeError
@@ -20,8 +21,8 @@ from strands_belay.contract.state import Visit
 from strands_belay.contract.wire import Json, decode, encode
 
 if TYPE_CHECKING:
-    from strands_belay.activities.model_calls import ModelCall
-    from strands_belay.activities.tool_calls import ToolCall
+    from strands_belay.activities.calls.model_calls import ModelCall
+    from strands_belay.activities.calls.tool_calls import ToolCall
 
 Invoke = Callable[[Any], Any]
 """Strands' own `stream_async`, given a prompt."""

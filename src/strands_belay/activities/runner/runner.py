@@ -16,12 +16,12 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
-from strands_belay.activities import failures
-from strands_belay.activities.attempt import Attempt, logger
-from strands_belay.activities.driver import Driver
-from strands_belay.activities.halting import halt
-from strands_belay.activities.journal import LINGER, Journal
-from strands_belay.activities.link import Refused, own_workflow, update
+from strands_belay.activities.attempt import failures
+from strands_belay.activities.attempt.attempt import Attempt, logger
+from strands_belay.activities.attempt.journal import LINGER, Journal
+from strands_belay.activities.attempt.link import Refused, own_workflow, update
+from strands_belay.activities.runner.driver import Driver
+from strands_belay.activities.runner.shutdown import halt
 from strands_belay.contract import fold, messages, names, sizes
 from strands_belay.contract.entries import Hello, Result, Steer, Wait
 from strands_belay.contract.protocol import FENCED, Listen, Notice, Order, Outcome

@@ -13,9 +13,9 @@ from strands.agent import AgentResult
 from strands.multiagent import GraphResult, MultiAgentResult, Status, Swarm, SwarmResult
 from strands.multiagent.graph import Graph, GraphEdge
 
-from strands_belay.activities.attempt import Flight, park
-from strands_belay.activities.scope import Scope, Tree, current_scope, within
-from strands_belay.activities.visit import ask
+from strands_belay.activities.attempt.attempt import Flight, park
+from strands_belay.activities.recording.invocation import ask
+from strands_belay.activities.recording.scope import Scope, Tree, current_scope, within
 from strands_belay.contract.entries import Decide, Enter, Exit
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.messages import text_of

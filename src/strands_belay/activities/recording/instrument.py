@@ -13,12 +13,14 @@ from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
 from strands.types.tools import AgentTool
 
-from strands_belay.activities import internals, policies, teams
-from strands_belay.activities.memory import Memory
-from strands_belay.activities.model_calls import call_model, record_reply
-from strands_belay.activities.scope import Tree, current_scope, path
-from strands_belay.activities.tool_calls import call_tool, record_result
-from strands_belay.activities.visit import AgentVisit
+from strands_belay.activities.calls import policies
+from strands_belay.activities.calls.model_calls import call_model, record_reply
+from strands_belay.activities.calls.tool_calls import call_tool, record_result
+from strands_belay.activities.compat import internals
+from strands_belay.activities.recording import multiagent
+from strands_belay.activities.recording.invocation import AgentVisit
+from strands_belay.activities.recording.scope import Tree, current_scope, path
+from strands_belay.activities.recording.snapshots import Memory
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.state import ROOT
 
@@ -66,7 +68,7 @@ def enrol(root: Any, tree: Tree) -> None:
         tree.sources[id(member)] = source
         if isinstance(member, Graph | Swarm):
             _used.add(member)
-            teams.record_team(member, tree, source)
+            multiagent.record_team(member, tree, source)
         elif isinstance(member, Agent):
             _used.add(member)
             internals.flatten_recursion(member)
@@ -76,7 +78,7 @@ def enrol(root: Any, tree: Tree) -> None:
             if source != ROOT or ROOT not in attempt.state.work.visits:
                 memory.restore(resuming=False)
         else:
-            teams.record_node(member, tree, source)
+            multiagent.record_node(member, tree, source)
 
 
 def _check(member: Any) -> None:

@@ -4,11 +4,11 @@ import asyncio
 import time
 from typing import Any
 
-from strands_belay.activities.attempt import Attempt
-from strands_belay.activities.driver import Driver
-from strands_belay.activities.enrol import tools_of
-from strands_belay.activities.loop import agent_loop
-from strands_belay.activities.tool_calls import SILENCE_SECONDS, abandon
+from strands_belay.activities.attempt.attempt import Attempt
+from strands_belay.activities.calls.tool_calls import SILENCE_SECONDS, abandon
+from strands_belay.activities.recording.instrument import tools_of
+from strands_belay.activities.runner.driver import Driver
+from strands_belay.activities.runtime.loop import agent_loop
 from strands_belay.contract.entries import Linger, Note
 from strands_belay.contract.state import OpenCall, Work
 from strands_belay.toolcall import DurableTool

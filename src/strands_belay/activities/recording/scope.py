@@ -7,12 +7,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from strands_belay.activities.attempt import Attempt
-from strands_belay.activities.memory import Memory
+from strands_belay.activities.attempt.attempt import Attempt
+from strands_belay.activities.recording.snapshots import Memory
 from strands_belay.contract.state import ROOT
 
 if TYPE_CHECKING:
-    from strands_belay.activities.visit import AgentVisit
+    from strands_belay.activities.recording.invocation import AgentVisit
 
 
 @dataclass

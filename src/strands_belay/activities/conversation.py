@@ -7,8 +7,8 @@ from typing import Any
 from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus, WorkflowUpdateFailedError
 
-from strands_belay.activities import failures
-from strands_belay.activities.link import heartbeating, own_workflow, send_entries
+from strands_belay.activities.attempt import failures
+from strands_belay.activities.attempt.link import heartbeating, own_workflow, send_entries
 from strands_belay.contract import names, views
 from strands_belay.contract.entries import Seed
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError, UnavailableError

@@ -15,7 +15,7 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from strands_belay.contract import names, parcels
+from strands_belay.contract import chunks, names
 from strands_belay.contract.protocol import Notice
 from strands_belay.contract.wire import Json
 from strands_belay.history.source import PASSING, RETRY_SECONDS
@@ -63,7 +63,7 @@ async def send_entries(
     handle: WorkflowHandle[Any, Any], entries: list[Json]
 ) -> tuple[list[Json], int]:
     """Send ahead what is too large for a payload. Returns what is left to send, and the bytes."""
-    parts, rest, size = parcels.pack(entries)
+    parts, rest, size = chunks.pack(entries)
     for part in parts:
         await _insist(partial(handle.signal, names.PART, part.wire()))
     storage = activity.client().data_converter.external_storage

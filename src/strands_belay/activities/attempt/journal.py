@@ -11,7 +11,7 @@ from typing import Any
 
 from temporalio.client import WorkflowHandle
 
-from strands_belay.activities.link import Refused, send_entries, update
+from strands_belay.activities.attempt.link import Refused, send_entries, update
 from strands_belay.contract import fold, names
 from strands_belay.contract.entries import Batch, Call, Entry, Report, Text
 from strands_belay.contract.protocol import STOPPING, Notice

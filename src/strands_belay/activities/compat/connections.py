@@ -13,7 +13,7 @@ from typing import Any
 
 from botocore.awsrequest import AWSConnection, AWSHTTPConnection, AWSHTTPSConnection
 
-from strands_belay.activities.threads import Interrupted, Threads, current_threads
+from strands_belay.activities.runtime.threads import Interrupted, Threads, current_threads
 
 _lock = threading.Lock()
 _users: weakref.WeakKeyDictionary[AWSConnection, tuple[Threads, socket.socket]]

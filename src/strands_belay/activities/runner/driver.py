@@ -7,12 +7,13 @@ from typing import Any
 
 from strands.multiagent import MultiAgentResult, Status
 
-from strands_belay.activities import failures, teams
-from strands_belay.activities.attempt import Attempt, logger
-from strands_belay.activities.build import build
-from strands_belay.activities.enrol import enrol
-from strands_belay.activities.loop import agent_loop
-from strands_belay.activities.scope import Scope, Tree, current_scope
+from strands_belay.activities.attempt import failures
+from strands_belay.activities.attempt.attempt import Attempt, logger
+from strands_belay.activities.recording import multiagent
+from strands_belay.activities.recording.instrument import enrol
+from strands_belay.activities.recording.scope import Scope, Tree, current_scope
+from strands_belay.activities.runner.build import build
+from strands_belay.activities.runtime.loop import agent_loop
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import decode
 from strands_belay.spec import RunContext
@@ -91,7 +92,7 @@ class Driver:
             finally:
                 current_scope.reset(token)
             if isinstance(result, MultiAgentResult) and result.status != Status.COMPLETED:
-                raise teams.failure_of(result)
+                raise multiagent.failure_of(result)
             attempt.leave("done")
         except BaseException as error:
             if not attempt.frozen:

@@ -1,0 +1,1 @@
+"""An attempt's phases, its journal, and its link to the workflow."""

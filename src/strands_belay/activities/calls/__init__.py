@@ -1,0 +1,1 @@
+"""One model call and one tool call: their phases, policies and interruption."""

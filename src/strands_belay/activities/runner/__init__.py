@@ -1,0 +1,1 @@
+"""Runs one attempt: restore, build, invoke, shut down, and report the result."""

@@ -1,0 +1,1 @@
+"""The agents' event loop, threads and subprocesses. Nothing here knows of Temporal."""
