@@ -14,7 +14,7 @@ from strands_belay import Event, InvalidRequestError, Transcript
 from strands_belay.contract import chunks, fold, messages, sizes, views
 from strands_belay.contract import entries as e
 from strands_belay.contract.cursors import Cursor
-from strands_belay.contract.state import FORMAT, Failure, State, Work
+from strands_belay.contract.state import FORMAT, Checkpoint, Failure, State
 from strands_belay.contract.transcript import KEPT_CHARACTERS
 from strands_belay.contract.wire import decode, encode, size_of, to_bytes
 from tests.support import assert_valid, blocks
@@ -79,7 +79,7 @@ def test_a_parcel_fits_and_counts_once_in_any_order_of_its_parts(units, more, ta
         fold.apply(state, parts[0])
     for entry in rest * (2 if parts else 1):
         fold.apply(state, e.parse_entry(entry))
-    assert (state.work.transcript.text, state.parts) == (text, {})
+    assert (state.checkpoint.transcript.text, state.parts) == (text, {})
 
 
 cursors = st.builds(Cursor, *[st.integers(0, 12) | st.integers(0, 10**9 - 1)] * 3)
@@ -171,7 +171,7 @@ class Journal(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.state = State(id="r", format=FORMAT, work=Work(prompt="go"))
+        self.state = State(id="r", format=FORMAT, checkpoint=Checkpoint(prompt="go"))
         self.carried = self.state.model_copy(deep=True)
         """A second reader, which gets everything as JSON and is saved and restored as it goes."""
         self.watcher, self.kinds, self.batches = Transcript(), [], []
@@ -199,8 +199,8 @@ class Journal(RuleBasedStateMachine):
 
     def say(self, role, content, *entries, steers=()):
         new = message(role, content, self.new_id())
-        thread = self.state.work.threads.get("")
-        short = messages.abridge(new, thread, self.state.work) if thread else new
+        thread = self.state.checkpoint.agents.get("")
+        short = messages.abridge(new, thread, self.state.checkpoint) if thread else new
         items = messages.diff(self.said, [*self.said, short])
         self.said.append(new)
         self.write(e.Edit(messages=items, steers=list(steers)), *entries)
@@ -273,7 +273,7 @@ class Journal(RuleBasedStateMachine):
         self.claim, self.seq = self.claim + 1, 0
         after = Failure(type="WorkerLost", message="Lost.") if lost else None
         self.apply(e.Claim(claim=self.claim, after=after))
-        assert self.state.work.transcript.drafts == {}
+        assert self.state.checkpoint.transcript.drafts == {}
 
     @rule(data=st.data())
     def a_batch_arrives_again(self, data):
@@ -324,27 +324,27 @@ class Journal(RuleBasedStateMachine):
     @invariant()
     def every_reader_agrees(self):
         assert self.carried.wire() == self.state.wire()
-        assert self.watcher.text == self.state.work.transcript.text
+        assert self.watcher.text == self.state.checkpoint.transcript.text
 
     @invariant()
     def everything_counts_once(self):
         state = self.state
         assert (state.steps, state.usage.total_tokens) == (self.steps, self.tokens)
-        assert (state.work.threads[""].messages, state.steers) == (self.said, self.unread)
+        assert (state.checkpoint.agents[""].messages, state.steers) == (self.said, self.unread)
         assert self.kinds.count("step") == self.steps
         assert self.kinds.count("stopping") == bool(self.cause)
         assert self.kinds.count("finished") == bool(self.ending)
 
     @invariant()
     def the_conversation_is_valid_and_keeps_each_result(self):
-        before = copy.deepcopy(self.state.work)
-        turn = messages.next_turn(self.state.work).threads[""].messages
-        for conversation in (messages.settled(self.state.work), turn):
+        before = copy.deepcopy(self.state.checkpoint)
+        turn = messages.next_turn(self.state.checkpoint).agents[""].messages
+        for conversation in (messages.settled(self.state.checkpoint), turn):
             assert_valid(conversation)
             given = blocks(conversation, "toolResult")[-len(self.uses) :] if self.uses else []
             kept = {it["toolUseId"]: it for it in given if it["status"] == "success"}
             assert kept == (self.results if self.uses else {})
-        assert (turn[-1]["role"], self.state.work) == ("assistant", before)
+        assert (turn[-1]["role"], self.state.checkpoint) == ("assistant", before)
 
 
 TestJournal = Journal.TestCase

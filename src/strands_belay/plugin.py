@@ -11,7 +11,7 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from strands_belay.activities import conversation
-from strands_belay.activities.definitions import Roster
+from strands_belay.activities.definitions import AgentActivities
 from strands_belay.activities.runner.runner import Settings
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
@@ -79,7 +79,7 @@ class BelayPlugin(SimplePlugin):
             if name in specs and name in named:
                 raise InvalidRequestError(f"{name!r} names both an agent and a pipeline.")
         settings = Settings(heartbeat_timeout, drain_timeout, max_attempts, rollover_after)
-        self._roster = roster = Roster(specs, named, settings)
+        self._roster = roster = AgentActivities(specs, named, settings)
         super().__init__(
             "strands_belay",
             activities=[

@@ -33,7 +33,7 @@ async def attached(run):
     """Wait until the remote task's id is in the journal. No event says so."""
 
     async def recorded():
-        return any(call.note for call in (await run._reader.state()).work.calls.values())
+        return any(call.note for call in (await run._reader.state()).checkpoint.calls.values())
 
     await eventually(recorded)
 

@@ -142,8 +142,9 @@ def graph(run: RunContext):
 
 def switch_fencing_off():
     """An attempt that has lost its run is never told, and is cleared for whatever it asks."""
-    from strands_belay.activities import journal, link, run
-    from strands_belay.contract.protocol import STOPPING, Notice
+    from strands_belay.activities.attempt import journal, link
+    from strands_belay.activities.runner import runner
+    from strands_belay.contract.protocol import STOPPING, PollReply
 
     async def unfenced(*arguments):
         try:
@@ -151,13 +152,13 @@ def switch_fencing_off():
         except link.Refused as refusal:
             if refusal.type == STOPPING:
                 raise
-            return Notice()
+            return PollReply()
 
     async def carry_on(*arguments, **options):
         pass
 
-    assert journal.update is link.update and run.Stay._lose_the_run
-    journal.update, run.Stay._lose_the_run = unfenced, carry_on
+    assert journal.update is link.update and runner.AttemptRunner._lose_the_run
+    journal.update, runner.AttemptRunner._lose_the_run = unfenced, carry_on
 
 
 if os.environ["CHAOS_FENCING"] == "False":

@@ -10,7 +10,7 @@ from typing import Any
 from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay import ConflictError, Limits, UnavailableError
-from strands_belay.history.source import PASSING
+from strands_belay.history.source import TRANSIENT
 from tests.chaos import script
 
 
@@ -175,7 +175,7 @@ class Story:
             try:
                 await getattr(handle, how)()
             except RPCError as error:
-                if error.status in PASSING:
+                if error.status in TRANSIENT:
                     raise UnavailableError from error
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise

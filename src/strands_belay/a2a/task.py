@@ -57,7 +57,7 @@ class TaskView:
         """Of the finished artifact."""
         self._has_artifact = self._stopping = False
         self._cursor: str | None = None
-        if parts := parts_of(decode(as_blocks(opening.work.prompt or []))):
+        if parts := parts_of(decode(as_blocks(opening.checkpoint.prompt or []))):
             match opening.context:
                 case {"a2a": {"message_id": str(id)}}:
                     pass

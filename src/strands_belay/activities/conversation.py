@@ -10,14 +10,14 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowUpdateFailedError
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.link import heartbeating, own_workflow, send_entries
 from strands_belay.contract import names, views
-from strands_belay.contract.entries import Seed
+from strands_belay.contract.entries import LoadedCheckpoint
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError, UnavailableError
-from strands_belay.contract.protocol import Collect, Collected, Forward, Join, Load, Outcome
+from strands_belay.contract.protocol import AttemptResult, Collect, Collected, Forward, Join, Load
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import Json
 from strands_belay.history.conversations import join_conversation, read_conversation, read_segment
 from strands_belay.history.runs import RunReader
-from strands_belay.history.source import Source, explained
+from strands_belay.history.source import Source, translate_rpc_errors
 
 _LEAVING_SECONDS = 5
 
@@ -31,21 +31,21 @@ async def load(input: Any) -> Json:
         except UnavailableError:
             raise
         except BelayError as error:
-            return Outcome(kind="error", failure=failures.describe(error)).wire()
+            return AttemptResult(kind="error", failure=failures.describe(error)).wire()
         entries, _ = await send_entries(own_workflow(), [seed.wire()])
-        return Outcome(kind="done", entries=entries).wire()
+        return AttemptResult(kind="done", entries=entries).wire()
 
 
-async def _seed_for(load: Load) -> Seed:
+async def _seed_for(load: Load) -> LoadedCheckpoint:
     client, info = activity.client(), activity.info()
     if load.segment:
         state = await RunReader(client, info.workflow_id or "").state(load.segment)
-        return Seed(how="rollover", work=state.work)
+        return LoadedCheckpoint(how="rollover", checkpoint=state.checkpoint)
     kept = None
     if load.conversation:
         kept = (await read_conversation(client, info.task_queue, load.conversation)).seed
     if not load.resume:
-        return kept or Seed()
+        return kept or LoadedCheckpoint()
     state = await RunReader(client, load.resume, info.task_queue).state()
     views.check_resumable(state, has_prompt=load.has_prompt)
     if kept and kept.origin != load.resume and views.is_worth_keeping(state):
@@ -57,8 +57,8 @@ async def _seed_for(load: Load) -> Seed:
     return _seed_of(state).model_copy(update={"how": "resume", **inherited})
 
 
-def _seed_of(state: State) -> Seed:
-    return Seed(origin=state.id, work=state.work, steers=state.steers)
+def _seed_of(state: State) -> LoadedCheckpoint:
+    return LoadedCheckpoint(origin=state.id, checkpoint=state.checkpoint, steers=state.steers)
 
 
 @activity.defn(name=names.COLLECT_ACTIVITY)
@@ -87,7 +87,7 @@ async def _has_ended(run: str, *, wait: bool) -> bool:
             async with asyncio.timeout(_LEAVING_SECONDS):
                 await RunReader(client, run).ending()
                 return True
-    with explained(f"run with the id {run!r}"):
+    with translate_rpc_errors(f"run with the id {run!r}"):
         status = (await client.get_workflow_handle(run).describe()).status
     return status not in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
@@ -104,7 +104,7 @@ async def forward(input: Any) -> bool:
     steer = Forward.model_validate(input)
     handle = activity.client().get_workflow_handle(steer.run)
     try:
-        with explained("run"):
+        with translate_rpc_errors("run"):
             await handle.execute_update(names.STEER, steer.text, id=steer.id)
     except (WorkflowUpdateFailedError, NotFoundError):
         # An earlier try may have got through, before a rollover made Temporal forget its id.

@@ -19,14 +19,14 @@ from strands_belay.activities.runtime.loop import agent_loop
 from strands_belay.contract import names
 from strands_belay.contract.errors import BelayError, NotFoundError
 from strands_belay.contract.models import AgentInfo
-from strands_belay.contract.protocol import Order, Outcome
+from strands_belay.contract.protocol import AttemptInput, AttemptResult
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import Json
 from strands_belay.history.runs import RunReader
 from strands_belay.spec import AgentSpec
 
 
-class Roster:
+class AgentActivities:
     def __init__(
         self, agents: Mapping[str, AgentSpec], pipelines: Mapping[str, type], settings: Settings
     ) -> None:
@@ -34,14 +34,14 @@ class Roster:
 
     @activity.defn(name=names.AGENT_ACTIVITY)
     async def run(self, input: Any) -> Json:
-        order = Order.model_validate(input)
+        order = AttemptInput.model_validate(input)
         if order.agent in self._pipelines:
-            return Outcome(kind="pipeline", workflow=order.agent).wire()
+            return AttemptResult(kind="pipeline", workflow=order.agent).wire()
         try:
             async with heartbeating():
                 outcome = await run_attempt(order, self._spec(order.agent), self._settings)
         except BelayError as error:
-            outcome = Outcome(kind="error", failure=failures.describe(error))
+            outcome = AttemptResult(kind="error", failure=failures.describe(error))
         if failure := outcome.failure:
             run = activity.info().workflow_id
             logger.warning("An attempt of run %r failed with %s.", run, failure.type)
@@ -56,11 +56,11 @@ class Roster:
         async with heartbeating():
             state = await RunReader(activity.client(), activity.info().workflow_id or "").state()
             work = asyncio.run_coroutine_threadsafe(self._abandon(state), agent_loop().loop)
-            return Outcome(kind="done", entries=await asyncio.wrap_future(work)).wire()
+            return AttemptResult(kind="done", entries=await asyncio.wrap_future(work)).wire()
 
     async def _abandon(self, state: State) -> list[Json]:
         async with build(self._spec(state.agent).factory, context_of(state)) as root:
-            return [note.wire() for note in await abandon_all(state.work, members_of(root))]
+            return [note.wire() for note in await abandon_all(state.checkpoint, members_of(root))]
 
     @activity.defn(name=names.CATALOG_ACTIVITY)
     async def catalog(self) -> list[Json]:

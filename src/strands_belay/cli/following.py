@@ -16,7 +16,7 @@ from strands_belay.cli.tree import Node
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Event, RunResult
-from strands_belay.history.source import RPC_TIMEOUT, explained
+from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 # Each holds a long poll. The others show what their parent knows until a place comes free.
 _CHILDREN_AT_ONCE = 32
@@ -77,7 +77,7 @@ class Follower:
             async with self._places:
                 if node.status in ENDINGS:
                     return
-                with explained(f"run with the id {id!r}"):
+                with translate_rpc_errors(f"run with the id {id!r}"):
                     found = await client.get_workflow_handle(id).describe(rpc_timeout=RPC_TIMEOUT)
                 belay = Belay(client, task_queue=found.task_queue)
                 async for event in belay.get(id).events():

@@ -11,7 +11,7 @@ from strands_belay.cli import output
 from strands_belay.cli.lifetime import first_of
 from strands_belay.cli.session import Session
 from strands_belay.contract.errors import NotFoundError, UnavailableError
-from strands_belay.history.source import RPC_TIMEOUT, explained
+from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ def no_worker(session: Session) -> str:
 async def lacks_a_worker(session: Session, id: str) -> bool:
     """Temporal lists a dead worker for five minutes, so a task that nobody takes counts too."""
     handle = session.belay.client.get_workflow_handle(id)
-    with explained(f"run with the id {id!r}"):
+    with translate_rpc_errors(f"run with the id {id!r}"):
         description = await handle.describe(rpc_timeout=RPC_TIMEOUT)
     if description.close_time:
         return False

@@ -20,7 +20,7 @@ from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
 from strands_belay.contract.models import AgentInfo, RunSummary, Status
 from strands_belay.contract.request import IfBusy, Limits, Prompt
-from strands_belay.history.source import RPC_TIMEOUT, explained
+from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 _DEFAULT_ADDRESS = "localhost:7233"
 _CATALOG_PATIENCE = timedelta(seconds=5)
@@ -120,7 +120,7 @@ class Belay:
     async def agents(self) -> builtins.list[AgentInfo]:
         """Ask a worker which agents and pipelines it offers."""
         try:
-            with explained("agents"):
+            with translate_rpc_errors("agents"):
                 offered = await self.client.execute_workflow(
                     names.CATALOG_WORKFLOW,
                     id=f"belay-catalog:{uuid.uuid4().hex}",
@@ -142,7 +142,7 @@ class Belay:
             task_queue=TaskQueue(name=self.task_queue),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
         )
-        with explained("task queue"):
+        with translate_rpc_errors("task queue"):
             reply = await self.client.workflow_service.describe_task_queue(
                 request, retry=True, timeout=RPC_TIMEOUT
             )

@@ -8,11 +8,11 @@ from strands_belay.client.run import Run
 from strands_belay.client.starting import checked_name
 from strands_belay.contract import messages, names, views
 from strands_belay.contract.errors import NotFoundError
-from strands_belay.contract.state import Work
+from strands_belay.contract.state import Checkpoint
 from strands_belay.contract.wire import Json, decode
-from strands_belay.history.conversations import Kept, read_conversation
+from strands_belay.history.conversations import ConversationRecord, read_conversation
 from strands_belay.history.runs import RunReader
-from strands_belay.history.source import RPC_TIMEOUT, explained
+from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 
 class Conversation:
@@ -27,12 +27,12 @@ class Conversation:
     async def messages(self) -> list[Json]:
         """What the agent remembers of every turn so far, as Strands messages."""
         kept = await self._read()
-        work = kept.seed.work if kept.seed and kept.seed.work else Work()
+        checkpoint = kept.seed.checkpoint if kept.seed and kept.seed.checkpoint else Checkpoint()
         if kept.turn and not (kept.seed and kept.seed.origin == kept.turn):
             with suppress(NotFoundError):
                 state = await RunReader(self._client, kept.turn).state()
-                work = state.work if views.is_worth_keeping(state) else work
-        return list(decode(messages.settled(work)))
+                checkpoint = state.checkpoint if views.is_worth_keeping(state) else checkpoint
+        return list(decode(messages.settled(checkpoint)))
 
     async def latest(self) -> Run | None:
         """The turn that is running, or else the last one."""
@@ -44,8 +44,8 @@ class Conversation:
         await self._read()
         id = names.conversation_workflow_id(self._task_queue, self.name)
         handle = self._client.get_workflow_handle(id)
-        with suppress(NotFoundError), explained(self._what):
+        with suppress(NotFoundError), translate_rpc_errors(self._what):
             await handle.signal(names.CLOSE, rpc_timeout=RPC_TIMEOUT)
 
-    async def _read(self) -> Kept:
+    async def _read(self) -> ConversationRecord:
         return await read_conversation(self._client, self._task_queue, self.name)

@@ -14,7 +14,7 @@ from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import ENDINGS, RunSummary, Status
 from strands_belay.contract.protocol import Memo
-from strands_belay.history.source import RPC_TIMEOUT, explained
+from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 _MAX_PAGE = 1000
 # For endings that the workflow had no chance to put in its memo.
@@ -65,7 +65,7 @@ async def page(
             next_page_token=position,
             rpc_timeout=RPC_TIMEOUT,
         )
-        with explained("runs"):
+        with translate_rpc_errors("runs"):
             await executions.fetch_next_page()
         for execution in executions.current_page or []:
             row = await _summary(execution)

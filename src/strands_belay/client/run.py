@@ -23,7 +23,7 @@ from strands_belay.contract.request import MAX_REASON, Limits, Prompt, StopMode,
 from strands_belay.contract.wire import Json, decode, encode, size_of
 from strands_belay.history.conversations import read_conversation
 from strands_belay.history.runs import RunReader
-from strands_belay.history.source import RPC_TIMEOUT, explained
+from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 _VERDICT_PATIENCE_SECONDS = 10
 
@@ -61,11 +61,11 @@ class Run:
 
         `source` picks a sub-agent. Those of a running run are as if it had stopped this instant.
         """
-        work = (await self._reader.state()).work
-        if source and source not in work.threads:
-            known = ", ".join(filter(None, work.threads)) or "none"
+        checkpoint = (await self._reader.state()).checkpoint
+        if source and source not in checkpoint.agents:
+            known = ", ".join(filter(None, checkpoint.agents)) or "none"
             raise NotFoundError(f"No sub-agent {source!r} in this run. It has: {known}.")
-        return list(decode(messages.settled(work, source)))
+        return list(decode(messages.settled(checkpoint, source)))
 
     async def stop(self, reason: str | None = None, *, mode: StopMode = "now") -> bool:
         """Ask the run to stop, and return once Temporal has that. False if it had ended."""
@@ -73,7 +73,7 @@ class Run:
         stop = StopRequest.parse(fields, "stop")
         await self._reader.check()
         try:
-            with explained(self._what):
+            with translate_rpc_errors(self._what):
                 await self._handle.signal(names.STOP, stop.wire(), rpc_timeout=RPC_TIMEOUT)
         except NotFoundError:
             return False
@@ -134,7 +134,7 @@ class Run:
         await self._reader.check()
         ended = ConflictError(f"Too late to {name}: the run has ended. Resume it to carry on.")
         try:
-            with explained(self._what):
+            with translate_rpc_errors(self._what):
                 await self._handle.execute_update(name, value, rpc_timeout=RPC_TIMEOUT)
         except NotFoundError:
             raise ended from None

@@ -17,7 +17,7 @@ from strands_belay.contract.request import Request, check_name
 from strands_belay.contract.wire import Json, encode, to_bytes
 from strands_belay.history.conversations import join_conversation
 from strands_belay.history.runs import RunReader
-from strands_belay.history.source import RPC_TIMEOUT, explained
+from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 
 def checked_name(name: str, what: str) -> str:
@@ -32,7 +32,7 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
     memo = Memo(agent=request.agent or "", conversation=request.conversation)
     seconds = protocol.LARGE_TASK_TIMEOUT_SECONDS if upload else protocol.TASK_TIMEOUT_SECONDS
     handle = client.get_workflow_handle(id)
-    with explained(f"run with the id {id!r}"):
+    with translate_rpc_errors(f"run with the id {id!r}"):
         try:
             await client.start_workflow(
                 names.RUN_WORKFLOW,
@@ -50,7 +50,7 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
             await _check_same(reader, id, request)
             # Whoever started it may have died part of the way through the upload.
             state = await reader.state() if upload else None
-            if state is None or state.claim or state.work.prompt or state.ending:
+            if state is None or state.claim or state.checkpoint.prompt or state.ending:
                 return
         try:
             for part in upload:

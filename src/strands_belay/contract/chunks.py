@@ -6,14 +6,14 @@ import json
 import zlib
 
 from strands_belay.contract import sizes
-from strands_belay.contract.entries import Part, Unpack
+from strands_belay.contract.entries import Chunk, Unpack
 from strands_belay.contract.wire import Json, to_bytes
 
 # Just under the size at which Temporal starts to warn.
 _PART = 480 * sizes.KIB
 
 
-def pack(entries: list[Json]) -> tuple[list[Part], list[Json], int]:
+def pack(entries: list[Json]) -> tuple[list[Chunk], list[Json], int]:
     """The parts to send first, the entries to send in place of `entries`, and their size."""
     raw = to_bytes(entries)
     if len(raw) <= sizes.INLINE:
@@ -22,7 +22,7 @@ def pack(entries: list[Json]) -> tuple[list[Part], list[Json], int]:
     data = base64.b64encode(zlib.compress(raw, 1)).decode()
     key = hashlib.sha256(raw).hexdigest()[:24]
     parts = [
-        Part(key=key, index=index, data=data[start : start + _PART])
+        Chunk(key=key, index=index, data=data[start : start + _PART])
         for index, start in enumerate(range(0, len(data), _PART))
     ]
     return parts, [Unpack(key=key, count=len(parts)).wire()], len(data)

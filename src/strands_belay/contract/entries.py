@@ -4,8 +4,8 @@ from typing import Any, ClassVar, Literal
 
 from strands_belay.contract.models import Cause, Child, Ending, RunResult, ToolStatus, Usage
 from strands_belay.contract.request import Limits, Prompt, StopMode
-from strands_belay.contract.state import DEFAULT_MAX_ATTEMPTS, FORMAT, Failure, Work
-from strands_belay.contract.wire import Json, Wire
+from strands_belay.contract.state import DEFAULT_MAX_ATTEMPTS, FORMAT, Checkpoint, Failure
+from strands_belay.contract.wire import Json, Wire, stored_as
 
 _KINDS: dict[str, type["Entry"]] = {}
 
@@ -29,7 +29,7 @@ def parse_entry(value: Json) -> Entry:
 # Written by the agent activity.
 
 
-class Hello(Entry, tag="hello"):
+class AttemptStarted(Entry, tag="hello"):
     """A worker has begun an attempt. Its settings reach the workflow through history."""
 
     max_attempts: int = DEFAULT_MAX_ATTEMPTS
@@ -70,14 +70,14 @@ class Edit(Entry, tag="edit"):
 class Enter(Entry, tag="enter"):
     """A visit's prompt is in its agent's messages, or the state of its swarm has changed."""
 
-    visit: str = ""
+    invocation: str = stored_as("visit", default="")
     source: str = ""
-    team: bool = False
+    multi_agent: bool = stored_as("team", default=False)
     handoff: Any = None
 
 
 class Exit(Entry, tag="exit"):
-    visit: str = ""
+    invocation: str = stored_as("visit", default="")
     source: str = ""
     stop_reason: str = "end_turn"
     message: Any = None
@@ -117,13 +117,13 @@ class Report(Entry, tag="report"):
     total: float | None = None
 
 
-class Note(Entry, tag="note"):
+class RemoteHandle(Entry, tag="note"):
     key: str
     note: Any = None
     abandoned: bool = False
 
 
-class Halt(Entry, tag="halt"):
+class CallInterrupted(Entry, tag="halt"):
     """A call ended with no result: it was interrupted, or it has a question for a person."""
 
     key: str
@@ -139,7 +139,7 @@ class Result(Entry, tag="result"):
 
 
 class Ask(Entry, tag="ask"):
-    visit: str = ""
+    invocation: str = stored_as("visit", default="")
     source: str = ""
     questions: list[Json] = []
     """Strands interrupts, each with its id, name and reason."""
@@ -149,13 +149,13 @@ class Wait(Entry, tag="wait"):
     """Nothing more can be done until the open questions are answered."""
 
 
-class Linger(Entry, tag="linger"):
+class StillRunning(Entry, tag="linger"):
     """What a stop could not end."""
 
     names: list[str]
 
 
-class Adopt(Entry, tag="adopt"):
+class ChildRun(Entry, tag="adopt"):
     """A run that this run started, or its ending."""
 
     child: Child
@@ -163,7 +163,7 @@ class Adopt(Entry, tag="adopt"):
     text: str = ""
 
     @classmethod
-    def ended(cls, child: Child, result: RunResult) -> "Adopt":
+    def ended(cls, child: Child, result: RunResult) -> "ChildRun":
         ended = child.model_copy(update={"status": result.status, "steps": result.steps})
         return cls(child=ended, usage=result.usage, text=result.text)
 
@@ -197,7 +197,7 @@ class Upload(Entry, tag="upload"):
     prompt: Prompt
 
 
-class Seed(Entry, tag="seed"):
+class LoadedCheckpoint(Entry, tag="seed"):
     """The work of an earlier run, turn or segment."""
 
     how: Literal["resume", "turn", "rollover"] = "turn"
@@ -205,7 +205,7 @@ class Seed(Entry, tag="seed"):
     agent: str = ""
     context: Any = None
     limits: Limits | None = None
-    work: Work | None = None
+    checkpoint: Checkpoint | None = stored_as("work", default=None)
     steers: dict[str, str] = {}
 
 
@@ -234,7 +234,7 @@ class Batch(Entry, tag="batch"):
         return {**super().wire(), "v": self.v}
 
 
-class Part(Entry, tag="part"):
+class Chunk(Entry, tag="part"):
     """A piece of a parcel: entries that are too large for one payload. Inert until unpacked."""
 
     key: str

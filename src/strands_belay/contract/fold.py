@@ -13,7 +13,15 @@ from strands_belay.contract import entries as e
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Child, Interrupt, Status, Stop, ToolCall, Usage
 from strands_belay.contract.request import MAX_REASON, as_text
-from strands_belay.contract.state import FORMAT, ROOT, OpenCall, Question, State, Thread, Visit
+from strands_belay.contract.state import (
+    FORMAT,
+    ROOT,
+    AgentRecord,
+    InvocationRecord,
+    OpenCall,
+    Question,
+    State,
+)
 from strands_belay.contract.transcript import Transcript
 from strands_belay.contract.wire import Json
 
@@ -55,7 +63,7 @@ def _batch(entry: e.Batch, state: State) -> Events:
 
 
 @_apply.register
-def _part(entry: e.Part, state: State) -> Events:
+def _part(entry: e.Chunk, state: State) -> Events:
     state.parts.setdefault(entry.key, {})[entry.index] = entry.data
     return []
 
@@ -71,19 +79,19 @@ def _unpack(entry: e.Unpack, state: State) -> Events:
 @_apply.register
 def _upload(entry: e.Upload, state: State) -> Events:
     if not state.claim:
-        state.work.prompt = entry.prompt
+        state.checkpoint.prompt = entry.prompt
     return []
 
 
 @_apply.register
-def _seed(entry: e.Seed, state: State) -> Events:
+def _seed(entry: e.LoadedCheckpoint, state: State) -> Events:
     if state.loaded:
         return []
     state.loaded = True
     state.steers = entry.steers | state.steers
-    if entry.work is None:
+    if entry.checkpoint is None:
         return []
-    prompt, state.work = state.work.prompt, entry.work
+    prompt, state.checkpoint = state.checkpoint.prompt, entry.checkpoint
     if entry.how == "resume":
         state.agent = state.agent or entry.agent
         state.limits = state.limits or entry.limits
@@ -91,13 +99,18 @@ def _seed(entry: e.Seed, state: State) -> Events:
     if entry.how == "rollover":
         return []
     text = as_text(prompt)
-    if entry.how == "resume" and state.work.team and not state.work.answer and text:
+    if (
+        entry.how == "resume"
+        and state.checkpoint.multi_agent
+        and not state.checkpoint.answer
+        and text
+    ):
         # A new prompt would start the graph again, so the node that was running hears it instead.
         state.steers[f"resume:{state.id}"] = text
     elif prompt is not None:
-        state.work = messages.next_turn(state.work)
-        state.work.prompt = prompt
-    state.work.transcript = Transcript()
+        state.checkpoint = messages.next_turn(state.checkpoint)
+        state.checkpoint.prompt = prompt
+    state.checkpoint.transcript = Transcript()
     return []
 
 
@@ -105,23 +118,23 @@ def _seed(entry: e.Seed, state: State) -> Events:
 def _claim(entry: e.Claim, state: State) -> Events:
     state.claim, state.seq = entry.claim, 0
     if views.owes_a_reply(state):
-        earlier, state.work = state.work, messages.next_turn(state.work)
-        state.work.transcript = earlier.transcript
-        state.work.prompt = [{"text": text} for text in state.steers.values()]
+        earlier, state.checkpoint = state.checkpoint, messages.next_turn(state.checkpoint)
+        state.checkpoint.transcript = earlier.transcript
+        state.checkpoint.prompt = [{"text": text} for text in state.steers.values()]
         state.steers = {}
     if entry.after:
         state.attempt += 1
-        state.fruitless += 1
+        state.attempts_without_progress += 1
         state.failure = entry.after
-    elif not state.work.transcript.drafts:
+    elif not state.checkpoint.transcript.drafts:
         return []
-    state.work.transcript.drop(ROOT)
+    state.checkpoint.transcript.drop(ROOT)
     reason = entry.after.message if entry.after else "The run moved to another worker."
     return [{"type": "retrying", "attempt": state.attempt, "reason": reason}]
 
 
 @_apply.register
-def _hello(entry: e.Hello, state: State) -> Events:
+def _hello(entry: e.AttemptStarted, state: State) -> Events:
     state.begun, state.max_attempts = True, entry.max_attempts
     return []
 
@@ -129,7 +142,7 @@ def _hello(entry: e.Hello, state: State) -> Events:
 @_apply.register
 def _text(entry: e.Text, state: State) -> Events:
     if not entry.reasoning:
-        state.work.transcript.add(entry.source, entry.text)
+        state.checkpoint.transcript.add(entry.source, entry.text)
     kind = "reasoning" if entry.reasoning else "text"
     return [{"type": kind, "source": entry.source, "text": entry.text}]
 
@@ -137,7 +150,7 @@ def _text(entry: e.Text, state: State) -> Events:
 @_apply.register
 def _discard(entry: e.Discard, state: State) -> Events:
     state.usage += entry.usage
-    state.work.transcript.drop(entry.source)
+    state.checkpoint.transcript.drop(entry.source)
     reason = "The agent is asking the model again."
     return [
         {"type": "retrying", "source": entry.source, "attempt": state.attempt, "reason": reason}
@@ -149,32 +162,32 @@ def _step(entry: e.Step, state: State) -> Events:
     usage = Usage(**dict(zip(Usage.model_fields, entry.tokens, strict=True)))
     state.steps += 1
     state.usage += usage
-    state.fruitless, state.failure = 0, None
-    state.work.transcript.keep(entry.source)
-    if thread := state.work.threads.get(entry.source):
-        thread.stop_reason = entry.stop_reason
+    state.attempts_without_progress, state.failure = 0, None
+    state.checkpoint.transcript.keep(entry.source)
+    if record := state.checkpoint.agents.get(entry.source):
+        record.stop_reason = entry.stop_reason
     return [*_mark_child(state, entry.source, "running", steps=1), _step_event(state, entry.source)]
 
 
 @_apply.register
 def _edit(entry: e.Edit, state: State) -> Events:
-    work = state.work
-    thread = _thread(state, entry.source)
+    checkpoint = state.checkpoint
+    record = _record(state, entry.source)
     if entry.messages is not None:
         items = [
-            item if isinstance(item, list) else messages.expand(item, thread, work)
+            item if isinstance(item, list) else messages.expand(item, record, checkpoint)
             for item in entry.messages
         ]
-        reply = thread.messages[-1].get("tracking_id") if thread.messages else None
-        thread.messages = messages.patch(thread.messages, items)
+        reply = record.messages[-1].get("tracking_id") if record.messages else None
+        record.messages = messages.patch(record.messages, items)
         # Providers reuse tool use ids, so results must not outlast the reply that asked for them.
-        if not thread.messages or thread.messages[-1].get("tracking_id") != reply:
-            thread.results = {}
-    thread.values.update(entry.put)
+        if not record.messages or record.messages[-1].get("tracking_id") != reply:
+            record.results = {}
+    record.values.update(entry.put)
     for key, tail in entry.extend.items():
-        thread.values[key] = thread.values[key] + tail
+        record.values[key] = record.values[key] + tail
     for key in entry.drop:
-        thread.values.pop(key, None)
+        record.values.pop(key, None)
     for id in entry.steers:
         state.steers.pop(id, None)
     return []
@@ -182,38 +195,42 @@ def _edit(entry: e.Edit, state: State) -> Events:
 
 @_apply.register
 def _enter(entry: e.Enter, state: State) -> Events:
-    work = state.work
-    work.visits.setdefault(entry.visit, Visit()).handoff = entry.handoff
+    checkpoint = state.checkpoint
+    checkpoint.invocations.setdefault(entry.invocation, InvocationRecord()).handoff = entry.handoff
     if entry.source == ROOT:
-        work.team = entry.team
-        if not entry.team:
-            work.prompt = None
+        checkpoint.multi_agent = entry.multi_agent
+        if not entry.multi_agent:
+            checkpoint.prompt = None
     return _mark_child(state, entry.source, "running")
 
 
 @_apply.register
 def _exit(entry: e.Exit, state: State) -> Events:
-    work = state.work
-    if visit := work.visits.get(entry.visit):
-        visit.stop_reason = entry.stop_reason
-        visit.message = entry.message or work.threads[entry.source].messages[-1]
-        visit.output = entry.output
-    work.questions = {id: q for id, q in work.questions.items() if q.visit != entry.visit}
+    checkpoint = state.checkpoint
+    if invocation := checkpoint.invocations.get(entry.invocation):
+        invocation.stop_reason = entry.stop_reason
+        invocation.message = entry.message or checkpoint.agents[entry.source].messages[-1]
+        invocation.output = entry.output
+    checkpoint.questions = {
+        id: q for id, q in checkpoint.questions.items() if q.invocation != entry.invocation
+    }
     return _mark_child(state, entry.source, "completed")
 
 
 @_apply.register
 def _decide(entry: e.Decide, state: State) -> Events:
-    state.work.decisions[entry.key] = entry.value
+    state.checkpoint.decisions[entry.key] = entry.value
     return []
 
 
 @_apply.register
 def _call(entry: e.Call, state: State) -> Events:
     tool = ToolCall(id=entry.id, name=entry.name, key=entry.key, source=entry.source)
-    call = state.work.calls.setdefault(entry.key, OpenCall(tool=tool))
+    call = state.checkpoint.calls.setdefault(entry.key, OpenCall(tool=tool))
     call.tool, call.protected = tool, entry.protected
-    uses = messages.open_tool_uses(state.work.threads.get(entry.source, Thread()).messages)
+    uses = messages.open_tool_uses(
+        state.checkpoint.agents.get(entry.source, AgentRecord()).messages
+    )
     input = next((use.get("input") for use in uses if use["toolUseId"] == entry.id), None)
     return [{"type": "tool_started", "source": entry.source, "tool": tool, "input": input}]
 
@@ -221,43 +238,47 @@ def _call(entry: e.Call, state: State) -> Events:
 @_apply.register
 def _withdraw(entry: e.Withdraw, state: State) -> Events:
     if entry.status is None:
-        state.work.calls.pop(entry.key, None)
-    elif call := state.work.calls.get(entry.key):
+        state.checkpoint.calls.pop(entry.key, None)
+    elif call := state.checkpoint.calls.get(entry.key):
         _tool_event(call, "", status=entry.status)
     return []
 
 
 @_apply.register
 def _report(entry: e.Report, state: State) -> Events:
-    if not (call := state.work.calls.get(entry.key)):
+    if not (call := state.checkpoint.calls.get(entry.key)):
         return []
     return _tool_event(call, "tool_progress", **entry.model_dump(exclude={"key"}))
 
 
 @_apply.register
-def _note(entry: e.Note, state: State) -> Events:
-    if call := state.work.calls.get(entry.key):
+def _note(entry: e.RemoteHandle, state: State) -> Events:
+    if call := state.checkpoint.calls.get(entry.key):
         call.note, call.abandoned = entry.note, entry.abandoned
     return []
 
 
 @_apply.register
-def _halt(entry: e.Halt, state: State) -> Events:
-    if not (call := state.work.calls.get(entry.key)):
+def _halt(entry: e.CallInterrupted, state: State) -> Events:
+    if not (call := state.checkpoint.calls.get(entry.key)):
         return []
     return _tool_event(call, "tool_finished", status=entry.status)
 
 
 @_apply.register
 def _result(entry: e.Result, state: State) -> Events:
-    work = state.work
+    checkpoint = state.checkpoint
     if entry.result is not None:
-        _thread(state, entry.source).results[entry.result["toolUseId"]] = entry.result
-        state.fruitless, state.failure = 0, None
+        _record(state, entry.source).results[entry.result["toolUseId"]] = entry.result
+        state.attempts_without_progress, state.failure = 0, None
     inside = f"{entry.key}/"
-    work.visits = {key: v for key, v in work.visits.items() if not key.startswith(inside)}
-    work.decisions = {key: d for key, d in work.decisions.items() if not key.startswith(inside)}
-    if not (call := work.calls.pop(entry.key, None)):
+    checkpoint.invocations = {
+        key: v for key, v in checkpoint.invocations.items() if not key.startswith(inside)
+    }
+    checkpoint.decisions = {
+        key: d for key, d in checkpoint.decisions.items() if not key.startswith(inside)
+    }
+    if not (call := checkpoint.calls.pop(entry.key, None)):
         return []
     events = _tool_event(call, "tool_finished", status=entry.status)
     if entry.status == "unknown":
@@ -267,17 +288,19 @@ def _result(entry: e.Result, state: State) -> Events:
 
 @_apply.register
 def _ask(entry: e.Ask, state: State) -> Events:
-    work = state.work
-    work.questions = {id: q for id, q in work.questions.items() if q.visit != entry.visit}
+    checkpoint = state.checkpoint
+    checkpoint.questions = {
+        id: q for id, q in checkpoint.questions.items() if q.invocation != entry.invocation
+    }
     for asked in entry.questions:
-        work.asked += 1
+        checkpoint.asked += 1
         # Strands reuses its ids, which would let a repeated answer approve the next question.
-        id = f"q{work.asked}"
+        id = f"q{checkpoint.asked}"
         interrupt = Interrupt(
             id=id, name=asked["name"], reason=asked["reason"], source=entry.source
         )
-        work.questions[id] = Question(
-            interrupt=interrupt, visit=entry.visit, strands_id=asked["id"]
+        checkpoint.questions[id] = Question(
+            interrupt=interrupt, invocation=entry.invocation, strands_id=asked["id"]
         )
     _mark_child(state, entry.source, "waiting")
     return []
@@ -285,16 +308,16 @@ def _ask(entry: e.Ask, state: State) -> Events:
 
 @_apply.register
 def _wait(entry: e.Wait, state: State) -> Events:
-    state.waiting = bool(state.work.unanswered)
-    return [{"type": "waiting", "interrupts": state.work.unanswered}] if state.waiting else []
+    state.waiting = bool(state.checkpoint.unanswered)
+    return [{"type": "waiting", "interrupts": state.checkpoint.unanswered}] if state.waiting else []
 
 
 @_apply.register
 def _answer(entry: e.Answer, state: State) -> Events:
     for id, answer in entry.answers.items():
-        state.work.questions[id].answer = answer
-    state.waiting = bool(state.work.unanswered)
-    return [{"type": "answered", "input": entry.answers, "interrupts": state.work.unanswered}]
+        state.checkpoint.questions[id].answer = answer
+    state.waiting = bool(state.checkpoint.unanswered)
+    return [{"type": "answered", "input": entry.answers, "interrupts": state.checkpoint.unanswered}]
 
 
 @_apply.register
@@ -307,13 +330,13 @@ def _steer(entry: e.Steer, state: State) -> Events:
 
 
 @_apply.register
-def _linger(entry: e.Linger, state: State) -> Events:
+def _linger(entry: e.StillRunning, state: State) -> Events:
     state.still_running = list(dict.fromkeys([*state.still_running, *entry.names]))
     return []
 
 
 @_apply.register
-def _adopt(entry: e.Adopt, state: State) -> Events:
+def _adopt(entry: e.ChildRun, state: State) -> Events:
     child = entry.child
     key = f"run:{child.id}"
     if (known := state.children.get(key)) and known.status == child.status:
@@ -325,7 +348,7 @@ def _adopt(entry: e.Adopt, state: State) -> Events:
     events: Events = []
     if entry.text:
         events = _text(e.Text(source=child.source, text=entry.text), state)
-        state.work.transcript.keep(child.source)
+        state.checkpoint.transcript.keep(child.source)
         events.append(_step_event(state, child.source))
     kind = "child_finished" if child.status in ENDINGS else "child_started"
     return [*events, {"type": kind, "source": child.source, "child": child}]
@@ -345,10 +368,10 @@ def _take_stop(entry: e.TakeStop, state: State) -> Events:
 @_apply.register
 def _end(entry: e.End, state: State) -> Events:
     events: Events = []
-    for call in state.work.calls.values():
+    for call in state.checkpoint.calls.values():
         if call.note is not None:
             if not call.abandoned:
-                _linger(e.Linger(names=[call.tool.path]), state)
+                _linger(e.StillRunning(names=[call.tool.path]), state)
         elif call.tool.status == "running":
             events += _tool_event(call, "tool_finished", status="unknown")
             state.unknown.append(call.tool)
@@ -366,10 +389,10 @@ def _end(entry: e.End, state: State) -> Events:
     return [*events, {"type": "finished", "result": views.result(state)}]
 
 
-def _thread(state: State, source: str) -> Thread:
-    if source not in state.work.threads:
-        state.work.threads[source] = Thread()
-    return state.work.threads[source]
+def _record(state: State, source: str) -> AgentRecord:
+    if source not in state.checkpoint.agents:
+        state.checkpoint.agents[source] = AgentRecord()
+    return state.checkpoint.agents[source]
 
 
 def _step_event(state: State, source: str) -> Json:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from strands_belay.contract.request import as_blocks
-from strands_belay.contract.state import ROOT, Thread, Work
+from strands_belay.contract.state import ROOT, AgentRecord, Checkpoint
 from strands_belay.contract.wire import Json
 
 UNKNOWN = (
@@ -48,22 +48,22 @@ def patch(old: Sequence[Any], items: Sequence[Any]) -> list[Any]:
     return new
 
 
-def abridge(message: Json, thread: Thread, work: Work) -> Json:
-    if work.prompt is not None and message["content"] == as_blocks(work.prompt):
+def abridge(message: Json, record: AgentRecord, checkpoint: Checkpoint) -> Json:
+    if checkpoint.prompt is not None and message["content"] == as_blocks(checkpoint.prompt):
         return {**message, "content": "$prompt"}
     content = []
     for block in message["content"]:
         result = block.get("toolResult") if len(block) == 1 else None
         id = result["toolUseId"] if result else None
-        content.append({"$result": id} if id and thread.results.get(id) == result else block)
+        content.append({"$result": id} if id and record.results.get(id) == result else block)
     return {**message, "content": content}
 
 
-def expand(message: Json, thread: Thread, work: Work) -> Json:
+def expand(message: Json, record: AgentRecord, checkpoint: Checkpoint) -> Json:
     if message["content"] == "$prompt":
-        return {**message, "content": as_blocks(work.prompt or [])}
+        return {**message, "content": as_blocks(checkpoint.prompt or [])}
     content = [
-        {"toolResult": thread.results[block["$result"]]} if "$result" in block else block
+        {"toolResult": record.results[block["$result"]]} if "$result" in block else block
         for block in message["content"]
     ]
     return {**message, "content": content}
@@ -87,37 +87,43 @@ def error_result(tool_use_id: str, text: str) -> Json:
     return {"toolUseId": tool_use_id, "status": "error", "content": [{"text": text}]}
 
 
-def settled(work: Work, source: str = ROOT) -> list[Json]:
+def settled(checkpoint: Checkpoint, source: str = ROOT) -> list[Json]:
     """An agent's messages with one result for each tool use, and the text it had streamed."""
-    thread = work.threads.get(source, Thread())
-    messages = list(thread.messages)
+    record = checkpoint.agents.get(source, AgentRecord())
+    messages = list(record.messages)
     if uses := open_tool_uses(messages):
-        calls = {c.tool.id: c.tool.status for c in work.calls.values() if c.tool.source == source}
+        calls = {
+            c.tool.id: c.tool.status for c in checkpoint.calls.values() if c.tool.source == source
+        }
         why = {None: NOT_RUN, "running": UNKNOWN, "unknown": UNKNOWN}
         results = [
-            thread.results.get(id) or error_result(id, why.get(calls.get(id), INTERRUPTED))
+            record.results.get(id) or error_result(id, why.get(calls.get(id), INTERRUPTED))
             for id in (use["toolUseId"] for use in uses)
         ]
         messages.append({"role": "user", "content": [{"toolResult": r} for r in results]})
-    text = work.transcript.drafts.get(source, "")
-    if source == ROOT and work.prompt is not None:
-        messages.append({"role": "user", "content": as_blocks(work.prompt)})
-        if work.team:
-            text = text_of(work.answer.message) if work.answer else work.transcript.text
+    text = checkpoint.transcript.drafts.get(source, "")
+    if source == ROOT and checkpoint.prompt is not None:
+        messages.append({"role": "user", "content": as_blocks(checkpoint.prompt)})
+        if checkpoint.multi_agent:
+            text = (
+                text_of(checkpoint.answer.message)
+                if checkpoint.answer
+                else checkpoint.transcript.text
+            )
     if text.strip():
         messages.append({"role": "assistant", "content": [{"text": text}]})
     return messages
 
 
-def next_turn(work: Work) -> Work:
+def next_turn(checkpoint: Checkpoint) -> Checkpoint:
     """Close whatever `work` left open, so that a new prompt can follow."""
-    threads = {}
-    for source in dict.fromkeys([ROOT, *work.threads]):
-        messages = settled(work, source)
+    agents = {}
+    for source in dict.fromkeys([ROOT, *checkpoint.agents]):
+        messages = settled(checkpoint, source)
         # Some providers refuse two user messages in a row.
         if messages and messages[-1]["role"] == "user":
             messages.append({"role": "assistant", "content": [{"text": NO_REPLY}]})
-        values = dict(work.threads.get(source, Thread()).values)
+        values = dict(checkpoint.agents.get(source, AgentRecord()).values)
         values.pop("interrupts", None)
-        threads[source] = Thread(messages=messages, values=values)
-    return Work(threads=threads, asked=work.asked)
+        agents[source] = AgentRecord(messages=messages, values=values)
+    return Checkpoint(agents=agents, asked=checkpoint.asked)

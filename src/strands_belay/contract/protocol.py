@@ -12,7 +12,7 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.fold import check_format
 from strands_belay.contract.models import Cause, Status
 from strands_belay.contract.request import IfBusy, Request, StopMode
-from strands_belay.contract.state import FORMAT, Failure, State, Work
+from strands_belay.contract.state import FORMAT, Checkpoint, Failure, State
 from strands_belay.contract.wire import Json, Wire
 
 CARRIED = "carried"
@@ -54,7 +54,7 @@ def open_state(
     state.context, state.limits = request.context, request.limits
     state.deadline = now + request.timeout_seconds if request.timeout_seconds else None
     state.loaded = request.resume is None and request.conversation is None
-    state.work = Work(prompt=request.prompt)
+    state.checkpoint = Checkpoint(prompt=request.prompt)
     return state, request
 
 
@@ -67,7 +67,7 @@ class Memo(Wire):
     cause: Cause | None = None
 
 
-class Order(Wire):
+class AttemptInput(Wire):
     """The input of the agent activity."""
 
     agent: str
@@ -80,7 +80,7 @@ class Order(Wire):
     """Bytes of history to write before the run should roll over."""
 
 
-class Outcome(Wire):
+class AttemptResult(Wire):
     """The result of an activity that writes to a run's journal."""
 
     kind: Literal["done", "stopped", "waiting", "rollover", "handover", "error", "pipeline"]
@@ -91,7 +91,7 @@ class Outcome(Wire):
     """The pipeline's workflow type."""
 
 
-class Listen(Wire):
+class PollRequest(Wire):
     """The input of the update that the activity keeps open: what it knows already."""
 
     claim: int
@@ -99,7 +99,7 @@ class Listen(Wire):
     steers: list[str] = []
 
 
-class Notice(Wire):
+class PollReply(Wire):
     """What the workflow tells the activity."""
 
     fenced: bool = False

@@ -15,7 +15,7 @@ from strands_belay.contract.models import (
 )
 from strands_belay.contract.request import Limits, Prompt, StopMode
 from strands_belay.contract.transcript import Transcript
-from strands_belay.contract.wire import Json, Wire
+from strands_belay.contract.wire import Json, Wire, stored_as
 
 FORMAT = 1
 ROOT = ""
@@ -24,7 +24,7 @@ DEFAULT_MAX_ATTEMPTS = 10
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+    model_config = ConfigDict(defer_build=True, validate_by_name=True, serialize_by_alias=True)
 
     def wire(self) -> Json:
         return self.model_dump(exclude_defaults=True)
@@ -38,7 +38,7 @@ class Failure(Wire):
     """A payload codec is in use, so the message must stay out of Temporal's failure text."""
 
 
-class Thread(Record):
+class AgentRecord(Record):
     """One agent's memory."""
 
     messages: list[Any] = Field(default_factory=list)
@@ -50,7 +50,7 @@ class Thread(Record):
     """Of the latest reply."""
 
 
-class Visit(Record):
+class InvocationRecord(Record):
     """One invocation of an agent. A graph or swarm is rebuilt by replaying the finished ones."""
 
     stop_reason: str | None = None
@@ -74,20 +74,20 @@ class OpenCall(Record):
 
 class Question(Record):
     interrupt: Interrupt
-    visit: str
+    invocation: str = stored_as("visit")
     strands_id: str
     answer: Any = None
 
 
-class Work(Record):
+class Checkpoint(Record):
     """All that an agent needs to carry on. A resume or the next turn starts from it."""
 
     prompt: Prompt | None = None
     """Until the root agent's messages hold it."""
-    team: bool = False
+    multi_agent: bool = stored_as("team", default=False)
     """The root is a graph or a swarm."""
-    threads: dict[str, Thread] = Field(default_factory=dict)
-    visits: dict[str, Visit] = Field(default_factory=dict)
+    agents: dict[str, AgentRecord] = stored_as("threads", default_factory=dict)
+    invocations: dict[str, InvocationRecord] = stored_as("visits", default_factory=dict)
     decisions: dict[str, bool] = Field(default_factory=dict)
     calls: dict[str, OpenCall] = Field(default_factory=dict)
     questions: dict[str, Question] = Field(default_factory=dict)
@@ -95,9 +95,9 @@ class Work(Record):
     transcript: Transcript = Field(default_factory=Transcript)
 
     @property
-    def answer(self) -> Visit | None:
-        visit = self.visits.get(ROOT)
-        return visit if visit and visit.stop_reason else None
+    def answer(self) -> InvocationRecord | None:
+        invocation = self.invocations.get(ROOT)
+        return invocation if invocation and invocation.stop_reason else None
 
     @property
     def unanswered(self) -> list[Interrupt]:
@@ -119,7 +119,7 @@ class State(Record):
 
     loaded: bool = True
     """False while `work` has yet to be copied from an earlier run, turn or segment."""
-    work: Work = Field(default_factory=Work)
+    checkpoint: Checkpoint = stored_as("work", default_factory=Checkpoint)
     parts: dict[str, dict[int, str]] = Field(default_factory=dict, exclude=True)
     steers: dict[str, str] = Field(default_factory=dict)
     """Unread, by id."""
@@ -130,7 +130,7 @@ class State(Record):
     seq: int = 0
     """The batch that the holder of the claim must send next."""
     attempt: int = 1
-    fruitless: int = 0
+    attempts_without_progress: int = stored_as("fruitless", default=0)
     """Attempts that failed since the last progress."""
     max_attempts: int = DEFAULT_MAX_ATTEMPTS
     begun: bool = False

@@ -12,14 +12,14 @@ _TAIL = 2000
 
 def result(state: State) -> RunResult:
     assert state.ending
-    answer = state.work.answer
+    answer = state.checkpoint.answer
     return RunResult(
         id=state.id,
         status=state.ending,
         text=(
             text_of(answer.message)
             if answer and state.ending == "completed"
-            else state.work.transcript.text
+            else state.checkpoint.transcript.text
         ),
         output=answer.output if answer else None,
         stop=state.stop,
@@ -34,7 +34,7 @@ def result(state: State) -> RunResult:
 
 
 def progress(state: State) -> Progress:
-    calls = [] if state.ending else state.work.calls.values()
+    calls = [] if state.ending else state.checkpoint.calls.values()
     return Progress(
         id=state.id,
         agent=state.agent,
@@ -42,10 +42,10 @@ def progress(state: State) -> Progress:
         conversation=state.conversation,
         steps=state.steps,
         attempt=state.attempt,
-        text=(result(state).text if state.ending else state.work.transcript.text)[-_TAIL:],
+        text=(result(state).text if state.ending else state.checkpoint.transcript.text)[-_TAIL:],
         tools=[call.tool for call in calls if call.tool.status == "running"],
         usage=state.usage,
-        interrupts=state.work.unanswered if state.status == "waiting" else [],
+        interrupts=state.checkpoint.unanswered if state.status == "waiting" else [],
         children=list(state.children.values()),
         stop=state.stop,
         error=state.failure.message if state.failure else None,
@@ -57,7 +57,7 @@ def progress(state: State) -> Progress:
 
 def owes_a_reply(state: State) -> bool:
     """A steer came in while the agent gave its answer, so the run is not over yet."""
-    return bool(state.work.answer and state.steers and not state.work.team)
+    return bool(state.checkpoint.answer and state.steers and not state.checkpoint.multi_agent)
 
 
 def check_resumable(state: State, *, has_prompt: bool) -> None:
@@ -66,19 +66,19 @@ def check_resumable(state: State, *, has_prompt: bool) -> None:
         raise ConflictError(f"{run} is still {state.status}. Stop it, or wait for its end.")
     if state.ending == "completed" and not has_prompt:
         raise ConflictError(f"{run} has completed. Give a prompt to follow it up.")
-    if not state.loaded or not (state.work.prompt or state.work.threads):
+    if not state.loaded or not (state.checkpoint.prompt or state.checkpoint.agents):
         raise ConflictError(f"{run} ended before it had any work to carry on. Start a new one.")
 
 
 def is_worth_keeping(state: State) -> bool:
     """Whether a turn's work belongs in its conversation. A prompt that was refused does not."""
-    refused = state.ending == "failed" and state.work.prompt is not None and not state.steps
+    refused = state.ending == "failed" and state.checkpoint.prompt is not None and not state.steps
     return state.loaded and not refused
 
 
 def protects_a_call(state: State) -> bool:
     """A call is running that a stop must let finish."""
-    return any(c.protected and c.tool.status == "running" for c in state.work.calls.values())
+    return any(c.protected and c.tool.status == "running" for c in state.checkpoint.calls.values())
 
 
 def _time(seconds: float) -> datetime:
@@ -88,13 +88,15 @@ def _time(seconds: float) -> datetime:
 def details(state: State) -> str:
     """Markdown for Temporal's UI."""
     running = [
-        call.tool.path for call in state.work.calls.values() if call.tool.status == "running"
+        call.tool.path for call in state.checkpoint.calls.values() if call.tool.status == "running"
     ]
     lines = [f"{_code(state.agent)} is **{state.status}** after step {state.steps}"]
     if running and not state.ending:
         lines.append("Running: " + ", ".join(map(_code, running[:20])))
     if state.status == "waiting":
-        asked = (f"{question.id} {_code(question.name)}" for question in state.work.unanswered)
+        asked = (
+            f"{question.id} {_code(question.name)}" for question in state.checkpoint.unanswered
+        )
         lines.append("Questions: " + ", ".join(asked))
     lines.append(f"Attempt {state.attempt}, {state.usage.total_tokens} tokens")
     return "\n\n".join(lines)

@@ -5,7 +5,7 @@ import difflib
 import json
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_jsonable_python
 
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
@@ -15,10 +15,17 @@ Json = dict[str, Any]
 _BYTES = "$base64"
 
 
+def stored_as(name: str, **options: Any) -> Any:
+    """Declare a field whose name in stored histories differs from its name in Python."""
+    return Field(validation_alias=name, serialization_alias=name, **options)
+
+
 class Wire(BaseModel):
     """A frozen message. It travels as a plain dict, which every data converter can handle."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, defer_build=True, validate_by_name=True, serialize_by_alias=True
+    )
 
     def wire(self) -> Json:
         return self.model_dump(exclude_defaults=True)

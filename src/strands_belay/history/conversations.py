@@ -8,15 +8,15 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from strands_belay.contract import chunks, names
-from strands_belay.contract.entries import Part, Seed, Unpack, parse_entry
+from strands_belay.contract.entries import Chunk, LoadedCheckpoint, Unpack, parse_entry
 from strands_belay.contract.protocol import TASK_TIMEOUT_SECONDS, Collected, Join, Turn
 from strands_belay.contract.wire import Json
 from strands_belay.history.source import RPC_TIMEOUT, Source
 
 
 @dataclass
-class Kept:
-    seed: Seed | None = None
+class ConversationRecord:
+    seed: LoadedCheckpoint | None = None
     """The work of the last turn that ended with any."""
     turn: str | None = None
     """The run that was last given the turn. It may have ended and not been collected yet."""
@@ -43,13 +43,15 @@ async def join_conversation(client: Client, task_queue: str, join: Join) -> bool
     return True
 
 
-async def read_conversation(client: Client, task_queue: str, conversation: str) -> Kept:
+async def read_conversation(
+    client: Client, task_queue: str, conversation: str
+) -> ConversationRecord:
     id = names.conversation_workflow_id(task_queue, conversation)
     return await read_segment(Source(client, id, f"conversation {conversation!r}"))
 
 
-async def read_segment(source: Source, run_id: str = "") -> Kept:
-    kept, previous, contexts = Kept(), "", {}
+async def read_segment(source: Source, run_id: str = "") -> ConversationRecord:
+    kept, previous, contexts = ConversationRecord(), "", {}
     entries: list[Json] = []
     async for event in source.events(run_id):
         match event.WhichOneof("attributes"):
@@ -63,7 +65,7 @@ async def read_segment(source: Source, run_id: str = "") -> Kept:
                 kept.closed |= signal.signal_name == names.CLOSE
                 if signal.signal_name == names.PART:
                     part = parse_entry((await source.decode(signal.input.payloads))[0])
-                    if isinstance(part, Part):
+                    if isinstance(part, Chunk):
                         kept.parts.setdefault(part.key, {})[part.index] = part.data
             case "signal_external_workflow_execution_initiated_event_attributes":
                 sent = event.signal_external_workflow_execution_initiated_event_attributes
@@ -85,7 +87,7 @@ async def read_segment(source: Source, run_id: str = "") -> Kept:
         entry = parse_entry(entries[0])
         if isinstance(entry, Unpack):
             entry = parse_entry(chunks.unpack(kept.parts[entry.key], entry.count)[0])
-        assert isinstance(entry, Seed)
+        assert isinstance(entry, LoadedCheckpoint)
         kept.seed = entry
     elif previous:
         kept.seed = (await read_segment(source, previous)).seed

@@ -42,7 +42,7 @@ class RunReader:
         state = segment.state
         if not state.loaded and segment.previous:
             # The work is still being copied forward, or the run was terminated before that.
-            state.work, state.loaded = (await self.state(segment.previous)).work, True
+            state.checkpoint, state.loaded = (await self.state(segment.previous)).checkpoint, True
         return state
 
     async def opening(self, run_id: str = "") -> Segment:

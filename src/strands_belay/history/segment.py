@@ -10,7 +10,7 @@ from temporalio.converter import SerializationContext
 from strands_belay.contract import entries as e
 from strands_belay.contract import fold, names
 from strands_belay.contract.models import Child, RunResult
-from strands_belay.contract.protocol import Memo, Order, Outcome, Turn, open_state
+from strands_belay.contract.protocol import AttemptInput, AttemptResult, Memo, Turn, open_state
 from strands_belay.contract.request import StopRequest
 from strands_belay.contract.state import Failure, State
 from strands_belay.history.source import Source
@@ -82,10 +82,14 @@ class Segment:
                 context = self._source.context_of_activity(event, self._workflow)
                 self._activities[event.event_id] = context
                 if it.activity_type.name == names.AGENT_ACTIVITY:
-                    return [Order.model_validate(await self._one(it.input.payloads, context)).claim]
+                    return [
+                        AttemptInput.model_validate(
+                            await self._one(it.input.payloads, context)
+                        ).claim
+                    ]
             case "activity_task_completed" if it.scheduled_event_id in self._activities:
                 context = self._activities.pop(it.scheduled_event_id)
-                outcome = Outcome.model_validate(await self._one(it.result.payloads, context))
+                outcome = AttemptResult.model_validate(await self._one(it.result.payloads, context))
                 return [e.parse_entry(entry) for entry in outcome.entries]
             case "workflow_properties_modified" if names.MEMO in it.upserted_memo.fields:
                 memo = Memo.model_validate(await self._one([it.upserted_memo.fields[names.MEMO]]))
@@ -125,9 +129,9 @@ class Segment:
         if self._workflow != names.RUN_WORKFLOW and result.status == "completed":
             # A pipeline has no journal: its answer is in its result alone.
             message = {"role": "assistant", "content": [{"text": result.text}]}
-            entries += [e.Enter(team=True), e.Exit(message=message, output=result.output)]
+            entries += [e.Enter(multi_agent=True), e.Exit(message=message, output=result.output)]
         if result.stop:
-            entries.append(e.Linger(names=result.stop.still_running))
+            entries.append(e.StillRunning(names=result.stop.still_running))
         failure = None
         if result.error is not None:
             failure = Failure(type=result.error_type or "", message=result.error)
@@ -155,7 +159,7 @@ class Segment:
         if (child := self._children.get(id)) is None:
             return []
         if kind == "child_workflow_execution_started":
-            return [e.Adopt(child=child)]
+            return [e.ChildRun(child=child)]
         payloads: Sequence[Payload] = []
         if kind == "child_workflow_execution_completed":
             payloads = it.result.payloads
@@ -165,7 +169,7 @@ class Segment:
         if result is None:
             statuses: dict[str, Any] = {"failed": "failed", "out": "timed_out"}
             result = RunResult(id=id, status=statuses.get(kind.rpartition("_")[2], "stopped"))
-        return [e.Adopt.ended(child, result)]
+        return [e.ChildRun.ended(child, result)]
 
     async def _one(
         self, payloads: Sequence[Payload], context: SerializationContext | None = None

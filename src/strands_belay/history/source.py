@@ -20,7 +20,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract.errors import BelayError, NotFoundError, UnavailableError
 
-PASSING = frozenset(
+TRANSIENT = frozenset(
     {
         RPCStatusCode.UNAVAILABLE,
         RPCStatusCode.DEADLINE_EXCEEDED,
@@ -40,7 +40,7 @@ def not_found(what: str) -> NotFoundError:
 
 
 @contextmanager
-def explained(what: str) -> Iterator[None]:
+def translate_rpc_errors(what: str) -> Iterator[None]:
     """Turn Temporal's RPC errors about `what` into Belay's."""
     try:
         yield
@@ -49,7 +49,7 @@ def explained(what: str) -> Iterator[None]:
             if "namespace" in error.message.lower():
                 raise UnavailableError(f"Temporal refused the call: {error.message}") from error
             raise not_found(what) from error
-        if error.status in PASSING:
+        if error.status in TRANSIENT:
             raise UnavailableError(f"Temporal did not answer: {error.message}") from error
         raise BelayError(f"Temporal refused the call: {error.message}") from error
 
@@ -87,13 +87,13 @@ class Source:
         patient = follow and not probe
         while True:
             try:
-                with explained(self.what):
+                with translate_rpc_errors(self.what):
                     page = await self.client.workflow_service.get_workflow_execution_history(
                         request, retry=True, timeout=None if patient else RPC_TIMEOUT
                     )
             except UnavailableError as error:
                 cause = error.__cause__
-                if not (patient and isinstance(cause, RPCError) and cause.status in PASSING):
+                if not (patient and isinstance(cause, RPCError) and cause.status in TRANSIENT):
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
                 continue

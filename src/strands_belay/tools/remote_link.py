@@ -60,7 +60,9 @@ class Link(httpx.Auth):
         timeout = httpx.Timeout(REQUEST_SECONDS, read=None)
         async with httpx.AsyncClient(auth=self, timeout=timeout, verify=_tls()) as http:
             if self.card is None:
-                self.card = await insist(A2ACardResolver(http, self.url).get_agent_card, patience)
+                self.card = await retry_rpc(
+                    A2ACardResolver(http, self.url).get_agent_card, patience
+                )
             config = ClientConfig(
                 httpx_client=http,
                 polling=not self.card.capabilities.streaming,
@@ -88,7 +90,7 @@ class Backoff:
         self._seconds = min(self._seconds * 1.5, _LONGEST_PAUSE_SECONDS)
 
 
-async def insist(request: Callable[[], Awaitable[T]], patience: float) -> T:
+async def retry_rpc(request: Callable[[], Awaitable[T]], patience: float) -> T:
     """For a request that does no harm twice. `patience` is in seconds."""
     backoff = Backoff()
     while True:
@@ -96,12 +98,12 @@ async def insist(request: Callable[[], Awaitable[T]], patience: float) -> T:
             async with asyncio.timeout(REQUEST_SECONDS):
                 return await request()
         except Exception as error:
-            if not may_pass(error) or backoff.exceeds(patience):
+            if not is_retryable(error) or backoff.exceeds(patience):
                 raise
         await backoff.pause()
 
 
-def may_pass(error: BaseException) -> bool:
+def is_retryable(error: BaseException) -> bool:
     if isinstance(cause := error.__cause__, httpx.HTTPStatusError):
         return cause.response.status_code in (408, 429) or cause.response.status_code >= 500
     return isinstance(error, TimeoutError | InternalError) or isinstance(cause, httpx.RequestError)

@@ -30,7 +30,7 @@ from strands_belay.a2a.parts import text_of, text_part
 from strands_belay.a2a.task import STILL_RUNNING
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.toolcall import report_progress
-from strands_belay.tools.remote_link import Backoff, insist, may_pass, never_arrived
+from strands_belay.tools.remote_link import Backoff, is_retryable, never_arrived, retry_rpc
 
 START_SECONDS = 5.0
 """How long an agent that has not taken the task is tried for. Its address may just be wrong."""
@@ -89,10 +89,10 @@ class RemoteTask:
             except (A2AError, InvalidRequestError, TimeoutError) as error:
                 if self.task.id:
                     return
-                if never_arrived(error) or not may_pass(error):
+                if never_arrived(error) or not is_retryable(error):
                     self.maybe_sent = sent_before
                 safe = self.deduplicates or not self.maybe_sent
-                if not (safe and may_pass(error)) or backoff.exceeds(START_SECONDS):
+                if not (safe and is_retryable(error)) or backoff.exceeds(START_SECONDS):
                     raise
                 await backoff.pause()
 
@@ -115,7 +115,7 @@ class RemoteTask:
                 # Whether the answer got through shows in whether the question still stands.
                 self._answered = None
                 await self.fetch()
-                hopeless = not may_pass(error) or backoff.exceeds(self._patience)
+                hopeless = not is_retryable(error) or backoff.exceeds(self._patience)
                 if hopeless and self.question == question:
                     raise
                 await backoff.pause()
@@ -138,7 +138,7 @@ class RemoteTask:
 
     async def fetch(self) -> None:
         request = GetTaskRequest(id=self.task.id, history_length=0)
-        task = await insist(lambda: self._client.get_task(request), self._patience)
+        task = await retry_rpc(lambda: self._client.get_task(request), self._patience)
         self._apply(StreamResponse(task=task))
 
     async def cancel(self) -> bool:
@@ -148,7 +148,7 @@ class RemoteTask:
             try:
                 self.task = await self._client.cancel_task(CancelTaskRequest(id=self.task.id))
             except A2AError as error:
-                if not may_pass(error):
+                if not is_retryable(error):
                     break
                 await backoff.pause()
                 continue

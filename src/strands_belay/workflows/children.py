@@ -16,15 +16,15 @@ from temporalio.exceptions import (
 from temporalio.exceptions import CancelledError as ChildCancelled
 
 from strands_belay.contract import names, protocol
-from strands_belay.contract.entries import Adopt
+from strands_belay.contract.entries import ChildRun
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import Child, RunResult, Stop
 from strands_belay.contract.request import Limits, Prompt, Request, StopMode, StopRequest
 from strands_belay.contract.wire import encode
-from strands_belay.workflows.supervised import Supervised
+from strands_belay.workflows.supervised import RunCore
 
 
-class Parent(Supervised):
+class Parent(RunCore):
     """A workflow that keeps its children in its state, and stops them itself."""
 
     _handles: list["AgentHandle"]
@@ -78,7 +78,7 @@ class AgentHandle:
             static_summary=request.agent,
         )
         if self._parent:
-            self._parent._apply(Adopt(child=self._child))
+            self._parent._apply(ChildRun(child=self._child))
         return child
 
     async def _follow(self) -> RunResult:
@@ -91,7 +91,7 @@ class AgentHandle:
         except ChildWorkflowError as error:
             result = self._result_of(error)
         if self._parent:
-            self._parent._apply(Adopt.ended(self._child, result))
+            self._parent._apply(ChildRun.ended(self._child, result))
         if self._output and result.status == "completed":
             try:
                 return result.model_copy(

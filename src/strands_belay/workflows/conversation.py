@@ -25,7 +25,7 @@ _LOOK_WITH_QUEUE_SECONDS = 30
 _LOOK_SECONDS = 1800
 
 
-class Floor(Record):
+class TurnQueue(Record):
     """Who is speaking, and who wants to."""
 
     current: str | None = None
@@ -40,7 +40,7 @@ class Floor(Record):
 class BelayConversation:
     @workflow.init
     def __init__(self, input: Any) -> None:
-        self._floor = Floor.model_validate(input)
+        self._floor = TurnQueue.model_validate(input)
         self._refused: list[str] = []
         self._looks = 0
         self._grown = False

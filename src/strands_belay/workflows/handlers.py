@@ -9,14 +9,14 @@ from temporalio.exceptions import ApplicationError
 from strands_belay.contract import fold, names, sizes
 from strands_belay.contract.entries import Answer, Batch, Steer, parse_entry
 from strands_belay.contract.errors import BelayError, ConflictError, InvalidRequestError
-from strands_belay.contract.protocol import FENCED, STOPPING, Listen, Notice
+from strands_belay.contract.protocol import FENCED, STOPPING, PollReply, PollRequest
 from strands_belay.contract.wire import Json, size_of
-from strands_belay.workflows.supervised import Supervised
+from strands_belay.workflows.supervised import RunCore
 
 _STEER_PATIENCE_SECONDS = 1
 
 
-class Handlers(Supervised):
+class Handlers(RunCore):
     """A validator's refusal leaves no trace in history, and what it accepts is the journal."""
 
     _claimed = False
@@ -31,7 +31,7 @@ class Handlers(Supervised):
     def _on_commit(self, batch: Any) -> Json:
         self._writes += 1
         self._apply(parse_entry(batch))
-        return Notice(stop=self._state.stop_mode).wire()
+        return PollReply(stop=self._state.stop_mode).wire()
 
     @_on_commit.validator
     def _check_commit(self, batch: Any) -> None:
@@ -44,7 +44,7 @@ class Handlers(Supervised):
 
     @workflow.update(name=names.WAIT)
     async def _on_wait(self, input: Any) -> Json:
-        listen, state = Listen.model_validate(input), self._state
+        listen, state = PollRequest.model_validate(input), self._state
         self._writes += 1
         self._heard = listen.steers
         await workflow.wait_condition(
@@ -55,13 +55,13 @@ class Handlers(Supervised):
             )
         )
         if not self._holds(listen.claim):
-            return Notice(fenced=True).wire()
+            return PollReply(fenced=True).wire()
         stopped_at = state.updated_at if state.stop else None
-        return Notice(stop=state.stop_mode, stopped_at=stopped_at, steers=state.steers).wire()
+        return PollReply(stop=state.stop_mode, stopped_at=stopped_at, steers=state.steers).wire()
 
     @_on_wait.validator
     def _check_wait(self, input: Any) -> None:
-        if not self._holds(Listen.model_validate(input).claim):
+        if not self._holds(PollRequest.model_validate(input).claim):
             raise ApplicationError("Another attempt has the run.", type=FENCED)
 
     def _holds(self, claim: int) -> bool:
@@ -75,16 +75,16 @@ class Handlers(Supervised):
     def _on_respond(self, *args: Any) -> Json:
         self._writes += 1
         self._apply(Answer(answers=args[0]))
-        return {"unanswered": [question.id for question in self._state.work.unanswered]}
+        return {"unanswered": [question.id for question in self._state.checkpoint.unanswered]}
 
     @_on_respond.validator
     def _check_respond(self, *args: Any) -> None:
         state, answers = self._state, args[0] if len(args) == 1 else None
         if not isinstance(answers, dict) or not answers:
             _refuse(InvalidRequestError('Give answers by question id, such as {"q1": "yes"}.'))
-        open_ids = [question.id for question in state.work.unanswered]
+        open_ids = [question.id for question in state.checkpoint.unanswered]
         for id, answer in answers.items():
-            if id not in open_ids and id in {f"q{n + 1}" for n in range(state.work.asked)}:
+            if id not in open_ids and id in {f"q{n + 1}" for n in range(state.checkpoint.asked)}:
                 _refuse(ConflictError(f"The question {id!r} has been answered already."))
             if state.status != "waiting":
                 _refuse(ConflictError(f"The run is {state.status}, not waiting for an answer."))
@@ -116,7 +116,11 @@ class Handlers(Supervised):
         state, text = self._state, args[0] if len(args) == 1 else None
         if not isinstance(text, str) or not text.strip():
             _refuse(InvalidRequestError("A steer must be text, and not empty."))
-        if self._closing or state.stop or (state.work.team and state.work.answer):
+        if (
+            self._closing
+            or state.stop
+            or (state.checkpoint.multi_agent and state.checkpoint.answer)
+        ):
             _refuse(ConflictError("Too late to steer: the run is ending. Resume it with a prompt."))
         _check_size([text, *state.steers.values()], "The text of the unread steers")
 

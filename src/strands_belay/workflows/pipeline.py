@@ -34,8 +34,8 @@ class Pipeline(Parent):
         Unlike Temporal's own, it keeps the deadline, the usage and the watchers' cursors.
         """
         await workflow.wait_condition(self._is_quiet)
-        work = self._state.work.model_copy(update={"prompt": encode(prompt)})
-        self._next_segment(workflow.info().workflow_type, work=work, children={})
+        checkpoint = self._state.checkpoint.model_copy(update={"prompt": encode(prompt)})
+        self._next_segment(workflow.info().workflow_type, checkpoint=checkpoint, children={})
 
     def _is_quiet(self) -> bool:
         return all(handle._ending.done() for handle in self._handles)
@@ -54,7 +54,7 @@ class Pipeline(Parent):
 
     async def _work(self, body: Callable[..., Awaitable[Any]]) -> End:
         state, self._handles = self._state, []
-        if state.limits or state.conversation or not state.loaded or not state.work.prompt:
+        if state.limits or state.conversation or not state.loaded or not state.checkpoint.prompt:
             message = "A pipeline takes a prompt, and no limits, conversation or resume."
             failure = Failure(type=InvalidRequestError.__name__, message=message)
             return End(status="failed", failure=failure)
@@ -62,7 +62,7 @@ class Pipeline(Parent):
             return End(status="stopped")
         state.begun = True
         self._publish()
-        running = asyncio.ensure_future(body(self, decode(state.work.prompt)))
+        running = asyncio.ensure_future(body(self, decode(state.checkpoint.prompt)))
         await workflow.wait_condition(lambda: running.done() or state.stop is not None)
         running.cancel()
         await self._stop_children()
@@ -96,6 +96,6 @@ class Pipeline(Parent):
             return End(status="failed", failure=failure)
         output = None if isinstance(value, str) else encode(value)
         text = value if isinstance(value, str) else ""
-        self._apply(Enter(team=True))
+        self._apply(Enter(multi_agent=True))
         self._apply(Exit(message={"role": "assistant", "content": [{"text": text}]}, output=output))
         return End(status="completed")

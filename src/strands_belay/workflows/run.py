@@ -13,9 +13,9 @@ from temporalio.exceptions import TimeoutError as ActivityTimeout
 from strands_belay.contract import names, sizes, views
 from strands_belay.contract.entries import Claim, End, parse_entry
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
-from strands_belay.contract.protocol import Load, Order, Outcome
+from strands_belay.contract.protocol import AttemptInput, AttemptResult, Load
 from strands_belay.contract.request import Request, StopRequest
-from strands_belay.contract.state import Failure, Work
+from strands_belay.contract.state import Checkpoint, Failure
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.workflows.handlers import Handlers
 from strands_belay.workflows.turns import Turns
@@ -66,7 +66,7 @@ class BelayRun(Handlers, Turns):
             load = Load(
                 resume=request.resume,
                 conversation=request.conversation,
-                has_prompt=state.work.prompt is not None,
+                has_prompt=state.checkpoint.prompt is not None,
             )
         if state.loaded:
             return None
@@ -84,9 +84,9 @@ class BelayRun(Handlers, Turns):
         state = self._state
         with suppress(TimeoutError):
             await workflow.wait_condition(
-                lambda: bool(state.work.prompt or state.stop), timeout=_UPLOAD_PATIENCE
+                lambda: bool(state.checkpoint.prompt or state.stop), timeout=_UPLOAD_PATIENCE
             )
-        return state.work.prompt is not None
+        return state.checkpoint.prompt is not None
 
     async def _attempts(self) -> End:
         state, failure, full = self._state, None, False
@@ -94,7 +94,7 @@ class BelayRun(Handlers, Turns):
         self._full_at = min(size + max(size, 8 * sizes.MIB), 28 * sizes.MIB)
         while True:
             await workflow.wait_condition(lambda: not state.waiting or state.stop is not None)
-            if state.stop or (state.work.answer and not views.owes_a_reply(state)):
+            if state.stop or (state.checkpoint.answer and not views.owes_a_reply(state)):
                 return End(status="completed")
             if full or workflow.info().get_current_history_length() > _MAX_HISTORY_EVENTS:
                 await self._continue_as(workflow.info().workflow_type)
@@ -108,12 +108,12 @@ class BelayRun(Handlers, Turns):
             if failure and (end := await self._before_retry(failure)):
                 return end
 
-    async def _attempt(self, after: Failure | None) -> Outcome:
+    async def _attempt(self, after: Failure | None) -> AttemptResult:
         state = self._state
         claim = Claim(claim=state.claim + 1, after=after)
         self._apply(claim)
         snapshot = state.wire()
-        order = Order(
+        order = AttemptInput(
             agent=state.agent,
             claim=claim,
             state=snapshot if size_of(snapshot) <= _SMALL_STATE else None,
@@ -132,13 +132,13 @@ class BelayRun(Handlers, Turns):
             summary=state.agent,
         )
         try:
-            if await self._see_out(activity):
+            if await self._wait_for_activity(activity):
                 return await self._fold_result(activity)
-            return Outcome(kind="stopped")
+            return AttemptResult(kind="stopped")
         finally:
             self._claimed = False
 
-    async def _see_out(self, activity: workflow.ActivityHandle[Any]) -> bool:
+    async def _wait_for_activity(self, activity: workflow.ActivityHandle[Any]) -> bool:
         """Wait for the activity to end. False if it was told to stop and stayed silent."""
         state = self._state
         await workflow.wait_condition(lambda: activity.done() or state.stop is not None)
@@ -154,16 +154,16 @@ class BelayRun(Handlers, Turns):
                 await workflow.wait_condition(activity.done, timeout=_STOP_PATIENCE)
         return activity.done()
 
-    async def _fold_result(self, activity: workflow.ActivityHandle[Any]) -> Outcome:
+    async def _fold_result(self, activity: workflow.ActivityHandle[Any]) -> AttemptResult:
         try:
-            outcome = Outcome.model_validate(await activity)
+            outcome = AttemptResult.model_validate(await activity)
         except ActivityError as error:
             if isinstance(error.cause, ActivityTimeout):
                 lost = Failure(type="WorkerLost", message="The worker was lost.", retryable=True)
-                return Outcome(kind="error", failure=lost)
+                return AttemptResult(kind="error", failure=lost)
             kind = error.cause.type if isinstance(error.cause, ApplicationError) else None
             failure = Failure(type=kind or "ActivityFailed", message=str(error.cause))
-            return Outcome(kind="error", failure=failure)
+            return AttemptResult(kind="error", failure=failure)
         for entry in outcome.entries:
             self._apply(parse_entry(entry))
         return outcome
@@ -172,7 +172,7 @@ class BelayRun(Handlers, Turns):
         state = self._state
         if state.stop or not failure.retryable:
             return End(status="failed", failure=failure)
-        if state.fruitless + 1 >= state.max_attempts:
+        if state.attempts_without_progress + 1 >= state.max_attempts:
             message = f"Gave up after {state.max_attempts} attempts with no progress. "
             failure = failure.model_copy(update={"message": message + failure.message})
             return End(status="failed", failure=failure)
@@ -182,7 +182,7 @@ class BelayRun(Handlers, Turns):
         with suppress(TimeoutError):
             await workflow.wait_condition(
                 lambda: state.stop is not None,
-                timeout=min(2**state.fruitless, _MAX_BACKOFF_SECONDS),
+                timeout=min(2**state.attempts_without_progress, _MAX_BACKOFF_SECONDS),
                 timeout_summary="back-off",
             )
         return None
@@ -194,13 +194,13 @@ class BelayRun(Handlers, Turns):
         self._take_cancel()
         if state.stop:
             return
-        if size_of(state.work.wire()) > sizes.INLINE:
-            self._next_segment(workflow_type, work=Work(), loaded=False)
+        if size_of(state.checkpoint.wire()) > sizes.INLINE:
+            self._next_segment(workflow_type, checkpoint=Checkpoint(), loaded=False)
         self._next_segment(workflow_type)
 
     async def _abandon_remote_work(self) -> None:
         """Cancel remote tasks that no live attempt has: its worker died, or the run was waiting."""
-        calls = self._state.work.calls.values()
+        calls = self._state.checkpoint.calls.values()
         if any(call.note is not None and not call.abandoned for call in calls):
             await self._fold_result(
                 workflow.start_activity(

@@ -23,7 +23,7 @@ from strands_belay.contract.state import FORMAT, State
 from strands_belay.contract.wire import Json, size_of
 
 
-class Supervised:
+class RunCore:
     # No __init__, so that a user's pipeline need not remember to call it.
     _opened = False
     _listed: object = None

@@ -13,12 +13,12 @@ from strands_belay.contract.errors import ConflictError
 from strands_belay.contract.protocol import Forward, Join, Turn
 from strands_belay.contract.request import IfBusy, Request, as_text
 from strands_belay.contract.state import Failure
-from strands_belay.workflows.supervised import Supervised
+from strands_belay.workflows.supervised import RunCore
 
 _SHORT = timedelta(seconds=10)
 
 
-class Turns(Supervised):
+class Turns(RunCore):
     _turn: Turn | None = None
 
     @workflow.signal(name=names.TURN)
@@ -60,7 +60,7 @@ class Turns(Supervised):
         return self._turn
 
     async def _forward(self, current: str) -> bool:
-        text = as_text(self._state.work.prompt)
+        text = as_text(self._state.checkpoint.prompt)
         if text is None:
             return False
         forward = Forward(run=current, id=f"run:{self._state.id}", text=text)

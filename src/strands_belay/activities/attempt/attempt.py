@@ -23,7 +23,7 @@ Reason = Literal["done", "stopped", "waiting", "rollover", "handover", "error", 
 logger = logging.getLogger("strands_belay")
 
 
-class Flight:
+class ActiveCall:
     """A model call or a tool call that has begun and is not yet recorded."""
 
     def __init__(self, attempt: "Attempt", name: str) -> None:
@@ -74,9 +74,11 @@ class Attempt:
         self.draining = False
         self.frozen = False
         """Tasks are being cancelled, and what Strands makes of that is not recorded."""
-        self.flights: set[Flight] = set()
-        self.interrupted: set[Flight] = set()
-        self.orphans = {key: call.tool.status for key, call in self.state.work.calls.items()}
+        self.flights: set[ActiveCall] = set()
+        self.interrupted: set[ActiveCall] = set()
+        self.calls_left_open = {
+            key: call.tool.status for key, call in self.state.checkpoint.calls.items()
+        }
         """Calls that an earlier attempt left open."""
         self.worker_loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
@@ -98,7 +100,7 @@ class Attempt:
             self.urgent |= urgent
         self.changed()
 
-    def admit(self, flight: Flight, *, guest: bool) -> bool:
+    def admit(self, flight: ActiveCall, *, guest: bool) -> bool:
         """Put `flight` in the air, unless the attempt is ending.
 
         A guest is part of a tool call that is in flight already, so only a stop holds it back.
@@ -109,7 +111,7 @@ class Attempt:
             self.flights.add(flight)
             return True
 
-    def land(self, flight: Flight) -> None:
+    def land(self, flight: ActiveCall) -> None:
         with self.lock:
             self.flights.discard(flight)
         if self.reason:

@@ -59,17 +59,17 @@ def describe(error: BaseException, *, during: str = "") -> Failure:
         # OpenAI's text alone does not tell a rate limit from an exhausted quota.
         text += f" ({code[:100]})"
     message = text if isinstance(error, BelayError) else f"{during}{kind}: {text}".rstrip(": ")
-    return Failure(type=kind, message=message, retryable=may_pass(error))
+    return Failure(type=kind, message=message, retryable=is_retryable(error))
 
 
 def unmasked(error: Exception) -> BaseException:
     """Strands takes every 429 for throttling, and would wait minutes on an exhausted quota."""
-    if isinstance(error, ModelThrottledException) and error.__cause__ and not may_pass(error):
+    if isinstance(error, ModelThrottledException) and error.__cause__ and not is_retryable(error):
         return error.__cause__
     return error
 
 
-def may_pass(error: BaseException) -> bool:
+def is_retryable(error: BaseException) -> bool:
     causes = list(_causes(error))
     if any(code in _LASTING_CODES for cause in causes for code in _codes(cause)):
         return False

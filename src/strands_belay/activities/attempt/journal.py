@@ -14,7 +14,7 @@ from temporalio.client import WorkflowHandle
 from strands_belay.activities.attempt.link import Refused, send_entries, update
 from strands_belay.contract import fold, names
 from strands_belay.contract.entries import Batch, Call, Entry, Report, Text
-from strands_belay.contract.protocol import STOPPING, Notice
+from strands_belay.contract.protocol import STOPPING, PollReply
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import Json
 
@@ -90,7 +90,7 @@ class Journal:
             else:
                 self._open_stream(("report", report.key), report)
 
-    async def write(self, on_notice: Callable[[Notice], None]) -> None:
+    async def write(self, on_notice: Callable[[PollReply], None]) -> None:
         """Write until cancelled. Raises `Refused` once this attempt has lost the run."""
         while True:
             while (delay := self._due - time.monotonic()) > 0:
@@ -110,17 +110,19 @@ class Journal:
             for waiter in waiters:
                 waiter.set_result(cleared)
 
-    async def leftovers(self) -> list[Json]:
+    async def unsent_entries(self) -> list[Json]:
         """What `write` did not get to, for the activity's result. It clears no call."""
         with self.lock:
             batches = [self._sending, self._take()[0]]
-        leftovers: list[Json] = []
+        unsent_entries: list[Json] = []
         # An empty write may be in flight, so its number must go to nothing else.
         for entries in batches if any(batches) else ():
-            leftovers.append(await self._batch(_without_calls(entries), self._seq + len(leftovers)))
-        return leftovers
+            unsent_entries.append(
+                await self._batch(_without_calls(entries), self._seq + len(unsent_entries))
+            )
+        return unsent_entries
 
-    async def _commit(self) -> tuple[bool, Notice]:
+    async def _commit(self) -> tuple[bool, PollReply]:
         id = f"{self.state.claim}.{self._seq}.{self._salt}"
         try:
             batch = await self._batch(self._sending, self._seq)

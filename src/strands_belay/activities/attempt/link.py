@@ -16,9 +16,9 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract import chunks, names
-from strands_belay.contract.protocol import Notice
+from strands_belay.contract.protocol import PollReply
 from strands_belay.contract.wire import Json
-from strands_belay.history.source import PASSING, RETRY_SECONDS
+from strands_belay.history.source import RETRY_SECONDS, TRANSIENT
 
 T = TypeVar("T")
 
@@ -55,8 +55,10 @@ async def heartbeating() -> AsyncIterator[None]:
         beating.cancel()
 
 
-async def update(handle: WorkflowHandle[Any, Any], name: str, input: Json, id: str) -> Notice:
-    return Notice.model_validate(await _insist(partial(handle.execute_update, name, input, id=id)))
+async def update(handle: WorkflowHandle[Any, Any], name: str, input: Json, id: str) -> PollReply:
+    return PollReply.model_validate(
+        await _retry_rpc(partial(handle.execute_update, name, input, id=id))
+    )
 
 
 async def send_entries(
@@ -65,12 +67,12 @@ async def send_entries(
     """Send ahead what is too large for a payload. Returns what is left to send, and the bytes."""
     parts, rest, size = chunks.pack(entries)
     for part in parts:
-        await _insist(partial(handle.signal, names.PART, part.wire()))
+        await _retry_rpc(partial(handle.signal, names.PART, part.wire()))
     storage = activity.client().data_converter.external_storage
     return rest, min(size, storage.payload_size_threshold or 0) if storage else size
 
 
-async def _insist(call: Callable[[], Awaitable[T]]) -> T:
+async def _retry_rpc(call: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await call()
@@ -84,6 +86,6 @@ async def _insist(call: Callable[[], Awaitable[T]]) -> T:
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 raise Refused(CLOSED) from error
-            if error.status not in PASSING:
+            if error.status not in TRANSIENT:
                 raise
         await asyncio.sleep(RETRY_SECONDS)

@@ -7,9 +7,9 @@ from strands.hooks import MessageAddedEvent
 from strands.middleware import InvokeModelContext, ModelStopReason
 
 from strands_belay.activities.attempt import failures
-from strands_belay.activities.attempt.attempt import Flight
-from strands_belay.activities.compat.connections import hang_up
-from strands_belay.activities.recording.invocation import AgentVisit
+from strands_belay.activities.attempt.attempt import ActiveCall
+from strands_belay.activities.compat.connections import close_sockets
+from strands_belay.activities.recording.invocation import AgentInvocation
 from strands_belay.activities.recording.scope import visit_of
 from strands_belay.activities.recording.snapshots import add_user_text
 from strands_belay.activities.runtime.threads import current_threads
@@ -22,8 +22,8 @@ _THREAD_GRACE_SECONDS = 1.0
 _NO_USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
 
 
-class ModelCall(Flight):
-    def __init__(self, visit: AgentVisit) -> None:
+class ModelCall(ActiveCall):
+    def __init__(self, visit: AgentInvocation) -> None:
         super().__init__(visit.attempt, f"{visit.source or 'the agent'}'s model stream")
         self._visit = visit
         self.due = False
@@ -38,7 +38,7 @@ class ModelCall(Flight):
 
     def interrupt(self) -> None:
         self._visit.agent.cancel_signal.set()
-        hang_up(self.threads)
+        close_sockets(self.threads)
         if self.threads:
             self.attempt.later(_THREAD_GRACE_SECONDS, self.threads.interrupt)
 
@@ -84,11 +84,11 @@ async def call_model(context: InvokeModelContext, next_fn: Any) -> AsyncGenerato
         raise
     finally:
         if call.reply is None:
-            hang_up(call.threads)
+            close_sockets(call.threads)
         current_threads.set(outer_threads)
 
 
-async def _begin(visit: AgentVisit, context: InvokeModelContext) -> ModelCall:
+async def _begin(visit: AgentInvocation, context: InvokeModelContext) -> ModelCall:
     attempt, last = visit.attempt, visit.model_call
     if last:
         last.end()

@@ -13,9 +13,9 @@ from strands.hooks import AfterToolCallEvent
 from strands.interrupt import InterruptException
 from strands.middleware import ExecuteToolContext, ToolResultEvent
 
-from strands_belay.activities.attempt.attempt import Flight
+from strands_belay.activities.attempt.attempt import ActiveCall
 from strands_belay.activities.calls import policies
-from strands_belay.activities.recording.invocation import AgentVisit
+from strands_belay.activities.recording.invocation import AgentInvocation
 from strands_belay.activities.recording.scope import Scope, current_scope, path, visit_of
 from strands_belay.activities.runtime.isolation import IsolatedTool
 from strands_belay.activities.runtime.loop import agent_loop
@@ -36,10 +36,10 @@ _NEARLY_DONE_SECONDS = 2.0
 _MAX_REPORT = 500
 
 
-class ToolCall(Flight):
+class ToolCall(ActiveCall):
     """It runs in a task of its own, so that it can be cancelled, or spared, by itself."""
 
-    def __init__(self, visit: AgentVisit, context: ExecuteToolContext) -> None:
+    def __init__(self, visit: AgentInvocation, context: ExecuteToolContext) -> None:
         use, attempt = context.tool_use, visit.attempt
         super().__init__(attempt, path(visit.source, use["name"]))
         self.visit, self.tool, self.id = visit, context.tool, use["toolUseId"]
@@ -51,7 +51,7 @@ class ToolCall(Flight):
         self.carrier = self.recorded and id(policies.agent_of(self.tool)) in visit.tree.sources
         self.durable = self.recorded and isinstance(self.tool, DurableTool)
         self.policy = policies.policy_for(attempt.spec, self.tool, self.name)
-        known = attempt.state.work.calls.get(self.key)
+        known = attempt.state.checkpoint.calls.get(self.key)
         self.note = known.note if known else None
         self.before = known.tool.status if known else None
         self.in_doubt = self.before is not None and self.policy.on_crash != "retry"
@@ -107,11 +107,11 @@ class ToolCall(Flight):
         if not self.started:
             journal.add(e.Withdraw(key=self.key, status=self.before))
         elif attempt.stopping or attempt.reason == "error":
-            journal.add(e.Halt(key=self.key))
+            journal.add(e.CallInterrupted(key=self.key))
             if self.durable and self.note is None:
-                journal.add(e.Linger(names=[self.name]))
+                journal.add(e.StillRunning(names=[self.name]))
         elif self.carrier or self.durable:
-            journal.add(e.Halt(key=self.key, status="paused"))
+            journal.add(e.CallInterrupted(key=self.key, status="paused"))
 
     def report(self, message: str, done: float | None, total: float | None) -> None:
         if not self.cut and self in self.attempt.flights:
@@ -121,13 +121,13 @@ class ToolCall(Flight):
 
     async def save(self, note: Any) -> None:
         self.note = encode(note)
-        written = self.attempt.journal.barrier(e.Note(key=self.key, note=self.note))
+        written = self.attempt.journal.barrier(e.RemoteHandle(key=self.key, note=self.note))
         self.attempt.changed()
         await asyncio.wrap_future(written)
 
     async def adopt(self, run_id: str, agent: str) -> None:
         child = Child(id=run_id, source=run_id, agent=agent, status="running")
-        await asyncio.wrap_future(self.attempt.journal.barrier(e.Adopt(child=child)))
+        await asyncio.wrap_future(self.attempt.journal.barrier(e.ChildRun(child=child)))
 
     async def clear(self) -> None:
         """Return only with the workflow's leave to start."""
@@ -199,7 +199,7 @@ class ToolCall(Flight):
                 self.cancel()
                 if not self.attempt.frozen:
                     # Strands dropped the call: a graph's node timed out, or its sibling failed.
-                    self.attempt.journal.add(e.Halt(key=self.key))
+                    self.attempt.journal.add(e.CallInterrupted(key=self.key))
                     self.attempt.land(self)
             # Strands closes `events` next, which raises while a task is still inside it.
             if not task.done() and self.verdict is None:
@@ -229,7 +229,7 @@ class ToolCall(Flight):
         await self.hold()
 
     def _pause(self) -> None:
-        self.attempt.journal.add(e.Halt(key=self.key, status="paused"))
+        self.attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
         self.attempt.land(self)
 
     async def _time_out(self) -> ToolResultEvent:
@@ -243,7 +243,7 @@ class ToolCall(Flight):
             with self.attempt.lock:
                 self.attempt.interrupted.discard(self)
         if not ended:
-            self.attempt.journal.add(e.Linger(names=[self.name]))
+            self.attempt.journal.add(e.StillRunning(names=[self.name]))
         seconds = self.policy.timeout.total_seconds() if self.policy.timeout else 0
         fate = "was interrupted" if ended and self.silent else "may still be running"
         text = (
@@ -262,7 +262,7 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
     if earlier := visit.tool_calls.get(call.id):
         visit.attempt.land(earlier)  # One of the agent's hooks asked for a retry.
     visit.tool_calls[call.id] = call
-    orphaned = visit.attempt.orphans.pop(call.key, "paused")
+    orphaned = visit.attempt.calls_left_open.pop(call.key, "paused")
     carries_on = call.carrier or call.durable or call.policy.on_crash == "retry"
     if orphaned != "paused" and not carries_on:
         call.unknown = orphaned != "stopped"
@@ -320,7 +320,7 @@ async def abandon(tool: DurableTool, note: Any) -> bool:
     return False
 
 
-def asked_for(visit: AgentVisit, tool_use_id: str) -> bool:
+def asked_for(visit: AgentInvocation, tool_use_id: str) -> bool:
     uses = messages.open_tool_uses(visit.agent.messages)
     return any(use["toolUseId"] == tool_use_id for use in uses)
 

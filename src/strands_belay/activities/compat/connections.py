@@ -21,7 +21,7 @@ _users = weakref.WeakKeyDictionary()
 _hung_up: weakref.WeakSet[Threads] = weakref.WeakSet()
 
 
-def hang_up(threads: Threads) -> None:
+def close_sockets(threads: Threads) -> None:
     """Close what these threads are waiting on, and let them send no further request."""
     with _lock:
         _hung_up.add(threads)

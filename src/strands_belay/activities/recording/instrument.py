@@ -18,9 +18,9 @@ from strands_belay.activities.calls.model_calls import call_model, record_reply
 from strands_belay.activities.calls.tool_calls import call_tool, record_result
 from strands_belay.activities.compat import internals
 from strands_belay.activities.recording import multiagent
-from strands_belay.activities.recording.invocation import AgentVisit
+from strands_belay.activities.recording.invocation import AgentInvocation
 from strands_belay.activities.recording.scope import Tree, current_scope, path
-from strands_belay.activities.recording.snapshots import Memory
+from strands_belay.activities.recording.snapshots import SnapshotTracker
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.state import ROOT
 
@@ -57,7 +57,7 @@ def tools_of(members: dict[str, Any]) -> dict[str, AgentTool]:
     }
 
 
-def enrol(root: Any, tree: Tree) -> None:
+def instrument_tree(root: Any, tree: Tree) -> None:
     _watch_for_agents()
     attempt, members = tree.attempt, members_of(root)
     for member in members.values():
@@ -72,10 +72,12 @@ def enrol(root: Any, tree: Tree) -> None:
         elif isinstance(member, Agent):
             _used.add(member)
             internals.flatten_recursion(member)
-            memory = Memory(member, source, attempt.state.work, bounded=attempt.bounded)
+            memory = SnapshotTracker(
+                member, source, attempt.state.checkpoint, bounded=attempt.bounded
+            )
             tree.memories[source] = memory
             # A visit under way is restored when it is reached, after its team has reset the agent.
-            if source != ROOT or ROOT not in attempt.state.work.visits:
+            if source != ROOT or ROOT not in attempt.state.checkpoint.invocations:
                 memory.restore(resuming=False)
         else:
             multiagent.record_node(member, tree, source)
@@ -107,14 +109,14 @@ def _watch_for_agents() -> None:
     def watched(agent: Agent, prompt: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
         if (scope := current_scope.get()) is None:
             return stream_async(agent, prompt, **kwargs)
-        _equip(agent)
+        _add_middleware(agent)
         invoke = functools.partial(stream_async, agent, **kwargs)
-        return AgentVisit(agent, scope).run(invoke, prompt)
+        return AgentInvocation(agent, scope).run(invoke, prompt)
 
     setattr(Agent, "stream_async", watched)  # noqa: B010
 
 
-def _equip(agent: Agent) -> None:
+def _add_middleware(agent: Agent) -> None:
     if agent in _equipped:
         return
     _equipped.add(agent)

@@ -10,14 +10,14 @@ from strands.agent import AgentResult
 from strands.telemetry.metrics import EventLoopMetrics
 
 from strands_belay.activities.attempt import failures
-from strands_belay.activities.attempt.attempt import Flight, park
+from strands_belay.activities.attempt.attempt import ActiveCall, park
 from strands_belay.activities.compat import internals
 from strands_belay.activities.recording.scope import Scope, path, within
 from strands_belay.activities.runtime.threads import ThreadPerJob
 from strands_belay.contract import messages, sizes
 from strands_belay.contract.entries import Ask, Enter, Entry, Exit
 from strands_belay.contract.errors import TooLargeError
-from strands_belay.contract.state import Visit
+from strands_belay.contract.state import InvocationRecord
 from strands_belay.contract.wire import Json, decode, encode
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ Invoke = Callable[[Any], Any]
 """Strands' own `stream_async`, given a prompt."""
 
 
-class AgentVisit:
+class AgentInvocation:
     """A recorded visit can be carried on by a later attempt. A guest's is watched and stopped."""
 
     def __init__(self, agent: Agent, outer: Scope) -> None:
@@ -58,16 +58,16 @@ class AgentVisit:
             return []
         changes: list[Entry] = [*self.tree.memories[self.source].changes(steers)]
         self.check_room()
-        known, handoff = self.attempt.state.work.visits.get(self.key), self._handoff()
+        known, handoff = self.attempt.state.checkpoint.invocations.get(self.key), self._handoff()
         if known is None or known.handoff != handoff:
-            changes.append(Enter(visit=self.key, source=self.source, handoff=handoff))
+            changes.append(Enter(invocation=self.key, source=self.source, handoff=handoff))
         return changes
 
     def check_room(self, more: int = 0) -> None:
         if self.attempt.bounded:
             sizes.check_conversation(more + sum(m.size for m in self.tree.memories.values()))
 
-    async def board(self, flight: Flight) -> None:
+    async def board(self, flight: ActiveCall) -> None:
         if not self.attempt.admit(flight, guest=not self.recorded):
             await self.hold()
 
@@ -83,7 +83,7 @@ class AgentVisit:
         await self.hold()
 
     async def run(self, invoke: Invoke, prompt: Any) -> AsyncIterator[Any]:
-        known = self.attempt.state.work.visits.get(self.key) if self.recorded else None
+        known = self.attempt.state.checkpoint.invocations.get(self.key) if self.recorded else None
         if known and self.outer.swarm:
             self._restore_handoff(known.handoff)
         if known and known.stop_reason:
@@ -115,7 +115,7 @@ class AgentVisit:
 
     def _arrive(self) -> None:
         with self.attempt.lock:
-            self.tree.visits.add(self)
+            self.tree.invocations.add(self)
             if not self.recorded:
                 self.outer.guests[self] = asyncio.current_task()
         if not self.recorded:
@@ -124,7 +124,7 @@ class AgentVisit:
 
     def _depart(self) -> None:
         with self.attempt.lock:
-            self.tree.visits.discard(self)
+            self.tree.invocations.discard(self)
             self.outer.guests.pop(self, None)
         self._land()
         # A graph starts its next nodes a moment later.
@@ -137,8 +137,8 @@ class AgentVisit:
 
     async def _restore(self) -> Any:
         """Put the agent back where it was, and return the prompt that makes it go on."""
-        memory, work = self.tree.memories[self.source], self.attempt.state.work
-        questions = [q for q in work.questions.values() if q.visit == self.key]
+        memory, checkpoint = self.tree.memories[self.source], self.attempt.state.checkpoint
+        questions = [q for q in checkpoint.questions.values() if q.invocation == self.key]
         if any(question.answer is None for question in questions):
             await self._wait_for_answers()
         expects_responses = memory.restore(resuming=True)
@@ -163,10 +163,10 @@ class AgentVisit:
             self.record(ask(self.key, self.source, result.interrupts or []))
             await self._wait_for_answers()
         said, output = self.agent.messages, result.structured_output
-        exit = Exit(visit=self.key, source=self.source)
+        exit = Exit(invocation=self.key, source=self.source)
         if self.recorded:
             exit = Exit(
-                visit=self.key,
+                invocation=self.key,
                 source=self.source,
                 stop_reason=result.stop_reason,
                 message=None if said and said[-1] == result.message else encode(result.message),
@@ -181,7 +181,7 @@ class AgentVisit:
         self.tree.wait_if_stuck()
         await park()
 
-    def _recorded_result(self, known: Visit) -> AgentResult:
+    def _recorded_result(self, known: InvocationRecord) -> AgentResult:
         model = internals.structured_output_model(self.agent)
         return AgentResult(
             stop_reason=known.stop_reason,  # type: ignore[arg-type]
@@ -212,11 +212,11 @@ class AgentVisit:
         base = outer.source if outer.visit is None else path(outer.source, self.agent.name)
         base = base or path("", self.agent.name)
         with self.attempt.lock:
-            taken = {visit.source for visit in self.tree.visits} | set(self.tree.members)
+            taken = {visit.source for visit in self.tree.invocations} | set(self.tree.members)
         names = (base if n == 1 else f"{base}#{n}" for n in range(1, len(taken) + 2))
         return next(name for name in names if name not in taken)
 
 
 def ask(visit: str, source: str, interrupts: Any) -> Ask:
     questions = [{"id": i.id, "name": i.name, "reason": encode(i.reason)} for i in interrupts]
-    return Ask(visit=visit, source=source, questions=questions)
+    return Ask(invocation=visit, source=source, questions=questions)

@@ -13,7 +13,7 @@ from strands.agent import AgentResult
 from strands.multiagent import GraphResult, MultiAgentResult, Status, Swarm, SwarmResult
 from strands.multiagent.graph import Graph, GraphEdge
 
-from strands_belay.activities.attempt.attempt import Flight, park
+from strands_belay.activities.attempt.attempt import ActiveCall, park
 from strands_belay.activities.recording.invocation import ask
 from strands_belay.activities.recording.scope import Scope, Tree, current_scope, within
 from strands_belay.contract.entries import Decide, Enter, Exit
@@ -29,10 +29,10 @@ def record_team(team: Graph | Swarm, tree: Tree, source: str) -> None:
     async def stream_async(task: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         key = (current_scope.get() or Scope(tree)).next_key(source)
         scope = Scope(tree, key, source, swarm=team if isinstance(team, Swarm) else None)
-        journal, work = tree.attempt.journal, tree.attempt.state.work
-        replayed = key in work.visits and work.visits[key].stop_reason
-        if key not in work.visits:
-            journal.add(Enter(visit=key, source=source, team=True))
+        journal, checkpoint = tree.attempt.journal, tree.attempt.state.checkpoint
+        replayed = key in checkpoint.invocations and checkpoint.invocations[key].stop_reason
+        if key not in checkpoint.invocations:
+            journal.add(Enter(invocation=key, source=source, multi_agent=True))
         for round in itertools.count():
             async with aclosing(within(scope, invoke(task, *args, **kwargs))) as events:
                 async for event in events:
@@ -63,16 +63,16 @@ def record_node(node: Any, tree: Tree, source: str) -> None:
     async def stream_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         attempt = tree.attempt
         key = (current_scope.get() or Scope(tree)).next_key(source)
-        if (known := attempt.state.work.visits.get(key)) and known.stop_reason:
+        if (known := attempt.state.checkpoint.invocations.get(key)) and known.stop_reason:
             saved = decode(known.output)
             kind = AgentResult if saved["type"] == "agent_result" else MultiAgentResult
             yield {"result": kind.from_dict(saved)}
             return
-        flight = Flight(attempt, source)
+        flight = ActiveCall(attempt, source)
         if not attempt.admit(flight, guest=False):
             await park()
         try:
-            attempt.journal.add(Enter(visit=key, source=source))
+            attempt.journal.add(Enter(invocation=key, source=source))
             scope = Scope(tree, key, source, recorded=False)
             async with aclosing(within(scope, invoke(*args, **kwargs))) as events:
                 async for event in events:
@@ -80,7 +80,7 @@ def record_node(node: Any, tree: Tree, source: str) -> None:
                         saved = encode(result.to_dict())
                         message = {"role": "assistant", "content": []}
                         attempt.journal.add(
-                            Exit(visit=key, source=source, message=message, output=saved)
+                            Exit(invocation=key, source=source, message=message, output=saved)
                         )
                     yield event
         finally:
@@ -104,7 +104,9 @@ def failure_of(result: MultiAgentResult) -> BaseException:
 async def _responses(scope: Scope, visit: str, result: MultiAgentResult) -> list[Any]:
     """Answers to the interrupts of a team's own hooks. Its agents handle theirs themselves."""
     tree = scope.tree
-    questions = [q for q in tree.attempt.state.work.questions.values() if q.visit == visit]
+    questions = [
+        q for q in tree.attempt.state.checkpoint.questions.values() if q.invocation == visit
+    ]
     if questions and all(question.answer is not None for question in questions):
         return [
             {"interruptResponse": {"interruptId": q.strands_id, "response": decode(q.answer)}}
@@ -121,12 +123,12 @@ def _record_verdicts(edge: GraphEdge, tree: Tree) -> None:
     should_traverse = edge.should_traverse
 
     def recorded(state: Any, **kwargs: Any) -> bool:
-        scope, work = current_scope.get() or Scope(tree), tree.attempt.state.work
+        scope, checkpoint = current_scope.get() or Scope(tree), tree.attempt.state.checkpoint
         ends = f"{edge.from_node.node_id}>{edge.to_node.node_id}"
         key = f"{scope.key}/{ends}@{len(state.execution_order)}"
-        if key not in work.decisions:
+        if key not in checkpoint.decisions:
             tree.attempt.journal.add(Decide(key=key, value=bool(should_traverse(state, **kwargs))))
-        return work.decisions[key]
+        return checkpoint.decisions[key]
 
     setattr(edge, "should_traverse", recorded)  # noqa: B010
 
@@ -136,7 +138,7 @@ def _exit(key: str, source: str, result: MultiAgentResult) -> Exit:
     text = "\n\n".join(filter(None, (text_of(dict(answer.message)) for answer in answers)))
     output = answers[0].structured_output if len(answers) == 1 else None
     return Exit(
-        visit=key,
+        invocation=key,
         source=source,
         message={"role": "assistant", "content": [{"text": text}]},
         output=output and output.model_dump(mode="json", by_alias=True),

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from strands_belay.activities.attempt.attempt import Attempt
-from strands_belay.activities.recording.snapshots import Memory
+from strands_belay.activities.recording.snapshots import SnapshotTracker
 from strands_belay.contract.state import ROOT
 
 if TYPE_CHECKING:
-    from strands_belay.activities.recording.invocation import AgentVisit
+    from strands_belay.activities.recording.invocation import AgentInvocation
 
 
 @dataclass
@@ -23,8 +23,8 @@ class Tree:
     sources: dict[int, str] = field(default_factory=dict)
     """By the `id` of the agent, graph or swarm."""
     members: dict[str, Any] = field(default_factory=dict)
-    memories: dict[str, Memory] = field(default_factory=dict)
-    visits: set["AgentVisit"] = field(default_factory=set)
+    memories: dict[str, SnapshotTracker] = field(default_factory=dict)
+    invocations: set["AgentInvocation"] = field(default_factory=set)
     """Those under way."""
     asking: set[str] = field(default_factory=set)
     """The sources that are parked on a question."""
@@ -34,7 +34,7 @@ class Tree:
         if not self.asking:
             return
         with self.attempt.lock:
-            sources = [visit.source for visit in self.visits if visit.recorded]
+            sources = [visit.source for visit in self.invocations if visit.recorded]
         for source in sources:
             inside = f"{source}/" if source else ""
             if source not in self.asking and not any(s.startswith(inside) for s in self.asking):
@@ -51,12 +51,12 @@ class Scope:
     source: str = ROOT
     recorded: bool = True
     """False inside an ordinary tool, where nothing can be carried on after a crash."""
-    visit: "AgentVisit | None" = None
-    caller: "AgentVisit | None" = None
+    visit: "AgentInvocation | None" = None
+    caller: "AgentInvocation | None" = None
     """The visit that made this tool call."""
     swarm: Any = None
     """The swarm whose nodes are visited from here."""
-    guests: "dict[AgentVisit, asyncio.Task[Any] | None]" = field(default_factory=dict)
+    guests: "dict[AgentInvocation, asyncio.Task[Any] | None]" = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
 
     def next_key(self, source: str) -> str:
@@ -91,7 +91,7 @@ async def within(scope: Scope, events: Any) -> AsyncGenerator[Any, None]:
         await events.aclose()
 
 
-def visit_of(agent: object) -> "AgentVisit | None":
+def visit_of(agent: object) -> "AgentInvocation | None":
     """The visit that `agent` is on. None outside Belay, since guests can be used there too."""
     scope = current_scope.get()
     for visit in (scope.visit, scope.caller) if scope else ():

@@ -9,17 +9,17 @@ from strands.types.content import Messages
 from strands_belay.activities.compat import internals
 from strands_belay.contract import messages, sizes
 from strands_belay.contract.entries import Edit
-from strands_belay.contract.state import Thread, Work
+from strands_belay.contract.state import AgentRecord, Checkpoint
 from strands_belay.contract.wire import Json, decode, encode, size_of
 
 _STATE = "state."
 
 
-class Memory:
-    def __init__(self, agent: Agent, source: str, work: Work, *, bounded: bool) -> None:
+class SnapshotTracker:
+    def __init__(self, agent: Agent, source: str, checkpoint: Checkpoint, *, bounded: bool) -> None:
         self._agent = agent
         self._source = source
-        self._work = work
+        self._work = checkpoint
         self._bounded = bounded
         self._own_prompt = agent.system_prompt_content
         self._seen: list[Any] = []
@@ -28,8 +28,8 @@ class Memory:
         self._values_size = 0
 
     @property
-    def thread(self) -> Thread:
-        return self._work.threads.get(self._source) or Thread()
+    def thread(self) -> AgentRecord:
+        return self._work.agents.get(self._source) or AgentRecord()
 
     @property
     def size(self) -> int:

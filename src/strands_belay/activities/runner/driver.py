@@ -10,7 +10,7 @@ from strands.multiagent import MultiAgentResult, Status
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.attempt import Attempt, logger
 from strands_belay.activities.recording import multiagent
-from strands_belay.activities.recording.instrument import enrol
+from strands_belay.activities.recording.instrument import instrument_tree
 from strands_belay.activities.recording.scope import Scope, Tree, current_scope
 from strands_belay.activities.runner.build import build
 from strands_belay.activities.runtime.loop import agent_loop
@@ -36,7 +36,7 @@ class Driver:
         self._loop.call_soon_threadsafe(self._start, context=contextvars.copy_context())
 
     def cancel(self) -> None:
-        for visit in list(self.tree.visits):
+        for visit in list(self.tree.invocations):
             visit.agent.cancel_signal.set()
         self._loop.call_soon_threadsafe(self._cancel)
 
@@ -82,11 +82,13 @@ class Driver:
         try:
             if attempt.frozen:
                 return
-            enrol(root, self.tree)
+            instrument_tree(root, self.tree)
             token = current_scope.set(Scope(self.tree))
             try:
                 result = None
-                async with aclosing(root.stream_async(decode(attempt.state.work.prompt))) as events:
+                async with aclosing(
+                    root.stream_async(decode(attempt.state.checkpoint.prompt))
+                ) as events:
                     async for event in events:
                         result = event.get("result", result)
             finally:

@@ -23,9 +23,15 @@ from strands_belay.activities.attempt.link import Refused, own_workflow, update
 from strands_belay.activities.runner.driver import Driver
 from strands_belay.activities.runner.shutdown import halt
 from strands_belay.contract import fold, messages, names, sizes
-from strands_belay.contract.entries import Hello, Result, Steer, Wait
-from strands_belay.contract.protocol import FENCED, Listen, Notice, Order, Outcome
-from strands_belay.contract.state import State, Thread
+from strands_belay.contract.entries import AttemptStarted, Result, Steer, Wait
+from strands_belay.contract.protocol import (
+    FENCED,
+    AttemptInput,
+    AttemptResult,
+    PollReply,
+    PollRequest,
+)
+from strands_belay.contract.state import AgentRecord, State
 from strands_belay.history.runs import RunReader
 from strands_belay.spec import AgentSpec
 
@@ -45,19 +51,19 @@ class Settings:
     rollover_after: int
 
 
-async def run_attempt(order: Order, spec: AgentSpec, settings: Settings) -> Outcome:
+async def run_attempt(order: AttemptInput, spec: AgentSpec, settings: Settings) -> AttemptResult:
     info = activity.info()
     if info.attempt > 1 or info.heartbeat_details or activity.is_worker_shutdown():
         # An operator has brought this activity back, and its claim may be half used.
-        return Outcome(kind="handover")
+        return AttemptResult(kind="handover")
     state = await _restore(order)
     if (state.claim, state.seq) != (order.claim.claim, 0):
-        return Outcome(kind="handover")
-    if order.claim.after and state.fruitless >= settings.max_attempts:
+        return AttemptResult(kind="handover")
+    if order.claim.after and state.attempts_without_progress >= settings.max_attempts:
         # Every earlier worker died before its first write, which tells the workflow this limit.
-        hello = Hello(max_attempts=settings.max_attempts)
-        return Outcome(kind="error", entries=[hello.wire()], failure=order.claim.after)
-    return await Stay(order, state, spec, settings).run()
+        hello = AttemptStarted(max_attempts=settings.max_attempts)
+        return AttemptResult(kind="error", entries=[hello.wire()], failure=order.claim.after)
+    return await AttemptRunner(order, state, spec, settings).run()
 
 
 def cut_drains_short() -> None:
@@ -67,7 +73,7 @@ def cut_drains_short() -> None:
         attempt.leave("handover", urgent=True)
 
 
-async def _restore(order: Order) -> State:
+async def _restore(order: AttemptInput) -> State:
     if order.state is not None:
         fold.check_format(order.state["format"])
         return State.model_validate(order.state)
@@ -77,10 +83,12 @@ async def _restore(order: Order) -> State:
     )
 
 
-class Stay:
+class AttemptRunner:
     """Runs on the worker's loop, where nothing that the agent does can hold it up."""
 
-    def __init__(self, order: Order, state: State, spec: AgentSpec, settings: Settings) -> None:
+    def __init__(
+        self, order: AttemptInput, state: State, spec: AgentSpec, settings: Settings
+    ) -> None:
         self._order, self._settings = order, settings
         self._workflow = own_workflow()
         self._journal = Journal(self._workflow, state, order.writes)
@@ -91,7 +99,7 @@ class Stay:
         self._held = False
         """An operator has paused or reset the activity."""
 
-    async def run(self) -> Outcome:
+    async def run(self) -> AttemptResult:
         living = asyncio.create_task(self._live())
         while True:
             try:
@@ -101,10 +109,12 @@ class Stay:
                     return living.result()
                 self._on_cancel()
 
-    async def _live(self) -> Outcome:
+    async def _live(self) -> AttemptResult:
         attempt, journal = self._attempt, self._journal
         before = attempt.state.usage
-        journal.add(Hello(max_attempts=self._settings.max_attempts), *_lost_guest_calls(attempt))
+        journal.add(
+            AttemptStarted(max_attempts=self._settings.max_attempts), *_lost_guest_calls(attempt)
+        )
         helpers = [
             asyncio.create_task(self._guard(journal.write(self._on_write))),
             asyncio.create_task(self._guard(self._listen())),
@@ -127,7 +137,7 @@ class Stay:
         self._measure(attempt.state.usage.output_tokens - before.output_tokens, "output")
         return await self._outcome()
 
-    async def _outcome(self) -> Outcome:
+    async def _outcome(self) -> AttemptResult:
         attempt = self._attempt
         logger.info("Run %r leaves this worker: %s.", attempt.state.id, attempt.reason)
         if attempt.stopping and self._stopped_at:
@@ -136,12 +146,12 @@ class Stay:
                 "belay_stop_latency", "From a stop being taken to the agent's silence", "duration"
             ).record(timedelta(seconds=seconds))
         if attempt.reason is None or attempt.reason == "fenced":
-            return Outcome(kind="handover")
+            return AttemptResult(kind="handover")
         try:
-            entries = await self._journal.leftovers()
+            entries = await self._journal.unsent_entries()
         except Refused:
-            return Outcome(kind="handover")
-        return Outcome(kind=attempt.reason, entries=entries, failure=attempt.failure)
+            return AttemptResult(kind="handover")
+        return AttemptResult(kind=attempt.reason, entries=entries, failure=attempt.failure)
 
     async def _hand_back(self) -> None:
         """Temporal holds a paused activity only if it fails, and a failure carries no entries."""
@@ -160,7 +170,7 @@ class Stay:
         """Keep one update open, which returns the moment there is a stop or a steer."""
         await asyncio.sleep(LINGER)  # A run that is over by then is spared the call.
         state = self._attempt.state
-        listen = Listen(claim=state.claim, steers=list(self._known_steers))
+        listen = PollRequest(claim=state.claim, steers=list(self._known_steers))
         while True:
             notice = await update(self._workflow, names.WAIT, listen.wire(), uuid.uuid4().hex[:12])
             if notice.fenced:
@@ -170,9 +180,9 @@ class Stay:
             # Nothing can follow this.
             if notice.stop == "now":
                 return
-            listen = Listen(claim=state.claim, stop=notice.stop, steers=list(notice.steers))
+            listen = PollRequest(claim=state.claim, stop=notice.stop, steers=list(notice.steers))
 
-    def _on_notice(self, notice: Notice) -> None:
+    def _on_notice(self, notice: PollReply) -> None:
         attempt = self._attempt
         if notice.stop:
             self._stopped_at = self._stopped_at or notice.stopped_at
@@ -182,7 +192,7 @@ class Stay:
                 self._known_steers.add(id)
                 fold.apply(attempt.state, Steer(id=id, text=notice.steers[id]))
 
-    def _on_write(self, notice: Notice) -> None:
+    def _on_write(self, notice: PollReply) -> None:
         self._on_notice(notice)
         journal, room = self._journal, max(self._order.room, sizes.MIB)
         if journal.writes >= self._settings.rollover_after or journal.written_bytes >= room:
@@ -214,7 +224,9 @@ class Stay:
     async def _lose_the_run(self, *, closed: bool = True) -> None:
         """Remote tasks are cancelled only if the run is over, not if another attempt has it."""
         attempt = self._attempt
-        if closed and any(call.note is not None for call in attempt.state.work.calls.values()):
+        if closed and any(
+            call.note is not None for call in attempt.state.checkpoint.calls.values()
+        ):
             with suppress(RPCError):
                 status = (await self._workflow.describe(rpc_timeout=timedelta(seconds=2))).status
                 going_on = (
@@ -254,9 +266,11 @@ class Stay:
 
 def _lost_guest_calls(attempt: Attempt) -> list[Result]:
     """Open calls that are in no recorded reply. Nothing will come back to them."""
-    work, results = attempt.state.work, []
-    for key, call in work.calls.items():
-        uses = messages.open_tool_uses(work.threads.get(call.tool.source, Thread()).messages)
+    checkpoint, results = attempt.state.checkpoint, []
+    for key, call in checkpoint.calls.items():
+        uses = messages.open_tool_uses(
+            checkpoint.agents.get(call.tool.source, AgentRecord()).messages
+        )
         if all(use["toolUseId"] != call.tool.id for use in uses):
             running = call.tool.status == "running"
             results.append(Result(key=key, status="unknown" if running else "stopped"))

@@ -9,8 +9,8 @@ from strands_belay.activities.calls.tool_calls import SILENCE_SECONDS, abandon
 from strands_belay.activities.recording.instrument import tools_of
 from strands_belay.activities.runner.driver import Driver
 from strands_belay.activities.runtime.loop import agent_loop
-from strands_belay.contract.entries import Linger, Note
-from strands_belay.contract.state import OpenCall, Work
+from strands_belay.contract.entries import RemoteHandle, StillRunning
+from strands_belay.contract.state import Checkpoint, OpenCall
 from strands_belay.toolcall import DurableTool
 
 # An MCP client takes 4 s to kill a wedged server, which a worker that exits sooner leaves behind.
@@ -44,7 +44,7 @@ async def halt(attempt: Attempt, driver: Driver) -> None:
         if not lingering and not driver.ended and attempt.stopping:
             lingering = [driver.phase]
         if lingering:
-            attempt.journal.add(Linger(names=lingering))
+            attempt.journal.add(StillRunning(names=lingering))
 
 
 async def _spare_what_must_finish(attempt: Attempt) -> None:
@@ -67,15 +67,15 @@ async def _spare_what_must_finish(attempt: Attempt) -> None:
 
 
 async def _abandon_remote_work(attempt: Attempt, members: dict[str, Any]) -> None:
-    if any(call.note is not None for call in attempt.state.work.calls.values()):
-        work = abandon_all(attempt.state.work, members)
+    if any(call.note is not None for call in attempt.state.checkpoint.calls.values()):
+        work = abandon_all(attempt.state.checkpoint, members)
         asking = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, agent_loop().loop))
         done, _ = await asyncio.wait([asking], timeout=SILENCE_SECONDS + 0.5)
         if done:
             attempt.journal.add(*asking.result())
 
 
-async def abandon_all(work: Work, members: dict[str, Any]) -> list[Note]:
+async def abandon_all(work: Checkpoint, members: dict[str, Any]) -> list[RemoteHandle]:
     """Cancel every open remote task, and return a note for each that confirmed it."""
     tools: dict[str, Any] = tools_of(members)
     calls: list[tuple[OpenCall, Any]] = [
@@ -86,7 +86,7 @@ async def abandon_all(work: Work, members: dict[str, Any]) -> list[Note]:
     ]
     confirmed = await asyncio.gather(*(abandon(tool, call.note) for call, tool in calls))
     return [
-        Note(key=call.tool.key, note=call.note, abandoned=True)
+        RemoteHandle(key=call.tool.key, note=call.note, abandoned=True)
         for (call, _), ended in zip(calls, confirmed, strict=True)
         if ended
     ]

@@ -13,7 +13,7 @@ from strands_belay.cli.lifetime import run_until_signalled
 from strands_belay.cli.options import PLACE, AsJson, Place
 from strands_belay.cli.session import Session, connected
 from strands_belay.contract.errors import BelayError, UnavailableError
-from strands_belay.history.source import RPC_TIMEOUT, explained
+from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 from strands_belay.worker import App, build_worker
 
 
@@ -63,7 +63,7 @@ def doctor(
 async def _examine(session: Session, app: App | None) -> AsyncIterator[Finding]:
     belay = session.belay
     service, name = belay.client.workflow_service, belay.client.namespace
-    with explained("namespace"):
+    with translate_rpc_errors("namespace"):
         system = await service.get_system_info(GetSystemInfoRequest(), timeout=RPC_TIMEOUT)
         namespace = await service.describe_namespace(
             DescribeNamespaceRequest(namespace=name), timeout=RPC_TIMEOUT
