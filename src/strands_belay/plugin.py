@@ -79,13 +79,13 @@ class BelayPlugin(SimplePlugin):
             if name in specs and name in named:
                 raise InvalidRequestError(f"{name!r} names both an agent and a pipeline.")
         settings = Settings(heartbeat_timeout, drain_timeout, max_attempts, rollover_after)
-        self._roster = roster = AgentActivities(specs, named, settings)
+        self._activities = activities = AgentActivities(specs, named, settings)
         super().__init__(
             "strands_belay",
             activities=[
-                roster.run,
-                roster.abandon,
-                roster.catalog,
+                activities.run,
+                activities.abandon,
+                activities.catalog,
                 conversation.load,
                 conversation.collect,
                 conversation.join,
@@ -99,7 +99,12 @@ class BelayPlugin(SimplePlugin):
     @property
     def agents(self) -> list[AgentInfo]:
         """The agents and pipelines that this plugin offers."""
-        return self._roster.offered()
+        return self._activities.offered()
+
+    def _move_after_every_step(self, enabled: bool) -> None:
+        """The switch behind the option of the same name in `strands_belay.testing`."""
+        settings = self._activities.settings
+        self._activities.settings = dataclasses.replace(settings, move_after_every_step=enabled)
 
     def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
         config = super().configure_worker(config)

@@ -30,7 +30,7 @@ class AgentActivities:
     def __init__(
         self, agents: Mapping[str, AgentSpec], pipelines: Mapping[str, type], settings: Settings
     ) -> None:
-        self._agents, self._pipelines, self._settings = agents, pipelines, settings
+        self._agents, self._pipelines, self.settings = agents, pipelines, settings
 
     @activity.defn(name=names.AGENT_ACTIVITY)
     async def run(self, input: Any) -> Json:
@@ -39,7 +39,7 @@ class AgentActivities:
             return AttemptResult(kind="pipeline", workflow=order.agent).wire()
         try:
             async with heartbeating():
-                outcome = await run_attempt(order, self._spec(order.agent), self._settings)
+                outcome = await run_attempt(order, self._spec(order.agent), self.settings)
         except BelayError as error:
             outcome = AttemptResult(kind="error", failure=failures.describe(error))
         if failure := outcome.failure:

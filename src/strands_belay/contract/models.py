@@ -91,9 +91,13 @@ class RunResult(View):
     text: str = ""
     """The answer, or the text so far."""
     output: Any = None
+    stop_reason: str | None = None
+    """Strands' reason for the last reply, such as `end_turn` or `guardrail_intervened`."""
     stop: Stop | None = None
     error: str | None = None
     error_type: str | None = None
+    error_stack: str | None = None
+    """The traceback of the failure. The gateway leaves it out."""
     steps: int = 0
     usage: Usage = Usage()
     unknown_calls: list[ToolCall] = []

@@ -33,6 +33,7 @@ class Record(BaseModel):
 class Failure(Wire):
     type: str
     message: str
+    stack: str | None = None
     retryable: bool = False
     private: bool = False
     """A payload codec is in use, so the message must stay out of Temporal's failure text."""

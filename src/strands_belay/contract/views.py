@@ -22,9 +22,11 @@ def result(state: State) -> RunResult:
             else state.checkpoint.transcript.text
         ),
         output=answer.output if answer else None,
+        stop_reason=answer.stop_reason if answer else None,
         stop=state.stop,
         error=state.failure.message if state.failure else None,
         error_type=state.failure.type if state.failure else None,
+        error_stack=state.failure.stack if state.failure else None,
         steps=state.steps,
         usage=state.usage,
         unknown_calls=state.unknown,

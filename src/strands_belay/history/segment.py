@@ -134,7 +134,9 @@ class Segment:
             entries.append(e.StillRunning(names=result.stop.still_running))
         failure = None
         if result.error is not None:
-            failure = Failure(type=result.error_type or "", message=result.error)
+            failure = Failure(
+                type=result.error_type or "", message=result.error, stack=result.error_stack
+            )
         end = e.End(
             status=result.status,
             cause=result.stop.cause if result.stop else None,

@@ -73,10 +73,16 @@ class Environment:
         agents: BelayPlugin | Mapping[str, Callable[..., Any] | AgentSpec],
         *,
         task_queue: str | None = None,
+        move_after_every_step: bool = False,
         **worker_options: Any,
     ) -> AsyncIterator[Belay]:
-        """Run a worker in this process, and give a client for it. Leaving drains the worker."""
+        """Run a worker in this process, and give a client for it. Leaving drains the worker.
+
+        With `move_after_every_step`, the agent is built again and restored after each recorded
+        reply and tool result, as it would be after a deploy at that point.
+        """
         plugin = agents if isinstance(agents, BelayPlugin) else BelayPlugin(agents)
+        plugin._move_after_every_step(move_after_every_step)
         task_queue = task_queue or f"test-{uuid.uuid4().hex[:12]}"
         plugins = [plugin, *worker_options.pop("plugins", [])]
         async with Worker(self.client, task_queue=task_queue, plugins=plugins, **worker_options):

@@ -87,6 +87,11 @@ class Attempt:
             steps=given.steps or default.steps, tokens=given.tokens or default.tokens
         )
         self.replies_due = 0
+        self.move_after_every_step = False
+
+    def step_recorded(self) -> None:
+        if self.move_after_every_step:
+            self.leave("handover")
 
     def leave(
         self, reason: Reason, *, urgent: bool = False, failure: Failure | None = None

@@ -1,5 +1,6 @@
 """Decides which errors are worth another attempt."""
 
+import traceback
 from collections.abc import Iterator
 
 from strands.types.exceptions import (
@@ -12,6 +13,7 @@ from strands_belay.contract.errors import BelayError, UnavailableError
 from strands_belay.contract.state import Failure
 
 _MAX_MESSAGE = 2000
+_MAX_STACK = 16_000
 _PASSING_STATUS = {408, 409, 425, 429}
 _PASSING_TYPES = (
     ModelThrottledException,
@@ -59,7 +61,8 @@ def describe(error: BaseException, *, during: str = "") -> Failure:
         # OpenAI's text alone does not tell a rate limit from an exhausted quota.
         text += f" ({code[:100]})"
     message = text if isinstance(error, BelayError) else f"{during}{kind}: {text}".rstrip(": ")
-    return Failure(type=kind, message=message, retryable=is_retryable(error))
+    stack = "".join(traceback.format_exception(error))[-_MAX_STACK:]
+    return Failure(type=kind, message=message, stack=stack, retryable=is_retryable(error))
 
 
 def unmasked(error: Exception) -> BaseException:

@@ -129,6 +129,7 @@ async def record_reply(event: MessageAddedEvent) -> None:
     except TooLargeError as error:
         call.end()
         await visit.fail(error)
+    visit.attempt.step_recorded()
     # After a last reply it stays in flight until the visit ends, so that a deploy lets it finish.
     if reason == "tool_use":
         call.end()

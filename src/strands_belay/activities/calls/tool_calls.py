@@ -309,6 +309,7 @@ async def record_result(event: AfterToolCallEvent) -> None:
         if call:
             attempt.land(call)
         await visit.fail(error)
+    attempt.step_recorded()
     if call:
         attempt.land(call)
 

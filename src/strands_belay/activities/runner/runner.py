@@ -49,6 +49,7 @@ class Settings:
     drain_timeout: timedelta
     max_attempts: int
     rollover_after: int
+    move_after_every_step: bool = False
 
 
 async def run_attempt(order: AttemptInput, spec: AgentSpec, settings: Settings) -> AttemptResult:
@@ -94,6 +95,7 @@ class AttemptRunner:
         self._journal = Journal(self._workflow, state, order.writes)
         timeout = activity.info().heartbeat_timeout or settings.heartbeat_timeout
         self._attempt = Attempt(self._journal, spec, timeout.total_seconds())
+        self._attempt.move_after_every_step = settings.move_after_every_step
         self._known_steers = set(state.steers)
         self._stopped_at: float | None = None
         self._held = False
