@@ -10,7 +10,7 @@ from typing import Any
 from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay import ConflictError, Limits, UnavailableError
-from strands_belay.history.source import TRANSIENT
+from strands_belay.retries.judge import TRANSIENT_RPC_STATUS
 from tests.chaos import script
 
 
@@ -175,7 +175,7 @@ class Story:
             try:
                 await getattr(handle, how)()
             except RPCError as error:
-                if error.status in TRANSIENT:
+                if error.status in TRANSIENT_RPC_STATUS:
                     raise UnavailableError from error
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise

@@ -1,15 +1,18 @@
 """One workflow's history events and their payloads, read so as to outlast a server restart."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from temporalio.api.common.v1 import Payload, WorkflowExecution
 from temporalio.api.enums.v1 import HistoryEventFilterType
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryRequest
+from temporalio.api.workflowservice.v1 import (
+    GetWorkflowExecutionHistoryRequest,
+    GetWorkflowExecutionHistoryResponse,
+)
 from temporalio.client import Client
 from temporalio.converter import (
     ActivitySerializationContext,
@@ -19,20 +22,11 @@ from temporalio.converter import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract.errors import BelayError, NotFoundError, UnavailableError
+from strands_belay.retries import is_retryable, retry
 
-TRANSIENT = frozenset(
-    {
-        RPCStatusCode.UNAVAILABLE,
-        RPCStatusCode.DEADLINE_EXCEEDED,
-        RPCStatusCode.CANCELLED,
-        RPCStatusCode.RESOURCE_EXHAUSTED,
-        RPCStatusCode.ABORTED,
-        RPCStatusCode.UNKNOWN,
-        RPCStatusCode.INTERNAL,
-    }
-)
 RPC_TIMEOUT = timedelta(seconds=10)
-RETRY_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 0.5
+"""Between retries of a call to Temporal. It bounds the delay after a server restart."""
 
 
 def not_found(what: str) -> NotFoundError:
@@ -49,7 +43,7 @@ def translate_rpc_errors(what: str) -> Iterator[None]:
             if "namespace" in error.message.lower():
                 raise UnavailableError(f"Temporal refused the call: {error.message}") from error
             raise not_found(what) from error
-        if error.status in TRANSIENT:
+        if is_retryable(error):
             raise UnavailableError(f"Temporal did not answer: {error.message}") from error
         raise BelayError(f"Temporal refused the call: {error.message}") from error
 
@@ -86,22 +80,23 @@ class Source:
             )
         patient = follow and not probe
         while True:
-            try:
-                with translate_rpc_errors(self.what):
-                    page = await self.client.workflow_service.get_workflow_execution_history(
-                        request, retry=True, timeout=None if patient else RPC_TIMEOUT
-                    )
-            except UnavailableError as error:
-                cause = error.__cause__
-                if not (patient and isinstance(cause, RPCError) and cause.status in TRANSIENT):
-                    raise
-                await asyncio.sleep(RETRY_SECONDS)
-                continue
+            page = await self._page(request, wait_out_outage=patient)
             for event in page.history.events:
                 yield event
             if not page.next_page_token:
                 return
             request.next_page_token, patient = page.next_page_token, follow
+
+    async def _page(
+        self, request: GetWorkflowExecutionHistoryRequest, *, wait_out_outage: bool
+    ) -> GetWorkflowExecutionHistoryResponse:
+        fetch = partial(
+            self.client.workflow_service.get_workflow_execution_history, request, retry=True
+        )
+        with translate_rpc_errors(self.what):
+            if wait_out_outage:
+                return await retry(fetch, longest_pause=LONGEST_PAUSE_SECONDS)
+            return await fetch(timeout=RPC_TIMEOUT)
 
     async def first(self, run_id: str = "") -> HistoryEvent:
         return await anext(self.events(run_id, page_size=1))

@@ -10,7 +10,6 @@ from temporalio import activity
 from temporalio.client import (
     WorkflowHandle,
     WorkflowUpdateFailedError,
-    WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
@@ -18,7 +17,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from strands_belay.contract import chunks, names
 from strands_belay.contract.protocol import PollReply
 from strands_belay.contract.wire import Json
-from strands_belay.history.source import RETRY_SECONDS, TRANSIENT
+from strands_belay.history.source import LONGEST_PAUSE_SECONDS
+from strands_belay.retries import retry
 
 T = TypeVar("T")
 
@@ -73,19 +73,12 @@ async def send_entries(
 
 
 async def _retry_rpc(call: Callable[[], Awaitable[T]]) -> T:
-    while True:
-        try:
-            return await call()
-        except WorkflowUpdateFailedError as error:
-            kind = error.cause.type if isinstance(error.cause, ApplicationError) else None
-            raise Refused(kind or CLOSED) from error
-        except WorkflowUpdateRPCTimeoutOrCancelledError as error:
-            # The SDK dresses the cancellation of this very task up as an RPC error.
-            if isinstance(error.__cause__, asyncio.CancelledError):
-                raise error.__cause__ from None
-        except RPCError as error:
-            if error.status == RPCStatusCode.NOT_FOUND:
-                raise Refused(CLOSED) from error
-            if error.status not in TRANSIENT:
-                raise
-        await asyncio.sleep(RETRY_SECONDS)
+    try:
+        return await retry(call, longest_pause=LONGEST_PAUSE_SECONDS)
+    except WorkflowUpdateFailedError as error:
+        kind = error.cause.type if isinstance(error.cause, ApplicationError) else None
+        raise Refused(kind or CLOSED) from error
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            raise Refused(CLOSED) from error
+        raise

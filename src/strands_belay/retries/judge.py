@@ -1,0 +1,99 @@
+"""Decides whether an error from a model provider, Temporal or a remote agent may pass."""
+
+from collections.abc import Iterator
+
+from temporalio.service import RPCError, RPCStatusCode
+
+from strands_belay.contract.errors import UnavailableError
+
+TRANSIENT_RPC_STATUS = frozenset(
+    {
+        RPCStatusCode.UNAVAILABLE,
+        RPCStatusCode.DEADLINE_EXCEEDED,
+        RPCStatusCode.CANCELLED,
+        RPCStatusCode.RESOURCE_EXHAUSTED,
+        RPCStatusCode.ABORTED,
+        RPCStatusCode.UNKNOWN,
+        RPCStatusCode.INTERNAL,
+    }
+)
+_TRANSIENT_STATUS = {408, 409, 425, 429}
+_TRANSIENT_TYPES = (
+    ConnectionError,
+    TimeoutError,
+    UnavailableError,
+)
+# These are matched by class name, because their packages are optional or slow to import: Strands,
+# Temporal's client, OpenAI and Anthropic, httpx, botocore and urllib3.
+_TRANSIENT_NAMES = {
+    "ModelThrottledException",
+    "ModelNetworkException",
+    "WorkflowUpdateRPCTimeoutOrCancelledError",
+    "APIConnectionError",
+    "NetworkError",
+    "RemoteProtocolError",
+    "TimeoutException",
+    "ConnectionError",
+    "HTTPClientError",
+    "ProtocolError",
+    "ReadTimeoutError",
+}
+# Errors that arrive inside a stream, after the status 200.
+_TRANSIENT_CODES = {
+    "api_error",
+    "overloaded_error",
+    "rate_limit_error",
+    "server_error",
+    "timeout_error",
+    "internalserverexception",
+    "modelnotreadyexception",
+    "modelstreamerrorexception",
+    "modeltimeoutexception",
+    "serviceunavailableexception",
+    "throttlingexception",
+}
+# OpenAI sends this with a 429, and no wait will cure it.
+_PERMANENT_CODES = {"insufficient_quota"}
+
+
+def is_retryable(error: BaseException) -> bool:
+    causes = list(_causes(error))
+    if any(code in _PERMANENT_CODES for cause in causes for code in _codes(cause)):
+        return False
+    for cause in causes:
+        if isinstance(cause, RPCError):
+            return cause.status in TRANSIENT_RPC_STATUS
+        if (status := _status(cause)) and status >= 400:
+            return status in _TRANSIENT_STATUS or (status >= 500 and status != 501)
+        names = {kind.__name__ for kind in type(cause).__mro__}
+        if isinstance(cause, _TRANSIENT_TYPES) or names & _TRANSIENT_NAMES:
+            return True
+        if _TRANSIENT_CODES.intersection(_codes(cause)):
+            return True
+    return False
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(10):
+        if error is None:
+            return
+        yield error
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+
+
+def _status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    else:
+        status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+    return status if isinstance(status, int) else None
+
+
+def _codes(error: BaseException) -> Iterator[str]:
+    response, body = getattr(error, "response", None), getattr(error, "body", None)
+    if isinstance(response, dict):
+        yield str(response.get("Error", {}).get("Code")).lower()
+    if isinstance(body, dict):
+        inner = body["error"] if isinstance(body.get("error"), dict) else body
+        yield from (str(inner.get(field)) for field in ("type", "code"))
