@@ -31,6 +31,7 @@ _TRANSIENT_NAMES = {
     "WorkflowUpdateRPCTimeoutOrCancelledError",
     "APIConnectionError",
     "NetworkError",
+    "ProxyError",
     "RemoteProtocolError",
     "TimeoutException",
     "ConnectionError",
@@ -38,6 +39,8 @@ _TRANSIENT_NAMES = {
     "ProtocolError",
     "ReadTimeoutError",
 }
+# An A2A server's report of its own fault. Other packages have a permanent error of this name.
+_A2A_INTERNAL_ERROR = ("a2a.utils.errors", "InternalError")
 # Errors that arrive inside a stream, after the status 200.
 _TRANSIENT_CODES = {
     "api_error",
@@ -67,6 +70,8 @@ def is_retryable(error: BaseException) -> bool:
             return status in _TRANSIENT_STATUS or (status >= 500 and status != 501)
         names = {kind.__name__ for kind in type(cause).__mro__}
         if isinstance(cause, _TRANSIENT_TYPES) or names & _TRANSIENT_NAMES:
+            return True
+        if (type(cause).__module__, type(cause).__name__) == _A2A_INTERNAL_ERROR:
             return True
         if _TRANSIENT_CODES.intersection(_codes(cause)):
             return True

@@ -1,9 +1,8 @@
-"""The way to a remote A2A agent: its card, its credentials, and what is worth trying again."""
+"""The connection to a remote A2A agent: its card and its credentials."""
 
 import asyncio
 import functools
 import re
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
 from contextlib import asynccontextmanager
 from typing import TypeVar
@@ -11,16 +10,14 @@ from typing import TypeVar
 import httpx
 from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
 from a2a.types import AgentCard
-from a2a.utils.errors import InternalError
 
 from strands_belay.contract.errors import BelayError, InvalidRequestError
+from strands_belay.retries import retry
 
 T = TypeVar("T")
 Headers = Mapping[str, str] | Callable[[], Mapping[str, str]]
 
 REQUEST_SECONDS = 30.0
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 5.0
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
 # Loading the certificates blocks the loop that every agent shares.
@@ -60,7 +57,7 @@ class Link(httpx.Auth):
         timeout = httpx.Timeout(REQUEST_SECONDS, read=None)
         async with httpx.AsyncClient(auth=self, timeout=timeout, verify=_tls()) as http:
             if self.card is None:
-                self.card = await retry_rpc(
+                self.card = await retry_request(
                     A2ACardResolver(http, self.url).get_agent_card, patience
                 )
             config = ClientConfig(
@@ -75,38 +72,11 @@ class Link(httpx.Auth):
             yield client
 
 
-class Backoff:
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._seconds, self._since = _FIRST_PAUSE_SECONDS, time.monotonic()
-
-    def exceeds(self, patience: float) -> bool:
-        return time.monotonic() + self._seconds - self._since > patience
-
-    async def pause(self) -> None:
-        await asyncio.sleep(self._seconds)
-        self._seconds = min(self._seconds * 1.5, _LONGEST_PAUSE_SECONDS)
-
-
-async def retry_rpc(request: Callable[[], Awaitable[T]], patience: float) -> T:
-    """For a request that does no harm twice. `patience` is in seconds."""
-    backoff = Backoff()
-    while True:
-        try:
-            async with asyncio.timeout(REQUEST_SECONDS):
-                return await request()
-        except Exception as error:
-            if not is_retryable(error) or backoff.exceeds(patience):
-                raise
-        await backoff.pause()
-
-
-def is_retryable(error: BaseException) -> bool:
-    if isinstance(cause := error.__cause__, httpx.HTTPStatusError):
-        return cause.response.status_code in (408, 429) or cause.response.status_code >= 500
-    return isinstance(error, TimeoutError | InternalError) or isinstance(cause, httpx.RequestError)
+async def retry_request(request: Callable[[], Awaitable[T]], give_up_after: float) -> T:
+    """Retry a request that does no harm when it is made twice, with a time limit on each try."""
+    return await retry(
+        lambda: asyncio.wait_for(request(), REQUEST_SECONDS), give_up_after=give_up_after
+    )
 
 
 def never_arrived(error: BaseException) -> bool:

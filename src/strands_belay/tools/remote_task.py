@@ -29,8 +29,9 @@ from strands_belay.a2a.card import IDEMPOTENCY_EXTENSION, IDEMPOTENCY_HEADER
 from strands_belay.a2a.parts import text_of, text_part
 from strands_belay.a2a.task import STILL_RUNNING
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.retries import Backoff, is_retryable, retry
 from strands_belay.toolcall import report_progress
-from strands_belay.tools.remote_link import Backoff, is_retryable, never_arrived, retry_rpc
+from strands_belay.tools.remote_link import never_arrived, retry_request
 
 START_SECONDS = 5.0
 """How long an agent that has not taken the task is tried for. Its address may just be wrong."""
@@ -78,8 +79,8 @@ class RemoteTask:
         """Send the first message. `found` gets the task's id as soon as there is one."""
         message = Message(message_id=key, role=Role.ROLE_USER, parts=[text_part(text)])
         context = ClientCallContext(service_parameters={IDEMPOTENCY_HEADER: key})
-        backoff = Backoff()
-        while not (self.task.id or self.ended):
+
+        async def send() -> None:
             sent_before, self.maybe_sent = self.maybe_sent, True
             try:
                 await self._read(self._send(message, context), found)
@@ -91,10 +92,14 @@ class RemoteTask:
                     return
                 if never_arrived(error) or not is_retryable(error):
                     self.maybe_sent = sent_before
-                safe = self.deduplicates or not self.maybe_sent
-                if not (safe and is_retryable(error)) or backoff.exceeds(START_SECONDS):
-                    raise
-                await backoff.pause()
+                raise
+
+        def can_send_again(error: BaseException) -> bool:
+            # An agent that does not deduplicate would start a second task for a second message.
+            safe = self.deduplicates or not self.maybe_sent
+            return safe and not self.task.id and is_retryable(error)
+
+        await retry(send, give_up_after=START_SECONDS, when=can_send_again)
 
     async def answer(self, parts: list[Part], key: str) -> None:
         task, question, backoff = self.task, self.question, Backoff()
@@ -138,26 +143,21 @@ class RemoteTask:
 
     async def fetch(self) -> None:
         request = GetTaskRequest(id=self.task.id, history_length=0)
-        task = await retry_rpc(lambda: self._client.get_task(request), self._patience)
+        task = await retry_request(lambda: self._client.get_task(request), self._patience)
         self._apply(StreamResponse(task=task))
 
     async def cancel(self) -> bool:
         """Whether it ended with nothing left running. It tries until the caller gives up."""
-        backoff = Backoff()
-        while not self.ended:
-            try:
-                self.task = await self._client.cancel_task(CancelTaskRequest(id=self.task.id))
-            except A2AError as error:
-                if not is_retryable(error):
-                    break
-                await backoff.pause()
-                continue
+        request, backoff = CancelTaskRequest(id=self.task.id), Backoff()
+        try:
+            self.task = await retry(lambda: self._client.cancel_task(request))
+        except A2AError:
+            # Each server has its own error for a task that has ended already.
+            await self.fetch()
+        else:
             while not self.ended:
                 await backoff.pause()
                 await self.fetch()
-        if not self.ended:
-            # Each server has its own error for a task that has ended already.
-            await self.fetch()
         return self.ended and STILL_RUNNING not in self.task.status.message.metadata.fields
 
     def _send(
