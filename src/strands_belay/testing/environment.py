@@ -17,13 +17,23 @@ from strands_belay.devserver.process import HOST, free_port, start_server
 from strands_belay.plugin import BelayPlugin
 from strands_belay.spec import AgentSpec
 
+# The development server allows ids of 1,000 bytes and 100 listings a second, which would let a
+# test pass on code that a production cluster refuses.
+_PRODUCTION_LIMITS = (
+    *("--dynamic-config-value", "limit.maxIDLength=255"),
+    *("--dynamic-config-value", "frontend.namespaceRPS.visibility=10"),
+)
+
 
 class Server:
-    """Temporal's development server, on a free port and a file that is deleted afterwards."""
+    """Temporal's development server, on a free port and a file that is deleted afterwards.
+
+    It has a production cluster's limits: ids of 255 bytes, and 10 visibility requests a second.
+    """
 
     def __init__(self, *, options: Sequence[str] = ()) -> None:
-        """`options` are further arguments for `temporal server start-dev`."""
-        self._options = options
+        """`options` are further arguments for `temporal server start-dev`, and override ours."""
+        self._options = (*_PRODUCTION_LIMITS, *options)
         self._port = free_port()
         self.address = f"{HOST}:{self._port}"
         self._process: subprocess.Popen[bytes] | None = None
