@@ -1,17 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
+# With PINS= (empty), the newest releases that pyproject.toml allows are installed.
 PINS ?= constraints.txt
+# Most tests wait more than they compute, so there are more test processes than cores.
+WORKERS ?= 3
 BIN = $(VENV)/bin
+PIP = $(BIN)/python -m pip install -q --disable-pip-version-check $(PINS:%=-c %)
+UV = $(BIN)/uv pip install -q
 COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
+NEWEST = $(VENV)/newest-strands
 export AWS_EC2_METADATA_DISABLED = true
 
-.PHONY: demo test lint chaos bench pins
+.PHONY: demo test lint compat chaos bench pins
 
 demo: $(VENV)/.core
 	$(BIN)/belay demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -19,15 +25,23 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Runs the guard tests on the newest release of Strands, even one that pyproject.toml forbids.
+compat: $(VENV)/.dev
+	$(BIN)/uv venv -q --clear --python $(BIN)/python $(NEWEST)
+	$(UV) --python $(NEWEST) -e '.[dev]'
+	$(UV) --python $(NEWEST) --upgrade-package strands-agents strands-agents
+	@$(BIN)/uv pip freeze -q --python $(NEWEST) | grep '^strands-agents=='
+	$(NEWEST)/bin/pytest $(wildcard tests/compat tests/test_strands_internals.py) $(ARGS)
+
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks --chart docs/benchmarks.svg $(ARGS)
 
 # Add ARGS=--upgrade to move to newer releases.
 pins: $(VENV)/.dev
-	$(COMPILE) --extra dev -o constraints.txt $(ARGS)
+	$(COMPILE) --extra dev --extra bench -o constraints.txt $(ARGS)
 	$(COMPILE) --extra all --no-deps --resolution lowest-direct \
 		| $(COMPILE) --extra dev -c - -o .ci/floors.txt $(ARGS)
 
@@ -36,9 +50,10 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: pyproject.toml $(PINS) | $(BIN)/python
-	$(BIN)/python -m pip install -q --disable-pip-version-check -c $(PINS) -e .
+	$(PIP) -e .
 	@touch $@
 
-$(VENV)/.dev: pyproject.toml $(PINS) | $(BIN)/python
-	$(BIN)/python -m pip install -q --disable-pip-version-check -c $(PINS) -e '.[dev]'
-	@touch $@ $(VENV)/.core
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml $(PINS) | $(BIN)/python
+	$(PIP) uv
+	$(UV) --python $(VENV) $(PINS:%=-c %) -e '.[dev,$*]'
+	@touch $@ $(VENV)/.dev $(VENV)/.core

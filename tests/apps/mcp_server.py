@@ -7,11 +7,16 @@ import sys
 import time
 from pathlib import Path
 
-from mcp.server.fastmcp import FastMCP
 from mcp.types import ToolAnnotations
 
+try:
+    from mcp.server.mcpserver import MCPServer
+except ImportError:
+    # This is the same class in mcp 1.x.
+    from mcp.server.fastmcp import FastMCP as MCPServer
+
 folder = Path(sys.argv[1])
-server = FastMCP("test", log_level="ERROR")
+server = MCPServer("test", log_level="ERROR")
 
 
 def log(name, line):
