@@ -11,9 +11,9 @@ from strands import Agent, tool
 from strands.multiagent import GraphBuilder
 
 from strands_belay import BelayPlugin, RunContext, report_progress
-from strands_belay.a2a import handler
 from strands_belay.a2a.parts import data_of, data_part
 from strands_belay.gateway import create_app
+from strands_belay.gateway.a2a import handler
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.a2a.support import (
     answer_of,

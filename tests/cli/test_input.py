@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from strands_belay.cli.dispatch import dispatch
-from strands_belay.cli.prompts import read_prompt
+from strands_belay.cli.runtime.prompts import read_prompt
 from strands_belay.contract import sizes
 from tests.cli.shell import APP
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from strands_belay import Event
-from strands_belay.cli.tree import Node
+from strands_belay.cli.render.tree import Node
 from strands_belay.contract.models import Child
 
 

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from websockets.exceptions import InvalidStatus
 
 from strands_belay import Belay, InvalidRequestError
-from strands_belay.gateway import create_app, limits
+from strands_belay.gateway import create_app
+from strands_belay.gateway.middleware import limits
 from tests.gateway.support import (
     assert_refused,
     chatting,

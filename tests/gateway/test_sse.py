@@ -7,7 +7,7 @@ import pytest
 
 from strands_belay import Run
 from strands_belay.contract.sizes import KIB
-from strands_belay.gateway import feeds
+from strands_belay.gateway import fanout
 from tests.gateway.agents import gates
 from tests.gateway.support import assert_refused, settled, start, up_to, watched, watching
 from tests.support import all_events, eventually, unique
@@ -74,7 +74,7 @@ async def test_a_disconnect_stops_the_run_when_asked_to(http):
 
 
 async def test_a_quiet_stream_gets_comments(http, monkeypatch):
-    monkeypatch.setattr("strands_belay.gateway.sse.KEEPALIVE_SECONDS", 0.01)
+    monkeypatch.setattr("strands_belay.gateway.http.sse.KEEPALIVE_SECONDS", 0.01)
     id = await start(http, "held", unique())
     async with http.stream("GET", f"/runs/{id}/events") as response:
         comments = (line async for line in response.aiter_lines() if line.startswith(":"))
@@ -97,7 +97,7 @@ async def test_200_watchers_share_one_reader(http, readers):
 
 async def test_a_stalled_watcher_holds_nothing_up_and_misses_nothing(belay, monkeypatch):
     monkeypatch.setattr(feeds, "WINDOW", 64 * KIB)
-    gate, shared = unique(), feeds.Feeds()
+    gate, shared = unique(), fanout.Feeds()
     context = {"gate": gate, "value": "x" * 20 * KIB, "times": 12}
     run = await belay.start("reporter", "go", context=context)
     async with aclosing(shared.watch(run)) as slow, aclosing(shared.watch(run)) as quick:

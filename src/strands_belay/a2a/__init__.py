@@ -1,5 +1,1 @@
-"""Serves the agents of a task queue over the A2A protocol. It keeps no state of its own."""
-
-from strands_belay.a2a.routing import routes
-
-__all__ = ["routes"]
+"""What the gateway's A2A server and the `remote_agent` tool share. It needs no web framework."""

@@ -11,17 +11,17 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
-from strands_belay import a2a
 from strands_belay.client import Belay
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.gateway import routes
+from strands_belay.gateway import a2a
 from strands_belay.gateway.access import Access, Authorize
-from strands_belay.gateway.guard import Guard, check_token
-from strands_belay.gateway.limits import MAX_BODY
-from strands_belay.gateway.paths import KeepSlashes
-from strands_belay.gateway.replies import Reply, handle_errors
+from strands_belay.gateway.http import routes
+from strands_belay.gateway.middleware.checks import Guard, check_token
+from strands_belay.gateway.middleware.limits import MAX_BODY
+from strands_belay.gateway.middleware.paths import KeepSlashes
+from strands_belay.gateway.responses import Reply, handle_errors
 from strands_belay.gateway.service import Service
-from strands_belay.gateway.websocket import Session
+from strands_belay.gateway.websocket.session import Session
 
 _CONSOLE = Path(__file__).parent / "console"
 

@@ -13,8 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from strands_belay.client import Belay
 from strands_belay.contract.errors import BelayError, InvalidRequestError, UnavailableError
 from strands_belay.gateway.app import create_app
-from strands_belay.gateway.limits import MAX_BODY
-from strands_belay.gateway.replies import refuse
+from strands_belay.gateway.middleware.limits import MAX_BODY
+from strands_belay.gateway.responses import refuse
 
 logger = logging.getLogger("strands_belay.gateway")
 

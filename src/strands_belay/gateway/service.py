@@ -11,10 +11,10 @@ from starlette.requests import HTTPConnection
 from strands_belay.client import Belay, Run
 from strands_belay.contract.models import ENDINGS
 from strands_belay.gateway.access import Access
-from strands_belay.gateway.bodies import ResumeRun, RunState, StartRun
 from strands_belay.gateway.catalog import Catalog
-from strands_belay.gateway.feeds import Feeds
-from strands_belay.gateway.replies import REFUSALS
+from strands_belay.gateway.fanout import Feeds
+from strands_belay.gateway.responses import REFUSALS
+from strands_belay.gateway.schemas import ResumeRun, RunState, StartRun
 
 logger = logging.getLogger("strands_belay.gateway")
 

@@ -25,9 +25,8 @@ from a2a.types import (
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.errors import A2AError, InternalError
 
-from strands_belay.a2a.card import IDEMPOTENCY_EXTENSION, IDEMPOTENCY_HEADER
+from strands_belay.a2a.extensions import IDEMPOTENCY_EXTENSION, IDEMPOTENCY_HEADER, STILL_RUNNING
 from strands_belay.a2a.parts import text_of, text_part
-from strands_belay.a2a.task import STILL_RUNNING
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.retries import Backoff, is_retryable, retry
 from strands_belay.toolcall import report_progress

@@ -5,11 +5,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from strands_belay.cli import exits, output, phrases
-from strands_belay.cli.following import conclude
-from strands_belay.cli.hosting import Begin, Host, as_host, load
-from strands_belay.cli.keyboard import CtrlC
-from strands_belay.cli.options import PLACE, TERMS, AgentName, AppName, Logs, Place, Terms
+from strands_belay.cli import exits, output
+from strands_belay.cli.interactive.following import conclude
+from strands_belay.cli.interactive.inline_worker import Begin, Host, as_host, load
+from strands_belay.cli.interactive.keyboard import CtrlC
+from strands_belay.cli.render import formatting
+from strands_belay.cli.runtime.options import PLACE, TERMS, AgentName, AppName, Logs, Place, Terms
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
 from strands_belay.contract.models import ENDINGS
@@ -72,7 +73,7 @@ async def _rejoin(host: Host, name: str) -> bool:
     """Recall the last of what was said, and see out a turn that was left running."""
     conversation = host.session.belay.conversation(name)
     with suppress(NotFoundError):
-        for line in phrases.dialogue((await conversation.messages())[-_RECAP:]):
+        for line in formatting.dialogue((await conversation.messages())[-_RECAP:]):
             output.write(line)
         latest = await conversation.latest()
         if latest and (await latest.progress()).status not in ENDINGS:

@@ -4,9 +4,9 @@ from typing import Any
 
 from strands_belay.cli import exits, output
 from strands_belay.cli.commands.reading import show_result
-from strands_belay.cli.holdups import with_holdups
-from strands_belay.cli.hosting import Host, as_host, load
-from strands_belay.cli.options import (
+from strands_belay.cli.interactive.inline_worker import Host, as_host, load
+from strands_belay.cli.interactive.stalls import with_holdups
+from strands_belay.cli.runtime.options import (
     CLIENT_PLACE,
     AsJson,
     ClientPlace,
@@ -16,7 +16,7 @@ from strands_belay.cli.options import (
     RunId,
     parse_json,
 )
-from strands_belay.cli.session import Session, in_session
+from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.client import Run
 
 

@@ -12,11 +12,12 @@ from typing import NoReturn
 
 from temporalio.client import Client
 
-from strands_belay.cli import exits, output, phrases
-from strands_belay.cli.following import Follower, conclude
-from strands_belay.cli.lifetime import first_of, run_until_signalled
-from strands_belay.cli.options import Place
-from strands_belay.cli.session import Session
+from strands_belay.cli import exits, output
+from strands_belay.cli.interactive.following import Follower, conclude
+from strands_belay.cli.render import formatting
+from strands_belay.cli.runtime.lifetime import first_of, run_until_signalled
+from strands_belay.cli.runtime.options import Place
+from strands_belay.cli.runtime.session import Session
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import UnavailableError
 from strands_belay.contract.transcript import Transcript
@@ -73,7 +74,7 @@ async def _play(session: Session, workers: "_Workers") -> int:
     if stopped.status != "stopped":
         return exits.FAILED
     output.write("It kept this:")
-    for line in phrases.dialogue(await run.messages()):
+    for line in formatting.dialogue(await run.messages()):
         output.write(f"   {line}")
 
     output.write("\n4. Resume it.")

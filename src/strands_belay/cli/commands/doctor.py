@@ -6,12 +6,13 @@ from typing import Annotated, Literal, NamedTuple
 from cyclopts import Parameter
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, GetSystemInfoRequest
 
-from strands_belay.cli import exits, output, phrases
-from strands_belay.cli.holdups import no_worker
-from strands_belay.cli.hosting import load
-from strands_belay.cli.lifetime import run_until_signalled
-from strands_belay.cli.options import PLACE, AsJson, Place
-from strands_belay.cli.session import Session, connected
+from strands_belay.cli import exits, output
+from strands_belay.cli.interactive.inline_worker import load
+from strands_belay.cli.interactive.stalls import no_worker
+from strands_belay.cli.render import formatting
+from strands_belay.cli.runtime.lifetime import run_until_signalled
+from strands_belay.cli.runtime.options import PLACE, AsJson, Place
+from strands_belay.cli.runtime.session import Session, connected
 from strands_belay.contract.errors import BelayError, UnavailableError
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 from strands_belay.worker import App, build_worker
@@ -70,7 +71,7 @@ async def _examine(session: Session, app: App | None) -> AsyncIterator[Finding]:
         )
     yield Finding("ok", "server", f"Version {system.server_version}: {session.where}.")
     days = namespace.config.workflow_execution_retention_ttl.ToTimedelta().days
-    kept = f"{name!r} keeps an ended run for {phrases.count(days, 'day')}."
+    kept = f"{name!r} keeps an ended run for {formatting.count(days, 'day')}."
     yield Finding("ok", "namespace", kept)
     if app:
         try:

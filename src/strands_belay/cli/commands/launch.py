@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.following import watch_run
-from strands_belay.cli.holdups import no_worker
-from strands_belay.cli.hosting import Host, as_host, check_agent, load
-from strands_belay.cli.options import (
+from strands_belay.cli.interactive.following import watch_run
+from strands_belay.cli.interactive.inline_worker import Host, as_host, check_agent, load
+from strands_belay.cli.interactive.stalls import no_worker
+from strands_belay.cli.runtime.options import (
     CLIENT_PLACE,
     PLACE,
     TERMS,
@@ -26,8 +26,8 @@ from strands_belay.cli.options import (
     TurnTerms,
     Watch,
 )
-from strands_belay.cli.prompts import read_prompt
-from strands_belay.cli.session import Session, in_session
+from strands_belay.cli.runtime.prompts import read_prompt
+from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.client import Run
 from strands_belay.contract.errors import UnavailableError
 from strands_belay.contract.models import AgentInfo

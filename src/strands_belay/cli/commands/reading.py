@@ -5,14 +5,21 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NoReturn
 
-from strands_belay.cli import exits, output, phrases
-from strands_belay.cli.following import conclude, watch_run
-from strands_belay.cli.holdups import lacks_a_worker, no_worker, with_holdups
-from strands_belay.cli.lifetime import first_of
-from strands_belay.cli.options import CLIENT_PLACE, AsJson, ClientPlace, ConversationName, RunId
-from strands_belay.cli.questions import Questions
-from strands_belay.cli.screen import Screen
-from strands_belay.cli.session import Session, in_session
+from strands_belay.cli import exits, output
+from strands_belay.cli.interactive.following import conclude, watch_run
+from strands_belay.cli.interactive.questions import Questions
+from strands_belay.cli.interactive.stalls import lacks_a_worker, no_worker, with_holdups
+from strands_belay.cli.render import formatting
+from strands_belay.cli.render.screen import Screen
+from strands_belay.cli.runtime.lifetime import first_of
+from strands_belay.cli.runtime.options import (
+    CLIENT_PLACE,
+    AsJson,
+    ClientPlace,
+    ConversationName,
+    RunId,
+)
+from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import ENDINGS, Progress, RunSummary, Status
@@ -139,7 +146,7 @@ async def show_result(session: Session, run: Run, *, json: bool) -> int:
     ended = await with_holdups(session, run.id, first_of(run.result(), _questions(session, run)))
     if json:
         output.write_json(ended.wire())
-    elif answer := phrases.answer(ended):
+    elif answer := formatting.answer(ended):
         output.write(answer)
     return conclude(ended)
 
@@ -163,7 +170,7 @@ def _show_messages(messages: list[Json], json: bool) -> int:
     if json:
         output.write_json(encode(messages))
     else:
-        for line in phrases.dialogue(messages):
+        for line in formatting.dialogue(messages):
             output.write(line)
     return exits.OK
 
@@ -174,7 +181,7 @@ def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
         "agent": progress.agent,
         "status": progress.status,
         "conversation": progress.conversation,
-        "stop": progress.stop and phrases.stop(progress.stop),
+        "stop": progress.stop and formatting.stop(progress.stop),
         "error": progress.error,
         "steps": f"{progress.steps:,}",
         "tokens": f"{progress.usage.total_tokens:,}",
@@ -182,15 +189,15 @@ def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
         "started": _local(progress.started_at),
         "updated": _local(progress.updated_at),
         "deadline": progress.deadline and _local(progress.deadline),
-        "text": progress.text[-phrases.BRIEF :],
+        "text": progress.text[-formatting.BRIEF :],
     }
     yield from ((name, str(fact)) for name, fact in facts.items() if fact)
     for tool in progress.tools:
-        yield "tool", f"{tool.path} {phrases.activity(tool)}"
+        yield "tool", f"{tool.path} {formatting.activity(tool)}"
     for child in progress.children:
-        yield "child", f"{phrases.child(child)}, {phrases.count(child.steps, 'step')}"
+        yield "child", f"{formatting.child(child)}, {formatting.count(child.steps, 'step')}"
     for question in progress.interrupts:
-        yield "asks", phrases.question(question)
+        yield "asks", formatting.question(question)
 
 
 def _local(time: datetime) -> str:

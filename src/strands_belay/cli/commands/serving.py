@@ -14,11 +14,18 @@ from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
 from strands_belay import worker as workers
 from strands_belay.cli import exits
-from strands_belay.cli.hosting import claim_queue
-from strands_belay.cli.lifetime import first_of
-from strands_belay.cli.logs import core_log, log_to_stderr
-from strands_belay.cli.options import CLIENT_PLACE, PLACE, AppName, ClientPlace, LogLevel, Place
-from strands_belay.cli.session import Session, client_options, in_session
+from strands_belay.cli.interactive.inline_worker import claim_queue
+from strands_belay.cli.runtime.lifetime import first_of
+from strands_belay.cli.runtime.logs import core_log, log_to_stderr
+from strands_belay.cli.runtime.options import (
+    CLIENT_PLACE,
+    PLACE,
+    AppName,
+    ClientPlace,
+    LogLevel,
+    Place,
+)
+from strands_belay.cli.runtime.session import Session, client_options, in_session
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.devserver.process import HOST
 

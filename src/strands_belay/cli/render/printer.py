@@ -1,7 +1,8 @@
 """Puts a run's events into words."""
 
-from strands_belay.cli import output, phrases
-from strands_belay.cli.screen import Screen
+from strands_belay.cli import output
+from strands_belay.cli.render import formatting
+from strands_belay.cli.render.screen import Screen
 from strands_belay.contract.models import Event, RunResult
 
 _OUTCOMES = {"error": "failed", "unknown": "has an unknown outcome", "stopped": "was stopped"}
@@ -21,13 +22,13 @@ class Narrator:
         match event.type:
             case "text" if source:
                 draft = self._drafts.get(source, "")
-                self._drafts[source] = (draft + (event.text or ""))[: phrases.BRIEF + 1]
+                self._drafts[source] = (draft + (event.text or ""))[: formatting.BRIEF + 1]
             case "text":
                 self._drafts[source] = self._drafts.get(source, "") + (event.text or "")
                 self._say(event.text or "")
             case "step" if source:
                 if said := self._drafts.pop(source, "").strip():
-                    screen.note(f"{source}: {output.one_line(said, phrases.BRIEF)}")
+                    screen.note(f"{source}: {output.one_line(said, formatting.BRIEF)}")
             case "step":
                 self._last_reply = self._drafts.pop(source, "")
                 screen.end_line()
@@ -40,20 +41,20 @@ class Narrator:
                 screen.note(f"Attempt {event.attempt}: {event.reason}{again}", "yellow")
             case "tool_started" if event.tool:
                 call = f"> {event.tool.path} {output.as_text(event.input or '')}"
-                screen.note(output.one_line(call, phrases.BRIEF))
+                screen.note(output.one_line(call, formatting.BRIEF))
             case "tool_finished" if event.tool and event.tool.status in _OUTCOMES:
                 screen.note(f"! {event.tool.path} {_OUTCOMES[event.tool.status]}", "yellow")
             case "child_started" | "child_finished" if event.child:
-                screen.note(phrases.child(event.child))
+                screen.note(formatting.child(event.child))
             case "steered":
-                screen.note(output.one_line(f"Steered: {event.text}", phrases.BRIEF))
+                screen.note(output.one_line(f"Steered: {event.text}", formatting.BRIEF))
             case "finished" if event.result:
                 self._finish(event.result)
 
     def _finish(self, result: RunResult) -> None:
         """A graph's answer, a pipeline's, and structured output are in the result alone."""
         self._screen.end_line()
-        answer = phrases.answer(result)
+        answer = formatting.answer(result)
         if result.status == "completed":
             unsaid = answer.split() != self._last_reply.split()
         else:

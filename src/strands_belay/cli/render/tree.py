@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from strands_belay.cli import output, phrases
+from strands_belay.cli import output
+from strands_belay.cli.render import formatting
 from strands_belay.contract.models import ENDINGS, Event, ToolCall
 
 _TAIL = 60
@@ -93,8 +94,8 @@ class Node:
             "  ",
             (self.status.replace("_", " "), _STYLES.get(self.status, "yellow")),
         )
-        facts = [phrases.count(self.steps, "step")] if self.steps else []
-        facts += [phrases.count(self.tokens, "token")] if self.tokens else []
+        facts = [formatting.count(self.steps, "step")] if self.steps else []
+        facts += [formatting.count(self.tokens, "token")] if self.tokens else []
         facts += [output.one_line(self.draft)] if draft and self.draft else []
         return label.append("".join(f"  {fact}" for fact in facts), "dim")
 
@@ -103,7 +104,7 @@ class Node:
         ranked = sorted(children, key=lambda it: (it.status != "waiting", it.status in ENDINGS))
         shown = {id(child) for child in ranked[:room]}
         rows: list[tuple[Text, Node | None]] = [
-            (Text(output.one_line(f"{tool.name}() {phrases.activity(tool)}"), "magenta"), None)
+            (Text(output.one_line(f"{tool.name}() {formatting.activity(tool)}"), "magenta"), None)
             for tool in list(self.tools.values())[: max(room, 1)]
         ]
         rows += [(child._label(), child) for child in children if id(child) in shown]

@@ -17,7 +17,7 @@ from a2a.types import (
 )
 from a2a.utils.constants import TERMINAL_TASK_STATES
 
-from strands_belay.a2a.answer import Answer
+from strands_belay.a2a.extensions import STILL_RUNNING
 from strands_belay.a2a.parts import data_part, parts_of, text_part
 from strands_belay.a2a.questions import answer_parts, plain_answer, question_parts
 from strands_belay.client import Belay
@@ -26,12 +26,11 @@ from strands_belay.contract.models import Event, Interrupt, RunResult, Status
 from strands_belay.contract.request import as_blocks
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import decode
+from strands_belay.gateway.a2a.answer import Answer
 from strands_belay.history.runs import RunReader
 
 Update = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
-STILL_RUNNING = "stillRunning"
-"""In the metadata of a final status message: what the stop could not end."""
 ENDED_AS: dict[Status, TaskState] = {
     "completed": TaskState.TASK_STATE_COMPLETED,
     "stopped": TaskState.TASK_STATE_CANCELED,

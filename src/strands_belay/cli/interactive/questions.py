@@ -2,11 +2,12 @@
 
 import asyncio
 
-from strands_belay.cli import output, phrases
-from strands_belay.cli.keyboard import CtrlC, Keyboard
-from strands_belay.cli.lifetime import first_of
-from strands_belay.cli.screen import Screen
-from strands_belay.cli.session import Session
+from strands_belay.cli import output
+from strands_belay.cli.interactive.keyboard import CtrlC, Keyboard
+from strands_belay.cli.render import formatting
+from strands_belay.cli.render.screen import Screen
+from strands_belay.cli.runtime.lifetime import first_of
+from strands_belay.cli.runtime.session import Session
 from strands_belay.client import Belay
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
 from strands_belay.contract.models import Event, Interrupt
@@ -34,7 +35,7 @@ class Questions:
     async def announce(self) -> None:
         while True:
             belay, id, question, _ = await self._next()
-            self._screen.note(phrases.question(question), "bold yellow")
+            self._screen.note(formatting.question(question), "bold yellow")
             self._screen.note(f"Answer with: {self._command(belay, id, question)}", "")
 
     async def ask(self, keyboard: Keyboard, ctrl_c: asyncio.Event, *flags: str) -> None:
@@ -43,7 +44,7 @@ class Questions:
             belay, id, question, settled = await self._next()
             with self._screen.paused():
                 keyboard.forget_typing()
-                output.note(phrases.question(question))
+                output.note(formatting.question(question))
                 try:
                     goes_on = await first_of(_answer(keyboard, belay, id, question), settled.wait())
                 except CtrlC:

@@ -9,8 +9,8 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from strands_belay.contract.errors import BelayError
-from strands_belay.gateway.feeds import Frame
-from strands_belay.gateway.replies import error_event, to_json
+from strands_belay.gateway.fanout import Frame
+from strands_belay.gateway.responses import error_event, to_json
 
 MEDIA_TYPE = "text/event-stream"
 KEEPALIVE_SECONDS = 15.0

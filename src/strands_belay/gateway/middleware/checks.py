@@ -13,9 +13,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.gateway import limits
-from strands_belay.gateway.paths import route_path
-from strands_belay.gateway.replies import REFUSALS, refuse
+from strands_belay.gateway.middleware import limits
+from strands_belay.gateway.middleware.paths import route_path
+from strands_belay.gateway.responses import REFUSALS, refuse
 
 # Whatever is not listed needs the token, so a new route is closed until someone opens it.
 _PUBLIC = re.compile(

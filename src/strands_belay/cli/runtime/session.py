@@ -12,9 +12,9 @@ from typing import Any
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
-from strands_belay.cli.lifetime import run_until_signalled
-from strands_belay.cli.logs import settle_runtime
-from strands_belay.cli.options import ClientPlace, Place
+from strands_belay.cli.runtime.lifetime import run_until_signalled
+from strands_belay.cli.runtime.logs import settle_runtime
+from strands_belay.cli.runtime.options import ClientPlace, Place
 from strands_belay.client import Belay
 from strands_belay.client.starting import checked_name
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError

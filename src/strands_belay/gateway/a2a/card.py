@@ -10,12 +10,11 @@ from a2a.types import (
     AgentSkill,
 )
 
+from strands_belay.a2a.extensions import IDEMPOTENCY_EXTENSION, IDEMPOTENCY_HEADER
 from strands_belay.a2a.parts import INPUT_MODES, text_part
 from strands_belay.contract.models import AgentInfo
 
 PROTOCOLS = ("1.0", "0.3")
-IDEMPOTENCY_HEADER = "Idempotency-Key"
-IDEMPOTENCY_EXTENSION = "urn:strands-belay:idempotency-key:v1"
 
 _VERSION = version("strands-belay")
 

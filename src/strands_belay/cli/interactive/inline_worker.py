@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager, redirect_stdout
 from dataclasses import dataclass, field
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.following import Follower, conclude
-from strands_belay.cli.keyboard import Keyboard
-from strands_belay.cli.lifetime import catching_ctrl_c
-from strands_belay.cli.logs import log_beside_a_run
-from strands_belay.cli.options import LogLevel, Place
-from strands_belay.cli.session import Session, in_session
+from strands_belay.cli.interactive.following import Follower, conclude
+from strands_belay.cli.interactive.keyboard import Keyboard
+from strands_belay.cli.runtime.lifetime import catching_ctrl_c
+from strands_belay.cli.runtime.logs import log_beside_a_run
+from strands_belay.cli.runtime.options import LogLevel, Place
+from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.client import Run
 from strands_belay.contract.errors import ConflictError, NotFoundError
 from strands_belay.contract.models import AgentInfo, RunResult, Status

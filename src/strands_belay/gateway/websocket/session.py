@@ -18,9 +18,10 @@ from strands_belay.contract.errors import (
 )
 from strands_belay.contract.models import ENDINGS, Event
 from strands_belay.contract.wire import Json
-from strands_belay.gateway import bodies, limits
-from strands_belay.gateway.bodies import Name, OnDisconnect
-from strands_belay.gateway.replies import REFUSALS, error_event, refuse, to_json
+from strands_belay.gateway import schemas
+from strands_belay.gateway.middleware import limits
+from strands_belay.gateway.responses import REFUSALS, error_event, refuse, to_json
+from strands_belay.gateway.schemas import Name, OnDisconnect
 from strands_belay.gateway.service import Service
 
 SUBPROTOCOL = "belay"
@@ -28,14 +29,14 @@ SUBPROTOCOL = "belay"
 _RESTARTING = 1012
 
 
-class Start(bodies.RunOptions):
-    message: bodies.Prompt
+class Start(schemas.RunOptions):
+    message: schemas.Prompt
     agent: Name | None = None
     conversation: Name | None = None
     on_disconnect: OnDisconnect = "continue"
 
 
-class Attach(bodies.Body):
+class Attach(schemas.Body):
     run: Name
     after: str | None = None
     on_disconnect: OnDisconnect = "continue"
@@ -95,12 +96,12 @@ class Session:
             case "attach":
                 await self._attach(Attach.parse(fields, kind))
             case "cancel":
-                await self._cancel(bodies.StopRun.parse(fields, kind))
+                await self._cancel(schemas.StopRun.parse(fields, kind))
             case "respond":
-                answers = bodies.Respond.parse(fields, kind).answers
+                answers = schemas.Respond.parse(fields, kind).answers
                 await (await self._current(kind)).respond(answers)
             case "steer":
-                text = bodies.Steer.parse(fields, kind).text
+                text = schemas.Steer.parse(fields, kind).text
                 await (await self._current(kind)).steer(text)
             case _:
                 raise InvalidRequestError(
@@ -114,8 +115,8 @@ class Session:
         if old and not old.ended:
             await service.access.require(self._socket, "stop", old.run.id)
         # Built unchecked: the fields have been, and a prompt must not be decoded twice.
-        request = bodies.StartRun.model_construct(
-            **{name: getattr(start, name) for name in bodies.RunOptions.model_fields},
+        request = schemas.StartRun.model_construct(
+            **{name: getattr(start, name) for name in schemas.RunOptions.model_fields},
             agent=agent,
             prompt=start.message,
             conversation=conversation,
@@ -159,7 +160,7 @@ class Session:
         ended = not has_more or progress.status in ENDINGS
         self._follow(_Turn(run, attach.after, attach.on_disconnect, progress.conversation, ended))
 
-    async def _cancel(self, stop: bodies.StopRun) -> None:
+    async def _cancel(self, stop: schemas.StopRun) -> None:
         if self._turn and not self._turn.ended:
             run = await self._current("stop")
             if await run.stop(stop.reason, mode=stop.mode):

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from functools import cached_property
 from typing import TYPE_CHECKING, TextIO
 
-from strands_belay.cli.prompts import ENCODING
+from strands_belay.cli.runtime.prompts import ENCODING
 from strands_belay.contract.errors import InvalidRequestError
 
 if TYPE_CHECKING:

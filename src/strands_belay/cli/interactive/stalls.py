@@ -8,8 +8,8 @@ from typing import Any, NoReturn, TypeVar
 from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
 
 from strands_belay.cli import output
-from strands_belay.cli.lifetime import first_of
-from strands_belay.cli.session import Session
+from strands_belay.cli.runtime.lifetime import first_of
+from strands_belay.cli.runtime.session import Session
 from strands_belay.contract.errors import NotFoundError, UnavailableError
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 

@@ -17,7 +17,7 @@ from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Event
 from strands_belay.contract.sizes import KIB, MIB
-from strands_belay.gateway.replies import to_json
+from strands_belay.gateway.responses import to_json
 
 WINDOW = 4 * MIB
 _BEGINNING = Cursor(0, 0, 0)

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from strands_belay.cli import output
-from strands_belay.cli.tree import Node
+from strands_belay.cli.render.tree import Node
 
 _FRAME_SECONDS = 0.05
 _TREE_HEIGHT = 24

@@ -5,14 +5,15 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from strands_belay.cli import exits, output, phrases
-from strands_belay.cli.holdups import report_holdups
-from strands_belay.cli.lifetime import first_of
-from strands_belay.cli.narrator import Narrator
-from strands_belay.cli.questions import Questions
-from strands_belay.cli.screen import open_screen
-from strands_belay.cli.session import Session
-from strands_belay.cli.tree import Node
+from strands_belay.cli import exits, output
+from strands_belay.cli.interactive.questions import Questions
+from strands_belay.cli.interactive.stalls import report_holdups
+from strands_belay.cli.render import formatting
+from strands_belay.cli.render.printer import Narrator
+from strands_belay.cli.render.screen import open_screen
+from strands_belay.cli.render.tree import Node
+from strands_belay.cli.runtime.lifetime import first_of
+from strands_belay.cli.runtime.session import Session
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Event, RunResult
@@ -102,6 +103,6 @@ async def watch_run(session: Session, run: Run, *, json: bool = False) -> int:
 
 
 def conclude(result: RunResult) -> int:
-    for line in phrases.ending(result):
+    for line in formatting.ending(result):
         output.note(line)
     return exits.of(result)

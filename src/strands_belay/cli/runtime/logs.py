@@ -10,7 +10,7 @@ from temporalio import activity, workflow
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
 from strands_belay.cli import output
-from strands_belay.cli.options import LogLevel
+from strands_belay.cli.runtime.options import LogLevel
 
 # At `info` these log every model request, and at `debug` its prompt and headers too.
 _WORDY = ("httpx", "httpcore", "openai", "anthropic", "botocore", "urllib3", "mcp", "strands")

@@ -10,8 +10,8 @@ from a2a.utils.constants import VERSION_HEADER
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 
-from strands_belay.a2a.card import PROTOCOLS
 from strands_belay.contract import errors
+from strands_belay.gateway.a2a.card import PROTOCOLS
 
 Authorize = Callable[[HTTPConnection, str, str | None], Awaitable[bool]]
 

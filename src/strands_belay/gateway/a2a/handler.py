@@ -29,17 +29,17 @@ from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import apply_history_length, validate_history_length
 from google.protobuf.struct_pb2 import Value
 
-from strands_belay.a2a import listing
-from strands_belay.a2a.caller import Caller
-from strands_belay.a2a.card import IDEMPOTENCY_HEADER
+from strands_belay.a2a.extensions import IDEMPOTENCY_HEADER
 from strands_belay.a2a.parts import block_of, data_of
 from strands_belay.a2a.questions import answers_in, names_a_question
-from strands_belay.a2a.task import TaskView
 from strands_belay.client import Belay
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import AgentInfo
 from strands_belay.contract.request import Prompt, as_text
 from strands_belay.contract.wire import Json
+from strands_belay.gateway.a2a import listing
+from strands_belay.gateway.a2a.caller import Caller
+from strands_belay.gateway.a2a.task import TaskView
 
 Agents = Callable[[], Awaitable[list[AgentInfo]]]
 

@@ -14,10 +14,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from strands_belay.a2a.caller import Authorize, Caller, ContextBuilder
-from strands_belay.a2a.card import card_of
-from strands_belay.a2a.handler import Agents, Handler
 from strands_belay.client import Belay
+from strands_belay.gateway.a2a.caller import Authorize, Caller, ContextBuilder
+from strands_belay.gateway.a2a.card import card_of
+from strands_belay.gateway.a2a.handler import Agents, Handler
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 

@@ -11,10 +11,11 @@ from strands_belay.client import Run
 from strands_belay.contract.errors import UnavailableError
 from strands_belay.contract.models import Status
 from strands_belay.contract.wire import encode
-from strands_belay.gateway import bodies, feeds, sse
-from strands_belay.gateway.bodies import RunState
-from strands_belay.gateway.paths import Segment, url_of_run
-from strands_belay.gateway.replies import Problem, Reply
+from strands_belay.gateway import fanout, schemas
+from strands_belay.gateway.http import sse
+from strands_belay.gateway.middleware.paths import Segment, url_of_run
+from strands_belay.gateway.responses import Problem, Reply
+from strands_belay.gateway.schemas import RunState
 from strands_belay.gateway.service import Service
 
 MAX_WAIT_SECONDS = 300
@@ -46,25 +47,25 @@ api = APIRouter(responses=_problems(401, 403, 404, 409, 413, 422, 502, 503))
 probes = APIRouter(responses=_problems(403))
 
 
-@api.get("/agents", response_model=bodies.Agents)
+@api.get("/agents", response_model=schemas.Agents)
 async def list_agents(request: Request, gateway: Gateway) -> Reply:
     """The agents and pipelines that the workers offer."""
     await gateway.access.require(request, "agents")
-    return Reply(bodies.Agents(agents=await gateway.catalog.agents()))
+    return Reply(schemas.Agents(agents=await gateway.catalog.agents()))
 
 
-@api.post("/runs", status_code=202, response_model=bodies.Accepted)
+@api.post("/runs", status_code=202, response_model=schemas.Accepted)
 async def start_run(
     request: Request,
     gateway: Gateway,
-    body: Annotated[bodies.StartRun, BeforeValidator(bodies.StartRun.from_http)],
+    body: Annotated[schemas.StartRun, BeforeValidator(schemas.StartRun.from_http)],
     key: Key = None,
 ) -> Reply:
     """Start a run, and answer without waiting for it."""
     return await _accepted(request, await gateway.start(request, body, key))
 
 
-@api.get("/runs", response_model=bodies.RunPage)
+@api.get("/runs", response_model=schemas.RunPage)
 async def list_runs(
     request: Request,
     gateway: Gateway,
@@ -80,7 +81,7 @@ async def list_runs(
         status=status, agent=agent, conversation=conversation, size=page_size, token=page_token
     )
     allowed = [row for row in rows if await gateway.access.allows(request, "read", row.id)]
-    return Reply(bodies.RunPage(runs=allowed, next_page_token=token))
+    return Reply(schemas.RunPage(runs=allowed, next_page_token=token))
 
 
 @api.get("/runs/{id}", response_model=RunState)
@@ -109,7 +110,7 @@ async def watch_run(
     after: str | None = None,
     last_event_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
     follow: bool = True,
-    on_disconnect: bodies.OnDisconnect = "continue",
+    on_disconnect: schemas.OnDisconnect = "continue",
 ) -> Response:
     """Server-sent events, from the first or from past a cursor. Each `id` is a cursor."""
     run, abandon = await gateway.run(request, "read", id), None
@@ -120,50 +121,50 @@ async def watch_run(
     if not await gateway.feeds.has_more(run, after):
         # Any other status has EventSource reconnecting for ever.
         return Response(status_code=204, media_type=sse.MEDIA_TYPE)
-    frames = gateway.feeds.watch(run, after) if follow else feeds.read(run, after, follow=False)
+    frames = gateway.feeds.watch(run, after) if follow else fanout.read(run, after, follow=False)
     return sse.EventStream(frames, abandon)
 
 
-@api.get("/runs/{id}/messages", response_model=bodies.Messages)
+@api.get("/runs/{id}/messages", response_model=schemas.Messages)
 async def get_messages(request: Request, gateway: Gateway, id: Segment, source: str = "") -> Reply:
     """The run's conversation as Strands messages. `source` picks a sub-agent."""
     run = await gateway.run(request, "read", id)
-    return Reply(bodies.Messages(messages=encode(await run.messages(source))))
+    return Reply(schemas.Messages(messages=encode(await run.messages(source))))
 
 
 @api.post(
     "/runs/{id}/stop",
     status_code=202,
-    response_model=bodies.Stopping,
-    responses={200: {"model": bodies.Stopping, "description": "It had already finished."}},
+    response_model=schemas.Stopping,
+    responses={200: {"model": schemas.Stopping, "description": "It had already finished."}},
 )
 async def stop_run(
     request: Request,
     gateway: Gateway,
     id: Segment,
-    body: Annotated[bodies.StopRun | None, BeforeValidator(bodies.StopRun.from_http)] = None,
+    body: Annotated[schemas.StopRun | None, BeforeValidator(schemas.StopRun.from_http)] = None,
 ) -> Reply:
     """Ask the run to stop, and answer once Temporal has recorded that."""
-    run, body = await gateway.run(request, "stop", id), body or bodies.StopRun()
+    run, body = await gateway.run(request, "stop", id), body or schemas.StopRun()
     if await run.stop(body.reason, mode=body.mode):
         message = "The stop is recorded."
         return Reply(
-            bodies.Stopping(id=id, status="stopping", already_finished=False, message=message), 202
+            schemas.Stopping(id=id, status="stopping", already_finished=False, message=message), 202
         )
     status, message = (await run.result()).status, "The run has already finished."
-    return Reply(bodies.Stopping(id=id, status=status, already_finished=True, message=message))
+    return Reply(schemas.Stopping(id=id, status=status, already_finished=True, message=message))
 
 
-@api.post("/runs/{id}/resume", status_code=202, response_model=bodies.Accepted)
+@api.post("/runs/{id}/resume", status_code=202, response_model=schemas.Accepted)
 async def resume_run(
     request: Request,
     gateway: Gateway,
     id: Segment,
-    body: Annotated[bodies.ResumeRun | None, BeforeValidator(bodies.ResumeRun.from_http)] = None,
+    body: Annotated[schemas.ResumeRun | None, BeforeValidator(schemas.ResumeRun.from_http)] = None,
     key: Key = None,
 ) -> Reply:
     """Start a new run from where this one ended. A completed run needs a prompt."""
-    run = await gateway.resume(request, id, body or bodies.ResumeRun(), key)
+    run = await gateway.resume(request, id, body or schemas.ResumeRun(), key)
     return await _accepted(request, run)
 
 
@@ -172,7 +173,7 @@ async def respond_to_run(
     request: Request,
     gateway: Gateway,
     id: Segment,
-    body: Annotated[bodies.Respond, BeforeValidator(bodies.Respond.from_http)],
+    body: Annotated[schemas.Respond, BeforeValidator(schemas.Respond.from_http)],
 ) -> None:
     """Answer the questions of a waiting run. It goes on when none is left."""
     await (await gateway.run(request, "respond", id)).respond(body.answers)
@@ -183,20 +184,20 @@ async def steer_run(
     request: Request,
     gateway: Gateway,
     id: Segment,
-    body: Annotated[bodies.Steer, BeforeValidator(bodies.Steer.from_http)],
+    body: Annotated[schemas.Steer, BeforeValidator(schemas.Steer.from_http)],
 ) -> None:
     """Give the run's next model call a line of text."""
     await (await gateway.run(request, "steer", id)).steer(body.text)
 
 
-@api.get("/conversations/{name}", response_model=bodies.ConversationState)
+@api.get("/conversations/{name}", response_model=schemas.ConversationState)
 async def get_conversation(request: Request, gateway: Gateway, name: Segment) -> Reply:
     """What the agent remembers of every turn so far."""
     conversation = gateway.belay.conversation(name)
     await gateway.access.require(request, "conversation.read", name)
     latest, messages = await conversation.latest(), encode(await conversation.messages())
     latest_run = latest.id if latest else None
-    return Reply(bodies.ConversationState(name=name, latest_run=latest_run, messages=messages))
+    return Reply(schemas.ConversationState(name=name, latest_run=latest_run, messages=messages))
 
 
 @api.post("/conversations/{name}/close", status_code=204)
@@ -207,23 +208,23 @@ async def close_conversation(request: Request, gateway: Gateway, name: Segment) 
     await conversation.close()
 
 
-@probes.get("/healthz", response_model=bodies.Health)
+@probes.get("/healthz", response_model=schemas.Health)
 async def health() -> Reply:
     """The gateway is up. Temporal may not be."""
-    return Reply(bodies.Health())
+    return Reply(schemas.Health())
 
 
-@probes.get("/readyz", response_model=bodies.Readiness, responses=_problems(502, 503))
+@probes.get("/readyz", response_model=schemas.Readiness, responses=_problems(502, 503))
 async def readiness(gateway: Gateway) -> Reply:
     """Temporal answers. With no worker, runs are accepted and wait for one."""
     try:
         async with asyncio.timeout(_READY_SECONDS):
-            return Reply(bodies.Readiness(workers=len(await gateway.belay.workers())))
+            return Reply(schemas.Readiness(workers=len(await gateway.belay.workers())))
     except TimeoutError:
         raise UnavailableError(f"Temporal did not answer in {_READY_SECONDS} s.") from None
 
 
 async def _accepted(request: Request, run: Run) -> Reply:
     # No more than this: a repeated id hands over a run that the caller may not be allowed to read.
-    accepted = bodies.Accepted(id=run.id, status=(await run.progress()).status)
+    accepted = schemas.Accepted(id=run.id, status=(await run.progress()).status)
     return Reply(accepted, 202, {"Location": url_of_run(request.scope, run.id)})

@@ -17,10 +17,10 @@ from a2a.utils.task import (
     validate_page_size,
 )
 
-from strands_belay.a2a.caller import Caller
-from strands_belay.a2a.task import ENDED_AS, TaskView
 from strands_belay.client import Belay
 from strands_belay.contract.errors import NotFoundError
+from strands_belay.gateway.a2a.caller import Caller
+from strands_belay.gateway.a2a.task import ENDED_AS, TaskView
 
 COUNTED = 1000
 """How many ended tasks are counted from a page's start. Each 200 more would cost a request."""

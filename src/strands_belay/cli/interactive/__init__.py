@@ -1,0 +1,1 @@
+"""Follows a run while a person watches, answers its questions or presses Ctrl-C."""

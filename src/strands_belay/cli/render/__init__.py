@@ -1,0 +1,1 @@
+"""Turns runs and their events into text for a terminal or a pipe."""

@@ -1,0 +1,1 @@
+"""What every command needs: its options, its connection, its log and its signals."""
