@@ -107,7 +107,7 @@ async def test_a_cancel_that_races_the_end_agrees_with_the_final_state(env):
 
 
 async def test_with_no_worker_a_cancel_is_kept_and_not_called_done(env, monkeypatch):
-    monkeypatch.setattr(handler, "CANCEL_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(handler, "CANCEL_WAIT_SECONDS", 0.2)
     agents, queue = {"talker": scripted("Hello.")}, unique("queue")
     worker = env.worker(agents, task_queue=queue)
     belay = await worker.__aenter__()

@@ -9,7 +9,7 @@ from strands_belay import Run
 from strands_belay.contract.sizes import KIB
 from strands_belay.gateway import fanout
 from tests.gateway.agents import gates
-from tests.gateway.support import assert_refused, settled, start, up_to, watched, watching
+from tests.gateway.support import assert_refused, ended_or_waiting, start, up_to, watched, watching
 from tests.support import all_events, eventually, unique
 
 
@@ -70,7 +70,7 @@ async def test_a_disconnect_stops_the_run_when_asked_to(http):
     id = await start(http, "held", unique())
     async with watching(http, id, on_disconnect="stop") as events:
         await up_to(events, "text")
-    assert (await settled(http, id))["stop"]["reason"] == "The client disconnected."
+    assert (await ended_or_waiting(http, id))["stop"]["reason"] == "The client disconnected."
 
 
 async def test_a_quiet_stream_gets_comments(http, monkeypatch):
@@ -96,8 +96,8 @@ async def test_200_watchers_share_one_reader(http, readers):
 
 
 async def test_a_stalled_watcher_holds_nothing_up_and_misses_nothing(belay, monkeypatch):
-    monkeypatch.setattr(feeds, "WINDOW", 64 * KIB)
-    gate, shared = unique(), fanout.Feeds()
+    monkeypatch.setattr(fanout, "WINDOW", 64 * KIB)
+    gate, shared = unique(), fanout.EventFanout()
     context = {"gate": gate, "value": "x" * 20 * KIB, "times": 12}
     run = await belay.start("reporter", "go", context=context)
     async with aclosing(shared.watch(run)) as slow, aclosing(shared.watch(run)) as quick:
@@ -105,11 +105,11 @@ async def test_a_stalled_watcher_holds_nothing_up_and_misses_nothing(belay, monk
         gates[gate].open()
         async for frame in quick:
             prompt.append(frame.event)
-            assert sum(held.weight for held in shared._feeds[run.id].window) <= 64 * KIB
-        assert len(shared._feeds[run.id].window) < len(prompt) / 4
+            assert sum(held.size for held in shared._readers[run.id].window) <= 64 * KIB
+        assert len(shared._readers[run.id].window) < len(prompt) / 4
         late += [frame.event async for frame in slow]
     assert late == prompt == await all_events(run)
-    assert not shared._feeds
+    assert not shared._readers
 
 
 async def test_whatever_a_model_says_stays_one_valid_event(http, belay):

@@ -22,13 +22,13 @@ def prepare() -> None:
         stdout.reconfigure(errors="backslashreplace")
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Lines and tabs stay, and every other control character is spelled out."""
-    return _CONTROLS.sub(_spell, text.replace("\r", ""))
+    return _CONTROLS.sub(_escape, text.replace("\r", ""))
 
 
 def one_line(text: str, limit: int | None = None) -> str:
-    line = _OVERRIDES.sub(_spell, " ".join(harmless(text).split()))
+    line = _OVERRIDES.sub(_escape, " ".join(escape_controls(text).split()))
     return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
 
 
@@ -37,7 +37,7 @@ def as_text(value: Any) -> str:
 
 
 def write(text: str, end: str = "\n") -> None:
-    print(harmless(text), end=end, file=stdout, flush=True)
+    print(escape_controls(text), end=end, file=stdout, flush=True)
 
 
 def write_json(value: Any) -> None:
@@ -58,5 +58,5 @@ def note(text: str) -> None:
     print(one_line(text), file=sys.stderr, flush=True)
 
 
-def _spell(match: re.Match[str]) -> str:
+def _escape(match: re.Match[str]) -> str:
     return match[0].encode("unicode_escape").decode()

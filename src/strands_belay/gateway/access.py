@@ -21,9 +21,9 @@ class Access:
         if self._authorize is None:
             return True
         ask = partial(self._authorize, connection, action, subject)
-        verdict = ask() if self._is_async else await run_in_threadpool(ask)
+        answer = ask() if self._is_async else await run_in_threadpool(ask)
         # A coroutine is truthy, so one that a lambda returns must not be taken for a yes.
-        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        return bool(await answer if inspect.isawaitable(answer) else answer)
 
     async def require(
         self, connection: HTTPConnection, action: str, subject: str | None = None

@@ -16,12 +16,12 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.gateway import a2a
 from strands_belay.gateway.access import Access, Authorize
 from strands_belay.gateway.http import routes
-from strands_belay.gateway.middleware.checks import Guard, check_token
+from strands_belay.gateway.middleware.checks import RequestChecks, check_token
 from strands_belay.gateway.middleware.limits import MAX_BODY
 from strands_belay.gateway.middleware.paths import KeepSlashes
-from strands_belay.gateway.responses import Reply, handle_errors
+from strands_belay.gateway.responses import JsonResponse, handle_errors
 from strands_belay.gateway.service import Service
-from strands_belay.gateway.websocket.session import Session
+from strands_belay.gateway.websocket.session import WebSocketSession
 
 _CONSOLE = Path(__file__).parent / "console"
 
@@ -71,12 +71,12 @@ def create_app(
 
     @app.websocket("/ws")
     async def chat(socket: WebSocket) -> None:
-        await Session(service, socket, max_body).serve()
+        await WebSocketSession(service, socket, max_body).serve()
 
     # The last one added is the first to see a request.
     app.add_middleware(KeepSlashes)
     app.add_middleware(
-        Guard, token=token, hosts=allowed_hosts, origins=allowed_origins, max_body=max_body
+        RequestChecks, token=token, hosts=allowed_hosts, origins=allowed_origins, max_body=max_body
     )
     if allowed_origins:
         app.add_middleware(
@@ -99,8 +99,8 @@ def _add_console(app: FastAPI, belay: Belay, temporal_ui: str | None) -> None:
         return FileResponse(_CONSOLE / "index.html")
 
     @app.get("/settings", include_in_schema=False)
-    async def settings() -> Reply:
-        return Reply({"task_queue": belay.task_queue, "workflows_url": workflows})
+    async def settings() -> JsonResponse:
+        return JsonResponse({"task_queue": belay.task_queue, "workflows_url": workflows})
 
     app.mount("/console", StaticFiles(directory=_CONSOLE))
 

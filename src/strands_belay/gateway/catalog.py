@@ -10,14 +10,14 @@ from strands_belay.contract.models import AgentInfo
 
 _FRESH_SECONDS = 10
 _RECHECK_SECONDS = 2
-_PATIENCE_SECONDS = 0.5
+_WAIT_SECONDS = 0.5
 
 
 class Catalog:
     def __init__(self, belay: Belay) -> None:
         self._belay = belay
         self._known: list[AgentInfo] | None = None
-        self._heard_at = -math.inf
+        self._answered_at = -math.inf
         self._asked_at = -math.inf
         self._asking: asyncio.Task[list[AgentInfo] | BelayError] | None = None
 
@@ -54,12 +54,12 @@ class Catalog:
     async def _refresh(self, seconds: float) -> bool:
         """Whether what is known is now at most that old."""
         oldest = time.monotonic() - seconds
-        if self._heard_at < oldest:
+        if self._answered_at < oldest:
             asking = self._ask()
             # Counted from the question, so that only its first callers wait for an absent worker.
-            patience = self._asked_at + _PATIENCE_SECONDS - time.monotonic()
-            await asyncio.wait([asking], timeout=max(patience, 0))
-        return self._heard_at >= oldest
+            remaining = self._asked_at + _WAIT_SECONDS - time.monotonic()
+            await asyncio.wait([asking], timeout=max(remaining, 0))
+        return self._answered_at >= oldest
 
     def _ask(self) -> asyncio.Task[list[AgentInfo] | BelayError]:
         if self._asking is None or self._asking.done():
@@ -73,5 +73,5 @@ class Catalog:
         except BelayError as error:
             # Returned, as nobody may be left to catch it.
             return error
-        self._heard_at = time.monotonic()
+        self._answered_at = time.monotonic()
         return self._known

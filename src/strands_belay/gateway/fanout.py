@@ -1,7 +1,7 @@
 """Shares one reader of a run's events among all its watchers.
 
-A feed keeps a bounded window of recent events and has no queue for each watcher. A watcher that
-is behind the window reads Temporal by itself, at its own pace, until it is back inside.
+A shared reader keeps a bounded window of recent events and has no queue for each watcher. A watcher
+that is behind the window reads Temporal by itself, at its own pace, until it is back inside.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ class Frame:
         return cls(Cursor.parse(event.cursor), event, to_json(event.wire()))
 
     @property
-    def weight(self) -> int:
+    def size(self) -> int:
         """About what it takes in memory."""
         return 2 * len(self.json) + KIB
 
@@ -51,22 +51,22 @@ async def read(run: Run, after: str | None, *, follow: bool) -> AsyncGenerator[F
             await asyncio.sleep(0)
 
 
-class _Feed:
+class _SharedReader:
     def __init__(self, run: Run, after: str | None) -> None:
         self.watchers = 0
-        self.floor = _position(after)
+        self.start = _position(after)
         """The window holds every event after this one that has been read."""
         self.window: deque[Frame] = deque()
         self.changed = asyncio.Event()
-        self.reader = asyncio.create_task(self._fill(run, after))
-        self.reader.add_done_callback(lambda _: self.changed.set())
+        self.task = asyncio.create_task(self._fill(run, after))
+        self.task.add_done_callback(lambda _: self.changed.set())
 
-    def vouches_for(self, position: Cursor) -> bool:
+    def contains(self, position: Cursor) -> bool:
         """Whether `position` is known to be in the run, and short of its end."""
-        if not self.window or self.reader.done():
+        if not self.window or self.task.done():
             return False
         last = self.window[-1]
-        return self.floor <= position < last.cursor or (
+        return self.start <= position < last.cursor or (
             position == last.cursor and last.event.type != "finished"
         )
 
@@ -75,14 +75,14 @@ class _Feed:
         return self.window[index] if index < len(self.window) else None
 
     async def _fill(self, run: Run, after: str | None) -> BelayError | None:
-        weight = 0
+        size = 0
         try:
             async for frame in read(run, after, follow=True):
-                while self.window and weight + frame.weight > WINDOW:
+                while self.window and size + frame.size > WINDOW:
                     oldest = self.window.popleft()
-                    self.floor, weight = oldest.cursor, weight - oldest.weight
+                    self.start, size = oldest.cursor, size - oldest.size
                 self.window.append(frame)
-                weight += frame.weight
+                size += frame.size
                 self.changed.set()
                 self.changed = asyncio.Event()
         except BelayError as error:
@@ -90,15 +90,15 @@ class _Feed:
         return None
 
 
-class Feeds:
+class EventFanout:
     def __init__(self) -> None:
-        self._feeds: dict[str, _Feed] = {}
+        self._readers: dict[str, _SharedReader] = {}
         self._checks: dict[tuple[str, str | None], asyncio.Task[bool | BelayError]] = {}
 
     async def has_more(self, run: Run, after: str | None) -> bool:
         """False if the run ended at `after`. Raises for an unknown run or a bad cursor."""
-        position, feed, key = _position(after), self._feeds.get(run.id), (run.id, after)
-        if feed and feed.vouches_for(position):
+        position, shared, key = _position(after), self._readers.get(run.id), (run.id, after)
+        if shared and shared.contains(position):
             return True
         # After a gateway restarts, all the watchers of a run come back at once.
         if key not in self._checks:
@@ -111,36 +111,36 @@ class Feeds:
 
     async def watch(self, run: Run, after: str | None = None) -> AsyncGenerator[Frame]:
         """Every event past `after`, once and in order, until the run ends."""
-        position, feed = _position(after), self._feeds.get(run.id)
-        if feed is None or feed.reader.done():
-            feed = self._feeds[run.id] = _Feed(run, after)
-        feed.watchers += 1
+        position, shared = _position(after), self._readers.get(run.id)
+        if shared is None or shared.task.done():
+            shared = self._readers[run.id] = _SharedReader(run, after)
+        shared.watchers += 1
         try:
             while True:
-                if position < feed.floor:
+                if position < shared.start:
                     cursor = None if position == _BEGINNING else str(position)
                     async with aclosing(read(run, cursor, follow=True)) as missed:
                         async for late in missed:
                             yield late
-                            if (position := late.cursor) >= feed.floor:
+                            if (position := late.cursor) >= shared.start:
                                 break
                         else:
                             return
-                elif frame := feed.following(position):
+                elif frame := shared.following(position):
                     yield frame
                     position = frame.cursor
-                elif not feed.reader.done():
-                    await feed.changed.wait()
-                elif error := feed.reader.result():
+                elif not shared.task.done():
+                    await shared.changed.wait()
+                elif error := shared.task.result():
                     raise type(error)(*error.args)
                 else:
                     return
         finally:
-            feed.watchers -= 1
-            if not feed.watchers:
-                feed.reader.cancel()
-                if self._feeds.get(run.id) is feed:
-                    del self._feeds[run.id]
+            shared.watchers -= 1
+            if not shared.watchers:
+                shared.task.cancel()
+                if self._readers.get(run.id) is shared:
+                    del self._readers[run.id]
 
 
 async def _has_more(run: Run, after: str | None) -> bool | BelayError:

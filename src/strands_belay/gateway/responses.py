@@ -56,7 +56,7 @@ def to_json(value: Any) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-class Reply(JSONResponse):
+class JsonResponse(JSONResponse):
     def render(self, content: Any) -> bytes:
         return to_json(content.wire() if isinstance(content, View) else content).encode()
 
@@ -75,23 +75,25 @@ def error_event(error: Refusal) -> dict[str, Any]:
     return {"type": "error", **_explain(error)[1].wire()}
 
 
-def refuse(error: Refusal) -> Reply:
+def refuse(error: Refusal) -> JsonResponse:
     status, problem = _explain(error)
     headers: Mapping[str, str] | None = {"Retry-After": "1"} if status == 503 else None
-    return Reply(problem, status, error.headers if isinstance(error, HTTPException) else headers)
+    return JsonResponse(
+        problem, status, error.headers if isinstance(error, HTTPException) else headers
+    )
 
 
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(errors.BelayError)
     @app.exception_handler(HTTPException)
-    async def refused(request: Request, error: Refusal) -> Reply:
+    async def refused(request: Request, error: Refusal) -> JsonResponse:
         # FastAPI's answer to a body that fails to parse for a reason other than its syntax.
         if getattr(error, "status_code", None) == 400 and error.__cause__:
             error = errors.InvalidRequestError(f"The body is not JSON: {error.__cause__}.")
         return refuse(error)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> Reply:
+    async def invalid(request: Request, error: RequestValidationError) -> JsonResponse:
         return refuse(_first_fault(error))
 
 

@@ -12,13 +12,13 @@ from strands_belay.client import Belay, Run
 from strands_belay.contract.models import ENDINGS
 from strands_belay.gateway.access import Access
 from strands_belay.gateway.catalog import Catalog
-from strands_belay.gateway.fanout import Feeds
+from strands_belay.gateway.fanout import EventFanout
 from strands_belay.gateway.responses import REFUSALS
 from strands_belay.gateway.schemas import ResumeRun, RunState, StartRun
 
 logger = logging.getLogger("strands_belay.gateway")
 
-_AT_REST = (*ENDINGS, "waiting")
+_ENDED_OR_WAITING = (*ENDINGS, "waiting")
 
 
 class Service:
@@ -26,7 +26,7 @@ class Service:
         self.belay = belay
         self.access = access
         self.catalog = Catalog(belay)
-        self.feeds = Feeds()
+        self.fanout = EventFanout()
 
     async def run(self, connection: HTTPConnection, action: str, id: str) -> Run:
         """The handle, if the caller may do `action` to it."""
@@ -63,9 +63,9 @@ class Service:
     async def state(self, run: Run, wait: float = 0) -> RunState:
         """With `wait`, hold on for that long or until the run ends or needs a person."""
         progress = await run.progress()
-        if wait and progress.status not in _AT_REST:
+        if wait and progress.status not in _ENDED_OR_WAITING:
             with suppress(TimeoutError):
-                async with asyncio.timeout(wait), aclosing(self.feeds.watch(run)) as frames:
+                async with asyncio.timeout(wait), aclosing(self.fanout.watch(run)) as frames:
                     async for frame in frames:
                         event = frame.event
                         if event.type == "waiting" and event.time >= progress.updated_at:
@@ -76,7 +76,7 @@ class Service:
             fields |= dict(await run.result())
         return RunState(**fields)
 
-    async def abandon(self, run: Run) -> None:
+    async def stop_after_disconnect(self, run: Run) -> None:
         """Stop a run whose watcher asked for that and has gone."""
         try:
             await run.stop("The client disconnected.")

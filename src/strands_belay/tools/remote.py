@@ -21,14 +21,14 @@ from strands_belay.contract.messages import UNKNOWN
 from strands_belay.contract.wire import Json
 from strands_belay.spec import check_duration
 from strands_belay.toolcall import Journaled, current_call, idempotency_key
-from strands_belay.tools.remote_link import Headers, Link
+from strands_belay.tools.remote_connection import Connection, Headers
 from strands_belay.tools.remote_result import result_of
 from strands_belay.tools.remote_task import START_SECONDS, RemoteTask
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CANCEL_SECONDS = 2.5
 """Less than the time that a stop allows a tool."""
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 
 def remote_agent(
@@ -48,7 +48,7 @@ def remote_agent(
             for each request, so that a token can be renewed.
         outage_timeout: How long the agent may be out of reach, once it has the task.
     """
-    link = Link(url, headers or {})
+    connection = Connection(url, headers or {})
     check_duration("outage_timeout", outage_timeout)
     if name is None:
         last = urlsplit(url).path.rstrip("/").rpartition("/")[2]
@@ -58,13 +58,15 @@ def remote_agent(
             f"A tool's name is 1 to 64 letters, digits, _ or -, not {name!r}."
         )
     description = description or f"Give a task to the remote agent {name}, and get its answer."
-    return RemoteAgent(link, name, description, outage_timeout.total_seconds())
+    return RemoteAgent(connection, name, description, outage_timeout.total_seconds())
 
 
 class RemoteAgent(AgentTool):
-    def __init__(self, link: Link, name: str, description: str, patience: float) -> None:
+    def __init__(
+        self, connection: Connection, name: str, description: str, give_up_after: float
+    ) -> None:
         super().__init__()
-        self.link, self.patience = link, patience
+        self.connection, self.give_up_after = connection, give_up_after
 
         @tool(name=name, description=description, context=True)
         async def ask(message: str, tool_context: ToolContext) -> Json:
@@ -98,10 +100,10 @@ class RemoteAgent(AgentTool):
         with suppress(Exception):
             async with (
                 asyncio.timeout(_CANCEL_SECONDS),
-                self.link.connect(_CANCEL_SECONDS) as client,
+                self.connection.connect(_CANCEL_SECONDS) as client,
             ):
-                assert self.link.card
-                return await RemoteTask(client, self.link.card, note["task_id"], 1).cancel()
+                assert self.connection.card
+                return await RemoteTask(client, self.connection.card, note["task_id"], 1).cancel()
         return False
 
 
@@ -112,11 +114,11 @@ class _Call:
         self._journal = call if isinstance(call, Journaled) else None
         self._durable = self._journal is not None and self._journal.durable
         # Outside Belay, only the agent's state outlasts the wait for a person's answer.
-        self._slot = f"{tool.tool_name}:{context.tool_use['toolUseId']}"
-        saved = context.agent.state.get(self._slot)
-        self._note: Json | None = self._journal.note if self._journal and self._durable else saved
+        self._state_key = f"{tool.tool_name}:{context.tool_use['toolUseId']}"
+        saved = context.agent.state.get(self._state_key)
+        self._handle: Json | None = self._journal.note if self._journal and self._durable else saved
         self._remote: RemoteTask | None = None
-        self._found = asyncio.Event()
+        self._has_task_id = asyncio.Event()
 
     async def run(self, text: str) -> Json:
         try:
@@ -125,37 +127,39 @@ class _Call:
             raise
         except Exception as error:
             result = await self._failure(error)
-        self._context.agent.state.delete(self._slot)
+        self._context.agent.state.delete(self._state_key)
         return result
 
     async def _work(self, text: str) -> Json:
-        link, key, note = self._tool.link, idempotency_key(), self._note
-        patience = self._tool.patience
-        async with link.connect(patience if note else START_SECONDS) as client:
-            assert link.card
-            remote = RemoteTask(client, link.card, note["task_id"] if note else "", patience)
+        connection, key, note = self._tool.connection, idempotency_key(), self._handle
+        give_up_after = self._tool.give_up_after
+        async with connection.connect(give_up_after if note else START_SECONDS) as client:
+            assert connection.card
+            remote = RemoteTask(
+                client, connection.card, note["task_id"] if note else "", give_up_after
+            )
             self._remote = remote
             if not note:
                 if self._journal and self._journal.in_doubt and not remote.deduplicates:
                     return _error(UNKNOWN)
-                await remote.start(text, key, self._remember)
+                await remote.start(text, key, self._save_task_id)
             await remote.follow()
             while not remote.ended:
                 await remote.answer(self._ask(remote), key)
                 await remote.follow()
             return result_of(remote.task)
 
-    async def _remember(self, task_id: str) -> None:
-        self._note = {"task_id": task_id}
-        self._found.set()
+    async def _save_task_id(self, task_id: str) -> None:
+        self._handle = {"task_id": task_id}
+        self._has_task_id.set()
         if self._journal:
-            await self._journal.save(self._note)
+            await self._journal.save(self._handle)
 
     def _ask(self, remote: RemoteTask) -> list[Part]:
         """Raises Strands' interrupt until a person has answered all that the remote asks."""
         name, parts = self._tool.tool_name, remote.task.status.message.parts
         if not self._durable:
-            self._context.agent.state.set(self._slot, self._note)
+            self._context.agent.state.set(self._state_key, self._handle)
         # Strands keeps an answer by the interrupt's name, and would give it to the next question.
         if questions := questions_in(parts):
             return answer_parts(
@@ -175,19 +179,19 @@ class _Call:
         signal: threading.Event = self._context.cancel_signal
         try:
             while not (working.done() or signal.is_set()):
-                await asyncio.wait([working], timeout=_LOOK_SECONDS)
+                await asyncio.wait([working], timeout=_POLL_SECONDS)
         except asyncio.CancelledError:
-            await asyncio.shield(self._call_off(working))
+            await asyncio.shield(self._cancel(working))
             raise
         if working.done():
             return working.result()
-        return _error(f"The call was cancelled. {await self._call_off(working)}".strip())
+        return _error(f"The call was cancelled. {await self._cancel(working)}".strip())
 
-    async def _call_off(self, working: asyncio.Task[Json]) -> str:
+    async def _cancel(self, working: asyncio.Task[Json]) -> str:
         if self._remote and self._remote.maybe_sent:
             # Cut off before its id arrives, the task could not be found again.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._found.wait(), _CANCEL_SECONDS / 2)
+                await asyncio.wait_for(self._has_task_id.wait(), _CANCEL_SECONDS / 2)
         working.cancel()
         await asyncio.gather(working, return_exceptions=True)
         return await self._clean_up()
@@ -195,18 +199,19 @@ class _Call:
     async def _failure(self, error: Exception) -> Json:
         known = isinstance(error, A2AError | BelayError)
         why = str(error) if known else f"{type(error).__name__}: {error}".rstrip(": ")
-        link = self._tool.link
-        text = f"The call to {link.url} failed. {why[:2000].rstrip('.')}. {await self._clean_up()}"
-        link.card = None  # The agent may have moved.
-        return _error(link.redact(text.strip()))
+        connection = self._tool.connection
+        outcome = await self._clean_up()
+        text = f"The call to {connection.url} failed. {why[:2000].rstrip('.')}. {outcome}"
+        connection.card = None  # The agent may have moved.
+        return _error(connection.redact(text.strip()))
 
     async def _clean_up(self) -> str:
         """Cancel the remote task if there is one, and say where that leaves it."""
-        if self._note is None:
+        if self._handle is None:
             sent = self._remote is not None and self._remote.maybe_sent
             return "The agent may have got the task, and may be running it." if sent else ""
-        if not await self._tool.abandon(self._note):
-            return f"The remote task {self._note['task_id']} may still be running."
+        if not await self._tool.abandon(self._handle):
+            return f"The remote task {self._handle['task_id']} may still be running."
         if self._journal and not self._durable:
             await self._journal.save(None)
         return "The remote task has ended."

@@ -8,7 +8,7 @@ from a2a.utils.errors import A2AError
 from strands_belay.a2a.parts import block_of, data_of, text_of
 from strands_belay.contract.wire import Json
 
-_FATES = {
+_ENDINGS = {
     TaskState.TASK_STATE_CANCELED: "was cancelled",
     TaskState.TASK_STATE_FAILED: "failed",
     TaskState.TASK_STATE_REJECTED: "was rejected",
@@ -17,8 +17,8 @@ _FATES = {
 
 def result_of(task: Task) -> Json:
     content = [block for artifact in task.artifacts for block in _content_of(artifact.parts)]
-    if fate := _FATES.get(task.status.state):
-        why = f"The remote task {fate}. {text_of(task.status.message.parts)}".strip()
+    if ending := _ENDINGS.get(task.status.state):
+        why = f"The remote task {ending}. {text_of(task.status.message.parts)}".strip()
         partial = [{"text": "Its work so far:"}, *content] if content else []
         return {"status": "error", "content": [{"text": why}, *partial]}
     content = content or _content_of(task.status.message.parts)

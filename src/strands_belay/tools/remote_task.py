@@ -30,7 +30,7 @@ from strands_belay.a2a.parts import text_of, text_part
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.retries import Backoff, is_retryable, retry
 from strands_belay.toolcall import report_progress
-from strands_belay.tools.remote_link import never_arrived, retry_request
+from strands_belay.tools.remote_connection import never_arrived, retry_request
 
 START_SECONDS = 5.0
 """How long an agent that has not taken the task is tried for. Its address may just be wrong."""
@@ -40,13 +40,15 @@ _TAIL = 200
 
 
 class RemoteTask:
-    def __init__(self, client: Client, card: AgentCard, id: str = "", patience: float = 0) -> None:
+    def __init__(
+        self, client: Client, card: AgentCard, id: str = "", give_up_after: float = 0
+    ) -> None:
         self.task = Task(id=id)
         self.deduplicates = any(
             e.uri == IDEMPOTENCY_EXTENSION for e in card.capabilities.extensions
         )
         self.maybe_sent = False
-        self._client, self._patience = client, patience
+        self._client, self._give_up_after = client, give_up_after
         # A subscription has no first snapshot on 0.3, and the SDK's server of that version stores
         # each chunk of an artifact once for every subscriber.
         self._subscribes = card.capabilities.streaming and not all(
@@ -71,18 +73,20 @@ class RemoteTask:
         return None if name == self._answered else name
 
     @property
-    def settled(self) -> bool:
+    def ended_or_waiting(self) -> bool:
         return self.ended or self.question is not None
 
-    async def start(self, text: str, key: str, found: Callable[[str], Awaitable[None]]) -> None:
-        """Send the first message. `found` gets the task's id as soon as there is one."""
+    async def start(
+        self, text: str, key: str, on_task_id: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """Send the first message. `on_task_id` gets the task's id as soon as there is one."""
         message = Message(message_id=key, role=Role.ROLE_USER, parts=[text_part(text)])
         context = ClientCallContext(service_parameters={IDEMPOTENCY_HEADER: key})
 
         async def send() -> None:
             sent_before, self.maybe_sent = self.maybe_sent, True
             try:
-                await self._read(self._send(message, context), found)
+                await self._read(self._send(message, context), on_task_id)
                 if not (self.task.id or self.ended):
                     # As when the server shuts down just as its stream begins.
                     raise InternalError("Its reply held no task and no message.")
@@ -119,30 +123,30 @@ class RemoteTask:
                 # Whether the answer got through shows in whether the question still stands.
                 self._answered = None
                 await self.fetch()
-                hopeless = not is_retryable(error) or backoff.exceeds(self._patience)
-                if hopeless and self.question == question:
+                permanent = not is_retryable(error) or backoff.exceeds(self._give_up_after)
+                if permanent and self.question == question:
                     raise
                 await backoff.pause()
 
     async def follow(self) -> None:
         """Return when it has ended or asks something."""
         backoff = Backoff()
-        while not self.settled:
+        while not self.ended_or_waiting:
             status = self.task.status.SerializeToString(deterministic=True)
             await self.fetch()
-            if self._subscribes and not self.settled:
+            if self._subscribes and not self.ended_or_waiting:
                 with suppress(A2AError, TimeoutError):
                     await self._read(
                         self._client.subscribe(SubscribeToTaskRequest(id=self.task.id))
                     )
             if self.task.status.SerializeToString(deterministic=True) != status:
                 backoff.reset()
-            if not self.settled:
+            if not self.ended_or_waiting:
                 await backoff.pause()
 
     async def fetch(self) -> None:
         request = GetTaskRequest(id=self.task.id, history_length=0)
-        task = await retry_request(lambda: self._client.get_task(request), self._patience)
+        task = await retry_request(lambda: self._client.get_task(request), self._give_up_after)
         self._apply(StreamResponse(task=task))
 
     async def cancel(self) -> bool:
@@ -167,18 +171,18 @@ class RemoteTask:
     async def _read(
         self,
         events: AsyncIterator[StreamResponse],
-        found: Callable[[str], Awaitable[None]] | None = None,
+        on_task_id: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
         async with aclosing(cast(Any, events)):
-            while not self.settled:
+            while not self.ended_or_waiting:
                 async with asyncio.timeout(_QUIET_SECONDS if self.task.id else None):
                     event = await anext(events, None)
                 if event is None:
                     return
                 self._apply(event)
-                if found and self.task.id:
-                    await found(self.task.id)
-                    found = None
+                if on_task_id and self.task.id:
+                    await on_task_id(self.task.id)
+                    on_task_id = None
 
     def _apply(self, event: StreamResponse) -> None:
         task = self.task
@@ -199,7 +203,7 @@ class RemoteTask:
                 task.id = task.id or event.artifact_update.task_id
                 self._add(event.artifact_update)
         said = "" if event.HasField("artifact_update") else text_of(task.status.message.parts)
-        if (news := said or self._tail) and news != self._reported and not self.settled:
+        if (news := said or self._tail) and news != self._reported and not self.ended_or_waiting:
             report_progress(news)
             self._reported = news
 

@@ -6,11 +6,24 @@ from functools import partial
 from typing import Any
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.interactive.following import conclude
-from strands_belay.cli.interactive.inline_worker import Begin, Host, as_host, load
+from strands_belay.cli.interactive.following import report_ending
+from strands_belay.cli.interactive.inline_worker import (
+    Begin,
+    InlineWorker,
+    load,
+    with_inline_worker,
+)
 from strands_belay.cli.interactive.keyboard import CtrlC
 from strands_belay.cli.render import formatting
-from strands_belay.cli.runtime.options import PLACE, TERMS, AgentName, AppName, Logs, Place, Terms
+from strands_belay.cli.runtime.options import (
+    CONNECTION,
+    RUN_OPTIONS,
+    AgentName,
+    AppName,
+    ConnectionOptions,
+    Logs,
+    RunOptions,
+)
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
 from strands_belay.contract.models import ENDINGS
@@ -26,8 +39,8 @@ def chat(
     *,
     conversation: str | None = None,
     log_level: Logs = None,
-    terms: Terms = TERMS,
-    place: Place = PLACE,
+    options: RunOptions = RUN_OPTIONS,
+    connection: ConnectionOptions = CONNECTION,
 ) -> int:
     """Talk with an agent. Ctrl-C stops its turn and keeps the conversation; Ctrl-D leaves.
 
@@ -35,43 +48,43 @@ def chat(
         conversation: The conversation to start or rejoin. Left out, it is a new one.
     """
     name = f"chat-{uuid.uuid4().hex[:8]}" if conversation is None else conversation
-    arguments, loaded = terms.arguments(), load(app, agent)
+    arguments, loaded = options.arguments(), load(app, agent)
     if any(info.name == agent and info.kind == "pipeline" for info in loaded.plugin.agents):
         raise InvalidRequestError(f"{agent!r} is a pipeline, which has no turns. Use `belay run`.")
 
-    async def work(host: Host) -> int:
-        host.session.belay.conversation(name)
+    async def work(inline: InlineWorker) -> int:
+        inline.session.belay.conversation(name)
         output.note(f"Conversation {name}. Ctrl-C stops a turn, and Ctrl-D leaves.")
-        code = await _talk(host, agent, name, arguments)
-        rejoin = host.session.command("chat", app, agent, "--conversation", name)
+        code = await _talk(inline, agent, name, arguments)
+        rejoin = inline.session.command("chat", app, agent, "--conversation", name)
         output.note(f"Rejoin with: {rejoin}")
         return code
 
-    return as_host(loaded, place, log_level, work)
+    return with_inline_worker(loaded, connection, log_level, work)
 
 
-async def _talk(host: Host, agent: str, name: str, arguments: dict[str, Any]) -> int:
-    if not await _rejoin(host, name):
+async def _talk(inline: InlineWorker, agent: str, name: str, arguments: dict[str, Any]) -> int:
+    if not await _rejoin(inline, name):
         return exits.WAITING
     while True:
         try:
-            line = await host.keyboard.line("you> ")
+            line = await inline.keyboard.line("you> ")
         except CtrlC:
             output.note("Ctrl-D leaves.")
             continue
         if line is None or line in _LEAVE:
             return exits.OK
-        begin = partial(host.session.belay.start, agent, line, conversation=name, **arguments)
+        begin = partial(inline.session.belay.start, agent, line, conversation=name, **arguments)
         try:
-            if not await _turn(host, begin):
+            if not await _turn(inline, begin):
                 return exits.WAITING
         except InvalidRequestError as error:
             output.note(str(error))
 
 
-async def _rejoin(host: Host, name: str) -> bool:
+async def _rejoin(inline: InlineWorker, name: str) -> bool:
     """Recall the last of what was said, and see out a turn that was left running."""
-    conversation = host.session.belay.conversation(name)
+    conversation = inline.session.belay.conversation(name)
     with suppress(NotFoundError):
         for line in formatting.dialogue((await conversation.messages())[-_RECAP:]):
             output.write(line)
@@ -82,13 +95,13 @@ async def _rejoin(host: Host, name: str) -> bool:
                 output.note("The last turn has not ended. Here it is from its start.")
                 return latest
 
-            return await _turn(host, begin)
+            return await _turn(inline, begin)
     return True
 
 
-async def _turn(host: Host, begin: Begin) -> bool:
+async def _turn(inline: InlineWorker, begin: Begin) -> bool:
     """False if it is left waiting on a question."""
-    _, result = await host.attend(begin)
+    _, result = await inline.follow(begin)
     if result and (result.status != "completed" or result.unknown_calls):
-        conclude(result)
+        report_ending(result)
     return result is not None

@@ -4,15 +4,15 @@ from typing import Any
 
 from strands_belay.cli import exits, output
 from strands_belay.cli.commands.reading import show_result
-from strands_belay.cli.interactive.inline_worker import Host, as_host, load
-from strands_belay.cli.interactive.stalls import with_holdups
+from strands_belay.cli.interactive.inline_worker import InlineWorker, load, with_inline_worker
+from strands_belay.cli.interactive.stalls import reporting_stalls
 from strands_belay.cli.runtime.options import (
-    CLIENT_PLACE,
+    CLIENT,
     AsJson,
-    ClientPlace,
+    ClientOptions,
     ConversationName,
+    InlineWorkerApp,
     Logs,
-    OwnWorker,
     RunId,
     parse_json,
 )
@@ -28,7 +28,7 @@ def stop(
     after_step: bool = False,
     wait: bool = False,
     json: AsJson = False,
-    place: ClientPlace = CLIENT_PLACE,
+    connection: ClientOptions = CLIENT,
 ) -> int:
     """Stop a run, which keeps its work. It does nothing to a run that has ended.
 
@@ -47,7 +47,7 @@ def stop(
         said = f"Asked {run} to stop." if asked else f"Run {run} had already ended."
         return _done(json, said, id=run, stopping=asked)
 
-    return in_session(place, work)
+    return in_session(connection, work)
 
 
 def respond(
@@ -57,10 +57,10 @@ def respond(
     /,
     *,
     as_json: bool = False,
-    worker: OwnWorker = None,
+    worker: InlineWorkerApp = None,
     json: AsJson = False,
     log_level: Logs = None,
-    place: ClientPlace = CLIENT_PLACE,
+    connection: ClientOptions = CLIENT,
 ) -> int:
     """Answer a question that a run is waiting on.
 
@@ -71,25 +71,29 @@ def respond(
     """
     answers = {question: parse_json(answer, "The answer") if as_json else answer}
 
-    async def here(host: Host) -> int:
+    async def here(inline: InlineWorker) -> int:
         async def begin() -> Run:
-            await (handle := host.session.belay.get(run)).respond(answers)
+            await (handle := inline.session.belay.get(run)).respond(answers)
             return handle
 
-        return await host.see_through(begin, json=json)
+        return await inline.follow_and_report(begin, json=json)
 
     async def elsewhere(session: Session) -> int:
         handle = session.belay.get(run)
-        await with_holdups(session, run, handle.respond(answers))
+        await reporting_stalls(session, run, handle.respond(answers))
         left = [asked.id for asked in (await handle.progress()).interrupts]
         more = f" The run also asks: {', '.join(left)}." if left else ""
         return _done(json, f"Answered {question}.{more}", id=run, unanswered=left)
 
-    return as_host(load(worker), place, log_level, here) if worker else in_session(place, elsewhere)
+    return (
+        with_inline_worker(load(worker), connection, log_level, here)
+        if worker
+        else in_session(connection, elsewhere)
+    )
 
 
 def steer(
-    run: RunId, text: str, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE
+    run: RunId, text: str, /, *, json: AsJson = False, connection: ClientOptions = CLIENT
 ) -> int:
     """Give a run's next model call a line of text.
 
@@ -98,14 +102,14 @@ def steer(
     """
 
     async def work(session: Session) -> int:
-        await with_holdups(session, run, session.belay.get(run).steer(text))
+        await reporting_stalls(session, run, session.belay.get(run).steer(text))
         return _done(json, f"The next model call of {run} will see it.", id=run)
 
-    return in_session(place, work)
+    return in_session(connection, work)
 
 
 def close(
-    name: ConversationName, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE
+    name: ConversationName, /, *, json: AsJson = False, connection: ClientOptions = CLIENT
 ) -> int:
     """Close a conversation to new turns. Those already asked for still run."""
 
@@ -113,7 +117,7 @@ def close(
         await session.belay.conversation(name).close()
         return _done(json, f"Closed the conversation {name}.", conversation=name)
 
-    return in_session(place, work)
+    return in_session(connection, work)
 
 
 def _done(json: bool, said: str, **fields: Any) -> int:

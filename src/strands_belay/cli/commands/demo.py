@@ -13,10 +13,10 @@ from typing import NoReturn
 from temporalio.client import Client
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.interactive.following import Follower, conclude
+from strands_belay.cli.interactive.following import Follower, report_ending
 from strands_belay.cli.render import formatting
 from strands_belay.cli.runtime.lifetime import first_of, run_until_signalled
-from strands_belay.cli.runtime.options import Place
+from strands_belay.cli.runtime.options import ConnectionOptions
 from strands_belay.cli.runtime.session import Session
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import UnavailableError
@@ -46,11 +46,11 @@ async def _demo() -> int:
         cleanup.callback(_kill, await start_server(folder, port, detach=True))
         address = f"{HOST}:{port}"
         workers = _Workers(address, folder, cleanup)
-        session = Session(Belay(await Client.connect(address)), Place())
-        return await first_of(_play(session, workers), workers.guard())
+        session = Session(Belay(await Client.connect(address)), ConnectionOptions())
+        return await first_of(_show(session, workers), workers.raise_if_exited())
 
 
-async def _play(session: Session, workers: "_Workers") -> int:
+async def _show(session: Session, workers: "_Workers") -> int:
     output.write(f"\n1. Worker {workers.start()} takes a run: {_PROMPT}")
     run = await session.belay.start("researcher", _PROMPT, id="demo", context="stall")
     follower = Follower(session, run)
@@ -59,18 +59,18 @@ async def _play(session: Session, workers: "_Workers") -> int:
         follower.screen.end_line()
         follower.screen.text(f"\n{text}\n")
 
-    async def interfere() -> None:
-        await _until_said(run, _KILL_AT)
+    async def kill_then_stop() -> None:
+        await _wait_for_text(run, _KILL_AT)
         killed = workers.kill()
         heading(f"2. kill -9 {killed}, in the middle of a reply. Worker {workers.start()} starts.")
-        await _until_said(run, _STOP_AT)
+        await _wait_for_text(run, _STOP_AT)
         heading("3. Stop the run, in the middle of its answer.")
         await run.stop("seen enough")
         await asyncio.Event().wait()
 
-    stopped = await follower.follow(interfere(), has_worker=True)
+    stopped = await follower.follow(kill_then_stop(), has_worker=True)
     assert stopped
-    conclude(stopped)
+    report_ending(stopped)
     if stopped.status != "stopped":
         return exits.FAILED
     output.write("It kept this:")
@@ -81,7 +81,7 @@ async def _play(session: Session, workers: "_Workers") -> int:
     resumed = await run.resume(id="demo-resumed", context="go")
     finished = await Follower(session, resumed).follow(has_worker=True)
     assert finished
-    code = conclude(finished)
+    code = report_ending(finished)
     output.write("\nEvery tool call that ran, from the workers' own logs:")
     for pid, notes in workers.notes_read().items():
         output.write(f"   worker {pid} read: {', '.join(notes)}")
@@ -89,7 +89,7 @@ async def _play(session: Session, workers: "_Workers") -> int:
     return code
 
 
-async def _until_said(run: Run, words: str) -> None:
+async def _wait_for_text(run: Run, words: str) -> None:
     transcript = Transcript()
     async for event in run.events():
         transcript.feed(event)
@@ -129,7 +129,7 @@ class _Workers:
         _kill(process)
         return process.pid
 
-    async def guard(self) -> NoReturn:
+    async def raise_if_exited(self) -> NoReturn:
         while not self._current or self._current.poll() is None:
             await asyncio.sleep(0.2)
         last = self._read(self._current.pid).strip().rpartition("\n")[2]

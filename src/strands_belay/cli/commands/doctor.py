@@ -11,7 +11,7 @@ from strands_belay.cli.interactive.inline_worker import load
 from strands_belay.cli.interactive.stalls import no_worker
 from strands_belay.cli.render import formatting
 from strands_belay.cli.runtime.lifetime import run_until_signalled
-from strands_belay.cli.runtime.options import PLACE, AsJson, Place
+from strands_belay.cli.runtime.options import CONNECTION, AsJson, ConnectionOptions
 from strands_belay.cli.runtime.session import Session, connected
 from strands_belay.contract.errors import BelayError, UnavailableError
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
@@ -28,7 +28,7 @@ def doctor(
     app: Annotated[str | None, Parameter(env_var="BELAY_APP")] = None,
     *,
     json: AsJson = False,
-    place: Place = PLACE,
+    connection: ConnectionOptions = CONNECTION,
 ) -> int:
     """Check the app, the server and the workers, and say what to fix. It starts no run.
 
@@ -47,7 +47,7 @@ def doctor(
 
     async def work() -> int:
         try:
-            async with connected(place, loaded.client_options if loaded else {}) as session:
+            async with connected(connection, loaded.client_options if loaded else {}) as session:
                 async for finding in _examine(session, loaded):
                     findings.append(finding)
         except BelayError as error:

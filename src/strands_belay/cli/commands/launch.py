@@ -4,26 +4,31 @@ from contextlib import suppress
 
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.following import watch_run
-from strands_belay.cli.interactive.inline_worker import Host, as_host, check_agent, load
+from strands_belay.cli.interactive.inline_worker import (
+    InlineWorker,
+    check_agent,
+    load,
+    with_inline_worker,
+)
 from strands_belay.cli.interactive.stalls import no_worker
 from strands_belay.cli.runtime.options import (
-    CLIENT_PLACE,
-    PLACE,
-    TERMS,
-    TURN_TERMS,
+    CLIENT,
+    CONNECTION,
+    RUN_OPTIONS,
+    TURN_OPTIONS,
     AgentName,
     AppName,
     AsJson,
-    ClientPlace,
+    ClientOptions,
+    ConnectionOptions,
+    InlineWorkerApp,
     Logs,
     NewId,
-    OwnWorker,
-    Place,
     PromptFile,
     PromptText,
     RunId,
-    Terms,
-    TurnTerms,
+    RunOptions,
+    TurnOptions,
     Watch,
 )
 from strands_belay.cli.runtime.prompts import read_prompt
@@ -43,23 +48,23 @@ def run(
     id: NewId = None,
     json: AsJson = False,
     log_level: Logs = None,
-    terms: TurnTerms = TURN_TERMS,
-    place: Place = PLACE,
+    options: TurnOptions = TURN_OPTIONS,
+    connection: ConnectionOptions = CONNECTION,
 ) -> int:
     """Run an agent to its end here, with a server and a worker.
 
     Ctrl-C stops the run and keeps its work. If the command is killed, give it again with the
     same `--id` and the run carries on.
     """
-    arguments, text = terms.arguments(), read_prompt(prompt, file)
+    arguments, text = options.arguments(), read_prompt(prompt, file)
 
-    async def work(host: Host) -> int:
-        belay = host.session.belay
-        return await host.see_through(
+    async def work(inline: InlineWorker) -> int:
+        belay = inline.session.belay
+        return await inline.follow_and_report(
             lambda: belay.start(agent, text, id=id, **arguments), json=json
         )
 
-    return as_host(load(app, agent), place, log_level, work)
+    return with_inline_worker(load(app, agent), connection, log_level, work)
 
 
 def start(
@@ -71,20 +76,22 @@ def start(
     id: NewId = None,
     watch: Watch = False,
     json: AsJson = False,
-    terms: TurnTerms = TURN_TERMS,
-    place: ClientPlace = CLIENT_PLACE,
+    options: TurnOptions = TURN_OPTIONS,
+    connection: ClientOptions = CLIENT,
 ) -> int:
     """Start a run on the workers, and print its id."""
-    arguments, text = terms.arguments(), read_prompt(prompt, file)
+    arguments, text = options.arguments(), read_prompt(prompt, file)
 
     async def work(session: Session) -> int:
         belay, offered = session.belay, await _offered(session)
         if offered is not None:
             check_agent(agent, offered, f"The task queue {belay.task_queue!r}")
         started = await belay.start(agent, text, id=id, **arguments)
-        return await _hand_over(session, started, watch, json, has_worker=offered is not None)
+        return await _print_id_or_watch(
+            session, started, watch, json, has_worker=offered is not None
+        )
 
-    return in_session(place, work)
+    return in_session(connection, work)
 
 
 def resume(
@@ -95,30 +102,36 @@ def resume(
     file: PromptFile = None,
     id: NewId = None,
     watch: Watch = False,
-    worker: OwnWorker = None,
+    worker: InlineWorkerApp = None,
     json: AsJson = False,
     log_level: Logs = None,
-    terms: Terms = TERMS,
-    place: ClientPlace = CLIENT_PLACE,
+    options: RunOptions = RUN_OPTIONS,
+    connection: ClientOptions = CLIENT,
 ) -> int:
     """Carry on from where a run ended, as a new run, and print its id.
 
     A prompt is added to the conversation first. A run that completed needs one.
     """
-    arguments = terms.arguments()
+    arguments = options.arguments()
     text = None if prompt is None and file is None else read_prompt(prompt, file)
 
     async def begin(session: Session) -> Run:
         return await session.belay.get(run).resume(text, id=id, **arguments)
 
-    async def here(host: Host) -> int:
-        return await host.see_through(lambda: begin(host.session), json=json)
+    async def here(inline: InlineWorker) -> int:
+        return await inline.follow_and_report(lambda: begin(inline.session), json=json)
 
     async def elsewhere(session: Session) -> int:
         offered, resumed = await _offered(session), await begin(session)
-        return await _hand_over(session, resumed, watch, json, has_worker=offered is not None)
+        return await _print_id_or_watch(
+            session, resumed, watch, json, has_worker=offered is not None
+        )
 
-    return as_host(load(worker), place, log_level, here) if worker else in_session(place, elsewhere)
+    return (
+        with_inline_worker(load(worker), connection, log_level, here)
+        if worker
+        else in_session(connection, elsewhere)
+    )
 
 
 async def _offered(session: Session) -> list[AgentInfo] | None:
@@ -129,7 +142,7 @@ async def _offered(session: Session) -> list[AgentInfo] | None:
     return None
 
 
-async def _hand_over(
+async def _print_id_or_watch(
     session: Session, run: Run, watch: bool, json: bool, *, has_worker: bool
 ) -> int:
     if watch:

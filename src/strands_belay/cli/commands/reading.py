@@ -6,16 +6,16 @@ from datetime import datetime
 from typing import NoReturn
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.interactive.following import conclude, watch_run
+from strands_belay.cli.interactive.following import report_ending, watch_run
 from strands_belay.cli.interactive.questions import Questions
-from strands_belay.cli.interactive.stalls import lacks_a_worker, no_worker, with_holdups
+from strands_belay.cli.interactive.stalls import lacks_a_worker, no_worker, reporting_stalls
 from strands_belay.cli.render import formatting
 from strands_belay.cli.render.screen import Screen
 from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.options import (
-    CLIENT_PLACE,
+    CLIENT,
     AsJson,
-    ClientPlace,
+    ClientOptions,
     ConversationName,
     RunId,
 )
@@ -26,15 +26,17 @@ from strands_belay.contract.models import ENDINGS, Progress, RunSummary, Status
 from strands_belay.contract.wire import Json, encode
 
 
-def watch(run: RunId, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE) -> int:
+def watch(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
     """Follow a run from its start to its end: its text, its tools and its tree of agents.
 
     Ctrl-C leaves the run going. With `--json`, each event is a line.
     """
-    return in_session(place, lambda session: watch_run(session, session.belay.get(run), json=json))
+    return in_session(
+        connection, lambda session: watch_run(session, session.belay.get(run), json=json)
+    )
 
 
-def status(run: RunId, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE) -> int:
+def status(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
     """Show where a run stands."""
 
     async def work(session: Session) -> int:
@@ -47,18 +49,18 @@ def status(run: RunId, /, *, json: AsJson = False, place: ClientPlace = CLIENT_P
             output.note(no_worker(session))
         return exits.OK
 
-    return in_session(place, work)
+    return in_session(connection, work)
 
 
-def result(run: RunId, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE) -> int:
+def result(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
     """Wait for a run to end, and print its answer or the text that it kept."""
     return in_session(
-        place, lambda session: show_result(session, session.belay.get(run), json=json)
+        connection, lambda session: show_result(session, session.belay.get(run), json=json)
     )
 
 
 def messages(
-    run: RunId, /, *, source: str = "", json: AsJson = False, place: ClientPlace = CLIENT_PLACE
+    run: RunId, /, *, source: str = "", json: AsJson = False, connection: ClientOptions = CLIENT
 ) -> int:
     """Print a run's messages, tool calls included.
 
@@ -69,18 +71,18 @@ def messages(
     async def work(session: Session) -> int:
         return _show_messages(await session.belay.get(run).messages(source), json)
 
-    return in_session(place, work)
+    return in_session(connection, work)
 
 
 def show(
-    name: ConversationName, /, *, json: AsJson = False, place: ClientPlace = CLIENT_PLACE
+    name: ConversationName, /, *, json: AsJson = False, connection: ClientOptions = CLIENT
 ) -> int:
     """Print what the agent remembers of a conversation."""
 
     async def work(session: Session) -> int:
         return _show_messages(await session.belay.conversation(name).messages(), json)
 
-    return in_session(place, work)
+    return in_session(connection, work)
 
 
 def list_(
@@ -90,7 +92,7 @@ def list_(
     conversation: str | None = None,
     limit: int = 50,
     json: AsJson = False,
-    place: ClientPlace = CLIENT_PLACE,
+    connection: ClientOptions = CLIENT,
 ) -> int:
     """List runs: the open ones, then the most recently ended.
 
@@ -119,15 +121,15 @@ def list_(
             ]
             output.write_table([("ID", "AGENT", "STATUS", "STARTED", "CONVERSATION"), *rows])
         else:
-            output.note(f"No runs on the task queue {place.task_queue!r} of {session.where}.")
+            output.note(f"No runs on the task queue {connection.task_queue!r} of {session.where}.")
         if more:
             output.note(f"There are more than {limit}. Raise --limit to see them.")
         return exits.OK
 
-    return in_session(place, work)
+    return in_session(connection, work)
 
 
-def agents(*, json: AsJson = False, place: ClientPlace = CLIENT_PLACE) -> int:
+def agents(*, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
     """List the agents and pipelines that the workers offer."""
 
     async def work(session: Session) -> int:
@@ -139,16 +141,18 @@ def agents(*, json: AsJson = False, place: ClientPlace = CLIENT_PLACE) -> int:
             output.write_table([("NAME", "KIND", "DESCRIPTION"), *rows])
         return exits.OK
 
-    return in_session(place, work)
+    return in_session(connection, work)
 
 
 async def show_result(session: Session, run: Run, *, json: bool) -> int:
-    ended = await with_holdups(session, run.id, first_of(run.result(), _questions(session, run)))
+    ended = await reporting_stalls(
+        session, run.id, first_of(run.result(), _questions(session, run))
+    )
     if json:
         output.write_json(ended.wire())
     elif answer := formatting.answer(ended):
         output.write(answer)
-    return conclude(ended)
+    return report_ending(ended)
 
 
 async def _questions(session: Session, run: Run) -> NoReturn:

@@ -18,12 +18,12 @@ from strands_belay.cli.interactive.inline_worker import claim_queue
 from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.logs import core_log, log_to_stderr
 from strands_belay.cli.runtime.options import (
-    CLIENT_PLACE,
-    PLACE,
+    CLIENT,
+    CONNECTION,
     AppName,
-    ClientPlace,
+    ClientOptions,
+    ConnectionOptions,
     LogLevel,
-    Place,
 )
 from strands_belay.cli.runtime.session import Session, client_options, in_session
 from strands_belay.contract.errors import InvalidRequestError
@@ -46,7 +46,7 @@ Metrics = Annotated[
 
 @Parameter(name="*", group=Group("Log", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
-class Log:
+class LogOptions:
     log_level: Annotated[LogLevel, Parameter(env_var="BELAY_LOG_LEVEL")] = "info"
     """The least that is logged."""
     json: bool = False
@@ -58,7 +58,7 @@ class Log:
 
 @Parameter(name="*", group=Group("Gateway", sort_key=0))
 @dataclass(frozen=True, kw_only=True)
-class Door:
+class ListenOptions:
     host: str = HOST
     """The address to listen on. Beyond loopback it needs a token in `BELAY_TOKEN`."""
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8000
@@ -73,11 +73,16 @@ class Door:
     """The URL of Temporal's UI, for the console's links."""
 
 
-LOG, DOOR = Log(), Door()
+LOG, LISTEN = LogOptions(), ListenOptions()
 
 
 def worker(
-    app: AppName, /, *, metrics: Metrics = None, log: Log = LOG, place: Place = PLACE
+    app: AppName,
+    /,
+    *,
+    metrics: Metrics = None,
+    log: LogOptions = LOG,
+    connection: ConnectionOptions = CONNECTION,
 ) -> int:
     """Run an app's agents for as long as the process lives.
 
@@ -92,7 +97,7 @@ def worker(
         await workers.serve(loaded, session.belay)
         return exits.OK
 
-    return in_session(place, work, _measured(loaded.client_options, metrics))
+    return in_session(connection, work, _with_metrics(loaded.client_options, metrics))
 
 
 def dev(
@@ -101,9 +106,9 @@ def dev(
     *,
     gateway: Annotated[bool, Parameter(negative="--no-gateway")] = True,
     metrics: Metrics = None,
-    door: Door = DOOR,
-    log: Log = LOG,
-    place: Place = PLACE,
+    listen: ListenOptions = LISTEN,
+    log: LogOptions = LOG,
+    connection: ConnectionOptions = CONNECTION,
 ) -> int:
     """Serve an app on this machine: the embedded server and its UI, a worker and the gateway.
 
@@ -122,37 +127,39 @@ def dev(
             )
         parts = [workers.serve(loaded, session.belay)]
         if gateway and _has_gateway():
-            parts.append(_gateway(session, door))
+            parts.append(_gateway(session, listen))
         elif gateway:
             logger.info("%s for the HTTP gateway and the console.", _INSTALL)
         await first_of(*parts)
         return exits.OK
 
-    return in_session(place, work, _measured(loaded.client_options, metrics), create=True)
+    return in_session(connection, work, _with_metrics(loaded.client_options, metrics), create=True)
 
 
-def serve(*, door: Door = DOOR, log: Log = LOG, place: ClientPlace = CLIENT_PLACE) -> int:
+def serve(
+    *, listen: ListenOptions = LISTEN, log: LogOptions = LOG, connection: ClientOptions = CLIENT
+) -> int:
     """Run the gateway: HTTP, server-sent events, WebSocket, A2A and the console."""
     if not _has_gateway():
         raise InvalidRequestError(f"The gateway's packages are missing. {_INSTALL}.")
-    options = client_options(place)
+    options = client_options(connection)
     log.begin()
 
     async def work(session: Session) -> int:
         logger.info("Connected to %s.", session.where)
         # A signal is how a server is meant to end.
         with suppress(asyncio.CancelledError):
-            await _gateway(session, door)
+            await _gateway(session, listen)
         return exits.OK
 
-    return in_session(place, work, options)
+    return in_session(connection, work, options)
 
 
 def _has_gateway() -> bool:
     return all(map(find_spec, _SERVER_EXTRA))
 
 
-async def _gateway(session: Session, door: Door) -> None:
+async def _gateway(session: Session, listen: ListenOptions) -> None:
     """Cancelling it lets open requests end first."""
     from strands_belay import gateway
 
@@ -160,13 +167,13 @@ async def _gateway(session: Session, door: Door) -> None:
     serving = asyncio.create_task(
         gateway.serve(
             session.belay,
-            host=door.host,
-            port=door.port,
+            host=listen.host,
+            port=listen.port,
             token=os.environ.get("BELAY_TOKEN") or None,
-            allow_unauthenticated=door.allow_unauthenticated,
-            allowed_hosts=door.allow_host,
-            allowed_origins=door.allow_origin,
-            temporal_ui=door.temporal_ui or (session.server.ui if session.server else None),
+            allow_unauthenticated=listen.allow_unauthenticated,
+            allowed_hosts=listen.allow_host,
+            allowed_origins=listen.allow_origin,
+            temporal_ui=listen.temporal_ui or (session.server.ui if session.server else None),
             until=until,
         )
     )
@@ -177,7 +184,7 @@ async def _gateway(session: Session, door: Door) -> None:
         await serving
 
 
-def _measured(options: Mapping[str, Any], metrics: str | None) -> Mapping[str, Any]:
+def _with_metrics(options: Mapping[str, Any], metrics: str | None) -> Mapping[str, Any]:
     if not metrics:
         return options
     if "runtime" in options:

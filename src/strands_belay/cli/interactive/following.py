@@ -7,9 +7,9 @@ from typing import Any
 
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.questions import Questions
-from strands_belay.cli.interactive.stalls import report_holdups
+from strands_belay.cli.interactive.stalls import report_stalls
 from strands_belay.cli.render import formatting
-from strands_belay.cli.render.printer import Narrator
+from strands_belay.cli.render.printer import EventPrinter
 from strands_belay.cli.render.screen import open_screen
 from strands_belay.cli.render.tree import Node
 from strands_belay.cli.runtime.lifetime import first_of
@@ -28,8 +28,8 @@ class Follower:
         self.screen = open_screen(live=live)
         self.questions = Questions(session, self.screen)
         self._session, self._run = session, run
-        self._narrator = Narrator(self.screen, text=text)
-        self._places = asyncio.Semaphore(_CHILDREN_AT_ONCE)
+        self._printer = EventPrinter(self.screen, text=text)
+        self._child_slots = asyncio.Semaphore(_CHILDREN_AT_ONCE)
         self._children: dict[str, asyncio.Task[None]] = {}
 
     async def follow(
@@ -39,15 +39,15 @@ class Follower:
         on_event: Callable[[Event], None] = lambda event: None,
     ) -> RunResult | None:
         """The run's result, or None if something that runs `beside` it returns first."""
-        holdups = report_holdups(
+        stalls = report_stalls(
             self._session,
             self._run.id,
-            lambda holdup: self.screen.note(holdup, "yellow"),
+            lambda stall: self.screen.note(stall, "yellow"),
             has_worker=has_worker,
         )
         with self.screen.showing():
             try:
-                return await first_of(self._read(on_event), holdups, self.screen.animate(), *beside)
+                return await first_of(self._read(on_event), stalls, self.screen.animate(), *beside)
             finally:
                 for task in self._children.values():
                     task.cancel()
@@ -56,8 +56,8 @@ class Follower:
     async def _read(self, on_event: Callable[[Event], None]) -> RunResult | None:
         result = None
         async for event in self._run.events():
-            self._take(self._session.belay, self._run.id, self.screen.tree, event)
-            self._narrator.tell(event)
+            self._feed(self._session.belay, self._run.id, self.screen.tree, event)
+            self._printer.feed(event)
             on_event(event)
             result = event.result
         if self._children:
@@ -65,7 +65,7 @@ class Follower:
             await asyncio.wait(self._children.values(), timeout=1)
         return result or await self._run.result()
 
-    def _take(self, belay: Belay, id: str, node: Node, event: Event) -> None:
+    def _feed(self, belay: Belay, id: str, node: Node, event: Event) -> None:
         node.feed(event)
         self.questions.feed(belay, id, event)
         if event.child and (child := event.child.id) and child not in self._children:
@@ -75,14 +75,14 @@ class Follower:
         client = self._session.belay.client
         # A child that cannot be read keeps the status that its parent gives it.
         with suppress(BelayError):
-            async with self._places:
+            async with self._child_slots:
                 if node.status in ENDINGS:
                     return
                 with translate_rpc_errors(f"run with the id {id!r}"):
                     found = await client.get_workflow_handle(id).describe(rpc_timeout=RPC_TIMEOUT)
                 belay = Belay(client, task_queue=found.task_queue)
                 async for event in belay.get(id).events():
-                    self._take(belay, id, node, event)
+                    self._feed(belay, id, node, event)
 
 
 async def watch_run(session: Session, run: Run, *, json: bool = False) -> int:
@@ -99,10 +99,10 @@ async def watch_run(session: Session, run: Run, *, json: bool = False) -> int:
         output.note(f"The run goes on. Stop it with: {session.command('stop', run.id)}")
         raise
     assert result
-    return conclude(result)
+    return report_ending(result)
 
 
-def conclude(result: RunResult) -> int:
+def report_ending(result: RunResult) -> int:
     for line in formatting.ending(result):
         output.note(line)
     return exits.of(result)

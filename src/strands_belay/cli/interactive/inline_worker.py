@@ -7,30 +7,30 @@ from contextlib import asynccontextmanager, redirect_stdout
 from dataclasses import dataclass, field
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.interactive.following import Follower, conclude
+from strands_belay.cli.interactive.following import Follower, report_ending
 from strands_belay.cli.interactive.keyboard import Keyboard
 from strands_belay.cli.runtime.lifetime import catching_ctrl_c
-from strands_belay.cli.runtime.logs import log_beside_a_run
-from strands_belay.cli.runtime.options import LogLevel, Place
+from strands_belay.cli.runtime.logs import log_for_inline_worker
+from strands_belay.cli.runtime.options import ConnectionOptions, LogLevel
 from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.client import Run
 from strands_belay.contract.errors import ConflictError, NotFoundError
 from strands_belay.contract.models import AgentInfo, RunResult, Status
 from strands_belay.worker import App, load_app, working
 
-_AT_RISK: tuple[Status, ...] = ("queued", "running")
+_NEEDS_A_WORKER: tuple[Status, ...] = ("queued", "running")
 _OWN_QUEUE = "Give this app a queue of its own, with --task-queue NAME"
 
 Begin = Callable[[], Awaitable[Run]]
 
 
 @dataclass(frozen=True)
-class Host:
+class InlineWorker:
     session: Session
     app: App
     keyboard: Keyboard = field(default_factory=Keyboard)
 
-    async def attend(self, begin: Begin, *, text: bool = True) -> tuple[Run, RunResult | None]:
+    async def follow(self, begin: Begin, *, text: bool = True) -> tuple[Run, RunResult | None]:
         """Follow a run and ask its questions. There is no result if one goes unanswered."""
         # Before the start, or a Ctrl-C during it would leave a run that nobody stops.
         with catching_ctrl_c() as ctrl_c:
@@ -47,7 +47,7 @@ class Host:
             asking = follower.questions.ask(self.keyboard, ctrl_c, "--worker", self.app.target)
             return run, await follower.follow(asking, stop_on_ctrl_c(), has_worker=True)
 
-    async def see_through(self, begin: Begin, *, json: bool) -> int:
+    async def follow_and_report(self, begin: Begin, *, json: bool) -> int:
         """Attend to a command's one run, and report how it ended."""
 
         async def announced() -> Run:
@@ -56,7 +56,7 @@ class Host:
             return run
 
         try:
-            run, result = await self.attend(announced, text=not json)
+            run, result = await self.follow(announced, text=not json)
         except asyncio.CancelledError:
             output.note("Leaving. Unless it was stopped, the run carries on with the next worker.")
             raise
@@ -64,7 +64,7 @@ class Host:
             output.write_json((result or await run.progress()).wire())
         if result is None:
             return exits.WAITING
-        code = conclude(result)
+        code = report_ending(result)
         agent = (await run.progress()).agent if result.stop else None
         if any(it.name == agent and it.kind == "agent" for it in self.app.plugin.agents):
             resume = self.session.command("resume", run.id, "--worker", self.app.target)
@@ -85,17 +85,20 @@ def check_agent(agent: str, offered: list[AgentInfo], owner: str) -> None:
         raise NotFoundError(f"No agent named {agent!r}. {owner} has: {', '.join(known)}.")
 
 
-def as_host(
-    app: App, place: Place, log_level: LogLevel | None, work: Callable[[Host], Awaitable[int]]
+def with_inline_worker(
+    app: App,
+    connection: ConnectionOptions,
+    log_level: LogLevel | None,
+    work: Callable[[InlineWorker], Awaitable[int]],
 ) -> int:
     async def hosted(session: Session) -> int:
-        async with _hosting(session, app):
-            return await work(Host(session, app))
+        async with _running_worker(session, app):
+            return await work(InlineWorker(session, app))
 
-    log_beside_a_run(log_level)
+    log_for_inline_worker(log_level)
     # What a tool prints must not end up in the answer, or in the JSON.
     with redirect_stdout(sys.stderr):
-        return in_session(place, hosted, app.client_options, create=True)
+        return in_session(connection, hosted, app.client_options, create=True)
 
 
 async def claim_queue(session: Session, app: App) -> None:
@@ -106,13 +109,16 @@ async def claim_queue(session: Session, app: App) -> None:
 
 
 @asynccontextmanager
-async def _hosting(session: Session, app: App) -> AsyncIterator[None]:
+async def _running_worker(session: Session, app: App) -> AsyncIterator[None]:
     belay, known = session.belay, {"", *(info.name for info in app.plugin.agents)}
     await claim_queue(session, app)
-    for status in _AT_RISK:
+    for status in _NEEDS_A_WORKER:
         for row in (await belay.list_page(status=status))[0]:
             # A listing learns of a stop only from a worker.
-            if row.agent not in known and (await belay.get(row.id).progress()).status in _AT_RISK:
+            if (
+                row.agent not in known
+                and (await belay.get(row.id).progress()).status in _NEEDS_A_WORKER
+            ):
                 raise ConflictError(
                     f"The run {row.id!r} on the task queue {belay.task_queue!r} needs the agent "
                     f"{row.agent!r}, which {app.target} lacks. {_OWN_QUEUE}, or stop that run."

@@ -35,7 +35,7 @@ class Keyboard:
             if line.strip():
                 return line.strip()
 
-    def forget_typing(self) -> None:
+    def discard_typeahead(self) -> None:
         """What was typed before a question was shown must not answer it."""
         if self.is_terminal:
             import termios

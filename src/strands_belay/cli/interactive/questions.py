@@ -16,7 +16,7 @@ from strands_belay.contract.models import Event, Interrupt
 class Questions:
     def __init__(self, session: Session, screen: Screen) -> None:
         self._session, self._screen = session, screen
-        self._fresh: asyncio.Queue[tuple[Belay, str, Interrupt]] = asyncio.Queue()
+        self._unshown: asyncio.Queue[tuple[Belay, str, Interrupt]] = asyncio.Queue()
         self._open: dict[str, dict[str, asyncio.Event]] = {}
         """By run and question. The event is set once the question needs no answer."""
 
@@ -30,7 +30,7 @@ class Questions:
         for question in asked.values():
             if question.id not in known:
                 known[question.id] = asyncio.Event()
-                self._fresh.put_nowait((belay, id, question))
+                self._unshown.put_nowait((belay, id, question))
 
     async def announce(self) -> None:
         while True:
@@ -43,7 +43,7 @@ class Questions:
         while True:
             belay, id, question, settled = await self._next()
             with self._screen.paused():
-                keyboard.forget_typing()
+                keyboard.discard_typeahead()
                 output.note(formatting.question(question))
                 try:
                     goes_on = await first_of(_answer(keyboard, belay, id, question), settled.wait())
@@ -58,7 +58,7 @@ class Questions:
 
     async def _next(self) -> tuple[Belay, str, Interrupt, asyncio.Event]:
         while True:
-            belay, id, question = await self._fresh.get()
+            belay, id, question = await self._unshown.get()
             # Events are read from the first, and most old questions have had their answer.
             if settled := self._open[id].get(question.id):
                 waiting = (await belay.get(id).progress()).interrupts

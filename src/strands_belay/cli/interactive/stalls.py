@@ -15,8 +15,8 @@ from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 T = TypeVar("T")
 
-_FIRST_LOOK_SECONDS = 1.5
-_SLOWEST_LOOK_SECONDS = 10
+_FIRST_CHECK_SECONDS = 1.5
+_LONGEST_PAUSE_SECONDS = 10
 _UNTAKEN_SECONDS = 3
 
 
@@ -48,25 +48,25 @@ async def lacks_a_worker(session: Session, id: str) -> bool:
     return stale or not await session.belay.workers()
 
 
-async def report_holdups(
+async def report_stalls(
     session: Session, id: str, say: Callable[[str], None], *, has_worker: bool = False
 ) -> NoReturn:
-    """Say each holdup once, for as long as the caller waits on the run."""
-    pause, said = _FIRST_LOOK_SECONDS, None
+    """Say each stall once, for as long as the caller waits on the run."""
+    pause, said = _FIRST_CHECK_SECONDS, None
     while True:
         await asyncio.sleep(pause)
-        pause = min(pause * 1.3, _SLOWEST_LOOK_SECONDS)
+        pause = min(pause * 1.3, _LONGEST_PAUSE_SECONDS)
         try:
             lacking = await lacks_a_worker(session, id) and not has_worker
-            holdup = no_worker(session) if lacking else None
+            stall = no_worker(session) if lacking else None
         except UnavailableError:
-            holdup = f"There is no answer from {session.where}. Still trying."
+            stall = f"There is no answer from {session.where}. Still trying."
         except NotFoundError:
-            holdup = None
-        if holdup and holdup != said:
-            say(holdup)
-        said = holdup
+            stall = None
+        if stall and stall != said:
+            say(stall)
+        said = stall
 
 
-async def with_holdups(session: Session, id: str, wait: Coroutine[Any, Any, T]) -> T:
-    return await first_of(wait, report_holdups(session, id, output.note))
+async def reporting_stalls(session: Session, id: str, wait: Coroutine[Any, Any, T]) -> T:
+    return await first_of(wait, report_stalls(session, id, output.note))

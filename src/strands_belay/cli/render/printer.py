@@ -8,16 +8,16 @@ from strands_belay.contract.models import Event, RunResult
 _OUTCOMES = {"error": "failed", "unknown": "has an unknown outcome", "stopped": "was stopped"}
 
 
-class Narrator:
+class EventPrinter:
     """The run's own agent speaks on stdout. Sub-agents speak at once, so they are only quoted."""
 
     def __init__(self, screen: Screen, *, text: bool = True) -> None:
         self._screen, self._wants_text = screen, text
         self._drafts: dict[str, str] = {}
         self._last_reply = ""
-        self._has_spoken = False
+        self._has_printed = False
 
-    def tell(self, event: Event) -> None:
+    def feed(self, event: Event) -> None:
         screen, source = self._screen, event.source
         match event.type:
             case "text" if source:
@@ -25,7 +25,7 @@ class Narrator:
                 self._drafts[source] = (draft + (event.text or ""))[: formatting.BRIEF + 1]
             case "text":
                 self._drafts[source] = self._drafts.get(source, "") + (event.text or "")
-                self._say(event.text or "")
+                self._print(event.text or "")
             case "step" if source:
                 if said := self._drafts.pop(source, "").strip():
                     screen.note(f"{source}: {output.one_line(said, formatting.BRIEF)}")
@@ -56,13 +56,13 @@ class Narrator:
         self._screen.end_line()
         answer = formatting.answer(result)
         if result.status == "completed":
-            unsaid = answer.split() != self._last_reply.split()
+            unprinted = answer.split() != self._last_reply.split()
         else:
-            unsaid = not self._has_spoken
-        if unsaid:
-            self._say(answer)
+            unprinted = not self._has_printed
+        if unprinted:
+            self._print(answer)
 
-    def _say(self, text: str) -> None:
-        self._has_spoken = True
+    def _print(self, text: str) -> None:
+        self._has_printed = True
         if self._wants_text:
             self._screen.text(text)

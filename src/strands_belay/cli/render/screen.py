@@ -100,7 +100,7 @@ class LiveScreen(Screen):
         if not self._shares_terminal:
             return super()._write(text)
         width = self._console.width
-        for line in (self._unfinished + output.harmless(text)).expandtabs().split("\n"):
+        for line in (self._unfinished + output.escape_controls(text)).expandtabs().split("\n"):
             start = 0
             while len(line) - start > width:
                 end = line.rfind(" ", start, start + width) + 1 or start + width

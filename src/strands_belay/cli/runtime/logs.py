@@ -13,7 +13,16 @@ from strands_belay.cli import output
 from strands_belay.cli.runtime.options import LogLevel
 
 # At `info` these log every model request, and at `debug` its prompt and headers too.
-_WORDY = ("httpx", "httpcore", "openai", "anthropic", "botocore", "urllib3", "mcp", "strands")
+_VERBOSE_LOGGERS = (
+    "httpx",
+    "httpcore",
+    "openai",
+    "anthropic",
+    "botocore",
+    "urllib3",
+    "mcp",
+    "strands",
+)
 
 
 def log_to_stderr(level: LogLevel, *, as_json: bool = False) -> None:
@@ -21,9 +30,9 @@ def log_to_stderr(level: LogLevel, *, as_json: bool = False) -> None:
     handler.setFormatter(_Json() if as_json else _Lines())
     # An app that set up logging as it was imported keeps its own handlers.
     logging.basicConfig(level=level.upper(), handlers=[handler])
-    settle_runtime(core_log())
+    set_default_runtime(core_log())
     if handler in logging.root.handlers:
-        for name in _WORDY:
+        for name in _VERBOSE_LOGGERS:
             if not logging.getLogger(name).level:
                 logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
 
@@ -34,13 +43,13 @@ def core_log() -> LoggingConfig:
     return LoggingConfig(LoggingConfig.default.filter, forwarding)
 
 
-def settle_runtime(log: LoggingConfig | None) -> None:
+def set_default_runtime(log: LoggingConfig | None) -> None:
     """The first choice stands, and the app's comes first."""
     with suppress(RuntimeError):
         Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=log)))
 
 
-def log_beside_a_run(level: LogLevel | None) -> None:
+def log_for_inline_worker(level: LogLevel | None) -> None:
     """Unless a level is asked for, the run's own events say what went wrong, and say it once."""
     if level:
         log_to_stderr(level)
@@ -63,7 +72,7 @@ class _Lines(logging.Formatter):
         run = f" run={id}" if (id := _run_id()) else ""
         line = f"{_time(record)} {record.levelname} {record.name}{run}: {super().format(record)}"
         # Indented, so that a tool's text cannot pass for a line of the log.
-        return output.harmless(line).replace("\n", "\n    ")
+        return output.escape_controls(line).replace("\n", "\n    ")
 
 
 class _Json(logging.Formatter):

@@ -24,7 +24,7 @@ PromptText = Annotated[str | None, Parameter(help="The prompt, or `-` to read it
 PromptFile = Annotated[Path | None, Parameter(alias="-f", help="Read the prompt from this file.")]
 AsJson = Annotated[bool, Parameter(help="Write JSON to stdout.", show_default=False)]
 Watch = Annotated[bool, Parameter(help="Follow the run to its end.", show_default=False)]
-OwnWorker = Annotated[
+InlineWorkerApp = Annotated[
     str | None,
     Parameter(metavar="APP", help="Run a worker for this app here, as `belay run` does."),
 ]
@@ -37,7 +37,7 @@ Logs = Annotated[
 
 @Parameter(name="*", group=Group("Temporal", sort_key=2))
 @dataclass(frozen=True, kw_only=True)
-class Place:
+class ConnectionOptions:
     address: str | None = None
     """Temporal's host and port. It overrides `TEMPORAL_ADDRESS`."""
     namespace: str | None = None
@@ -50,14 +50,14 @@ class Place:
 
 @Parameter(name="*", group=Group("Temporal", sort_key=2))
 @dataclass(frozen=True, kw_only=True)
-class ClientPlace(Place):
+class ClientOptions(ConnectionOptions):
     app: Annotated[str | None, Parameter(env_var="BELAY_APP")] = None
     """Connect with this module's `client_options`, such as a codec."""
 
 
 @Parameter(name="*", group=Group("The run", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class RunOptions:
     timeout: Annotated[str | None, Parameter(metavar="TIME", allow_leading_hyphen=True)] = None
     """End the run after this long: `90`, `90s`, `1h30m` or `7d`."""
     max_steps: int | None = None
@@ -82,7 +82,7 @@ class Terms:
 
 @Parameter(name="*", group=Group("The run", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
-class TurnTerms(Terms):
+class TurnOptions(RunOptions):
     conversation: str | None = None
     """Make the run a turn of this conversation, which its first turn creates."""
     if_busy: IfBusy = "queue"
@@ -94,7 +94,12 @@ class TurnTerms(Terms):
         return super().arguments() | {"conversation": self.conversation, "if_busy": self.if_busy}
 
 
-PLACE, CLIENT_PLACE, TERMS, TURN_TERMS = Place(), ClientPlace(), Terms(), TurnTerms()
+CONNECTION, CLIENT, RUN_OPTIONS, TURN_OPTIONS = (
+    ConnectionOptions(),
+    ClientOptions(),
+    RunOptions(),
+    TurnOptions(),
+)
 
 
 def parse_json(text: str, what: str) -> Any:

@@ -13,8 +13,8 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
 from strands_belay.cli.runtime.lifetime import run_until_signalled
-from strands_belay.cli.runtime.logs import settle_runtime
-from strands_belay.cli.runtime.options import ClientPlace, Place
+from strands_belay.cli.runtime.logs import set_default_runtime
+from strands_belay.cli.runtime.options import ClientOptions, ConnectionOptions
 from strands_belay.client import Belay
 from strands_belay.client.starting import checked_name
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
@@ -27,7 +27,7 @@ _CONNECT_SECONDS = 15
 @dataclass(frozen=True)
 class Session:
     belay: Belay
-    place: Place
+    connection: ConnectionOptions
     server: embedded.Embedded | None = None
 
     @property
@@ -37,18 +37,18 @@ class Session:
 
     def command(self, *words: str, task_queue: str | None = None) -> str:
         """A command line for the user to paste, which reaches the same server and task queue."""
-        chosen = vars(self.place) | {"task_queue": task_queue or self.belay.task_queue}
+        chosen = vars(self.connection) | {"task_queue": task_queue or self.belay.task_queue}
         flags = [
             word
             for name, value in chosen.items()
-            if value != getattr(ClientPlace, name)
+            if value != getattr(ClientOptions, name)
             for word in (f"--{name.replace('_', '-')}", value)
         ]
         return shlex.join(["belay", *words, *flags])
 
 
 def in_session(
-    place: Place,
+    connection: ConnectionOptions,
     work: Callable[[Session], Awaitable[int]],
     options: Mapping[str, Any] | None = None,
     *,
@@ -56,39 +56,39 @@ def in_session(
 ) -> int:
     """Do a command's work while connected. `options` replace those of `--app`."""
     if options is None:
-        options = client_options(place)
+        options = client_options(connection)
 
     async def main() -> int:
-        async with connected(place, options, create=create) as session:
+        async with connected(connection, options, create=create) as session:
             return await work(session)
 
     return run_until_signalled(main())
 
 
-def client_options(place: Place) -> Mapping[str, Any]:
-    if not (isinstance(place, ClientPlace) and place.app):
+def client_options(connection: ConnectionOptions) -> Mapping[str, Any]:
+    if not (isinstance(connection, ClientOptions) and connection.app):
         return {}
     with redirect_stdout(sys.stderr):
-        return load_client_options(place.app)
+        return load_client_options(connection.app)
 
 
 @asynccontextmanager
 async def connected(
-    place: Place, options: Mapping[str, Any], *, create: bool = False
+    connection: ConnectionOptions, options: Mapping[str, Any], *, create: bool = False
 ) -> AsyncIterator[Session]:
     """With no settings, it is the embedded server if that exists or `create` is set.
 
     So a production worker that has lost its settings fails, and never serves a server of its own.
     """
-    checked_name(place.task_queue, "task queue")
-    flags = {"target_host": place.address, "namespace": place.namespace}
+    checked_name(connection.task_queue, "task queue")
+    flags = {"target_host": connection.address, "namespace": connection.namespace}
     options = {**options, **{name: value for name, value in flags.items() if value}}
     if unknown := options.keys() - inspect.signature(Client.connect).parameters.keys():
         raise InvalidRequestError(f"client_options has {min(unknown)!r}, which Temporal lacks.")
     # It would log every retry of every call, and commands say once that the server is away.
-    settle_runtime(log=None)
+    set_default_runtime(log=None)
     async with AsyncExitStack() as stack:
-        server, named = None, _names_a_server(place, options)
+        server, named = None, _names_a_server(connection, options)
         address = options.pop("target_host", None)
         if not named:
             address = f"localhost:{embedded.preferred_port()}"
@@ -98,14 +98,14 @@ async def connected(
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 belay = await Belay.connect(
-                    address, task_queue=place.task_queue, profile=place.profile, **options
+                    address, task_queue=connection.task_queue, profile=connection.profile, **options
                 )
         except TimeoutError:
             raise UnavailableError(
                 f"Temporal did not answer in {_CONNECT_SECONDS} s. Check TEMPORAL_ADDRESS."
             ) from None
         try:
-            yield Session(belay, place, server)
+            yield Session(belay, connection, server)
         except KeyError as error:
             if "Unknown payload encoding" not in str(error):
                 raise
@@ -115,9 +115,9 @@ async def connected(
             ) from error
 
 
-def _names_a_server(place: Place, options: Mapping[str, Any]) -> bool:
+def _names_a_server(connection: ConnectionOptions, options: Mapping[str, Any]) -> bool:
     try:
-        settings = {**ClientConfig.load_client_connect_config(place.profile), **options}
+        settings = {**ClientConfig.load_client_connect_config(connection.profile), **options}
     except (RuntimeError, ValueError, OSError):
         return True  # Connecting says what is wrong with them.
     named = any(settings.get(name) for name in ("target_host", "api_key", "tls"))

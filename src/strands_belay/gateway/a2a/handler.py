@@ -43,7 +43,7 @@ from strands_belay.gateway.a2a.task import TaskView
 
 Agents = Callable[[], Awaitable[list[AgentInfo]]]
 
-CANCEL_PATIENCE_SECONDS = 10.0
+CANCEL_WAIT_SECONDS = 10.0
 
 
 class Handler(RequestHandler):
@@ -63,7 +63,7 @@ class Handler(RequestHandler):
         caller = Caller.of(context)
         with caller.errors():
             view = await self._deliver(caller, params)
-            if not (params.configuration.return_immediately or view.settled):
+            if not (params.configuration.return_immediately or view.ended_or_waiting):
                 async for _ in view.follow():
                     pass
         return apply_history_length(view.task(), params.configuration)
@@ -75,7 +75,7 @@ class Handler(RequestHandler):
         with caller.errors():
             view = await self._deliver(caller, params)
             yield apply_history_length(view.task(), params.configuration)
-            if view.settled:
+            if view.ended_or_waiting:
                 yield view.status_update()
                 return
             async for update in view.follow():
@@ -119,7 +119,7 @@ class Handler(RequestHandler):
             if not await view.run.stop("An A2A client cancelled it."):
                 raise a2a.TaskNotCancelableError("The task has ended.")
             with suppress(TimeoutError):
-                async with asyncio.timeout(CANCEL_PATIENCE_SECONDS):
+                async with asyncio.timeout(CANCEL_WAIT_SECONDS):
                     await view.run.result()
             await view.catch_up()
         if view.ended and view.status.state != TaskState.TASK_STATE_CANCELED:

@@ -81,7 +81,7 @@ class TaskView:
         return self.status.state in TERMINAL_TASK_STATES
 
     @property
-    def settled(self) -> bool:
+    def ended_or_waiting(self) -> bool:
         """Nothing more will happen until the client acts, if then."""
         return self.ended or self.status.state == _INPUT_REQUIRED
 
@@ -112,7 +112,7 @@ class TaskView:
             updates = self._feed(event)
             for update in updates:
                 yield update
-            if updates and self.settled:
+            if updates and self.ended_or_waiting:
                 return
 
     def _feed(self, event: Event) -> list[Update]:
@@ -120,7 +120,7 @@ class TaskView:
         if event.result:
             return self._end(event, event.result)
         self._remember_input(event)
-        updates: list[Update] = [*self._move(event)]
+        updates: list[Update] = [*self._update_status(event)]
         if (added := self._answer.feed(event)) is None:
             updates.append(self._chunk([text_part(self._answer.text)]))
         elif added:
@@ -138,7 +138,7 @@ class TaskView:
             id = f"{self.id}:{event.cursor}:input"
             self._history.append(self._message(id, Role.ROLE_USER, parts))
 
-    def _move(self, event: Event) -> list[TaskStatusUpdateEvent]:
+    def _update_status(self, event: Event) -> list[TaskStatusUpdateEvent]:
         if self._stopping or event.type in ("started", "steered"):
             return []
         self._stopping = event.type == "stopping"
@@ -148,7 +148,7 @@ class TaskView:
                 return [self._set(event, _INPUT_REQUIRED, question_parts(self.questions))]
         if self.questions:
             return []
-        if news := _news(event):
+        if news := _status_text(event):
             return [self._set(event, _WORKING, [text_part(news)])]
         outdated = event.type == "tool_finished" and self.status.HasField("message")
         return [self._set(event, _WORKING)] if outdated or self.status.state != _WORKING else []
@@ -162,7 +162,7 @@ class TaskView:
         if parts or self._has_artifact or result.status == "completed":
             self._parts = parts or [text_part("")]
             updates.append(self._chunk(self._parts, last=True))
-        why = _epitaph(result)
+        why = _ending_text(result)
         left = result.stop.still_running if result.stop else []
         status = self._set(event, ENDED_AS[result.status], [text_part(why)] if why else [], left)
         return [*updates, status]
@@ -182,7 +182,7 @@ class TaskView:
                 message.metadata.update({STILL_RUNNING: [text_part(n).text for n in still_running]})
             self.status.message.CopyFrom(message)
             # With no artifact, some clients show the last message of the history as the answer.
-            if self.settled:
+            if self.ended_or_waiting:
                 self._history.append(message)
         return self.status_update()
 
@@ -206,7 +206,7 @@ def _artifact(parts: list[Part]) -> Artifact:
     return Artifact(artifact_id=_ARTIFACT, name=_ARTIFACT, parts=parts)
 
 
-def _news(event: Event) -> str | None:
+def _status_text(event: Event) -> str | None:
     """A line on what the run is doing. It holds no tool's input or result."""
     if event.type == "tool_started" and event.tool:
         return f"Calling {event.tool.path}."
@@ -217,7 +217,7 @@ def _news(event: Event) -> str | None:
     return {"retrying": "Retrying.", "stopping": "Stopping."}.get(event.type)
 
 
-def _epitaph(result: RunResult) -> str | None:
+def _ending_text(result: RunResult) -> str | None:
     if result.status == "completed":
         return None
     if result.stop is None:

@@ -14,7 +14,7 @@ from strands_belay.contract.wire import encode
 from strands_belay.gateway import fanout, schemas
 from strands_belay.gateway.http import sse
 from strands_belay.gateway.middleware.paths import Segment, url_of_run
-from strands_belay.gateway.responses import Problem, Reply
+from strands_belay.gateway.responses import JsonResponse, Problem
 from strands_belay.gateway.schemas import RunState
 from strands_belay.gateway.service import Service
 
@@ -48,10 +48,10 @@ probes = APIRouter(responses=_problems(403))
 
 
 @api.get("/agents", response_model=schemas.Agents)
-async def list_agents(request: Request, gateway: Gateway) -> Reply:
+async def list_agents(request: Request, gateway: Gateway) -> JsonResponse:
     """The agents and pipelines that the workers offer."""
     await gateway.access.require(request, "agents")
-    return Reply(schemas.Agents(agents=await gateway.catalog.agents()))
+    return JsonResponse(schemas.Agents(agents=await gateway.catalog.agents()))
 
 
 @api.post("/runs", status_code=202, response_model=schemas.Accepted)
@@ -60,7 +60,7 @@ async def start_run(
     gateway: Gateway,
     body: Annotated[schemas.StartRun, BeforeValidator(schemas.StartRun.from_http)],
     key: Key = None,
-) -> Reply:
+) -> JsonResponse:
     """Start a run, and answer without waiting for it."""
     return await _accepted(request, await gateway.start(request, body, key))
 
@@ -74,14 +74,14 @@ async def list_runs(
     conversation: str | None = None,
     page_size: Annotated[int, Query(ge=1, le=1000)] = 50,
     page_token: str | None = None,
-) -> Reply:
+) -> JsonResponse:
     """Open runs first, then ended ones, newest first. The list can trail a run by a moment."""
     await gateway.access.require(request, "list")
     rows, token = await gateway.belay.list_page(
         status=status, agent=agent, conversation=conversation, size=page_size, token=page_token
     )
     allowed = [row for row in rows if await gateway.access.allows(request, "read", row.id)]
-    return Reply(schemas.RunPage(runs=allowed, next_page_token=token))
+    return JsonResponse(schemas.RunPage(runs=allowed, next_page_token=token))
 
 
 @api.get("/runs/{id}", response_model=RunState)
@@ -90,9 +90,9 @@ async def get_run(
     gateway: Gateway,
     id: Segment,
     wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)] = 0,
-) -> Reply:
+) -> JsonResponse:
     """Progress, or the result. Waits up to `wait` seconds for the run to end or ask a question."""
-    return Reply(await gateway.state(await gateway.run(request, "read", id), wait))
+    return JsonResponse(await gateway.state(await gateway.run(request, "read", id), wait))
 
 
 @api.get(
@@ -113,23 +113,27 @@ async def watch_run(
     on_disconnect: schemas.OnDisconnect = "continue",
 ) -> Response:
     """Server-sent events, from the first or from past a cursor. Each `id` is a cursor."""
-    run, abandon = await gateway.run(request, "read", id), None
+    run, stop_after_disconnect = await gateway.run(request, "read", id), None
     if on_disconnect == "stop":
-        abandon = partial(gateway.abandon, await gateway.run(request, "stop", id))
+        stop_after_disconnect = partial(
+            gateway.stop_after_disconnect, await gateway.run(request, "stop", id)
+        )
     # A browser reconnects to the same URL, so the header is the newer of the two.
     after = last_event_id or after or None
-    if not await gateway.feeds.has_more(run, after):
+    if not await gateway.fanout.has_more(run, after):
         # Any other status has EventSource reconnecting for ever.
         return Response(status_code=204, media_type=sse.MEDIA_TYPE)
-    frames = gateway.feeds.watch(run, after) if follow else fanout.read(run, after, follow=False)
-    return sse.EventStream(frames, abandon)
+    frames = gateway.fanout.watch(run, after) if follow else fanout.read(run, after, follow=False)
+    return sse.EventStream(frames, stop_after_disconnect)
 
 
 @api.get("/runs/{id}/messages", response_model=schemas.Messages)
-async def get_messages(request: Request, gateway: Gateway, id: Segment, source: str = "") -> Reply:
+async def get_messages(
+    request: Request, gateway: Gateway, id: Segment, source: str = ""
+) -> JsonResponse:
     """The run's conversation as Strands messages. `source` picks a sub-agent."""
     run = await gateway.run(request, "read", id)
-    return Reply(schemas.Messages(messages=encode(await run.messages(source))))
+    return JsonResponse(schemas.Messages(messages=encode(await run.messages(source))))
 
 
 @api.post(
@@ -143,16 +147,18 @@ async def stop_run(
     gateway: Gateway,
     id: Segment,
     body: Annotated[schemas.StopRun | None, BeforeValidator(schemas.StopRun.from_http)] = None,
-) -> Reply:
+) -> JsonResponse:
     """Ask the run to stop, and answer once Temporal has recorded that."""
     run, body = await gateway.run(request, "stop", id), body or schemas.StopRun()
     if await run.stop(body.reason, mode=body.mode):
         message = "The stop is recorded."
-        return Reply(
+        return JsonResponse(
             schemas.Stopping(id=id, status="stopping", already_finished=False, message=message), 202
         )
     status, message = (await run.result()).status, "The run has already finished."
-    return Reply(schemas.Stopping(id=id, status=status, already_finished=True, message=message))
+    return JsonResponse(
+        schemas.Stopping(id=id, status=status, already_finished=True, message=message)
+    )
 
 
 @api.post("/runs/{id}/resume", status_code=202, response_model=schemas.Accepted)
@@ -162,7 +168,7 @@ async def resume_run(
     id: Segment,
     body: Annotated[schemas.ResumeRun | None, BeforeValidator(schemas.ResumeRun.from_http)] = None,
     key: Key = None,
-) -> Reply:
+) -> JsonResponse:
     """Start a new run from where this one ended. A completed run needs a prompt."""
     run = await gateway.resume(request, id, body or schemas.ResumeRun(), key)
     return await _accepted(request, run)
@@ -191,13 +197,15 @@ async def steer_run(
 
 
 @api.get("/conversations/{name}", response_model=schemas.ConversationState)
-async def get_conversation(request: Request, gateway: Gateway, name: Segment) -> Reply:
+async def get_conversation(request: Request, gateway: Gateway, name: Segment) -> JsonResponse:
     """What the agent remembers of every turn so far."""
     conversation = gateway.belay.conversation(name)
     await gateway.access.require(request, "conversation.read", name)
     latest, messages = await conversation.latest(), encode(await conversation.messages())
     latest_run = latest.id if latest else None
-    return Reply(schemas.ConversationState(name=name, latest_run=latest_run, messages=messages))
+    return JsonResponse(
+        schemas.ConversationState(name=name, latest_run=latest_run, messages=messages)
+    )
 
 
 @api.post("/conversations/{name}/close", status_code=204)
@@ -209,22 +217,22 @@ async def close_conversation(request: Request, gateway: Gateway, name: Segment) 
 
 
 @probes.get("/healthz", response_model=schemas.Health)
-async def health() -> Reply:
+async def health() -> JsonResponse:
     """The gateway is up. Temporal may not be."""
-    return Reply(schemas.Health())
+    return JsonResponse(schemas.Health())
 
 
 @probes.get("/readyz", response_model=schemas.Readiness, responses=_problems(502, 503))
-async def readiness(gateway: Gateway) -> Reply:
+async def readiness(gateway: Gateway) -> JsonResponse:
     """Temporal answers. With no worker, runs are accepted and wait for one."""
     try:
         async with asyncio.timeout(_READY_SECONDS):
-            return Reply(schemas.Readiness(workers=len(await gateway.belay.workers())))
+            return JsonResponse(schemas.Readiness(workers=len(await gateway.belay.workers())))
     except TimeoutError:
         raise UnavailableError(f"Temporal did not answer in {_READY_SECONDS} s.") from None
 
 
-async def _accepted(request: Request, run: Run) -> Reply:
+async def _accepted(request: Request, run: Run) -> JsonResponse:
     # No more than this: a repeated id hands over a run that the caller may not be allowed to read.
     accepted = schemas.Accepted(id=run.id, status=(await run.progress()).status)
-    return Reply(accepted, 202, {"Location": url_of_run(request.scope, run.id)})
+    return JsonResponse(accepted, 202, {"Location": url_of_run(request.scope, run.id)})

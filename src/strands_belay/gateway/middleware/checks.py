@@ -39,7 +39,7 @@ def check_token(token: str | None) -> None:
         raise InvalidRequestError("The token must be visible ASCII with no spaces, and not empty.")
 
 
-class Guard:
+class RequestChecks:
     def __init__(
         self,
         app: ASGIApp,
@@ -96,7 +96,7 @@ class Guard:
             ours = site in (None, "none", "same-origin")
         else:
             same = origin.lower().partition("://")[2] == headers.get("host", "").lower()
-            # The browser's own verdict holds behind a proxy that rewrites Host.
+            # The browser's own answer holds behind a proxy that rewrites Host.
             ours = origin in self._origins or same or site == "same-origin"
         if not ours:
             page = repr(origin[:100]) if origin else "another site"

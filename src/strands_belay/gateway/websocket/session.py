@@ -51,7 +51,7 @@ class _Turn:
     ended: bool = False
 
 
-class Session:
+class WebSocketSession:
     """One socket. Messages are acted on in order, and one run's events end before the next's."""
 
     def __init__(self, service: Service, socket: WebSocket, max_size: int) -> None:
@@ -81,7 +81,7 @@ class Session:
             self._end_relays()
         turn, left = self._turn, frame.get("code") != _RESTARTING
         if left and turn and not turn.ended and turn.on_disconnect == "stop":
-            await self._service.abandon(turn.run)
+            await self._service.stop_after_disconnect(turn.run)
 
     async def _act(self, frame: bytes) -> None:
         limits.check_size(len(frame), self._max_size)
@@ -151,7 +151,7 @@ class Session:
         run = await self._service.run(self._socket, "read", attach.run)
         if attach.on_disconnect == "stop":
             await self._service.access.require(self._socket, "stop", run.id)
-        has_more = await self._service.feeds.has_more(run, attach.after)
+        has_more = await self._service.fanout.has_more(run, attach.after)
         progress = await run.progress()
         if progress.conversation:
             self._conversations[progress.agent] = progress.conversation
@@ -185,7 +185,7 @@ class Session:
         for relay in before:
             await relay
         try:
-            async with aclosing(self._service.feeds.watch(turn.run, turn.after)) as frames:
+            async with aclosing(self._service.fanout.watch(turn.run, turn.after)) as frames:
                 async for frame in frames:
                     turn.ended |= frame.event.type == "finished"
                     await self._send(_message(turn, frame.event))

@@ -24,7 +24,7 @@ _HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
 _tls = functools.cache(httpx.create_ssl_context)
 
 
-class Link(httpx.Auth):
+class Connection(httpx.Auth):
     def __init__(self, url: str, headers: Headers) -> None:
         self._origin = _origin_of(_checked_url(url))
         self.url = url
@@ -52,13 +52,13 @@ class Link(httpx.Auth):
         return text
 
     @asynccontextmanager
-    async def connect(self, patience: float) -> AsyncIterator[Client]:
+    async def connect(self, give_up_after: float) -> AsyncIterator[Client]:
         # Reads have no limit here, as a server may hold a send open until its task ends.
         timeout = httpx.Timeout(REQUEST_SECONDS, read=None)
         async with httpx.AsyncClient(auth=self, timeout=timeout, verify=_tls()) as http:
             if self.card is None:
                 self.card = await retry_request(
-                    A2ACardResolver(http, self.url).get_agent_card, patience
+                    A2ACardResolver(http, self.url).get_agent_card, give_up_after
                 )
             config = ClientConfig(
                 httpx_client=http,
