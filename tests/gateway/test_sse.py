@@ -9,7 +9,7 @@ from strands_belay import Run
 from strands_belay.contract.sizes import KIB
 from strands_belay.gateway import fanout
 from tests.gateway.agents import gates
-from tests.gateway.support import assert_refused, ended_or_waiting, start, up_to, watched, watching
+from tests.gateway.support import assert_refused, settled, start, up_to, watched, watching
 from tests.support import all_events, eventually, unique
 
 
@@ -70,7 +70,7 @@ async def test_a_disconnect_stops_the_run_when_asked_to(http):
     id = await start(http, "held", unique())
     async with watching(http, id, on_disconnect="stop") as events:
         await up_to(events, "text")
-    assert (await ended_or_waiting(http, id))["stop"]["reason"] == "The client disconnected."
+    assert (await settled(http, id))["stop"]["reason"] == "The client disconnected."
 
 
 async def test_a_quiet_stream_gets_comments(http, monkeypatch):
