@@ -6,6 +6,7 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus, WorkflowUpdateFailedError
+from temporalio.common import RawValue
 
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.link import heartbeating, own_workflow, send_entries
@@ -14,16 +15,16 @@ from strands_belay.contract.entries import LoadedCheckpoint
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError, UnavailableError
 from strands_belay.contract.protocol import AttemptResult, Collect, Collected, Forward, Join, Load
 from strands_belay.contract.state import State
-from strands_belay.contract.wire import Json
 from strands_belay.history.conversations import join_conversation, read_conversation, read_segment
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import Source, translate_rpc_errors
+from strands_belay.payloads import in_order
 
 _LEAVING_SECONDS = 5
 
 
 @activity.defn(name=names.LOAD_ACTIVITY)
-async def load(input: Any) -> Json:
+async def load(input: Any) -> RawValue:
     """Copy earlier work into this run, so that it never depends on another's retention."""
     async with heartbeating():
         try:
@@ -31,9 +32,9 @@ async def load(input: Any) -> Json:
         except UnavailableError:
             raise
         except BelayError as error:
-            return AttemptResult(kind="error", failure=failures.describe(error)).wire()
+            return in_order(AttemptResult(kind="error", failure=failures.describe(error)).wire())
         entries, _ = await send_entries(own_workflow(), [seed.wire()])
-        return AttemptResult(kind="done", entries=entries).wire()
+        return in_order(AttemptResult(kind="done", entries=entries).wire())
 
 
 async def _seed_for(load: Load) -> LoadedCheckpoint:
@@ -62,7 +63,7 @@ def _seed_of(state: State) -> LoadedCheckpoint:
 
 
 @activity.defn(name=names.COLLECT_ACTIVITY)
-async def collect(input: Any) -> Json:
+async def collect(input: Any) -> RawValue:
     """Copy the work of an ended turn, or of the conversation's last segment, into its history."""
     wanted, client = Collect.model_validate(input), activity.client()
     async with heartbeating():
@@ -73,11 +74,11 @@ async def collect(input: Any) -> Json:
         elif wanted.run:
             with suppress(NotFoundError):
                 if not await _has_ended(wanted.run, wait=wanted.leaving):
-                    return Collected(ended=False).wire()
+                    return in_order(Collected(ended=False).wire())
                 state = await RunReader(client, wanted.run).state()
                 seed = _seed_of(state) if views.is_worth_keeping(state) else None
         entries, _ = await send_entries(own_workflow(), [seed.wire()] if seed else [])
-        return Collected(entries=entries).wire()
+        return in_order(Collected(entries=entries).wire())
 
 
 async def _has_ended(run: str, *, wait: bool) -> bool:

@@ -24,6 +24,7 @@ from strands_belay.contract.wire import Json, decode, encode, size_of
 from strands_belay.history.conversations import read_conversation
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+from strands_belay.payloads import in_order
 
 _VERDICT_PATIENCE_SECONDS = 10
 
@@ -135,7 +136,7 @@ class Run:
         ended = ConflictError(f"Too late to {name}: the run has ended. Resume it to carry on.")
         try:
             with translate_rpc_errors(self._what):
-                await self._handle.execute_update(name, value, rpc_timeout=RPC_TIMEOUT)
+                await self._handle.execute_update(name, in_order(value), rpc_timeout=RPC_TIMEOUT)
         except NotFoundError:
             raise ended from None
         except WorkflowUpdateFailedError as error:

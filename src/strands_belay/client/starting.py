@@ -18,6 +18,7 @@ from strands_belay.contract.wire import Json, encode, to_bytes
 from strands_belay.history.conversations import join_conversation
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+from strands_belay.payloads import in_order
 
 
 def checked_name(name: str, what: str) -> str:
@@ -36,7 +37,7 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
         try:
             await client.start_workflow(
                 names.RUN_WORKFLOW,
-                request.wire(),
+                in_order(request.wire()),
                 id=id,
                 task_queue=task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,

@@ -22,6 +22,11 @@ CARRIED = "carried"
 FENCED = "Fenced"
 STOPPING = "Stopping"
 
+OPERATOR_HOLD = "OperatorHold"
+"""The error type with which the agent activity ends when an operator has paused or reset it."""
+
+HandoverCause = Literal["shutdown", "operator", "fenced", "test", "stale"]
+
 TASK_TIMEOUT_SECONDS = 4
 """How long a dead worker can sit on a workflow task."""
 LARGE_TASK_TIMEOUT_SECONDS = 30
@@ -89,6 +94,8 @@ class AttemptResult(Wire):
     failure: Failure | None = None
     workflow: str | None = None
     """The pipeline's workflow type."""
+    cause: HandoverCause | None = None
+    """Why the attempt handed the run over. Histories in format 1 do not say."""
 
 
 class PollRequest(Wire):
@@ -106,6 +113,8 @@ class PollReply(Wire):
     stop: StopMode | None = None
     stopped_at: float | None = None
     steers: dict[str, str] = {}
+    rollover: bool = False
+    """Temporal suggests a new history, so the attempt should end at its next step boundary."""
 
 
 class Load(Wire):

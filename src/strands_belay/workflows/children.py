@@ -21,6 +21,7 @@ from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import Child, RunResult, Stop
 from strands_belay.contract.request import Limits, Prompt, Request, StopMode, StopRequest
 from strands_belay.contract.wire import encode
+from strands_belay.payloads import in_order
 from strands_belay.workflows.supervised import RunCore
 
 
@@ -70,7 +71,7 @@ class AgentHandle:
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
         child = await workflow.start_child_workflow(
             names.RUN_WORKFLOW,
-            request.wire(),
+            in_order(request.wire()),
             id=self.id,
             task_queue=task_queue,
             task_timeout=timedelta(seconds=protocol.TASK_TIMEOUT_SECONDS),

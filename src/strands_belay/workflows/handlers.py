@@ -11,6 +11,7 @@ from strands_belay.contract.entries import Answer, Batch, Steer, parse_entry
 from strands_belay.contract.errors import BelayError, ConflictError, InvalidRequestError
 from strands_belay.contract.protocol import FENCED, STOPPING, PollReply, PollRequest
 from strands_belay.contract.wire import Json, size_of
+from strands_belay.payloads import in_order
 from strands_belay.workflows.supervised import RunCore
 
 _STEER_PATIENCE_SECONDS = 1
@@ -43,7 +44,7 @@ class Handlers(RunCore):
             raise ApplicationError("The run is stopping.", type=STOPPING)
 
     @workflow.update(name=names.WAIT)
-    async def _on_wait(self, input: Any) -> Json:
+    async def _on_wait(self, input: Any) -> Any:
         listen, state = PollRequest.model_validate(input), self._state
         self._writes += 1
         self._heard = listen.steers
@@ -57,7 +58,9 @@ class Handlers(RunCore):
         if not self._holds(listen.claim):
             return PollReply(fenced=True).wire()
         stopped_at = state.updated_at if state.stop else None
-        return PollReply(stop=state.stop_mode, stopped_at=stopped_at, steers=state.steers).wire()
+        return in_order(
+            PollReply(stop=state.stop_mode, stopped_at=stopped_at, steers=state.steers).wire()
+        )
 
     @_on_wait.validator
     def _check_wait(self, input: Any) -> None:

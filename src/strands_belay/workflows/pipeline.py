@@ -11,7 +11,7 @@ from strands_belay.contract.entries import End, Enter, Exit
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.request import Prompt
 from strands_belay.contract.state import Failure
-from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.contract.wire import decode, encode
 from strands_belay.workflows.children import Parent
 
 
@@ -45,7 +45,7 @@ class Pipeline(Parent):
         if (body := cls.__dict__.get("run")) is None:
             return
 
-        async def run(self: Pipeline, *args: Any) -> Json:
+        async def run(self: Pipeline, *args: Any) -> Any:
             return await self._supervise(args, lambda _: self._work(body))
 
         # Temporal checks that the run method was written in this very class.

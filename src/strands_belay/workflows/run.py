@@ -13,20 +13,16 @@ from temporalio.exceptions import TimeoutError as ActivityTimeout
 from strands_belay.contract import names, sizes, views
 from strands_belay.contract.entries import Claim, End, parse_entry
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
-from strands_belay.contract.protocol import AttemptInput, AttemptResult, Load
+from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptInput, AttemptResult, Load
 from strands_belay.contract.request import Request, StopRequest
 from strands_belay.contract.state import Checkpoint, Failure
-from strands_belay.contract.wire import Json, size_of
+from strands_belay.contract.wire import size_of
+from strands_belay.payloads import in_order
 from strands_belay.workflows.handlers import Handlers
 from strands_belay.workflows.turns import Turns
 
-# Retries are the workflow's, so that each is a new claim. Temporal's own serve only to bring
-# back an activity that an operator paused or reset.
-_OPERATOR_RETRIES = RetryPolicy(
-    initial_interval=timedelta(milliseconds=100),
-    maximum_interval=timedelta(seconds=5),
-    non_retryable_error_types=["TemporalTimeout:Heartbeat"],
-)
+# Retries are the workflow's, so that each is counted. Temporal still holds a paused activity.
+_ONCE = RetryPolicy(maximum_attempts=1, non_retryable_error_types=["TemporalTimeout:Heartbeat"])
 _FOREVER = timedelta(days=3650)
 _STOP_PATIENCE = timedelta(seconds=6)
 """Longer than a live activity takes to give up on what it cannot stop."""
@@ -42,7 +38,7 @@ class BelayRun(Handlers, Turns):
     """The size of history at which this segment should roll over."""
 
     @workflow.run
-    async def run(self, *args: Any) -> Json:
+    async def run(self, *args: Any) -> Any:
         return await self._supervise(args, self._work)
 
     async def _work(self, request: Request | None) -> End:
@@ -124,10 +120,10 @@ class BelayRun(Handlers, Turns):
         self._claimed, self._heard = True, None
         activity = workflow.start_activity(
             names.AGENT_ACTIVITY,
-            order.wire(),
+            in_order(order.wire()),
             start_to_close_timeout=_FOREVER,
             # The plugin's interceptor sets the heartbeat timeout, which is the worker's to choose.
-            retry_policy=_OPERATOR_RETRIES,
+            retry_policy=_ONCE,
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=state.agent,
         )
@@ -162,7 +158,12 @@ class BelayRun(Handlers, Turns):
                 lost = Failure(type="WorkerLost", message="The worker was lost.", retryable=True)
                 return AttemptResult(kind="error", failure=lost)
             kind = error.cause.type if isinstance(error.cause, ApplicationError) else None
-            failure = Failure(type=kind or "ActivityFailed", message=str(error.cause))
+            if kind == OPERATOR_HOLD:
+                return AttemptResult(kind="handover", cause="operator")
+            retryable = not self._state.stop and workflow.patched("count-activity-failures")
+            failure = Failure(
+                type=kind or "ActivityFailed", message=str(error.cause), retryable=retryable
+            )
             return AttemptResult(kind="error", failure=failure)
         for entry in outcome.entries:
             self._apply(parse_entry(entry))

@@ -20,7 +20,8 @@ from strands_belay.contract.protocol import (
 )
 from strands_belay.contract.request import Request, StopRequest
 from strands_belay.contract.state import FORMAT, State
-from strands_belay.contract.wire import Json, size_of
+from strands_belay.contract.wire import size_of
+from strands_belay.payloads import in_order
 
 
 class RunCore:
@@ -42,8 +43,8 @@ class RunCore:
         self._apply(TakeStop(**StopRequest.from_signal(args).model_dump()))
 
     @workflow.query(name=names.PROGRESS, description="Status, steps, running tools and text.")
-    def _on_progress(self, *args: Any) -> Json:
-        return views.progress(self._state).wire()
+    def _on_progress(self, *args: Any) -> Any:
+        return in_order(views.progress(self._state).wire())
 
     def _apply(self, entry: Entry) -> None:
         if not self._opened:
@@ -66,7 +67,7 @@ class RunCore:
 
     async def _supervise(
         self, args: Sequence[Any], work: Callable[[Request | None], Awaitable[End]]
-    ) -> Json:
+    ) -> Any:
         info = workflow.info()
         self._state, request = open_state(
             info.workflow_id, info.workflow_type, args, info.workflow_start_time.timestamp()
@@ -94,7 +95,7 @@ class RunCore:
         carried = self._state.model_copy(update={"segment": self._state.segment + 1, **changes})
         seconds = TASK_TIMEOUT_SECONDS if carried.loaded else LARGE_TASK_TIMEOUT_SECONDS
         workflow.continue_as_new(
-            args=[{CARRIED: carried.wire()}],
+            args=[in_order({CARRIED: carried.wire()})],
             workflow=workflow_type,
             task_timeout=timedelta(seconds=seconds),
             memo=dict(workflow.memo()),
@@ -113,7 +114,7 @@ class RunCore:
             await workflow.sleep(left, summary="deadline")
         self._apply(TakeStop(cause="deadline"))
 
-    def _conclude(self, end: End) -> Json:
+    def _conclude(self, end: End) -> Any:
         """Whoever was told that a stop was taken sees a stopped run, however late it came."""
         state = self._state
         if stop := state.stop:
@@ -132,8 +133,10 @@ class RunCore:
         if failure := end.failure:
             # Codecs cover a failure's details and not its message.
             message = f"{failure.type}; see the details" if failure.private else failure.message
-            raise ApplicationError(message, result.wire(), type=failure.type, non_retryable=True)
-        return result.wire()
+            raise ApplicationError(
+                message, in_order(result.wire()), type=failure.type, non_retryable=True
+            )
+        return in_order(result.wire())
 
     def _count(self, end: End) -> None:
         state = self._state
