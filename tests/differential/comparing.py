@@ -1,0 +1,75 @@
+"""What one side of a story saw, and how that differs from what the other side saw."""
+
+import re
+from collections import Counter, defaultdict
+from itertools import zip_longest
+
+from tests.differential.switches import SWITCHED_OFF
+
+_DIRECT_CALL_ID = re.compile(r"(tooluse_\w+_)\d{9}")
+
+
+class World:
+    """All that is outside the agents, and so outlives a move: the notes, and services' counts."""
+
+    def __init__(self):
+        self.notes = defaultdict(list)
+        """By sequence. Things that can happen at the same time are in separate sequences."""
+        self.before_reply = None
+        """An async function that every model awaits before it replies."""
+        self._counts = Counter()
+
+    def note(self, sequence, kind, **fields):
+        if kind not in SWITCHED_OFF:
+            kept = {name: _text(it) for name, it in fields.items() if name not in SWITCHED_OFF}
+            self.notes[sequence].append((kind, kept))
+
+    def count(self, *key):
+        """How many times this was called with that key before."""
+        self._counts[key] += 1
+        return self._counts[key] - 1
+
+
+def _text(value):
+    """Python's own notation tells 1, 1.0 and True apart, keeps order, and lets NaN equal NaN."""
+    return _DIRECT_CALL_ID.sub(r"\1", ascii(_without_random_parts(value)))
+
+
+def _without_random_parts(value):
+    if type(value) is list:
+        return [_without_random_parts(item) for item in value]
+    if type(value) is not dict:
+        return value
+    if "role" in value and "content" in value:
+        value = {key: item for key, item in value.items() if key != "tracking_id"}
+        if "metadata" in value:
+            value["metadata"] = {k: v for k, v in value["metadata"].items() if k != "metrics"}
+    return {key: _without_random_parts(item) for key, item in value.items()}
+
+
+def differences(plain, belay):
+    """The first difference in each sequence of notes. Later ones mostly follow from the first."""
+    found = []
+    for sequence in sorted({*plain.notes, *belay.notes}):
+        sides = plain.notes.get(sequence, []), belay.notes.get(sequence, [])
+        if (place := _first_difference(*sides)) is not None:
+            found.append(f"{sequence}, note {place}: {_describe(*sides, place)}")
+    return found
+
+
+def _first_difference(one, other):
+    return next((at for at, (a, b) in enumerate(zip_longest(one, other)) if a != b), None)
+
+
+def _describe(plain, belay, place):
+    kinds = [[kind for kind, _ in side] for side in (plain, belay)]
+    if kinds[0][place : place + 1] != kinds[1][place : place + 1]:
+        what = "other things happen from here"
+        shown = [", ".join(side[place : place + 6]) or "nothing" for side in kinds]
+    else:
+        (kind, expected), (_, actual) = plain[place], belay[place]
+        name = next(it for it in {**expected, **actual} if expected.get(it) != actual.get(it))
+        what, texts = f"{name} of {kind}", [it.get(name, "nothing") for it in (expected, actual)]
+        start = max(_first_difference(*texts) - 100, 0)
+        shown = [("..." if start else "") + text[start : start + 300] for text in texts]
+    return f"{what}\n  plain: {shown[0]}\n  Belay: {shown[1]}"

@@ -1,0 +1,159 @@
+"""Runs a story in plain Strands, and under Belay with one kind of move wherever it can happen."""
+
+import asyncio
+import copy
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from strands import Agent
+from strands.multiagent import MultiAgentResult, Status
+from strands.types.exceptions import EventLoopException
+
+from strands_belay import BelayPlugin, Limits
+from tests.differential.comparing import World
+from tests.differential.shapes import SHAPES, Cast
+from tests.support import unique
+
+MOVES = {
+    "every_step": "A deploy after each recorded reply and tool result.",
+    "rollover": "A fresh history after every five writes.",
+    "stop_and_resume": "A stop with mode='after_step' during each reply, and then a resume.",
+    "budget_and_resume": "A budget of one step, and a resume each time that it runs out.",
+    "no_added_move": "Only the moves that every story has: its answers and its turns.",
+}
+_PATIENCE_SECONDS = 120
+
+
+def build(story, world):
+    return SHAPES[story.shape](Cast(story, world))
+
+
+def answer_to(world, question):
+    world.note(f"questions {question.name} {question.reason!a}", "question")
+    return {"z": "yes", "about": question.name, "a": 1.0}
+
+
+async def in_plain_strands(story):
+    """One long-lived agent takes every turn. A failure ends the story."""
+    world = World()
+    root = build(story, world)
+    for prompt in copy.deepcopy(story.prompts):
+        try:
+            result = await root.invoke_async(prompt)
+            while result.interrupts:
+                answers = [
+                    {"interruptId": it.id, "response": answer_to(world, it)}
+                    for it in result.interrupts
+                ]
+                result = await root.invoke_async([{"interruptResponse": it} for it in answers])
+        except Exception as error:
+            cause = error.original_exception if isinstance(error, EventLoopException) else error
+            world.note("caller", "failure", error_type=type(cause).__name__)
+            break
+        if isinstance(result, MultiAgentResult) and result.status != Status.COMPLETED:
+            world.note("caller", "failure", error_type=result.status)
+            break
+        last = _last_agent_result(result)
+        if last.structured_output:
+            world.note("caller", "result", output=last.structured_output.model_dump())
+        else:
+            text = "".join(block.get("text", "") for block in last.message["content"])
+            world.note("caller", "result", text=text)
+        if isinstance(root, Agent):
+            world.note("caller", "ending", stop_reason=result.stop_reason, messages=root.messages)
+    return world
+
+
+def _last_agent_result(result):
+    while isinstance(result, MultiAgentResult):
+        order = getattr(result, "execution_order", None) or result.node_history
+        result = result.results[order[-1].node_id].result
+    return result
+
+
+class Workers:
+    """Workers that can run any story. A run's conversation says which story it belongs to."""
+
+    def __init__(self):
+        self._stories, self._clients = {}, {}
+
+    @classmethod
+    @asynccontextmanager
+    async def on(cls, env):
+        self = cls()
+        async with AsyncExitStack() as stack:
+
+            async def start(moves=False, **options):
+                plugin = BelayPlugin({"story": self._factory}, max_attempts=2, **options)
+                worker = env.worker(plugin, move_after_every_step=moves)
+                return await stack.enter_async_context(worker)
+
+            self._clients = dict.fromkeys(MOVES, await start())
+            self._clients["every_step"] = await start(moves=True)
+            self._clients["rollover"] = await start(rollover_after=5)
+            yield self
+
+    def _factory(self, run):
+        story, world = self._stories[run.conversation]
+        return build(story, world)
+
+    async def under_belay(self, story):
+        world, name = World(), unique("story")
+        self._stories[name] = (story, world)
+        for prompt in story.prompts:
+            turn = Turn(story, world)
+            result = await turn.take(self._clients[story.move], prompt, name)
+            if result.status != "completed":
+                world.note("caller", "failure", error_type=result.error_type)
+                print(result.error_stack or result)
+                break
+            if result.output is not None:
+                world.note("caller", "result", output=result.output)
+            else:
+                world.note("caller", "result", text=result.text)
+            if story.shape == "agent":
+                messages = await turn.run.messages()
+                world.note("caller", "ending", stop_reason=result.stop_reason, messages=messages)
+        del self._stories[name]
+        return world
+
+
+class Turn:
+    """Takes one prompt to its result, through every answer, stop and resume on the way."""
+
+    def __init__(self, story, world):
+        self.run, self._world, self._has_run = None, world, asyncio.Event()
+        self._limits = Limits(steps=1) if story.move == "budget_and_resume" else None
+        if story.move == "stop_and_resume":
+            # Models run on another event loop than this client does.
+            loop = asyncio.get_running_loop()
+            world.before_reply = lambda: asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(self._stop(), loop)
+            )
+
+    async def take(self, belay, prompt, conversation):
+        self.run = await belay.start(
+            "story", prompt, conversation=conversation, limits=self._limits
+        )
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                while (result := await self._follow()).status == "stopped":
+                    self._has_run.clear()
+                    self.run = await self.run.resume(limits=self._limits)
+        except TimeoutError:
+            progress = await self.run.progress()
+            await self.run.stop()
+            raise AssertionError(f"The run did not end: {progress!r}") from None
+        return result
+
+    async def _follow(self):
+        self._has_run.set()
+        async for event in self.run.events():
+            if event.type == "waiting":
+                await self.run.respond(
+                    {it.id: answer_to(self._world, it) for it in event.interrupts}
+                )
+        return await self.run.result()
+
+    async def _stop(self):
+        await self._has_run.wait()
+        await self.run.stop(mode="after_step")
