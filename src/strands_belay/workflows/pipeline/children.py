@@ -22,7 +22,7 @@ from strands_belay.contract.models import Child, RunResult, Stop
 from strands_belay.contract.request import Limits, Prompt, Request, StopMode, StopRequest
 from strands_belay.contract.wire import encode
 from strands_belay.payloads import in_order
-from strands_belay.workflows.supervised import RunCore
+from strands_belay.workflows.core import RunCore
 
 
 class Parent(RunCore):

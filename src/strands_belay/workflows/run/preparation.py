@@ -13,7 +13,7 @@ from strands_belay.contract.errors import ConflictError
 from strands_belay.contract.protocol import Forward, Join, Turn
 from strands_belay.contract.request import IfBusy, Request, as_text
 from strands_belay.contract.state import Failure
-from strands_belay.workflows.supervised import RunCore
+from strands_belay.workflows.core import RunCore
 
 _SHORT = timedelta(seconds=10)
 

@@ -12,7 +12,7 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.request import Prompt
 from strands_belay.contract.state import Failure
 from strands_belay.contract.wire import decode, encode
-from strands_belay.workflows.children import Parent
+from strands_belay.workflows.pipeline.children import Parent
 
 
 class Pipeline(Parent):

@@ -12,7 +12,7 @@ from strands_belay.contract.errors import BelayError, ConflictError, InvalidRequ
 from strands_belay.contract.protocol import FENCED, STOPPING, PollReply, PollRequest
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.payloads import in_order
-from strands_belay.workflows.supervised import RunCore
+from strands_belay.workflows.core import RunCore
 
 _STEER_PATIENCE_SECONDS = 1
 

@@ -18,8 +18,8 @@ from strands_belay.contract.request import Request, StopRequest
 from strands_belay.contract.state import Checkpoint, Failure
 from strands_belay.contract.wire import size_of
 from strands_belay.payloads import in_order
-from strands_belay.workflows.handlers import Handlers
-from strands_belay.workflows.turns import Turns
+from strands_belay.workflows.run.preparation import Turns
+from strands_belay.workflows.run.validators import Handlers
 
 # Retries are the workflow's, so that each is counted. Temporal still holds a paused activity.
 _ONCE = RetryPolicy(maximum_attempts=1, non_retryable_error_types=["TemporalTimeout:Heartbeat"])
