@@ -12,9 +12,10 @@ from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.link import heartbeating, own_workflow, send_entries
 from strands_belay.contract import names, views
 from strands_belay.contract.entries import LoadedCheckpoint
-from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError, UnavailableError
+from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError
 from strands_belay.contract.protocol import AttemptResult, Collect, Collected, Forward, Join, Load
-from strands_belay.contract.state import State
+from strands_belay.contract.request import check_id
+from strands_belay.contract.state import Failure, State
 from strands_belay.history.conversations import join_conversation, read_conversation, read_segment
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import Source, translate_rpc_errors
@@ -28,37 +29,43 @@ async def load(input: Any) -> RawValue:
     """Copy earlier work into this run, so that it never depends on another's retention."""
     async with heartbeating():
         try:
-            seed = await _seed_for(Load.model_validate(input))
-        except UnavailableError:
-            raise
-        except BelayError as error:
-            return in_order(AttemptResult(kind="error", failure=failures.describe(error)).wire())
-        entries, _ = await send_entries(own_workflow(), [seed.wire()])
+            loaded = await _checkpoint_for(Load.model_validate(input))
+        except Exception as error:
+            return in_order(AttemptResult(kind="error", failure=_failure_to_load(error)).wire())
+        entries, _ = await send_entries(own_workflow(), [loaded.wire()])
         return in_order(AttemptResult(kind="done", entries=entries).wire())
 
 
-async def _seed_for(load: Load) -> LoadedCheckpoint:
+def _failure_to_load(error: Exception) -> Failure:
+    failure = failures.describe(error, during="Reading the earlier work raised ")
+    if isinstance(error, BelayError):
+        return failure
+    # A codec or external storage raised it. That may pass, or another worker may have the key.
+    return failure.model_copy(update={"retryable": True, "private": True})
+
+
+async def _checkpoint_for(load: Load) -> LoadedCheckpoint:
     client, info = activity.client(), activity.info()
     if load.segment:
         state = await RunReader(client, info.workflow_id or "").state(load.segment)
         return LoadedCheckpoint(how="rollover", checkpoint=state.checkpoint)
-    kept = None
+    last_turn = None
     if load.conversation:
-        kept = (await read_conversation(client, info.task_queue, load.conversation)).seed
+        last_turn = (await read_conversation(client, info.task_queue, load.conversation)).work
     if not load.resume:
-        return kept or LoadedCheckpoint()
+        return last_turn or LoadedCheckpoint()
     state = await RunReader(client, load.resume, info.task_queue).state()
     views.check_resumable(state, has_prompt=load.has_prompt)
-    if kept and kept.origin != load.resume and views.is_worth_keeping(state):
+    if last_turn and last_turn.origin != load.resume and views.is_worth_keeping(state):
         raise ConflictError(
             f"The conversation {load.conversation!r} has had a turn since {load.resume!r}. "
             "Resume again to fork from that run."
         )
     inherited = {"agent": state.agent, "context": state.context, "limits": state.limits}
-    return _seed_of(state).model_copy(update={"how": "resume", **inherited})
+    return _checkpoint_of(state).model_copy(update={"how": "resume", **inherited})
 
 
-def _seed_of(state: State) -> LoadedCheckpoint:
+def _checkpoint_of(state: State) -> LoadedCheckpoint:
     return LoadedCheckpoint(origin=state.id, checkpoint=state.checkpoint, steers=state.steers)
 
 
@@ -67,17 +74,17 @@ async def collect(input: Any) -> RawValue:
     """Copy the work of an ended turn, or of the conversation's last segment, into its history."""
     wanted, client = Collect.model_validate(input), activity.client()
     async with heartbeating():
-        seed = None
+        loaded = None
         if wanted.segment:
             source = Source(client, activity.info().workflow_id or "", "conversation")
-            seed = (await read_segment(source, wanted.segment)).seed
+            loaded = (await read_segment(source, wanted.segment)).work
         elif wanted.run:
             with suppress(NotFoundError):
                 if not await _has_ended(wanted.run, wait=wanted.leaving):
                     return in_order(Collected(ended=False).wire())
                 state = await RunReader(client, wanted.run).state()
-                seed = _seed_of(state) if views.is_worth_keeping(state) else None
-        entries, _ = await send_entries(own_workflow(), [seed.wire()] if seed else [])
+                loaded = _checkpoint_of(state) if views.is_worth_keeping(state) else None
+        entries, _ = await send_entries(own_workflow(), [loaded.wire()] if loaded else [])
         return in_order(Collected(entries=entries).wire())
 
 
@@ -95,8 +102,9 @@ async def _has_ended(run: str, *, wait: bool) -> bool:
 
 @activity.defn(name=names.JOIN_ACTIVITY)
 async def join(input: Any) -> bool:
-    queue = activity.info().task_queue
-    return await join_conversation(activity.client(), queue, Join.model_validate(input))
+    request = Join.model_validate(input)
+    check_id(request.run, "run id")
+    return await join_conversation(activity.client(), activity.info().task_queue, request)
 
 
 @activity.defn(name=names.FORWARD_ACTIVITY)

@@ -23,7 +23,7 @@ from strands_belay.contract.request import IfBusy, Limits, Prompt
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 _DEFAULT_ADDRESS = "localhost:7233"
-_CATALOG_PATIENCE = timedelta(seconds=5)
+_CATALOG_TIMEOUT = timedelta(seconds=5)
 
 
 class Belay:
@@ -112,7 +112,10 @@ class Belay:
         size: int = 50,
         token: str | None = None,
     ) -> tuple[builtins.list[RunSummary], str | None]:
-        """Up to `size` rows of `list`, and the token for the next page if there may be one."""
+        """Up to `size` rows of `list`, and the token for the next page if there may be one.
+
+        A page can be short, or empty, and still have a token: one call scans only so many runs.
+        """
         return await listing.page(
             self.client, self.task_queue, status, agent, conversation, size, token
         )
@@ -125,7 +128,7 @@ class Belay:
                     names.CATALOG_WORKFLOW,
                     id=f"belay-catalog:{uuid.uuid4().hex}",
                     task_queue=self.task_queue,
-                    execution_timeout=_CATALOG_PATIENCE,
+                    execution_timeout=_CATALOG_TIMEOUT,
                     rpc_timeout=RPC_TIMEOUT,
                 )
         except WorkflowFailureError as error:

@@ -10,7 +10,11 @@ from strands_belay.contract import messages, names, views
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.state import Checkpoint
 from strands_belay.contract.wire import Json, decode
-from strands_belay.history.conversations import ConversationRecord, read_conversation
+from strands_belay.history.conversations import (
+    ConversationRecord,
+    find_workflow_id,
+    read_conversation,
+)
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
@@ -26,11 +30,13 @@ class Conversation:
 
     async def messages(self) -> list[Json]:
         """What the agent remembers of every turn so far, as Strands messages."""
-        kept = await self._read()
-        checkpoint = kept.seed.checkpoint if kept.seed and kept.seed.checkpoint else Checkpoint()
-        if kept.turn and not (kept.seed and kept.seed.origin == kept.turn):
+        record = await self._read()
+        checkpoint = (
+            record.work.checkpoint if record.work and record.work.checkpoint else Checkpoint()
+        )
+        if record.turn and not (record.work and record.work.origin == record.turn):
             with suppress(NotFoundError):
-                state = await RunReader(self._client, kept.turn).state()
+                state = await RunReader(self._client, record.turn).state()
                 checkpoint = state.checkpoint if views.is_worth_keeping(state) else checkpoint
         return list(decode(messages.settled(checkpoint)))
 
@@ -42,7 +48,7 @@ class Conversation:
     async def close(self) -> None:
         """Take no more turns. Those asked for still run, and then Temporal's retention applies."""
         await self._read()
-        id = names.conversation_workflow_id(self._task_queue, self.name)
+        id = await find_workflow_id(self._client, self._task_queue, self.name)
         handle = self._client.get_workflow_handle(id)
         with suppress(NotFoundError), translate_rpc_errors(self._what):
             await handle.signal(names.CLOSE, rpc_timeout=RPC_TIMEOUT)

@@ -17,8 +17,11 @@ from strands_belay.contract.protocol import Memo
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 _MAX_PAGE = 1000
+_SCAN_SIZE = 250
+_MAX_SCANS = 4
+"""For one page. Temporal allows a namespace ten listing requests a second by default."""
 # For endings that the workflow had no chance to put in its memo.
-_IMPOSED: dict[Temporal | None, Status] = {
+_IMPOSED_ENDINGS: dict[Temporal | None, Status] = {
     Temporal.TERMINATED: "stopped",
     Temporal.CANCELED: "stopped",
     Temporal.TIMED_OUT: "timed_out",
@@ -55,30 +58,45 @@ async def page(
         raise InvalidRequestError(f"No status {status!r}. Use: {', '.join(get_args(Status))}.")
     if not 0 < size <= _MAX_PAGE:
         raise InvalidRequestError(f"A page holds 1 to {_MAX_PAGE} runs, not {size}.")
-    position = _position(token) if token else None
-    rows: list[RunSummary] = []
-    # Filters are applied here, from the memo, so no caller's text reaches the query.
-    while len(rows) < size:
+    position = _position(token) if token else b""
+
+    async def scan(count: int) -> tuple[list[tuple[int, RunSummary]], bytes | None]:
+        """The matches among the next `count` workflows, with their places, and the new position."""
         executions = client.list_workflows(
             _query(task_queue, status),
-            page_size=size - len(rows),
-            next_page_token=position,
+            page_size=count,
+            next_page_token=position or None,
             rpc_timeout=RPC_TIMEOUT,
         )
         with translate_rpc_errors("runs"):
             await executions.fetch_next_page()
-        for execution in executions.current_page or []:
-            row = await _summary(execution)
-            if (
-                row
-                and status in (None, row.status)
-                and agent in (None, row.agent)
-                and conversation in (None, row.conversation)
-            ):
-                rows.append(row)
-        if not (position := executions.next_page_token):
+        # Filters are applied here, from the memo, so no caller's text reaches the query.
+        return [
+            (place, row)
+            for place, execution in enumerate(executions.current_page or [])
+            if (row := await _summary(execution))
+            and status in (None, row.status)
+            and agent in (None, row.agent)
+            and conversation in (None, row.conversation)
+        ], executions.next_page_token
+
+    rows: list[RunSummary] = []
+    for count in [size] + [max(size, _SCAN_SIZE)] * (_MAX_SCANS - 1):
+        room = size - len(rows)
+        matches, after = await scan(count)
+        overflowed = len(matches) > room
+        if overflowed:
+            # Only Temporal can make a position, so ask again for just the workflows that fit.
+            matches, after = await scan(matches[room][0])
+            if len(matches) > room:
+                break
+        rows += [row for _, row in matches]
+        if not after:
             return rows, None
-    return rows, _token(position or b"")
+        position = after
+        if overflowed or len(rows) == size:
+            break
+    return rows, _token(position)
 
 
 def _token(position: bytes) -> str:
@@ -113,7 +131,7 @@ async def _summary(execution: WorkflowExecution) -> RunSummary | None:
     return RunSummary(
         id=execution.id,
         agent=memo.agent,
-        status=_IMPOSED.get(execution.status, memo.status),
+        status=_IMPOSED_ENDINGS.get(execution.status, memo.status),
         conversation=memo.conversation,
         started_at=execution.start_time,
         ended_at=execution.close_time,

@@ -19,18 +19,25 @@ from strands_belay.client.starting import checked_name, start_workflow
 from strands_belay.contract import errors, messages, names, sizes, views
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Event, Progress, RunResult
-from strands_belay.contract.request import MAX_REASON, Limits, Prompt, StopMode, StopRequest
+from strands_belay.contract.request import (
+    MAX_REASON,
+    Limits,
+    Prompt,
+    StopMode,
+    StopRequest,
+    check_id,
+)
 from strands_belay.contract.wire import Json, decode, encode, size_of
 from strands_belay.history.conversations import read_conversation
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 from strands_belay.payloads import in_order
 
-_VERDICT_PATIENCE_SECONDS = 10
+_ADMISSION_TIMEOUT_SECONDS = 10
 
 
 class Run:
-    """It holds no state, so any number of processes can have one on the same run."""
+    """Any number of processes can have a handle on the same run."""
 
     def __init__(self, client: Client, task_queue: str, id: str) -> None:
         self.id = checked_name(id, "run id")
@@ -44,7 +51,7 @@ class Run:
         return f"Run({self.id!r})"
 
     async def progress(self) -> Progress:
-        return views.progress(await self._reader.state())
+        return await self._reader.progress()
 
     def events(self, *, after: str | None = None, follow: bool = True) -> AsyncIterator[Event]:
         """Events in order, from the first or from just past the cursor `after`.
@@ -114,8 +121,8 @@ class Run:
         conversation = None
         if state.conversation:
             with suppress(NotFoundError):
-                kept = await read_conversation(self._client, self._task_queue, state.conversation)
-                if kept.turn == self.id and not kept.closed:
+                record = await read_conversation(self._client, self._task_queue, state.conversation)
+                if record.turn == self.id and not record.closed:
                     conversation = state.conversation
         return await launch(
             self._client,
@@ -161,6 +168,8 @@ async def launch(
     if not isinstance(timeout, timedelta | None):
         raise InvalidRequestError(f"timeout must be a timedelta, not {type(timeout).__name__}.")
     run = Run(client, task_queue, f"run-{uuid.uuid4().hex[:16]}" if id is None else id)
+    check_id(run.id, "run id")
+    check_id(task_queue, "task queue")
     if run.id.startswith(names.CONVERSATION_PREFIX):
         raise InvalidRequestError(f"A run id must not start with {names.CONVERSATION_PREFIX!r}.")
     fields["timeout_seconds"] = None if timeout is None else timeout.total_seconds()
@@ -170,7 +179,7 @@ async def launch(
         return run
     # With no worker to give a verdict, the run's result will hold it.
     with suppress(TimeoutError):
-        async with asyncio.timeout(_VERDICT_PATIENCE_SECONDS):
+        async with asyncio.timeout(_ADMISSION_TIMEOUT_SECONDS):
             state = await run._reader.admission()
         if state.steered_into:
             return Run(client, task_queue, state.steered_into)

@@ -43,7 +43,7 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 task_timeout=timedelta(seconds=seconds),
                 memo={names.MEMO: memo.wire()},
-                static_summary=request.agent,
+                static_summary=names.summary(request.agent),
                 rpc_timeout=RPC_TIMEOUT,
             )
         except WorkflowAlreadyStartedError:

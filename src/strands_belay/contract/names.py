@@ -1,5 +1,6 @@
 """Names on the wire. Stored histories hold them, so none may change."""
 
+import hashlib
 from typing import Final
 from urllib.parse import quote
 
@@ -34,8 +35,43 @@ COLLECT_ACTIVITY: Final = "belay.collect"
 CATALOG_ACTIVITY: Final = "belay.catalog"
 
 CONVERSATION_PREFIX: Final = "belay-conversation:"
+MAX_ID_BYTES: Final = 255
+"""What many clusters allow in the id of a workflow or an update, and in a task queue's name."""
+
+
+def fits(id: str) -> bool:
+    return len(_utf8(id)) <= MAX_ID_BYTES
+
+
+def within_limit(id: str) -> str:
+    """`id` if it fits. Otherwise its beginning, and a digest that keeps it apart from others."""
+    return id if fits(id) else f"{_cut(id, 160)}~{_digest(id)}"
+
+
+def summary(agent: str | None) -> str | None:
+    """An agent's name, cut to fit the label that Temporal's UI shows."""
+    return agent and _cut(agent, 200)
 
 
 def conversation_workflow_id(task_queue: str, conversation: str) -> str:
-    # Escaped, so that no name on one task queue can reach a conversation on another.
+    id = spelled_out_conversation_id(task_queue, conversation)
+    # No spelled-out id can equal the second form, because `quote` escapes "#".
+    return id if fits(id) else f"{CONVERSATION_PREFIX}#{_digest(id)}"
+
+
+def spelled_out_conversation_id(task_queue: str, conversation: str) -> str:
+    """The id at any length. Conversations in format 1 have it, where the server allowed that."""
+    # The task queue is escaped, so that no name on one can reach a conversation on another.
     return f"{CONVERSATION_PREFIX}{quote(task_queue)}:{conversation}"
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _cut(text: str, size: int) -> str:
+    return _utf8(text)[:size].decode(errors="ignore")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(_utf8(text)).hexdigest()[:32]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from strands_belay.contract import names
-from strands_belay.contract.entries import Claim
+from strands_belay.contract.entries import Claim, Entry, parse_entry
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.fold import check_format
 from strands_belay.contract.models import Cause, Status
@@ -46,7 +46,7 @@ def open_state(
         if isinstance(value, dict) and isinstance(value.get(CARRIED), dict):
             check_format(value[CARRIED].get("format", FORMAT))
             with suppress(ValidationError):
-                return State.model_validate(value[CARRIED]), None
+                return State.model_validate(value[CARRIED] | {"format": FORMAT}), None
         if isinstance(value, dict) and workflow != names.RUN_WORKFLOW:
             value = {"agent": workflow, **value}
         request = Request.parse(value, "run input")
@@ -98,6 +98,20 @@ class AttemptResult(Wire):
     """Why the attempt handed the run over. Histories in format 1 do not say."""
 
 
+def read_result(value: Any) -> tuple[AttemptResult, list[Entry]]:
+    """An activity's result and its entries. One that cannot be read counts as a failure."""
+    try:
+        result = AttemptResult.model_validate(value)
+        return result, [parse_entry(entry) for entry in result.entries]
+    except (KeyError, TypeError, ValueError):
+        message = (
+            "The workflow cannot read an activity's result. Give every worker on the task queue "
+            "the same data converter and the same version of Belay."
+        )
+        failure = Failure(type="UnreadableResult", message=message, retryable=True)
+        return AttemptResult(kind="error", failure=failure), []
+
+
 class PollRequest(Wire):
     """The input of the update that the activity keeps open: what it knows already."""
 
@@ -117,7 +131,14 @@ class PollReply(Wire):
     """Temporal suggests a new history, so the attempt should end at its next step boundary."""
 
 
-class Load(Wire):
+class Retryable(Wire):
+    """The input of an activity that prepares a run, and that the workflow tries again."""
+
+    retry: Claim | None = None
+    """Counts and shows the failure of the last try. It leaves the claim's number as it is."""
+
+
+class Load(Retryable):
     """Where a run's work is to be copied from."""
 
     segment: str | None = None
@@ -127,7 +148,7 @@ class Load(Wire):
     has_prompt: bool = True
 
 
-class Join(Wire):
+class Join(Retryable):
     """A run asks for a turn in a conversation."""
 
     conversation: str
@@ -140,9 +161,11 @@ class Turn(Wire):
 
     verdict: Literal["go", "queued", "busy", "steer", "closed"]
     current: str | None = None
+    failure: Failure | None = None
+    """With `busy`: why the conversation could not copy the work of the turn before."""
 
 
-class Forward(Wire):
+class Forward(Retryable):
     """A prompt to hand to the running turn as a steer."""
 
     run: str
@@ -162,4 +185,4 @@ class Collect(Wire):
 class Collected(Wire):
     ended: bool = True
     entries: list[Json] = []
-    """A `Seed`, or the `Unpack` of one. Empty when there is nothing new to keep."""
+    """A `LoadedCheckpoint`, or the `Unpack` of one. Empty when there is nothing new to keep."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
-from strands_belay.contract import sizes
+from strands_belay.contract import names, sizes
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.wire import Json, Wire, decode, size_of
 
@@ -24,6 +24,15 @@ def check_name(name: str) -> str:
     if not (name.strip() and len(name) <= MAX_NAME and name.isprintable()):
         raise InvalidRequestError(f"must be 1 to {MAX_NAME} printable characters")
     return name
+
+
+def check_id(id: str, what: str) -> None:
+    """Refuse to create anything under an id that some clusters would not take."""
+    if not names.fits(id):
+        size = len(id.encode(errors="surrogatepass"))
+        raise InvalidRequestError(
+            f"Invalid {what}: it is {size} bytes of UTF-8, over the limit of {names.MAX_ID_BYTES}."
+        )
 
 
 Name = Annotated[str, AfterValidator(check_name)]
@@ -53,7 +62,7 @@ class Request(Wire):
     resume: Name | None = None
     """The id of an ended run to carry on from."""
     upload: str | None = None
-    """The digest of a prompt that is too large for one payload and follows in parts."""
+    """The digest of a prompt that is too large for one payload and follows in chunks."""
 
     @field_validator("prompt", mode="plain")
     @classmethod

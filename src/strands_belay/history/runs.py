@@ -4,15 +4,15 @@ from collections.abc import AsyncIterator
 from datetime import UTC
 
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionStatus
 
 from strands_belay.contract import names, views
 from strands_belay.contract.cursors import Cursor
-from strands_belay.contract.errors import InvalidRequestError, NotFoundError
-from strands_belay.contract.models import Event, RunResult
+from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
+from strands_belay.contract.models import Event, Progress, RunResult
 from strands_belay.contract.state import State
 from strands_belay.history.segment import Segment
-from strands_belay.history.source import Source, not_found
+from strands_belay.history.source import RPC_TIMEOUT, Source, not_found, translate_rpc_errors
 
 
 class RunReader:
@@ -22,6 +22,8 @@ class RunReader:
         self._source = Source(client, id, f"run with the id {id!r}")
         self._task_queue = task_queue
         self._checked = False
+        self._read_so_far: tuple[Segment, HistoryEvent] | None = None
+        """What `progress` has folded, and the last event that it folded."""
 
     async def check(self) -> None:
         """Raise unless the id names a Belay run, so that no other workflow is ever touched."""
@@ -34,14 +36,37 @@ class RunReader:
 
     async def state(self, run_id: str = "") -> State:
         """The state of the latest segment, or of the Temporal run `run_id`."""
-        segment = Segment(self._source)
+        segment, _ = await self._read(run_id)
+        return await self._with_checkpoint(segment)
+
+    async def progress(self) -> Progress:
+        """Where the run stands. A second call reads only the events since the first."""
+        # The fold is taken out while it changes, so that an overlapping call starts its own.
+        read, self._read_so_far = self._read_so_far, None
+        if read and (newer := await self._source.events_after(read[1])) is not None:
+            segment, last = read
+            for event in newer:
+                await segment.feed(event)
+                last = event if _is_durable(event) else last
+        else:
+            segment, last = await self._read("")
+        if segment.state.loaded:
+            self._read_so_far = segment, last
+        return views.progress(await self._with_checkpoint(segment))
+
+    async def _read(self, run_id: str) -> tuple[Segment, HistoryEvent]:
+        segment, last = Segment(self._source), HistoryEvent()
         async for event in self._source.events(run_id):
             if event.event_id == 1:
                 await self._check(event)
             await segment.feed(event)
+            last = event if _is_durable(event) else last
+        return segment, last
+
+    async def _with_checkpoint(self, segment: Segment) -> State:
         state = segment.state
         if not state.loaded and segment.previous:
-            # The work is still being copied forward, or the run was terminated before that.
+            # The work is still being copied forward, or the run ended before that.
             state.checkpoint, state.loaded = (await self.state(segment.previous)).checkpoint, True
         return state
 
@@ -71,8 +96,17 @@ class RunReader:
         while True:
             close = await anext(self._source.events(run_id, follow=True, only_close=True))
             run_id = close.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
-            if not run_id:
+            if not run_id and not await self._is_reset(close):
                 return close
+
+    async def _is_reset(self, event: HistoryEvent) -> bool:
+        """A reset terminates the Temporal run that it replaces, but the workflow goes on."""
+        if not event.HasField("workflow_execution_terminated_event_attributes"):
+            return False
+        handle = self._source.client.get_workflow_handle(self._source.workflow_id)
+        with translate_rpc_errors(self._source.what):
+            latest = await handle.describe(rpc_timeout=RPC_TIMEOUT)
+        return latest.status != WorkflowExecutionStatus.TERMINATED
 
     async def result(self) -> RunResult:
         await self.check()
@@ -89,6 +123,11 @@ class RunReader:
         while True:
             segment = Segment(self._source)
             async for source_event in history:
+                if await self._is_reset(source_event):
+                    raise ConflictError(
+                        "The run's workflow was reset, so its events and cursors have changed. "
+                        "Read them again without a cursor."
+                    )
                 for offset, fields in enumerate(await segment.feed(source_event)):
                     cursor = Cursor(segment.state.segment, source_event.event_id, offset)
                     if start is not None and cursor <= start:
@@ -141,6 +180,11 @@ class RunReader:
         # Started under its own workflow type, it sets its memo in its first task.
         handle = self._source.client.get_workflow_handle(self._source.workflow_id)
         return names.MEMO in (await handle.describe()).raw_info.memo.fields
+
+
+def _is_durable(event: HistoryEvent) -> bool:
+    """Temporal can show the events of a workflow task that it then discards."""
+    return not (event.WhichOneof("attributes") or "").startswith("workflow_task")
 
 
 async def _chain(

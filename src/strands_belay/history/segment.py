@@ -5,17 +5,26 @@ from typing import Any
 
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.update.v1 import Request as UpdateRequest
 from temporalio.converter import SerializationContext
 
 from strands_belay.contract import entries as e
-from strands_belay.contract import fold, names
+from strands_belay.contract import fold, names, signals
 from strands_belay.contract.models import Child, RunResult
-from strands_belay.contract.protocol import AttemptInput, AttemptResult, Memo, Turn, open_state
+from strands_belay.contract.protocol import (
+    AttemptInput,
+    Memo,
+    Retryable,
+    Turn,
+    open_state,
+    read_result,
+)
 from strands_belay.contract.request import StopRequest
 from strands_belay.contract.state import Failure, State
 from strands_belay.history.source import Source
 
 _WRITERS = (names.AGENT_ACTIVITY, names.LOAD_ACTIVITY, names.ABANDON_ACTIVITY)
+_RETRIED = (names.LOAD_ACTIVITY, names.JOIN_ACTIVITY, names.FORWARD_ACTIVITY)
 
 
 class Segment:
@@ -28,6 +37,8 @@ class Segment:
         self._workflow = ""
         self._activities: dict[int, SerializationContext] = {}
         self._children: dict[str, Child] = {}
+        self._admitted_updates: dict[str, UpdateRequest] = {}
+        """Updates that a reset applied again. The event that accepts one does not repeat it."""
         self.previous = ""
         """The Temporal run id of the segment before, if there is one."""
         self.next = ""
@@ -58,39 +69,20 @@ class Segment:
         return [{"type": "started", "agent": self.state.agent}]
 
     async def _entries(self, kind: str, it: Any, event: HistoryEvent) -> list[e.Entry]:
-        decode = self._source.decode
         match kind:
+            case "workflow_execution_update_admitted":
+                self._admitted_updates[it.request.meta.update_id] = it.request
             case "workflow_execution_update_accepted":
-                request = it.accepted_request
-                name, payloads = request.input.name, request.input.args.payloads
-                if name == names.COMMIT:
-                    return [e.parse_entry(await self._one(payloads))]
-                if name == names.RESPOND:
-                    return [e.Answer(answers=await self._one(payloads))]
-                if name == names.STEER:
-                    return [e.Steer(id=request.meta.update_id, text=await self._one(payloads))]
+                admitted = self._admitted_updates.pop(it.protocol_instance_id, None)
+                return await self._update(admitted or it.accepted_request)
             case "workflow_execution_signaled":
-                if it.signal_name == names.STOP:
-                    stop = StopRequest.from_signal(await decode(it.input.payloads))
-                    return [e.TakeStop(**stop.model_dump())]
-                if it.signal_name == names.TURN:
-                    turn = Turn.model_validate(await self._one(it.input.payloads))
-                    self.admitted |= turn.verdict in ("go", "queued")
-                if it.signal_name == names.PART:
-                    return [e.parse_entry(await self._one(it.input.payloads))]
-            case "activity_task_scheduled" if it.activity_type.name in _WRITERS:
-                context = self._source.context_of_activity(event, self._workflow)
-                self._activities[event.event_id] = context
-                if it.activity_type.name == names.AGENT_ACTIVITY:
-                    return [
-                        AttemptInput.model_validate(
-                            await self._one(it.input.payloads, context)
-                        ).claim
-                    ]
+                return await self._signal(it.signal_name, it.input.payloads)
+            case "activity_task_scheduled" if self._workflow == names.RUN_WORKFLOW:
+                return await self._scheduled(event)
             case "activity_task_completed" if it.scheduled_event_id in self._activities:
                 context = self._activities.pop(it.scheduled_event_id)
-                outcome = AttemptResult.model_validate(await self._one(it.result.payloads, context))
-                return [e.parse_entry(entry) for entry in outcome.entries]
+                values = await self._source.try_decode(it.result.payloads, context)
+                return read_result(values[0] if values else None)[1]
             case "workflow_properties_modified" if names.MEMO in it.upserted_memo.fields:
                 memo = Memo.model_validate(await self._one([it.upserted_memo.fields[names.MEMO]]))
                 if memo.cause == "deadline":
@@ -105,6 +97,46 @@ class Segment:
                 return await self._ending(kind, it)
         return []
 
+    async def _update(self, request: UpdateRequest) -> list[e.Entry]:
+        name, payloads = request.input.name, request.input.args.payloads
+        if self._workflow != names.RUN_WORKFLOW:
+            # A pipeline's updates are its author's, whatever their names.
+            return []
+        if name == names.COMMIT:
+            return [e.Batch.model_validate(await self._one(payloads))]
+        if name == names.RESPOND:
+            return [e.Answer(answers=await self._one(payloads))]
+        if name == names.STEER:
+            return [e.Steer(id=request.meta.update_id, text=await self._one(payloads))]
+        return []
+
+    async def _signal(self, name: str, payloads: Sequence[Payload]) -> list[e.Entry]:
+        is_agent_run = self._workflow == names.RUN_WORKFLOW
+        if name != names.STOP and not (is_agent_run and name in (names.TURN, names.PART)):
+            return []
+        if (args := await self._source.try_decode(payloads)) is None:
+            return []
+        if name == names.STOP:
+            return [e.TakeStop(**StopRequest.from_signal(args).model_dump())]
+        if name == names.PART:
+            return [entry] if (entry := signals.read_part(self.state, args)) else []
+        if turn := signals.read(Turn, args):
+            self.admitted |= turn.verdict in ("go", "queued")
+        return []
+
+    async def _scheduled(self, event: HistoryEvent) -> list[e.Entry]:
+        scheduled = event.activity_task_scheduled_event_attributes
+        name, payloads = scheduled.activity_type.name, scheduled.input.payloads
+        context = self._source.context_of_activity(event, self._workflow)
+        if name in _WRITERS:
+            self._activities[event.event_id] = context
+        if name == names.AGENT_ACTIVITY:
+            return [AttemptInput.model_validate(await self._one(payloads, context)).claim]
+        if name in _RETRIED:
+            retry = Retryable.model_validate(await self._one(payloads, context)).retry
+            return [retry] if retry else []
+        return []
+
     async def _ending(self, kind: str, it: Any) -> list[e.Entry]:
         match kind:
             case "workflow_execution_completed":
@@ -113,7 +145,11 @@ class Segment:
             case "workflow_execution_failed":
                 details = it.failure.application_failure_info.details.payloads
                 if (result_of_failure := _result_in(await self._source.decode(details))) is None:
-                    failure = Failure(type="WorkflowFailed", message=it.failure.message)
+                    failure = Failure(
+                        type="WorkflowFailed",
+                        message=it.failure.message,
+                        stack=it.failure.stack_trace or None,
+                    )
                     return [e.End(status="failed", failure=failure)]
                 return self._as_recorded(result_of_failure)
             case "workflow_execution_canceled":

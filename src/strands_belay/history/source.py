@@ -8,12 +8,15 @@ from typing import Any
 
 from temporalio.api.common.v1 import Payload, WorkflowExecution
 from temporalio.api.enums.v1 import HistoryEventFilterType
+from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import (
     GetWorkflowExecutionHistoryRequest,
     GetWorkflowExecutionHistoryResponse,
+    GetWorkflowExecutionHistoryReverseRequest,
 )
 from temporalio.client import Client
+from temporalio.common import RawValue
 from temporalio.converter import (
     ActivitySerializationContext,
     SerializationContext,
@@ -27,6 +30,7 @@ from strands_belay.retries import is_retryable, retry
 RPC_TIMEOUT = timedelta(seconds=10)
 LONGEST_PAUSE_SECONDS = 0.5
 """Between retries of a call to Temporal. It bounds the delay after a server restart."""
+_NEWEST_PAGE = 16
 
 
 def not_found(what: str) -> NotFoundError:
@@ -40,12 +44,18 @@ def translate_rpc_errors(what: str) -> Iterator[None]:
         yield
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND:
-            if "namespace" in error.message.lower():
+            if _is_about_the_namespace(error):
                 raise UnavailableError(f"Temporal refused the call: {error.message}") from error
             raise not_found(what) from error
         if is_retryable(error):
             raise UnavailableError(f"Temporal did not answer: {error.message}") from error
         raise BelayError(f"Temporal refused the call: {error.message}") from error
+
+
+def _is_about_the_namespace(error: RPCError) -> bool:
+    # The message cannot tell, because it quotes the workflow id.
+    missing = NamespaceNotFoundFailure.DESCRIPTOR
+    return any(detail.Is(missing) for detail in error.grpc_status.details)
 
 
 class Source:
@@ -78,14 +88,14 @@ class Source:
             request.history_event_filter_type = (
                 HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
             )
-        patient = follow and not probe
+        waits_out_outage = follow and not probe
         while True:
-            page = await self._page(request, wait_out_outage=patient)
+            page = await self._page(request, wait_out_outage=waits_out_outage)
             for event in page.history.events:
                 yield event
             if not page.next_page_token:
                 return
-            request.next_page_token, patient = page.next_page_token, follow
+            request.next_page_token, waits_out_outage = page.next_page_token, follow
 
     async def _page(
         self, request: GetWorkflowExecutionHistoryRequest, *, wait_out_outage: bool
@@ -98,6 +108,31 @@ class Source:
                 return await retry(fetch, longest_pause=LONGEST_PAUSE_SECONDS)
             return await fetch(timeout=RPC_TIMEOUT)
 
+    async def events_after(self, known: HistoryEvent) -> list[HistoryEvent] | None:
+        """The latest Temporal run's events since `known`, or None if `known` is not among them.
+
+        Temporal cannot start a read at an event, so this reads backwards until it meets that one.
+        """
+        request = GetWorkflowExecutionHistoryReverseRequest(
+            namespace=self.client.namespace,
+            execution=WorkflowExecution(workflow_id=self.workflow_id),
+            maximum_page_size=_NEWEST_PAGE,
+        )
+        newer: list[HistoryEvent] = []
+        while True:
+            with translate_rpc_errors(self.what):
+                page = await self.client.workflow_service.get_workflow_execution_history_reverse(
+                    request, retry=True, timeout=RPC_TIMEOUT
+                )
+            for event in page.history.events:
+                if event.event_id <= known.event_id:
+                    has_no_gap = not newer or newer[0].event_id == known.event_id + len(newer)
+                    return newer[::-1] if event == known and has_no_gap else None
+                newer.append(event)
+            if not page.next_page_token:
+                return None
+            request.next_page_token, request.maximum_page_size = page.next_page_token, 0
+
     async def first(self, run_id: str = "") -> HistoryEvent:
         return await anext(self.events(run_id, page_size=1))
 
@@ -106,6 +141,21 @@ class Source:
     ) -> list[Any]:
         context = context or self.context_of(self.workflow_id)
         return await self.client.data_converter.with_context(context).decode(payloads)
+
+    async def try_decode(
+        self, payloads: Sequence[Payload], context: SerializationContext | None = None
+    ) -> list[Any] | None:
+        """Like `decode`, but None for what the workflow could not convert either, and ignored.
+
+        An error from a codec or from external storage is still raised, since it may pass.
+        """
+        context = context or self.context_of(self.workflow_id)
+        converter = self.client.data_converter.with_context(context)
+        raw = await converter.decode(payloads, [RawValue] * len(payloads))
+        try:
+            return converter.payload_converter.from_payloads([each.payload for each in raw])
+        except Exception:
+            return None
 
     def context_of(self, workflow_id: str) -> SerializationContext:
         return WorkflowSerializationContext(

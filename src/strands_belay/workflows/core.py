@@ -1,16 +1,18 @@
-"""What every run has, agent or pipeline: state, `stop`, `progress`, a deadline and one ending."""
+"""What every run has, agent or pipeline: its state, the stop, the deadline and one ending."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
-from functools import cached_property
+from functools import partial
 from typing import Any, NoReturn
 
 from temporalio import workflow
+from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from strands_belay.contract import fold, names, sizes, views
 from strands_belay.contract.entries import End, Entry, TakeStop
+from strands_belay.contract.models import Cause, RunResult
 from strands_belay.contract.protocol import (
     CARRIED,
     LARGE_TASK_TIMEOUT_SECONDS,
@@ -18,81 +20,95 @@ from strands_belay.contract.protocol import (
     Memo,
     open_state,
 )
-from strands_belay.contract.request import Request, StopRequest
+from strands_belay.contract.request import Request, StopMode, StopRequest
 from strands_belay.contract.state import FORMAT, State
 from strands_belay.contract.wire import size_of
 from strands_belay.payloads import in_order
 
+STOP_DESCRIPTION = "Stop the run and keep its work."
+PROGRESS_DESCRIPTION = "Status, steps, running tools and text."
+
 
 class RunCore:
-    # No __init__, so that a user's pipeline need not remember to call it.
-    _opened = False
-    _listed: object = None
+    """A workflow holds one, and gives it its `stop` signal, `progress` query and run method.
 
-    @cached_property
-    def _state(self) -> State:
-        return State(id=workflow.info().workflow_id, format=FORMAT)
+    `on_stop` hears of every stop, whether a signal, a cancellation, the deadline or the budget.
+    """
 
-    @cached_property
-    def _early(self) -> list[Entry]:
-        """Temporal delivers the signals of the first task before it starts the run method."""
-        return []
+    def __init__(self, on_stop: Callable[[Cause, StopMode], None] | None = None) -> None:
+        self.state = State(id=workflow.info().workflow_id, format=FORMAT)
+        self._on_stop = on_stop or (lambda cause, mode: None)
+        self._deferred: list[Callable[[], None]] | None = []
+        """What waits for the input to be read. None from then on."""
+        self._memo: object = None
 
-    @workflow.signal(name=names.STOP, description="Stop the run and keep its work.")
-    def _on_stop(self, *args: Any) -> None:
-        self._apply(TakeStop(**StopRequest.from_signal(args).model_dump()))
-
-    @workflow.query(name=names.PROGRESS, description="Status, steps, running tools and text.")
-    def _on_progress(self, *args: Any) -> Any:
-        return in_order(views.progress(self._state).wire())
-
-    def _apply(self, entry: Entry) -> None:
-        if not self._opened:
-            self._early.append(entry)
-            return
-        self._state.updated_at = workflow.time()
-        fold.apply(self._state, entry)
-        self._publish()
-
-    def _publish(self) -> None:
-        state = self._state
-        workflow.set_current_details(views.details(state))
-        cause = state.stop.cause if state.stop else None
-        memo = Memo(
-            agent=state.agent, status=state.status, conversation=state.conversation, cause=cause
-        ).wire()
-        if memo != self._listed:
-            self._listed = memo
-            workflow.upsert_memo({names.MEMO: memo})
-
-    async def _supervise(
+    async def run(
         self, args: Sequence[Any], work: Callable[[Request | None], Awaitable[End]]
-    ) -> Any:
+    ) -> RawValue:
+        """Read the input, do `work` under the deadline, and end the workflow as it says."""
         info = workflow.info()
-        self._state, request = open_state(
+        self.state, request = open_state(
             info.workflow_id, info.workflow_type, args, info.workflow_start_time.timestamp()
         )
-        state, self._opened = self._state, True
-        self._listed = workflow.memo_value(names.MEMO, None)
-        if state.failure and not state.segment:
-            return self._conclude(End(status="failed", failure=state.failure))
-        for entry in self._early:
-            self._apply(entry)
-        self._take_cancel()
-        self._publish()
-        deadline = asyncio.create_task(self._keep_deadline())
+        deferred, self._deferred = self._deferred or [], None
+        self._memo = workflow.memo_value(names.MEMO, None)
+        if self.state.failure and not self.state.segment:
+            return self._conclude(End(status="failed", failure=self.state.failure))
+        for action in deferred:
+            action()
+        self.take_cancellation()
+        self.publish()
+        deadline = asyncio.create_task(self._stop_at_deadline())
+        # The work is a task of its own, so that Temporal's cancellation reaches it as a stop.
         working = asyncio.ensure_future(work(request))
         while not working.done():
             try:
                 await workflow.wait_condition(working.done)
             except asyncio.CancelledError:
-                if not self._take_cancel():
+                if not self.take_cancellation():
                     raise
         deadline.cancel()
         return self._conclude(working.result())
 
-    def _next_segment(self, workflow_type: str, **changes: Any) -> NoReturn:
-        carried = self._state.model_copy(update={"segment": self._state.segment + 1, **changes})
+    def stop(self, signal_args: Sequence[Any]) -> None:
+        self.apply(TakeStop(**StopRequest.from_signal(signal_args).model_dump()))
+
+    def take_cancellation(self) -> bool:
+        """Record Temporal's own cancellation as a stop. False if there has been none."""
+        reason = workflow.cancellation_reason()
+        if reason is not None:
+            self.apply(TakeStop(cause="cancel", reason=reason or None))
+        return reason is not None
+
+    def progress(self) -> RawValue:
+        return in_order(views.progress(self.state).wire())
+
+    def apply(self, entry: Entry) -> None:
+        self.when_open(partial(self._apply, entry))
+
+    def when_open(self, action: Callable[[], None]) -> None:
+        """Temporal delivers the signals of the first task before it starts the run method."""
+        if self._deferred is None:
+            action()
+        else:
+            self._deferred.append(action)
+
+    def publish(self) -> None:
+        """Show the state in Temporal's UI, and in the memo that listings read."""
+        state = self.state
+        workflow.set_current_details(views.details(state))
+        cause = state.stop.cause if state.stop else None
+        memo = Memo(
+            agent=state.agent, status=state.status, conversation=state.conversation, cause=cause
+        ).wire()
+        if memo != self._memo:
+            self._memo = memo
+            workflow.upsert_memo({names.MEMO: memo})
+
+    def continue_as_new(self, workflow_type: str, **changes: Any) -> NoReturn:
+        """Start the next segment from this state, with `changes` to its fields."""
+        changes |= {"segment": self.state.segment + 1, "format": FORMAT}
+        carried = self.state.model_copy(update=changes)
         seconds = TASK_TIMEOUT_SECONDS if carried.loaded else LARGE_TASK_TIMEOUT_SECONDS
         workflow.continue_as_new(
             args=[in_order({CARRIED: carried.wire()})],
@@ -101,48 +117,58 @@ class RunCore:
             memo=dict(workflow.memo()),
         )
 
-    def _take_cancel(self) -> bool:
-        reason = workflow.cancellation_reason()
-        if reason is not None:
-            self._apply(TakeStop(cause="cancel", reason=reason or None))
-        return reason is not None
+    def _apply(self, entry: Entry) -> None:
+        state, earlier_stop = self.state, self.state.stop
+        state.updated_at = workflow.time()
+        fold.apply(state, entry)
+        self.publish()
+        if isinstance(entry, TakeStop):
+            self._on_stop(entry.cause, entry.mode)
+        elif state.stop and state.stop is not earlier_stop and not state.ending:
+            # The activity stops a run at its budget with an entry inside a batch.
+            self._on_stop(state.stop.cause, state.stop_mode or "now")
 
-    async def _keep_deadline(self) -> None:
-        if self._state.deadline is None:
+    async def _stop_at_deadline(self) -> None:
+        if self.state.deadline is None:
             return
-        if (left := self._state.deadline - workflow.time()) > 0:
+        if (left := self.state.deadline - workflow.time()) > 0:
             await workflow.sleep(left, summary="deadline")
-        self._apply(TakeStop(cause="deadline"))
+        self.apply(TakeStop(cause="deadline"))
 
-    def _conclude(self, end: End) -> Any:
-        """Whoever was told that a stop was taken sees a stopped run, however late it came."""
-        state = self._state
-        if stop := state.stop:
+    def _conclude(self, end: End) -> RawValue:
+        if stop := self.state.stop:
+            # Whoever was told that a stop was taken sees a stopped run, however late it came.
             end = End(
-                status="timed_out" if stop.cause == "deadline" else "stopped", cause=stop.cause
+                status="timed_out" if stop.cause == "deadline" else "stopped",
+                cause=stop.cause,
+                failure=end.failure if end.status == "stopped" else None,
             )
-        self._apply(end)
+        self.apply(end)
         self._count(end)
         if end.cause == "cancel":
             raise asyncio.CancelledError
-        result = views.result(state)
-        journaled = workflow.info().workflow_type == names.RUN_WORKFLOW
-        if journaled and size_of([result.text, result.output]) > sizes.INLINE:
-            clip = {"text": result.text[: sizes.NOTE], "output": None, "clipped": True}
-            result = result.model_copy(update=clip)
-        if failure := end.failure:
-            # Codecs cover a failure's details and not its message.
+        result = in_order(self._result().wire())
+        if end.status == "failed" and (failure := end.failure):
+            # A codec covers a failure's details and not its message. The stack is in the details.
             message = f"{failure.type}; see the details" if failure.private else failure.message
-            raise ApplicationError(
-                message, in_order(result.wire()), type=failure.type, non_retryable=True
-            )
-        return in_order(result.wire())
+            raise ApplicationError(message, result, type=failure.type, non_retryable=True)
+        return result
+
+    def _result(self) -> RunResult:
+        """The result, marked as clipped if a reader has to fold the journal for the whole of it."""
+        state, result = self.state, views.result(self.state)
+        if workflow.info().workflow_type != names.RUN_WORKFLOW:
+            return result
+        in_previous_segment = state.segment and not state.loaded
+        if in_previous_segment or size_of([result.text, result.output]) > sizes.INLINE:
+            clip = {"text": result.text[: sizes.NOTE], "output": None, "clipped": True}
+            return result.model_copy(update=clip)
+        return result
 
     def _count(self, end: End) -> None:
-        state = self._state
         meter = workflow.metric_meter()
         labels = {"status": end.status, "cause": end.cause or ""}
         meter.create_counter("belay_runs", "Runs that ended").add(1, labels)
-        if state.unknown:
+        if self.state.unknown:
             unknown = meter.create_counter("belay_unknown_calls", "Tool calls of unknown outcome")
-            unknown.add(len(state.unknown))
+            unknown.add(len(self.state.unknown))

@@ -19,16 +19,48 @@ from strands_belay.contract import names, protocol
 from strands_belay.contract.entries import ChildRun
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import Child, RunResult, Stop
-from strands_belay.contract.request import Limits, Prompt, Request, StopMode, StopRequest
+from strands_belay.contract.request import Limits, Prompt, Request, StopMode, StopRequest, check_id
 from strands_belay.contract.wire import encode
 from strands_belay.payloads import in_order
+from strands_belay.workflows import patches
 from strands_belay.workflows.core import RunCore
 
 
-class Parent(RunCore):
-    """A workflow that keeps its children in its state, and stops them itself."""
+class Parent:
+    """All that a `Pipeline` holds of Belay's: its core, and the runs that it has started."""
 
-    _handles: list["AgentHandle"]
+    def __init__(self, core: RunCore) -> None:
+        self.core = core
+        self._children: list[tuple[AgentHandle, asyncio.Future[RunResult]]] = []
+
+    @staticmethod
+    def current() -> "Parent | None":
+        """That of the running workflow, or None if the workflow is not a pipeline."""
+        held = getattr(workflow.instance(), "__dict__", {}).values()
+        return next((value for value in held if isinstance(value, Parent)), None)
+
+    def add_child(self, handle: "AgentHandle", ending: asyncio.Future[RunResult]) -> None:
+        self._children.append((handle, ending))
+
+    def have_children_ended(self) -> bool:
+        return all(ending.done() for _, ending in self._children)
+
+    async def stop_children(self) -> None:
+        """Stop them and wait. If a stop for now overtakes one for after the step, say so too."""
+        while not self.have_children_ended():
+            await self._stop_children_in(self._stop_mode())
+
+    async def _stop_children_in(self, mode: StopMode) -> None:
+        stop = self.core.state.stop
+        reason = f"Its pipeline was stopped ({stop.cause})." if stop else "Its pipeline ended."
+        # This is not a cancellation, after which Temporal would not give us the child's result.
+        await asyncio.gather(*(handle.stop(reason, mode=mode) for handle, _ in self._children))
+        await workflow.wait_condition(
+            lambda: self.have_children_ended() or self._stop_mode() != mode
+        )
+
+    def _stop_mode(self) -> StopMode:
+        return self.core.state.stop_mode or "now"
 
 
 class AgentHandle:
@@ -40,17 +72,29 @@ class AgentHandle:
         self.id = id
         self._output = output
         self._child = Child(id=id, source=id, agent=request.agent or "", status="running")
-        self._parent = parent if isinstance(parent := workflow.instance(), Parent) else None
-        # Tasks of its own, so that a run is seen to its end whoever stops waiting for it.
+        self._parent = Parent.current()
+        # These are tasks, so that the run is followed to its end even if nobody waits for it.
         self._starting = asyncio.create_task(self._start(request, task_queue))
         self._ending = asyncio.create_task(self._follow())
+        if self._parent:
+            self._parent.add_child(self, self._ending)
+
+    @classmethod
+    async def _started(
+        cls, request: Request, id: str, task_queue: str | None, output: type[BaseModel] | None
+    ) -> "AgentHandle":
+        handle = cls(request, id, task_queue, output)
+        # A run that could not start says so in its result.
+        with suppress(FailureError):
+            await asyncio.shield(handle._starting)
+        return handle
 
     async def result(self) -> RunResult:
         """The run's result, whatever its ending. If the caller is cancelled, so is the run."""
         try:
             return await asyncio.shield(self._ending)
         except asyncio.CancelledError:
-            if not (self._parent and self._parent._state.stop):
+            if not (self._parent and self._parent.core.state.stop):
                 await self._cancel()
                 await asyncio.shield(self._ending)
             raise
@@ -76,10 +120,10 @@ class AgentHandle:
             task_queue=task_queue,
             task_timeout=timedelta(seconds=protocol.TASK_TIMEOUT_SECONDS),
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-            static_summary=request.agent,
+            static_summary=names.summary(request.agent),
         )
         if self._parent:
-            self._parent._apply(ChildRun(child=self._child))
+            self._parent.core.apply(ChildRun(child=self._child))
         return child
 
     async def _follow(self) -> RunResult:
@@ -92,7 +136,7 @@ class AgentHandle:
         except ChildWorkflowError as error:
             result = self._result_of(error)
         if self._parent:
-            self._parent._apply(ChildRun.ended(self._child, result))
+            self._parent.core.apply(ChildRun.ended(self._child, result))
         if self._output and result.status == "completed":
             try:
                 return result.model_copy(
@@ -116,7 +160,10 @@ class AgentHandle:
 
     def _failed(self, error: BaseException) -> RunResult:
         kind = type(error).__name__
-        return RunResult(id=self.id, status="failed", error=str(error), error_type=kind)
+        stack = getattr(getattr(error, "failure", None), "stack_trace", None) or None
+        return RunResult(
+            id=self.id, status="failed", error=str(error), error_type=kind, error_stack=stack
+        )
 
 
 async def start_agent(
@@ -145,20 +192,25 @@ async def start_agent(
     }
     try:
         request = Request.parse(fields, f"request for {agent!r}")
+        for what, given in (("run id", id), ("task queue", task_queue)):
+            if given and _is_too_long(given):
+                check_id(given, what)
     except BelayError as error:
         # Any other exception would make Temporal retry this workflow task for ever.
         raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
-    parent = workflow.instance()
-    if isinstance(parent, Parent) and parent._state.stop:
+    if (parent := Parent.current()) and parent.core.state.stop:
         raise asyncio.CancelledError
-    id = id or f"{workflow.info().workflow_id[:120]}.{agent[:60]}-{workflow.uuid4().hex[:8]}"
-    handle = AgentHandle(request, id, task_queue, output)
-    if isinstance(parent, Parent):
-        parent._handles.append(handle)
-    # A run that could not start says so in its result.
-    with suppress(FailureError):
-        await asyncio.shield(handle._starting)
-    return handle
+    return await AgentHandle._started(request, id or _new_id(agent), task_queue, output)
+
+
+def _new_id(agent: str) -> str:
+    id = f"{workflow.info().workflow_id[:120]}.{agent[:60]}-{workflow.uuid4().hex[:8]}"
+    return names.within_limit(id) if _is_too_long(id) else id
+
+
+def _is_too_long(id: str) -> bool:
+    """Temporal answers a command with such an id by failing the workflow task, every time."""
+    return not names.fits(id) and workflow.patched(patches.LIMIT_ID_BYTES)
 
 
 async def run_agent(agent: str, prompt: Prompt, **options: Any) -> RunResult:

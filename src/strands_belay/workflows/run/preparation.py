@@ -1,77 +1,187 @@
-"""A run's side of taking a turn in a conversation."""
+"""The phases before the first attempt: get the prompt, a turn, and the work to carry on from."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
 
 from temporalio import workflow
-from temporalio.exceptions import FailureError
+from temporalio.exceptions import ActivityError, CancelledError, FailureError
 
 from strands_belay.contract import names
-from strands_belay.contract.entries import End
-from strands_belay.contract.errors import ConflictError
-from strands_belay.contract.protocol import Forward, Join, Turn
+from strands_belay.contract.entries import Claim, End
+from strands_belay.contract.errors import ConflictError, InvalidRequestError
+from strands_belay.contract.protocol import Forward, Join, Load, Retryable, Turn
 from strands_belay.contract.request import IfBusy, Request, as_text
 from strands_belay.contract.state import Failure
+from strands_belay.workflows import patches
+from strands_belay.workflows.activity_errors import describe
 from strands_belay.workflows.core import RunCore
+from strands_belay.workflows.run import activities
+from strands_belay.workflows.run.lifecycle import (
+    MILD_CAUSES,
+    Ended,
+    Event,
+    Lifecycle,
+    PreparationFailed,
+    Started,
+    Tries,
+    WaitEnded,
+)
 
-_SHORT = timedelta(seconds=10)
+_UPLOAD_TIMEOUT = timedelta(minutes=5)
+_LOAD_TIMEOUT = timedelta(minutes=10)
+_SHORT_TIMEOUT = timedelta(seconds=10)
+_SLOT_GRACE = timedelta(seconds=1)
+"""How long a stopped run waits for a worker to take its activity."""
+_STOPPED = Ended(End(status="stopped"))
 
 
-class Turns(RunCore):
-    _turn: Turn | None = None
+class Preparation:
+    """Each phase is one method, which returns the event that ends the phase."""
 
-    @workflow.signal(name=names.TURN)
-    def _on_turn(self, input: Any) -> None:
-        turn = Turn.model_validate(input)
-        if turn.verdict != "queued":
+    def __init__(self, core: RunCore, lifecycle: Callable[[], Lifecycle]) -> None:
+        self._core, self._lifecycle = core, lifecycle
+        self._if_busy: IfBusy = "queue"
+        self._load = Load(segment=workflow.info().continued_run_id)
+        self._turn: Turn | None = None
+        """The conversation's verdict, once it is anything but a place in the queue."""
+        self._queued = False
+
+    def receive_turn(self, turn: Turn) -> None:
+        if turn.verdict == "queued":
+            self._queued = True
+        else:
             self._turn = turn
 
-    async def _take_turn(self, request: Request) -> End | None:
-        """Wait for the turn. Returns the run's ending if it is not to have one."""
-        turn = await self._ask(request.if_busy)
-        if turn and turn.verdict == "steer" and turn.current:
-            if await self._forward(turn.current):
-                return End(status="completed", steered_into=turn.current)
-            self._turn = None
-            turn = await self._ask("queue")
-        if turn is None:
-            return End(status="stopped")
-        if turn.verdict == "go":
-            return None
-        why = "is closed" if turn.verdict == "closed" else f"is busy with the run {turn.current!r}"
-        message = f"The conversation {request.conversation!r} {why}."
-        return End(status="failed", failure=Failure(type=ConflictError.__name__, message=message))
+    async def start(self, request: Request | None) -> Event:
+        """`request` is None in every segment but the first."""
+        state = self._core.state
+        if request is None:
+            return Started(needs_turn=False)
+        if request.upload:
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: bool(state.checkpoint.prompt or self._lifecycle().stop_mode),
+                    timeout=_UPLOAD_TIMEOUT,
+                )
+            if state.checkpoint.prompt is None:
+                return _failed(InvalidRequestError, "The prompt did not arrive. Start a new run.")
+        self._if_busy = request.if_busy
+        self._load = Load(
+            resume=request.resume,
+            conversation=request.conversation,
+            has_prompt=state.checkpoint.prompt is not None,
+        )
+        return Started(needs_turn=request.conversation is not None)
 
-    async def _ask(self, if_busy: IfBusy) -> Turn | None:
-        state = self._state
+    async def wait_for_turn(self) -> Event:
+        try:
+            turn = await self._ask_for_turn()
+            if turn and turn.verdict == "steer" and turn.current:
+                if await self._forward_prompt(turn.current):
+                    return Ended(End(status="completed", steered_into=turn.current))
+                self._turn, self._if_busy = None, "queue"
+                turn = await self._ask_for_turn()
+        except ActivityError as error:
+            return self._retry(describe(error))
+        if turn is None:
+            return _STOPPED
+        if turn.verdict == "go":
+            return WaitEnded()
+        if turn.failure:
+            return Ended(End(status="failed", failure=turn.failure))
+        why = "is closed" if turn.verdict == "closed" else f"is busy with the run {turn.current!r}"
+        return _failed(ConflictError, f"The conversation {self._core.state.conversation!r} {why}.")
+
+    async def load(self) -> Event:
+        if self._core.state.loaded:
+            return WaitEnded()
+        activity = self._start(names.LOAD_ACTIVITY, self._load, _LOAD_TIMEOUT)
+        if not await self._wait_for(activity, _SLOT_GRACE):
+            return _STOPPED
+        result = await activities.fold_result(activity, self._core.apply)
+        if result.failure:
+            return self._retry(result.failure)
+        return _STOPPED if result.kind == "stopped" else WaitEnded()
+
+    async def leave_conversation(self) -> None:
+        state, task_queue = self._core.state, workflow.info().task_queue
+        if not state.conversation:
+            return
+        id = names.conversation_workflow_id(task_queue, state.conversation)
+        spelled_out = names.spelled_out_conversation_id(task_queue, state.conversation)
+        if id != spelled_out and not workflow.patched(patches.LIMIT_ID_BYTES):
+            id = spelled_out
+        # A conversation that misses this signal finds the ending when it next checks on the turn.
+        with suppress(FailureError):
+            await workflow.get_external_workflow_handle(id).signal(names.LEAVE, state.id)
+
+    async def _ask_for_turn(self) -> Turn | None:
+        """The conversation's verdict, or None if the run was called off before it came."""
+        state = self._core.state
         assert state.conversation
         if self._turn is None:
             # A Belay client has asked already, to fix the order. The Temporal CLI cannot.
-            join = Join(conversation=state.conversation, run=state.id, if_busy=if_busy)
-            if not await workflow.execute_activity(
-                names.JOIN_ACTIVITY, join.wire(), start_to_close_timeout=_SHORT
-            ):
+            join = Join(conversation=state.conversation, run=state.id, if_busy=self._if_busy)
+            if await self._call(names.JOIN_ACTIVITY, join) is False:
                 return self._turn or Turn(verdict="closed")
         # A superseded run still takes its turn, so that its message is in the conversation.
-        await workflow.wait_condition(
-            lambda: bool(self._turn or (state.stop and state.stop.cause != "superseded"))
-        )
+        await workflow.wait_condition(lambda: bool(self._turn) or self._lifecycle().called_off)
+        first_stop_was_mild = state.stop and state.stop.cause in MILD_CAUSES
+        if (
+            not self._turn
+            and first_stop_was_mild
+            and not workflow.patched(patches.HEED_LATER_STOPS)
+        ):
+            await workflow.wait_condition(lambda: bool(self._turn))
         return self._turn
 
-    async def _forward(self, current: str) -> bool:
-        text = as_text(self._state.checkpoint.prompt)
-        if text is None:
+    async def _forward_prompt(self, current: str) -> bool:
+        """Steer the running turn with this run's prompt. False if that is not possible."""
+        state = self._core.state
+        if (text := as_text(state.checkpoint.prompt)) is None:
             return False
-        forward = Forward(run=current, id=f"run:{self._state.id}", text=text)
-        return bool(
-            await workflow.execute_activity(
-                names.FORWARD_ACTIVITY, forward.wire(), start_to_close_timeout=_SHORT
-            )
+        forward = Forward(run=current, id=names.within_limit(f"run:{state.id}"), text=text)
+        return bool(await self._call(names.FORWARD_ACTIVITY, forward))
+
+    async def _call(self, name: str, input: Retryable) -> bool | None:
+        """The activity's answer, or None if the run was called off before it came."""
+        activity = self._start(name, input, _SHORT_TIMEOUT)
+        if not await self._wait_for(activity, None if self._queued else _SLOT_GRACE):
+            return None
+        try:
+            return bool(await activities.value_of(activity))
+        except ActivityError as error:
+            if isinstance(error.cause, CancelledError):
+                return None
+            raise
+
+    def _start(self, name: str, input: Retryable, timeout: timedelta) -> activities.Activity:
+        if failure := self._lifecycle().failure:
+            # Readers find this entry in the activity's input, and so show the failure too.
+            retry = Claim(claim=self._core.state.claim, after=failure)
+            self._core.apply(retry)
+            input = input.model_copy(update={"retry": retry})
+        return activities.start(name, input, timeout)
+
+    async def _wait_for(self, activity: activities.Activity, grace: timedelta | None) -> bool:
+        """Wait for the activity to end. False if the run was called off and it did not."""
+        await workflow.wait_condition(lambda: activity.done() or self._lifecycle().called_off)
+        if activity.done() or not workflow.patched(patches.STOP_WHILE_PREPARING):
+            return True
+        if grace:
+            await activities.wait_at_most(grace, activity.done)
+        # An activity that no worker has taken ends at once. One that is running may still finish.
+        activity.cancel()
+        await activities.wait_at_most(activities.STOP_GRACE, activity.done)
+        return activity.done()
+
+    def _retry(self, failure: Failure) -> PreparationFailed:
+        state = self._core.state
+        return PreparationFailed(
+            failure, Tries(state.attempts_without_progress, state.max_attempts)
         )
 
-    async def _leave_conversation(self) -> None:
-        if conversation := self._state.conversation:
-            id = names.conversation_workflow_id(workflow.info().task_queue, conversation)
-            with suppress(FailureError):
-                await workflow.get_external_workflow_handle(id).signal(names.LEAVE, self._state.id)
+
+def _failed(kind: type[Exception], message: str) -> Ended:
+    return Ended(End(status="failed", failure=Failure(type=kind.__name__, message=message)))

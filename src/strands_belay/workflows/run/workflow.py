@@ -1,228 +1,331 @@
-"""The `BelayRun` workflow: it owns the stop, the retries and the result of one agent run."""
+"""The `BelayRun` workflow: its handlers, and what it does in each phase of `lifecycle`."""
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError, FailureError
-from temporalio.exceptions import TimeoutError as ActivityTimeout
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, FailureError
 
-from strands_belay.contract import names, sizes, views
-from strands_belay.contract.entries import Claim, End, parse_entry
-from strands_belay.contract.errors import InvalidRequestError, TooLargeError
-from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptInput, AttemptResult, Load
+from strands_belay.contract import fold, names, signals, sizes, views
+from strands_belay.contract.entries import Answer, AttemptStarted, Batch, Claim, End, Entry, Steer
+from strands_belay.contract.errors import TooLargeError
+from strands_belay.contract.protocol import (
+    FENCED,
+    STOPPING,
+    AttemptInput,
+    AttemptResult,
+    PollReply,
+    PollRequest,
+    Turn,
+)
 from strands_belay.contract.request import Request, StopRequest
 from strands_belay.contract.state import Checkpoint, Failure
-from strands_belay.contract.wire import size_of
+from strands_belay.contract.wire import Json, size_of
 from strands_belay.payloads import in_order
-from strands_belay.workflows.run.preparation import Turns
-from strands_belay.workflows.run.validators import Handlers
+from strands_belay.workflows import patches
+from strands_belay.workflows.activity_errors import WORKER_LOST
+from strands_belay.workflows.core import PROGRESS_DESCRIPTION, STOP_DESCRIPTION, RunCore
+from strands_belay.workflows.run import activities, validators
+from strands_belay.workflows.run.lifecycle import (
+    MILD_CAUSES,
+    AttemptEnded,
+    Ended,
+    Event,
+    JournalRead,
+    Lifecycle,
+    Phase,
+    StopTaken,
+    Tries,
+    WaitEnded,
+    transition,
+)
+from strands_belay.workflows.run.preparation import Preparation
+from strands_belay.workflows.run.segment import SegmentStart
 
-# Retries are the workflow's, so that each is counted. Temporal still holds a paused activity.
-_ONCE = RetryPolicy(maximum_attempts=1, non_retryable_error_types=["TemporalTimeout:Heartbeat"])
 _FOREVER = timedelta(days=3650)
-_STOP_PATIENCE = timedelta(seconds=6)
-"""Longer than a live activity takes to give up on what it cannot stop."""
-_UPLOAD_PATIENCE = timedelta(minutes=5)
-_MAX_BACKOFF_SECONDS = 60
+_ABANDON_TIMEOUT = timedelta(seconds=20)
+_STEER_DELIVERY_TIMEOUT = timedelta(seconds=1)
 _SMALL_STATE = 16 * sizes.KIB
-_MAX_HISTORY_EVENTS = 10_000
+
+
+@dataclass
+class _OpenAttempt:
+    """What the workflow knows of the activity that holds the claim."""
+
+    known_steers: list[str] | None = None
+    """None until the activity first polls."""
+    idle: bool = True
+    """It has written nothing, except that it has started."""
 
 
 @workflow.defn(name=names.RUN_WORKFLOW, sandboxed=False)
-class BelayRun(Handlers, Turns):
-    _full_at = 0
-    """The size of history at which this segment should roll over."""
+class BelayRun:
+    def __init__(self) -> None:
+        self._lifecycle = Lifecycle()
+        self._core = RunCore(on_stop=lambda cause, mode: self._advance(StopTaken(cause, mode)))
+        self._preparation = Preparation(self._core, lambda: self._lifecycle)
+        self._attempt: _OpenAttempt | None = None
+        self._segment: SegmentStart | None = None
+        self._updates = 0
 
     @workflow.run
     async def run(self, *args: Any) -> Any:
-        return await self._supervise(args, self._work)
+        return await self._core.run(args, self._go_through_phases)
 
-    async def _work(self, request: Request | None) -> End:
-        end = await self._prepare(request) or await self._attempts()
-        self._closing = True
-        await asyncio.gather(self._abandon_remote_work(), self._stop_children())
-        await self._leave_conversation()
-        await workflow.wait_condition(workflow.all_handlers_finished)
-        return end
+    async def _go_through_phases(self, request: Request | None) -> End:
+        phases = {
+            Phase.WAITING_FOR_TURN: self._preparation.wait_for_turn,
+            Phase.LOADING: self._preparation.load,
+            Phase.READY: self._read_journal,
+            Phase.ATTEMPTING: self._run_attempt,
+            Phase.PAUSED: self._wait_for_answers,
+            Phase.BACKING_OFF: self._back_off,
+            Phase.ROLLING_OVER: self._roll_over,
+        }
+        self._advance(await self._preparation.start(request))
+        while self._lifecycle.end is None:
+            self._advance(await phases[self._lifecycle.phase]())
+        await self._close()
+        return self._lifecycle.end
 
-    async def _prepare(self, request: Request | None) -> End | None:
-        """Get the prompt, a turn in the conversation, and the work to carry on from."""
-        state = self._state
-        if request is None:
-            load = Load(segment=workflow.info().continued_run_id)
-        else:
-            if request.upload and not await self._receive_prompt():
-                return _failed(InvalidRequestError("The prompt did not arrive. Start a new run."))
-            if request.conversation and (end := await self._take_turn(request)):
-                return end
-            load = Load(
-                resume=request.resume,
-                conversation=request.conversation,
-                has_prompt=state.checkpoint.prompt is not None,
-            )
-        if state.loaded:
-            return None
-        # A stop waits for this, so that a stopped run holds its whole conversation.
-        outcome = await self._fold_result(
-            workflow.start_activity(
-                names.LOAD_ACTIVITY,
-                load.wire(),
-                start_to_close_timeout=timedelta(minutes=10),
+    def _advance(self, event: Event) -> None:
+        self._lifecycle = transition(self._lifecycle, event)
+
+    def _is_closing(self) -> bool:
+        return self._lifecycle.phase is Phase.CLOSING
+
+    # What people and conversations send.
+
+    @workflow.signal(name=names.STOP, description=STOP_DESCRIPTION)
+    def _on_stop(self, *args: Any) -> None:
+        self._core.stop(args)
+
+    @workflow.query(name=names.PROGRESS, description=PROGRESS_DESCRIPTION)
+    def _on_progress(self, *args: Any) -> Any:
+        return self._core.progress()
+
+    @workflow.update(name=names.RESPOND, description='Answer questions: {"q1": "yes"}.')
+    def _on_respond(self, *args: Any) -> Json:
+        self._updates += 1
+        self._core.apply(Answer(answers=args[0]))
+        return {"unanswered": [question.id for question in self._core.state.checkpoint.unanswered]}
+
+    @_on_respond.validator
+    def _check_respond(self, *args: Any) -> None:
+        validators.check_answers(self._core.state, args)
+
+    @workflow.update(name=names.STEER, description="Give the next model call a line of text.")
+    async def _on_steer(self, *args: Any) -> None:
+        update = workflow.current_update_info()
+        assert update
+        self._updates += 1
+        self._core.apply(Steer(id=update.id, text=args[0]))
+
+        def is_delivered() -> bool:
+            if self._attempt is None or update.id not in self._core.state.steers:
+                return True
+            return update.id in (self._attempt.known_steers or [])
+
+        # The sender may set off the next model call the moment this returns.
+        await activities.wait_at_most(_STEER_DELIVERY_TIMEOUT, is_delivered)
+
+    @_on_steer.validator
+    def _check_steer(self, *args: Any) -> None:
+        validators.check_steer(self._core.state, args, closing=self._is_closing())
+
+    @workflow.signal(name=names.TURN)
+    def _on_turn(self, *args: Any) -> None:
+        if turn := signals.read(Turn, args):
+            self._preparation.receive_turn(turn)
+
+    @workflow.signal(name=names.PART)
+    def _on_chunk(self, *args: Any) -> None:
+        def apply() -> None:
+            if entry := signals.read_part(self._core.state, args):
+                self._core.apply(entry)
+
+        self._core.when_open(apply)
+
+    # What the agent activity sends.
+
+    @workflow.update(name=names.COMMIT)
+    def _on_commit(self, batch: Any) -> Json:
+        state = self._core.state
+        self._updates += 1
+        self._apply_write(Batch.model_validate(batch))
+        rollover = self._segment_start().is_rollover_suggested(state)
+        return PollReply(stop=state.stop_mode, rollover=rollover).wire()
+
+    @_on_commit.validator
+    def _check_commit(self, batch: Any) -> None:
+        entry, state = Batch.model_validate(batch), self._core.state
+        fold.check_format(entry.v)
+        if not self._is_current(entry.claim) or entry.seq != state.seq:
+            raise ApplicationError("Another attempt has the run.", type=FENCED)
+        # To accept this write would permit its tool calls.
+        if entry.clears and (state.stop or workflow.cancellation_reason() is not None):
+            raise ApplicationError("The run is stopping.", type=STOPPING)
+
+    @workflow.update(name=names.WAIT)
+    async def _on_poll(self, input: Any) -> Any:
+        """Reply when there is a stop, a steer or a newer claim that the activity has not seen."""
+        poll, state = PollRequest.model_validate(input), self._core.state
+        self._updates += 1
+        if self._attempt:
+            self._attempt.known_steers = poll.steers
+        await workflow.wait_condition(
+            lambda: (
+                not self._is_current(poll.claim)
+                or state.stop_mode != poll.stop
+                or any(id not in poll.steers for id in state.steers)
             )
         )
-        return End(status="failed", failure=outcome.failure) if outcome.failure else None
+        if not self._is_current(poll.claim):
+            return PollReply(fenced=True).wire()
+        stopped_at = state.updated_at if state.stop else None
+        reply = PollReply(stop=state.stop_mode, stopped_at=stopped_at, steers=state.steers)
+        return in_order(reply.wire())
 
-    async def _receive_prompt(self) -> bool:
-        state = self._state
-        with suppress(TimeoutError):
-            await workflow.wait_condition(
-                lambda: bool(state.checkpoint.prompt or state.stop), timeout=_UPLOAD_PATIENCE
-            )
-        return state.checkpoint.prompt is not None
+    @_on_poll.validator
+    def _check_poll(self, input: Any) -> None:
+        if not self._is_current(PollRequest.model_validate(input).claim):
+            raise ApplicationError("Another attempt has the run.", type=FENCED)
 
-    async def _attempts(self) -> End:
-        state, failure, full = self._state, None, False
-        size = workflow.info().get_current_history_size()
-        self._full_at = min(size + max(size, 8 * sizes.MIB), 28 * sizes.MIB)
-        while True:
-            await workflow.wait_condition(lambda: not state.waiting or state.stop is not None)
-            if state.stop or (state.checkpoint.answer and not views.owes_a_reply(state)):
-                return End(status="completed")
-            if full or workflow.info().get_current_history_length() > _MAX_HISTORY_EVENTS:
-                await self._continue_as(workflow.info().workflow_type)
-                continue
-            outcome = await self._attempt(failure)
-            failure, full = outcome.failure, outcome.kind == "rollover"
-            if outcome.workflow:
-                if size_of(state.wire()) > sizes.INLINE:
-                    return _failed(TooLargeError("A pipeline's prompt is limited to 256 KiB."))
-                await self._continue_as(outcome.workflow)
-            if failure and (end := await self._before_retry(failure)):
-                return end
+    def _is_current(self, claim: int) -> bool:
+        return self._attempt is not None and claim == self._core.state.claim
 
-    async def _attempt(self, after: Failure | None) -> AttemptResult:
-        state = self._state
-        claim = Claim(claim=state.claim + 1, after=after)
-        self._apply(claim)
+    def _apply_write(self, entry: Entry) -> None:
+        tags = (
+            [each.get("t") for each in entry.entries] if isinstance(entry, Batch) else [entry.tag]
+        )
+        if self._attempt and any(tag != AttemptStarted.tag for tag in tags):
+            self._attempt.idle = False
+        self._core.apply(entry)
+
+    # The phases. Each returns the event that ends it.
+
+    async def _read_journal(self) -> Event:
+        state, segment = self._core.state, self._segment_start()
+        # This lets the last attempt's open poll reply before anything else is begun.
+        await workflow.wait_condition(lambda: True)
+        has_answer = bool(state.checkpoint.answer) and not views.owes_a_reply(state)
+        if state.stop or state.waiting or has_answer:
+            return JournalRead(has_questions=state.waiting, has_answer=has_answer)
+        return JournalRead(history_full=segment.is_full(state))
+
+    async def _run_attempt(self) -> Event:
+        state, lifecycle = self._core.state, self._lifecycle
+        if lifecycle.failure and lifecycle.failure.type == WORKER_LOST:
+            workflow.metric_meter().create_counter("belay_recoveries", "Lost workers").add(1)
+        activity = self._start_agent_activity(Claim(claim=state.claim + 1, after=lifecycle.failure))
+        attempt = self._attempt = _OpenAttempt()
+        result = AttemptResult(kind="stopped")
+        if await self._wait_for_agent_activity(activity, attempt):
+            result = await activities.fold_result(activity, self._apply_write)
+        self._attempt = None
+        if result.workflow and size_of(state.wire()) > sizes.INLINE:
+            message = "A pipeline's prompt is limited to 256 KiB."
+            failure = Failure(type=TooLargeError.__name__, message=message)
+            return Ended(End(status="failed", failure=failure))
+        idle = attempt.idle and not (result.failure or result.workflow or state.stop)
+        if idle and lifecycle.idle_attempts:
+            idle = workflow.patched(patches.COUNT_IDLE_ATTEMPTS)
+        tries = Tries(state.attempts_without_progress, state.max_attempts)
+        return AttemptEnded(result, tries, idle=idle)
+
+    def _start_agent_activity(self, claim: Claim) -> activities.Activity:
+        self._core.apply(claim)
+        state = self._core.state
         snapshot = state.wire()
-        order = AttemptInput(
+        input = AttemptInput(
             agent=state.agent,
             claim=claim,
             state=snapshot if size_of(snapshot) <= _SMALL_STATE else None,
-            writes=self._writes,
-            room=self._full_at - workflow.info().get_current_history_size(),
+            writes=self._updates,
+            room=self._segment_start().room(),
         )
-        del snapshot
-        self._claimed, self._heard = True, None
-        activity = workflow.start_activity(
-            names.AGENT_ACTIVITY,
-            in_order(order.wire()),
-            start_to_close_timeout=_FOREVER,
-            # The plugin's interceptor sets the heartbeat timeout, which is the worker's to choose.
-            retry_policy=_ONCE,
-            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
-            summary=state.agent,
-        )
-        try:
-            if await self._wait_for_activity(activity):
-                return await self._fold_result(activity)
-            return AttemptResult(kind="stopped")
-        finally:
-            self._claimed = False
+        return activities.start(names.AGENT_ACTIVITY, input, _FOREVER, names.summary(state.agent))
 
-    async def _wait_for_activity(self, activity: workflow.ActivityHandle[Any]) -> bool:
-        """Wait for the activity to end. False if it was told to stop and stayed silent."""
-        state = self._state
-        await workflow.wait_condition(lambda: activity.done() or state.stop is not None)
-        if self._heard is not None or state.seq:
-            await workflow.wait_condition(lambda: activity.done() or state.stop_mode == "now")
+    async def _wait_for_agent_activity(
+        self, activity: activities.Activity, attempt: _OpenAttempt
+    ) -> bool:
+        """Wait for the activity to end. False if it was told to stop and did not reply in time."""
+        state = self._core.state
+        await workflow.wait_condition(lambda: activity.done() or bool(self._lifecycle.stop_mode))
+        if attempt.known_steers is not None or state.seq:
+            # The activity has begun, so it has a step to finish unless the stop is for now.
+            await workflow.wait_condition(
+                lambda: activity.done() or self._lifecycle.stop_mode == "now"
+            )
         if activity.done():
             return True
-        # The open update has told it already. This reaches it by heartbeat if that path is down.
+        # The poll's reply has told the activity. This tells it by heartbeat if updates are down.
         activity.cancel()
         await workflow.wait_condition(lambda: activity.done() or not views.protects_a_call(state))
-        if not activity.done():
-            with suppress(TimeoutError):
-                await workflow.wait_condition(activity.done, timeout=_STOP_PATIENCE)
+        await activities.wait_at_most(activities.STOP_GRACE, activity.done)
         return activity.done()
 
-    async def _fold_result(self, activity: workflow.ActivityHandle[Any]) -> AttemptResult:
-        try:
-            outcome = AttemptResult.model_validate(await activity)
-        except ActivityError as error:
-            if isinstance(error.cause, ActivityTimeout):
-                lost = Failure(type="WorkerLost", message="The worker was lost.", retryable=True)
-                return AttemptResult(kind="error", failure=lost)
-            kind = error.cause.type if isinstance(error.cause, ApplicationError) else None
-            if kind == OPERATOR_HOLD:
-                return AttemptResult(kind="handover", cause="operator")
-            retryable = not self._state.stop and workflow.patched("count-activity-failures")
-            failure = Failure(
-                type=kind or "ActivityFailed", message=str(error.cause), retryable=retryable
-            )
-            return AttemptResult(kind="error", failure=failure)
-        for entry in outcome.entries:
-            self._apply(parse_entry(entry))
-        return outcome
+    async def _wait_for_answers(self) -> Event:
+        await workflow.wait_condition(lambda: not self._core.state.waiting or self._is_closing())
+        return WaitEnded()
 
-    async def _before_retry(self, failure: Failure) -> End | None:
-        state = self._state
-        if state.stop or not failure.retryable:
-            return End(status="failed", failure=failure)
-        if state.attempts_without_progress + 1 >= state.max_attempts:
-            message = f"Gave up after {state.max_attempts} attempts with no progress. "
-            failure = failure.model_copy(update={"message": message + failure.message})
-            return End(status="failed", failure=failure)
-        if failure.type == "WorkerLost":
-            workflow.metric_meter().create_counter("belay_recoveries", "Lost workers").add(1)
-            return None
-        with suppress(TimeoutError):
-            await workflow.wait_condition(
-                lambda: state.stop is not None,
-                timeout=min(2**state.attempts_without_progress, _MAX_BACKOFF_SECONDS),
-                timeout_summary="back-off",
-            )
-        return None
+    async def _back_off(self) -> Event:
+        pause = timedelta(seconds=self._lifecycle.backoff_seconds)
+        await activities.wait_at_most(pause, self._is_closing, summary="back-off")
+        return WaitEnded()
 
-    async def _continue_as(self, workflow_type: str) -> None:
-        """Carry the state into a new segment. Returns only if a stop comes first."""
-        state = self._state
+    async def _roll_over(self) -> Event:
+        """Carry the state into a new segment. It returns only if a stop comes first."""
         await workflow.wait_condition(workflow.all_handlers_finished)
-        self._take_cancel()
-        if state.stop:
-            return
-        if size_of(state.checkpoint.wire()) > sizes.INLINE:
-            self._next_segment(workflow_type, checkpoint=Checkpoint(), loaded=False)
-        self._next_segment(workflow_type)
+        self._core.take_cancellation()
+        if self._is_closing():
+            return WaitEnded()
+        workflow_type = self._lifecycle.pipeline or workflow.info().workflow_type
+        if size_of(self._core.state.checkpoint.wire()) > sizes.INLINE:
+            self._core.continue_as_new(workflow_type, checkpoint=Checkpoint(), loaded=False)
+        self._core.continue_as_new(workflow_type)
 
-    async def _abandon_remote_work(self) -> None:
+    def _segment_start(self) -> SegmentStart:
+        self._segment = self._segment or SegmentStart.now(self._core.state)
+        return self._segment
+
+    async def _close(self) -> None:
+        _, told = await asyncio.gather(self._abandon_remote_tasks(), self._stop_background_runs())
+        await self._preparation.leave_conversation()
+        await workflow.wait_condition(workflow.all_handlers_finished)
+        self._core.take_cancellation()
+        if not told:
+            await self._stop_background_runs(late=True)
+
+    async def _abandon_remote_tasks(self) -> None:
         """Cancel remote tasks that no live attempt has: its worker died, or the run was waiting."""
-        calls = self._state.checkpoint.calls.values()
+        calls = self._core.state.checkpoint.calls.values()
         if any(call.note is not None and not call.abandoned for call in calls):
-            await self._fold_result(
-                workflow.start_activity(
-                    names.ABANDON_ACTIVITY,
-                    schedule_to_close_timeout=timedelta(seconds=20),
-                )
+            activity = workflow.start_activity(
+                names.ABANDON_ACTIVITY,
+                result_type=RawValue,
+                schedule_to_close_timeout=_ABANDON_TIMEOUT,
             )
+            await activities.fold_result(activity, self._core.apply)
 
-    async def _stop_children(self) -> None:
-        state = self._state
-        # Background runs are meant to outlive a turn, unless someone calls the whole thing off.
-        if state.stop is None or state.stop.cause in ("superseded", "budget"):
-            return
+    async def _stop_background_runs(self, *, late: bool = False) -> bool:
+        """Background runs outlive a turn, unless it is called off. True if they were told."""
+        state = self._core.state
+        ids = [child.id for child in state.children.values() if child.id]
+        if not (ids and state.stop and self._lifecycle.called_off):
+            return False
+        follows_another = late or state.stop.cause in MILD_CAUSES
+        if follows_another and not workflow.patched(patches.HEED_LATER_STOPS):
+            return False
         stop = StopRequest(reason=f"The run that started it was stopped ({state.stop.cause}).")
 
         async def tell(id: str) -> None:
             with suppress(FailureError):
                 await workflow.get_external_workflow_handle(id).signal(names.STOP, stop.wire())
 
-        await asyncio.gather(*(tell(child.id) for child in state.children.values() if child.id))
-
-
-def _failed(error: Exception) -> End:
-    return End(status="failed", failure=Failure(type=type(error).__name__, message=str(error)))
+        await asyncio.gather(*map(tell, ids))
+        return True

@@ -1,0 +1,46 @@
+"""Reads the signals between Belay's own parts, in the same way for a workflow and its readers.
+
+A signal cannot be refused, and stays in history. One that is malformed must therefore be ignored.
+"""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from strands_belay.contract import chunks
+from strands_belay.contract.entries import Chunk, Unpack, Upload
+from strands_belay.contract.request import Request
+from strands_belay.contract.state import State
+from strands_belay.contract.wire import Wire
+
+W = TypeVar("W", bound=Wire)
+
+
+def read(kind: type[W], args: Sequence[Any]) -> W | None:
+    """The signal's one argument as a `kind`, or None if it is anything else."""
+    try:
+        [value] = args
+        if (tag := getattr(kind, "tag", None)) and value["t"] != tag:
+            return None
+        return kind.model_validate(value)
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def read_part(state: State, args: Sequence[Any]) -> Chunk | Unpack | None:
+    """The entry in a run's `belay.part` signal: a chunk, or the end of the prompt's upload."""
+    if chunk := read(Chunk, args):
+        return chunk
+    unpack = read(Unpack, args)
+    return unpack if unpack and _holds_a_prompt(state, unpack) else None
+
+
+def _holds_a_prompt(state: State, unpack: Unpack) -> bool:
+    try:
+        upload = read(Upload, chunks.unpack(state.parts[unpack.key], unpack.count))
+        if upload is None:
+            return False
+        Request(agent="any", prompt=upload.prompt)
+    except (KeyError, ValueError, RecursionError, zlib.error):
+        return False
+    return True

@@ -1,0 +1,13 @@
+"""The ids given to `workflow.patched`. Stored histories hold them, so none may change.
+
+Each is asked for only where the old and the new commands differ, so most runs record none.
+"""
+
+from typing import Final
+
+COUNT_ACTIVITY_FAILURES: Final = "count-activity-failures"
+COUNT_IDLE_ATTEMPTS: Final = "count-idle-attempts"
+STOP_WHILE_PREPARING: Final = "stop-while-preparing"
+HEED_LATER_STOPS: Final = "heed-later-stops"
+HEED_SUGGESTED_ROLLOVER: Final = "heed-suggested-rollover"
+LIMIT_ID_BYTES: Final = "limit-id-bytes"

@@ -1,0 +1,78 @@
+"""Starts a run's activities, and folds what they return."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, CancelledError
+
+from strands_belay.contract.entries import Entry
+from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptResult, read_result
+from strands_belay.contract.wire import Wire
+from strands_belay.payloads import in_order
+from strands_belay.workflows import patches
+from strands_belay.workflows.activity_errors import WORKER_LOST, describe
+
+Activity = workflow.ActivityHandle[RawValue]
+
+STOP_GRACE = timedelta(seconds=6)
+"""Longer than a live activity takes to give up on what it cannot stop."""
+
+# The workflow does the retrying, so that each retry is counted and shown. Temporal still holds an
+# activity that an operator has paused, and runs it again afterwards, unless its worker was lost.
+_ONCE = RetryPolicy(maximum_attempts=1, non_retryable_error_types=["TemporalTimeout:Heartbeat"])
+
+
+def start(name: str, input: Wire, timeout: timedelta, summary: str | None = None) -> Activity:
+    # The plugin's interceptor sets the heartbeat timeout, which is the worker's to choose.
+    return workflow.start_activity(
+        name,
+        in_order(input.wire()),
+        result_type=RawValue,
+        start_to_close_timeout=timeout,
+        retry_policy=_ONCE,
+        cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        summary=summary,
+    )
+
+
+async def value_of(activity: Activity) -> Any:
+    """What the activity returned, or None if that cannot be converted.
+
+    If Temporal did the converting, such a result would fail the workflow task again and again.
+    """
+    raw = await activity
+    try:
+        return workflow.payload_converter().from_payload(raw.payload)
+    except Exception:
+        return None
+
+
+async def fold_result(activity: Activity, apply: Callable[[Entry], None]) -> AttemptResult:
+    """Wait for an activity that writes to the journal, and apply the entries in its result."""
+    try:
+        result, entries = read_result(await value_of(activity))
+    except ActivityError as error:
+        if isinstance(error.cause, CancelledError):
+            return AttemptResult(kind="stopped")
+        failure = describe(error)
+        if failure.type == OPERATOR_HOLD:
+            return AttemptResult(kind="handover", cause="operator")
+        if failure.type != WORKER_LOST and not workflow.patched(patches.COUNT_ACTIVITY_FAILURES):
+            failure = failure.model_copy(update={"retryable": False})
+        return AttemptResult(kind="error", failure=failure)
+    for entry in entries:
+        apply(entry)
+    return result
+
+
+async def wait_at_most(
+    timeout: timedelta, condition: Callable[[], bool], summary: str | None = None
+) -> None:
+    """Wait for `condition` or the timeout. It sets no timer if the condition holds already."""
+    if not condition():
+        with suppress(TimeoutError):
+            await workflow.wait_condition(condition, timeout=timeout, timeout_summary=summary)

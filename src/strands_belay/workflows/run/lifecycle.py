@@ -1,0 +1,228 @@
+"""The phases of an agent run's workflow, as one frozen value and one pure function.
+
+A deadline is a stop with the cause `deadline` and the mode `now`.
+
+| Phase | Waits for | A stop |
+|---|---|---|
+| STARTING | A large prompt's chunks | Ends the wait; a run that has its prompt goes on to load |
+| WAITING_FOR_TURN | The conversation | Ends the wait, unless the run is only superseded |
+| LOADING | The copy of earlier work | Gives the copy a few seconds, so that the run keeps it |
+| READY | Nothing: it picks the next phase | Closes |
+| ATTEMPTING | The agent activity | Tells the activity, and closes when that has ended |
+| PAUSED | Answers | Closes |
+| BACKING_OFF | A timer | Closes, and the result shows the last failure |
+| ROLLING_OVER | Open updates | Closes |
+| CLOSING | Remote tasks, children, open updates | Is passed on to background runs |
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from strands_belay.contract.entries import End
+from strands_belay.contract.models import Cause
+from strands_belay.contract.protocol import AttemptResult
+from strands_belay.contract.request import StopMode
+from strands_belay.contract.state import Failure
+from strands_belay.workflows.activity_errors import WORKER_LOST
+
+MILD_CAUSES = ("superseded", "budget")
+"""These end a turn, but leave its message in the conversation and its background runs going."""
+
+_LONGEST_BACKOFF_SECONDS = 60
+_LONGEST_IDLE_BACKOFF_SECONDS = 4
+
+
+class Phase(Enum):
+    STARTING = auto()
+    WAITING_FOR_TURN = auto()
+    LOADING = auto()
+    READY = auto()
+    ATTEMPTING = auto()
+    PAUSED = auto()
+    BACKING_OFF = auto()
+    ROLLING_OVER = auto()
+    CLOSING = auto()
+
+
+@dataclass(frozen=True)
+class Lifecycle:
+    phase: Phase = Phase.STARTING
+    stop_mode: StopMode | None = None
+    called_off: bool = False
+    """Some stop has had a cause that is not among `MILD_CAUSES`."""
+    failure: Failure | None = None
+    """Of the last try. The next try records it in the journal, which counts it."""
+    idle_attempts: int = 0
+    """Attempts in a row that neither failed nor wrote anything."""
+    backoff_seconds: float = 0
+    after_backoff: Phase = Phase.READY
+    segment_full: bool = False
+    pipeline: str | None = None
+    """The workflow type to continue as, if the agent has turned out to be a pipeline."""
+    end: End | None = None
+    """Set in CLOSING."""
+
+
+@dataclass(frozen=True)
+class Tries:
+    """The journal's count of failures since the last progress, and the limit on it."""
+
+    failed: int
+    allowed: int
+
+
+@dataclass(frozen=True)
+class StopTaken:
+    cause: Cause
+    mode: StopMode = "now"
+
+
+@dataclass(frozen=True)
+class Started:
+    """The run has its prompt."""
+
+    needs_turn: bool
+
+
+@dataclass(frozen=True)
+class WaitEnded:
+    """What the phase waited for has come: the turn, the earlier work, the answers or the timer."""
+
+
+@dataclass(frozen=True)
+class PreparationFailed:
+    """The activity that asks for a turn, or that copies earlier work, has failed."""
+
+    failure: Failure
+    tries: Tries
+
+
+@dataclass(frozen=True)
+class JournalRead:
+    """What the journal says between two attempts."""
+
+    has_questions: bool = False
+    has_answer: bool = False
+    history_full: bool = False
+
+
+@dataclass(frozen=True)
+class AttemptEnded:
+    result: AttemptResult
+    tries: Tries
+    idle: bool = False
+    """It wrote nothing, except that it had started."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The phase has found that the run cannot, or need not, go on."""
+
+    end: End
+
+
+Event = StopTaken | Started | WaitEnded | PreparationFailed | JournalRead | AttemptEnded | Ended
+
+
+def transition(state: Lifecycle, event: Event) -> Lifecycle:
+    """The state after `event`. An event that does not belong to the phase changes nothing."""
+    match state.phase, event:
+        case _, StopTaken():
+            return _after_stop(state, event)
+        case Phase.CLOSING, _:
+            return state
+        case _, Ended(end):
+            return _close(state, end)
+        case Phase.STARTING, Started(needs_turn):
+            return replace(state, phase=Phase.WAITING_FOR_TURN if needs_turn else Phase.LOADING)
+        case Phase.WAITING_FOR_TURN, WaitEnded():
+            return replace(state, phase=Phase.LOADING, failure=None)
+        case Phase.LOADING, WaitEnded():
+            return replace(state, phase=Phase.READY, failure=None)
+        case Phase.WAITING_FOR_TURN | Phase.LOADING, PreparationFailed(failure, tries):
+            if state.stop_mode:
+                return _close(state, End(status="stopped", failure=failure))
+            return _after_failure(state, failure, tries, retry_in=state.phase)
+        case Phase.READY, JournalRead():
+            return _between_attempts(state, event)
+        case Phase.ATTEMPTING, AttemptEnded():
+            return _after_attempt(state, event)
+        case Phase.PAUSED, WaitEnded():
+            return replace(state, phase=Phase.READY)
+        case Phase.BACKING_OFF, WaitEnded():
+            return replace(state, phase=state.after_backoff)
+    return state
+
+
+def _after_stop(state: Lifecycle, stop: StopTaken) -> Lifecycle:
+    state = replace(
+        state,
+        stop_mode="now" if state.stop_mode == "now" else stop.mode,
+        called_off=state.called_off or stop.cause not in MILD_CAUSES,
+    )
+    if state.phase in (Phase.PAUSED, Phase.BACKING_OFF, Phase.ROLLING_OVER):
+        return _close(state, End(status="stopped", failure=state.failure))
+    # Each of the other phases may have an activity to wind down, and reports when it has.
+    return state
+
+
+def _between_attempts(state: Lifecycle, journal: JournalRead) -> Lifecycle:
+    if state.stop_mode:
+        return _close(state, End(status="stopped"))
+    if journal.has_questions:
+        return replace(state, phase=Phase.PAUSED)
+    if journal.has_answer:
+        return _close(state, End(status="completed"))
+    if state.segment_full or journal.history_full:
+        return replace(state, phase=Phase.ROLLING_OVER)
+    return replace(state, phase=Phase.ATTEMPTING)
+
+
+def _after_attempt(state: Lifecycle, ended: AttemptEnded) -> Lifecycle:
+    result = ended.result
+    if result.failure:
+        if state.stop_mode:
+            return _close(state, End(status="stopped"))
+        return _after_failure(state, result.failure, ended.tries, retry_in=Phase.READY)
+    state = replace(
+        state,
+        phase=Phase.READY,
+        failure=None,
+        segment_full=result.kind == "rollover",
+        idle_attempts=state.idle_attempts + 1 if ended.idle else 0,
+    )
+    if state.stop_mode:
+        return state
+    if result.workflow:
+        return replace(state, phase=Phase.ROLLING_OVER, pipeline=result.workflow)
+    # One idle attempt is ordinary: a worker can begin to shut down just as it takes the activity.
+    if state.idle_attempts < 2:
+        return state
+    if result.cause in ("shutdown", "operator"):
+        seconds = min(2 ** min(state.idle_attempts, 10) / 16, _LONGEST_IDLE_BACKOFF_SECONDS)
+        return _back_off(state, seconds, retry_in=Phase.READY)
+    message = f"The attempt ended ({result.cause or result.kind}) without recording anything."
+    failure = Failure(type="NoProgress", message=message, retryable=True)
+    return _after_failure(state, failure, ended.tries, retry_in=Phase.READY)
+
+
+def _after_failure(state: Lifecycle, failure: Failure, tries: Tries, retry_in: Phase) -> Lifecycle:
+    if not failure.retryable:
+        return _close(state, End(status="failed", failure=failure))
+    if tries.failed + 1 >= tries.allowed:
+        message = f"Gave up after {tries.allowed} attempts with no progress. {failure.message}"
+        failure = failure.model_copy(update={"message": message})
+        return _close(state, End(status="failed", failure=failure))
+    state = replace(state, failure=failure)
+    if failure.type == WORKER_LOST:
+        # The heartbeat timeout has been wait enough.
+        return replace(state, phase=retry_in)
+    return _back_off(state, min(2**tries.failed, _LONGEST_BACKOFF_SECONDS), retry_in)
+
+
+def _back_off(state: Lifecycle, seconds: float, retry_in: Phase) -> Lifecycle:
+    return replace(state, phase=Phase.BACKING_OFF, backoff_seconds=seconds, after_backoff=retry_in)
+
+
+def _close(state: Lifecycle, end: End) -> Lifecycle:
+    return replace(state, phase=Phase.CLOSING, end=end)
