@@ -34,7 +34,9 @@ def readers(monkeypatch):
 async def test_the_stream_is_the_runs_events_and_resumes_from_every_one(http, belay):
     id = await start(http, "boss")
     events = await watched(http, id)
-    assert events == [event.wire() for event in await all_events(belay.get(id))]
+    expected = [event.wire() for event in await all_events(belay.get(id))]
+    del expected[-1]["result"]["error_stack"]
+    assert events == expected
     for index, event in enumerate(events[:-1]):
         resumed = {"Last-Event-ID": event["cursor"]}
         rest = await watched(http, id, headers=resumed, after=events[0]["cursor"])

@@ -1,4 +1,4 @@
-"""Puts the gateway together."""
+"""Builds the gateway's ASGI app from its protocols, its middleware and its console."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -14,7 +14,7 @@ from starlette.staticfiles import StaticFiles
 from strands_belay.client import Belay
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.gateway import a2a
-from strands_belay.gateway.access import Access, Authorize
+from strands_belay.gateway.access import Authorize
 from strands_belay.gateway.http import routes
 from strands_belay.gateway.middleware.checks import RequestChecks, check_token
 from strands_belay.gateway.middleware.limits import MAX_BODY
@@ -58,15 +58,13 @@ def create_app(
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    service = app.state.service = Service(belay, Access(authorize))
+    service = app.state.service = Service(belay, authorize)
     handle_errors(app)
-    # This only declares the scheme in the OpenAPI document. The guard enforces it.
+    # This only declares the scheme in the OpenAPI document. `RequestChecks` enforces it.
     declared = [Depends(HTTPBearer(auto_error=False))] if token else []
     app.include_router(routes.api, dependencies=declared)
     app.include_router(routes.probes)
-    app.router.routes += a2a.routes(
-        belay, agents=service.catalog.agents, authorize=service.access.allows, bearer=bool(token)
-    )
+    app.router.routes += a2a.routes(service, bearer=bool(token))
     _add_console(app, belay, temporal_ui)
 
     @app.websocket("/ws")

@@ -5,7 +5,7 @@ import math
 import time
 
 from strands_belay.client import Belay
-from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
+from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import AgentInfo
 
 _FRESH_SECONDS = 10
@@ -31,25 +31,14 @@ class Catalog:
         await self._refresh(_FRESH_SECONDS)
         return self._known
 
-    async def find(self, name: str) -> AgentInfo | None:
-        """Raise if the workers say that they lack `name`. None if they do not say in time."""
-        if self._get(name) is None:
-            fresh = await self._refresh(_RECHECK_SECONDS)
-            if fresh and self._get(name) is None:
-                raise NotFoundError(f"No agent named {name!r}. The workers have: {self._names()}.")
-        return self._get(name)
+    async def lacks(self, name: str) -> bool:
+        """Whether the workers say that they lack `name`. False if they do not answer in time."""
+        if self.get(name):
+            return False
+        return await self._refresh(_RECHECK_SECONDS) and not self.get(name)
 
-    async def only(self) -> str:
-        agents = await self.agents()
-        if len(agents) != 1:
-            raise InvalidRequestError(f"Name the agent. The workers have: {self._names()}.")
-        return agents[0].name
-
-    def _get(self, name: str) -> AgentInfo | None:
+    def get(self, name: str) -> AgentInfo | None:
         return next((agent for agent in self._known or [] if agent.name == name), None)
-
-    def _names(self) -> str:
-        return ", ".join(agent.name for agent in self._known or []) or "none"
 
     async def _refresh(self, seconds: float) -> bool:
         """Whether what is known is now at most that old."""

@@ -18,6 +18,7 @@ from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Event
 from strands_belay.contract.sizes import KIB, MIB
 from strands_belay.gateway.responses import to_json
+from strands_belay.gateway.schemas import public_event
 
 WINDOW = 4 * MIB
 _BEGINNING = Cursor(0, 0, 0)
@@ -25,7 +26,7 @@ _BEGINNING = Cursor(0, 0, 0)
 
 @dataclass(frozen=True)
 class Frame:
-    """An event, encoded once for all who watch."""
+    """An event, encoded once for all its watchers."""
 
     cursor: Cursor
     event: Event
@@ -33,21 +34,21 @@ class Frame:
 
     @classmethod
     def of(cls, event: Event) -> Self:
-        return cls(Cursor.parse(event.cursor), event, to_json(event.wire()))
+        return cls(Cursor.parse(event.cursor), event, to_json(public_event(event)))
 
     @property
     def size(self) -> int:
-        """About what it takes in memory."""
+        """Roughly how many bytes the frame takes in memory."""
         return 2 * len(self.json) + KIB
 
 
 async def read(run: Run, after: str | None, *, follow: bool) -> AsyncGenerator[Frame]:
-    """A reader that is not shared."""
+    """Read a run's events for one watcher alone."""
     source: AsyncIterator[Event] = run.events(after=after, follow=follow)
     async with aclosing(cast(AsyncGenerator[Event], source)) as events:
         async for event in events:
             yield Frame.of(event)
-            # A page of history is decoded, and can be sent, without ever suspending.
+            # A whole page of history can be decoded and sent with no await, so let others run.
             await asyncio.sleep(0)
 
 
@@ -100,7 +101,7 @@ class EventFanout:
         position, shared, key = _position(after), self._readers.get(run.id), (run.id, after)
         if shared and shared.contains(position):
             return True
-        # After a gateway restarts, all the watchers of a run come back at once.
+        # After a restart, all the watchers of a run reconnect at once. They share one check.
         if key not in self._checks:
             self._checks[key] = asyncio.create_task(_has_more(run, after))
             self._checks[key].add_done_callback(lambda _: self._checks.pop(key))
@@ -145,7 +146,7 @@ class EventFanout:
 
 async def _has_more(run: Run, after: str | None) -> bool | BelayError:
     try:
-        # In this order, so that a run which ends between the two reads is not cut short.
+        # Read the status first, or the last events of a run that ends in between would be missed.
         ended = after is not None and (await run.progress()).status in ENDINGS
         async with aclosing(read(run, after, follow=False)) as frames:
             return await anext(frames, None) is not None or not ended

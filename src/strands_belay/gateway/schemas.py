@@ -6,7 +6,15 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.models import AgentInfo, Progress, RunSummary, Status, ToolCall, View
+from strands_belay.contract.models import (
+    AgentInfo,
+    Event,
+    Progress,
+    RunSummary,
+    Status,
+    ToolCall,
+    View,
+)
 from strands_belay.contract.request import MAX_NAME, IfBusy, Limits, StopMode, check_name
 from strands_belay.contract.wire import Json, Wire, decode
 
@@ -91,16 +99,27 @@ class Steer(Body):
 
 
 class RunState(Progress):
-    """A run's progress and, once it has ended, its result."""
+    """A run's progress and, once it has ended, its result without the stack of a failure."""
 
     text: str = Field(
         default="", description="The tail of the text so far; all of it once the run ends."
     )
     output: Any = None
+    stop_reason: str | None = Field(
+        default=None, description="Strands' reason for the last reply, such as `end_turn`."
+    )
     error_type: str | None = None
     unknown_calls: list[ToolCall] = Field(default_factory=list)
     unread_steers: list[str] = Field(default_factory=list)
     steered_into: str | None = None
+
+
+def public_event(event: Event) -> Json:
+    """An event as callers get it. A failure's stack shows the app's source, so it is left out."""
+    fields = event.wire()
+    if event.result:
+        del fields["result"]["error_stack"]
+    return fields
 
 
 class Accepted(View):

@@ -1,67 +1,132 @@
-"""What HTTP and WebSocket callers both do, with the checks that go with it."""
+"""The operations that every protocol shares. All the access rules are here, and nowhere else."""
 
 import asyncio
 import hashlib
 import logging
 import uuid
 from contextlib import aclosing, suppress
+from typing import Any, Literal
 
 from starlette.requests import HTTPConnection
 
-from strands_belay.client import Belay, Run
-from strands_belay.contract.models import ENDINGS
-from strands_belay.gateway.access import Access
+from strands_belay.client import Belay, Conversation, Run
+from strands_belay.contract.errors import InvalidRequestError, NotFoundError
+from strands_belay.contract.models import ENDINGS, AgentInfo, RunSummary
+from strands_belay.contract.request import Prompt
+from strands_belay.gateway.access import Access, Authorize
 from strands_belay.gateway.catalog import Catalog
 from strands_belay.gateway.fanout import EventFanout
 from strands_belay.gateway.responses import REFUSALS
-from strands_belay.gateway.schemas import ResumeRun, RunState, StartRun
+from strands_belay.gateway.schemas import RunState
 
 logger = logging.getLogger("strands_belay.gateway")
+
+RunAction = Literal["read", "stop", "resume", "respond", "steer"]
 
 _ENDED_OR_WAITING = (*ENDINGS, "waiting")
 
 
 class Service:
-    def __init__(self, belay: Belay, access: Access) -> None:
+    """A method that takes the caller's connection raises `HTTPException` if it is not allowed."""
+
+    def __init__(self, belay: Belay, authorize: Authorize | None) -> None:
         self.belay = belay
-        self.access = access
         self.catalog = Catalog(belay)
         self.fanout = EventFanout()
+        self._access = Access(authorize)
 
-    async def run(self, connection: HTTPConnection, action: str, id: str) -> Run:
-        """The handle, if the caller may do `action` to it."""
+    async def check_connect(self, connection: HTTPConnection) -> None:
+        await self._access.require(connection, "connect")
+
+    async def check_list(self, connection: HTTPConnection) -> None:
+        """A listing must also leave out each run that fails `may_read`."""
+        await self._access.require(connection, "list")
+
+    async def may_read(self, connection: HTTPConnection, id: str) -> bool:
+        return await self._access.allows(connection, "read", id)
+
+    async def agents(self, connection: HTTPConnection) -> list[AgentInfo]:
+        await self._access.require(connection, "agents")
+        return await self.catalog.agents()
+
+    async def find_agent(self, connection: HTTPConnection, name: str) -> AgentInfo | None:
+        """Raise if the workers say that they lack `name`. None if they do not say in time."""
+        if await self.catalog.lacks(name):
+            raise NotFoundError(f"No agent named {name!r}.{await self._agents_hint(connection)}")
+        return self.catalog.get(name)
+
+    async def only_agent(self, connection: HTTPConnection) -> str:
+        agents = await self.catalog.agents()
+        if len(agents) != 1:
+            raise InvalidRequestError(f"Name the agent.{await self._agents_hint(connection)}")
+        return agents[0].name
+
+    async def list_page(
+        self, connection: HTTPConnection, **query: Any
+    ) -> tuple[list[RunSummary], str | None]:
+        await self.check_list(connection)
+        rows, token = await self.belay.list_page(**query)
+        return [row for row in rows if await self.may_read(connection, row.id)], token
+
+    async def run(self, connection: HTTPConnection, action: RunAction, id: str) -> Run:
+        """The run's handle, if the caller may do `action` to it."""
         run = self.belay.get(id)
-        await self.access.require(connection, action, id)
+        await self._access.require(connection, action, id)
         return run
 
-    async def start(
-        self, connection: HTTPConnection, body: StartRun, key: str | None = None
+    async def run_to_watch(
+        self, connection: HTTPConnection, id: str, *, stop_on_disconnect: bool
     ) -> Run:
-        if body.conversation:
-            # A turn hears all that was said before it, and can stop or steer the one running.
-            await self.access.require(connection, "conversation.join", body.conversation)
-        id = body.id or self._new_id(key)
-        await self.access.require(connection, "start", id)
-        await self.catalog.find(body.agent)
-        return await self.belay.start(
-            body.agent,
-            body.prompt,
-            id=id,
-            conversation=body.conversation,
-            if_busy=body.if_busy,
-            **body.arguments(),
+        run = await self.run(connection, "read", id)
+        if stop_on_disconnect:
+            await self._access.require(connection, "stop", id)
+        return run
+
+    async def conversation(
+        self, connection: HTTPConnection, action: Literal["read", "close"], name: str
+    ) -> Conversation:
+        conversation = self.belay.conversation(name)
+        await self._access.require(connection, f"conversation.{action}", name)
+        return conversation
+
+    async def start(
+        self,
+        connection: HTTPConnection,
+        agent: str,
+        prompt: Prompt,
+        *,
+        id: str,
+        conversation: str | None,
+        stop_on_disconnect: bool = False,
+        **options: Any,
+    ) -> Run:
+        """`options` are those of `Belay.start`. Starting a run gives no right to read it."""
+        await self._check_new_run(connection, id, conversation)
+        if stop_on_disconnect:
+            await self._access.require(connection, "stop", id)
+        await self.find_agent(connection, agent)
+        # A large prompt is sent in chunks, and a client that hangs up must not leave half of them.
+        return await asyncio.shield(
+            self.belay.start(agent, prompt, id=id, conversation=conversation, **options)
         )
 
     async def resume(
-        self, connection: HTTPConnection, id: str, body: ResumeRun, key: str | None
+        self,
+        connection: HTTPConnection,
+        id: str,
+        prompt: Prompt | None,
+        *,
+        new_id: str,
+        **options: Any,
     ) -> Run:
+        """`options` are those of `Run.resume`."""
         run = await self.run(connection, "resume", id)
-        new_id = body.id or self._new_id(key)
-        await self.access.require(connection, "start", new_id)
-        return await run.resume(body.prompt, id=new_id, **body.arguments())
+        # Whether the new run stays in the conversation is decided later, so assume that it will.
+        await self._check_new_run(connection, new_id, (await run.progress()).conversation)
+        return await asyncio.shield(run.resume(prompt, id=new_id, **options))
 
     async def state(self, run: Run, wait: float = 0) -> RunState:
-        """With `wait`, hold on for that long or until the run ends or needs a person."""
+        """First wait up to `wait` seconds for the run to end or to ask a question."""
         progress = await run.progress()
         if wait and progress.status not in _ENDED_OR_WAITING:
             with suppress(TimeoutError):
@@ -77,15 +142,31 @@ class Service:
         return RunState(**fields)
 
     async def stop_after_disconnect(self, run: Run) -> None:
-        """Stop a run whose watcher asked for that and has gone."""
+        """Stop a run whose watcher has gone. The right to stop it was checked when it connected."""
         try:
             await run.stop("The client disconnected.")
         except REFUSALS as error:
             logger.warning("Could not stop %r after its client disconnected: %s", run.id, error)
 
-    def _new_id(self, key: str | None) -> str:
+    def new_id(self, key: str | None = None) -> str:
+        """An id for a new run. The same idempotency key gives the same id."""
         if key is None:
             return f"run-{uuid.uuid4().hex[:16]}"
         # Ids are unique in a namespace, where another task queue may be given the same key.
         digest = hashlib.sha256(f"{self.belay.task_queue}\n{key}".encode()).hexdigest()
         return f"run-{digest[:32]}"
+
+    async def _check_new_run(
+        self, connection: HTTPConnection, id: str, conversation: str | None
+    ) -> None:
+        if conversation:
+            # A turn is given all the earlier turns, and can stop or steer the one that is running.
+            await self._access.require(connection, "conversation.join", conversation)
+        await self._access.require(connection, "start", id)
+
+    async def _agents_hint(self, connection: HTTPConnection) -> str:
+        """The end of an error message. It is empty for a caller who may not list the agents."""
+        if not await self._access.allows(connection, "agents", None):
+            return ""
+        names = ", ".join(agent.name for agent in await self.catalog.agents())
+        return f" The workers have: {names or 'none'}."

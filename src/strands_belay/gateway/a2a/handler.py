@@ -1,10 +1,10 @@
-"""A2A's operations, as calls on the Belay client."""
+"""A2A's operations, as calls on the gateway's service."""
 
 import asyncio
 import hashlib
 import json
 import uuid
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -32,7 +32,6 @@ from google.protobuf.struct_pb2 import Value
 from strands_belay.a2a.extensions import IDEMPOTENCY_HEADER
 from strands_belay.a2a.parts import block_of, data_of
 from strands_belay.a2a.questions import answers_in, names_a_question
-from strands_belay.client import Belay
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import AgentInfo
 from strands_belay.contract.request import Prompt, as_text
@@ -40,8 +39,7 @@ from strands_belay.contract.wire import Json
 from strands_belay.gateway.a2a import listing
 from strands_belay.gateway.a2a.caller import Caller
 from strands_belay.gateway.a2a.task import TaskView
-
-Agents = Callable[[], Awaitable[list[AgentInfo]]]
+from strands_belay.gateway.service import Service
 
 CANCEL_WAIT_SECONDS = 10.0
 
@@ -49,12 +47,12 @@ CANCEL_WAIT_SECONDS = 10.0
 class Handler(RequestHandler):
     """The SDK's own handlers keep tasks in one process, where another replica's cancel is lost."""
 
-    def __init__(self, belay: Belay, agents: Agents) -> None:
-        self._belay, self._agents = belay, agents
+    def __init__(self, service: Service) -> None:
+        self._service, self._belay = service, service.belay
 
     async def agent_of(self, caller: Caller) -> AgentInfo:
-        """It needs a worker, so nothing that reads or cancels a task may call it."""
-        offered = {agent.name: agent for agent in await self._agents()}
+        """This needs a worker. Reading or cancelling a task must work with none, so avoids it."""
+        offered = {agent.name: agent for agent in await self._service.catalog.agents()}
         if caller.agent not in offered:
             raise caller.refusal(404, f"No worker offers an agent named {caller.agent[:200]!r}.")
         return offered[caller.agent]
@@ -62,8 +60,9 @@ class Handler(RequestHandler):
     async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
         caller = Caller.of(context)
         with caller.errors():
-            view = await self._deliver(caller, params)
-            if not (params.configuration.return_immediately or view.ended_or_waiting):
+            follows = not params.configuration.return_immediately
+            view = await self._deliver(caller, params, follows=follows)
+            if follows and not view.ended_or_waiting:
                 async for _ in view.follow():
                     pass
         return apply_history_length(view.task(), params.configuration)
@@ -73,7 +72,7 @@ class Handler(RequestHandler):
     ) -> AsyncGenerator[Event]:
         caller = Caller.of(context)
         with caller.errors():
-            view = await self._deliver(caller, params)
+            view = await self._deliver(caller, params, follows=True)
             yield apply_history_length(view.task(), params.configuration)
             if view.ended_or_waiting:
                 yield view.status_update()
@@ -106,8 +105,7 @@ class Handler(RequestHandler):
     ) -> ListTasksResponse:
         caller = Caller.of(context)
         with caller.errors():
-            await caller.must("list", None)
-            return await listing.list_tasks(self._belay, caller, params)
+            return await listing.list_tasks(self._service, caller, params)
 
     async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
         """It says "canceled" only once the run has ended, since a final state must not change."""
@@ -115,12 +113,12 @@ class Handler(RequestHandler):
         caller = Caller.of(context)
         with caller.errors():
             view = await self._open(caller, params.id)
-            await caller.must("stop", view.id)
-            if not await view.run.stop("An A2A client cancelled it."):
+            run = await self._service.run(caller.request, "stop", view.id)
+            if not await run.stop("An A2A client cancelled it."):
                 raise a2a.TaskNotCancelableError("The task has ended.")
             with suppress(TimeoutError):
                 async with asyncio.timeout(CANCEL_WAIT_SECONDS):
-                    await view.run.result()
+                    await run.result()
             await view.catch_up()
         if view.ended and view.status.state != TaskState.TASK_STATE_CANCELED:
             raise a2a.TaskNotCancelableError("The task ended before the cancel reached it.")
@@ -142,7 +140,7 @@ class Handler(RequestHandler):
             self._belay.get(id)
         except InvalidRequestError:
             raise a2a.TaskNotFoundError from None
-        if not await caller.may("read", id):
+        if not await self._service.may_read(caller.request, id):
             raise a2a.TaskNotFoundError
         return await TaskView.open(self._belay, caller.agent, id)
 
@@ -151,7 +149,9 @@ class Handler(RequestHandler):
         await view.catch_up()
         return view
 
-    async def _deliver(self, caller: Caller, params: SendMessageRequest) -> TaskView:
+    async def _deliver(
+        self, caller: Caller, params: SendMessageRequest, *, follows: bool
+    ) -> TaskView:
         validate_proto_required_fields(params)
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
@@ -160,28 +160,29 @@ class Handler(RequestHandler):
             raise a2a.InvalidParamsError("The role of a message to an agent must be ROLE_USER.")
         if params.message.task_id:
             return await self._continue(caller, params.message)
-        return await self._start(caller, params)
+        return await self._start(caller, params, follows=follows)
 
-    async def _start(self, caller: Caller, params: SendMessageRequest) -> TaskView:
+    async def _start(
+        self, caller: Caller, params: SendMessageRequest, *, follows: bool
+    ) -> TaskView:
         message = params.message
         if names_a_question(message.parts):
             raise a2a.InvalidParamsError("An answer needs the taskId of the task that asked.")
         prompt = _prompt_of(message)
-        # Not the message id: clients reuse those, and would be handed one another's tasks.
+        # The message id cannot be the key: clients reuse those, and would get one another's tasks.
         key = caller.request.headers.get(IDEMPOTENCY_HEADER)
         seed = json.dumps([self._belay.task_queue, caller.agent, key or uuid.uuid4().hex])
         id = f"a2a-{hashlib.sha256(seed.encode()).hexdigest()[:32]}"
         conversation = await self._conversation(caller, message.context_id, id)
-        await caller.must("start", id)
         context = {"a2a": {"message_id": message.message_id, "metadata": _metadata_of(params)}}
-        # A client that hangs up now must not leave a run with half its prompt.
-        await asyncio.shield(
-            self._belay.start(
-                caller.agent, prompt, id=id, conversation=conversation, context=context
-            )
+        await self._service.start(
+            caller.request, caller.agent, prompt, id=id, conversation=conversation, context=context
         )
-        if key:  # The task may be an old one, and someone else's.
+        if key:  # The key may belong to an old task, which may be someone else's.
             return await self._read(caller, id)
+        if follows:
+            return await self._open(caller, id)
+        # This reply holds only what the caller has just sent, so it needs no right to read.
         return await TaskView.open(self._belay, caller.agent, id)
 
     async def _conversation(self, caller: Caller, context_id: str, run_id: str) -> str | None:
@@ -189,10 +190,7 @@ class Handler(RequestHandler):
             if context_id:
                 raise a2a.InvalidParamsError("A pipeline keeps no context. Leave out contextId.")
             return None
-        conversation = context_id or f"{run_id}-context"
-        # A new turn is told all that earlier ones said.
-        await caller.must("conversation.join", conversation)
-        return conversation
+        return context_id or f"{run_id}-context"
 
     async def _continue(self, caller: Caller, message: Message) -> TaskView:
         view = await self._read(caller, message.task_id)
@@ -203,15 +201,15 @@ class Handler(RequestHandler):
                 "The task has ended. To follow it up, send its contextId and no taskId."
             )
         if view.questions:
-            await caller.must("respond", view.id)
-            await view.run.respond(answers_in(message.parts, view.questions[0].id))
+            run = await self._service.run(caller.request, "respond", view.id)
+            await run.respond(answers_in(message.parts, view.questions[0].id))
         elif names_a_question(message.parts):
             raise a2a.UnsupportedOperationError("The task is not waiting for an answer.")
         elif not isinstance(text := _prompt_of(message), str):
             raise a2a.ContentTypeNotSupportedError("A task that is under way takes text only.")
         else:
-            await caller.must("steer", view.id)
-            await view.run.steer(text)
+            run = await self._service.run(caller.request, "steer", view.id)
+            await run.steer(text)
         await view.catch_up()
         return view
 

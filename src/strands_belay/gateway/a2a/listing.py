@@ -21,43 +21,47 @@ from strands_belay.client import Belay
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.gateway.a2a.caller import Caller
 from strands_belay.gateway.a2a.task import ENDED_AS, TaskView
+from strands_belay.gateway.service import Service
 
 COUNTED = 1000
 """How many ended tasks are counted from a page's start. Each 200 more would cost a request."""
 _READERS = 8
 
-Place = tuple[int, str]
-"""Nanoseconds and the task id."""
+SortKey = tuple[int, str]
+"""Where a task sorts in a listing: the time of its status in nanoseconds, and its id."""
 
 
-async def list_tasks(belay: Belay, caller: Caller, params: ListTasksRequest) -> ListTasksResponse:
+async def list_tasks(
+    service: Service, caller: Caller, params: ListTasksRequest
+) -> ListTasksResponse:
+    await service.check_list(caller.request)
     validate_history_length(params)
     size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
     validate_page_size(size)
     start = _start_of(params.page_token)
     since = params.status_timestamp_after.ToNanoseconds()
-    places, open_ids = await _scan(belay, caller, params, start)
+    keys, open_ids = await _scan(service, caller, params, start)
     # Temporal's listing has neither the status nor its time for a run that is still open.
-    tasks = await _read(belay, caller, open_ids)
-    places += [
+    tasks = await _read(service.belay, caller, open_ids)
+    keys += [
         (task.status.timestamp.ToNanoseconds(), id)
         for id, task in tasks.items()
         if params.status in (0, task.status.state)
     ]
-    places = sorted((place for place in places if place[0] >= since), reverse=True)
-    rest = [place for place in places if start is None or place < start]
+    keys = sorted((key for key in keys if key[0] >= since), reverse=True)
+    rest = [key for key in keys if start is None or key < start]
     ids = [id for _, id in rest[:size]]
-    tasks |= await _read(belay, caller, [id for id in ids if id not in tasks])
+    tasks |= await _read(service.belay, caller, [id for id in ids if id not in tasks])
     token = encode_list_tasks_cursor(ListTasksCursor(*rest[size - 1])) if rest[size:] else ""
     return ListTasksResponse(
         tasks=[apply_history_length(tasks[id], params) for id in ids if id in tasks],
         next_page_token=token,
         page_size=size,
-        total_size=len(places),
+        total_size=len(keys),
     )
 
 
-def _start_of(token: str) -> Place | None:
+def _start_of(token: str) -> SortKey | None:
     if not token:
         return None
     if not (cursor := decode_list_tasks_cursor(token)) or cursor.timestamp_ns is None:
@@ -66,29 +70,29 @@ def _start_of(token: str) -> Place | None:
 
 
 async def _scan(
-    belay: Belay, caller: Caller, params: ListTasksRequest, start: Place | None
-) -> tuple[list[Place], set[str]]:
-    """The places of the ended tasks that match, and the ids of open ones that might."""
-    places: list[Place] = []
+    service: Service, caller: Caller, params: ListTasksRequest, start: SortKey | None
+) -> tuple[list[SortKey], set[str]]:
+    """The sort keys of the ended tasks that match, and the ids of open ones that might."""
+    keys: list[SortKey] = []
     open_ids, counted = set(), 0
     since = params.status_timestamp_after.ToNanoseconds()
     only_open = params.status and params.status not in TERMINAL_TASK_STATES
-    async for row in belay.list(agent=caller.agent):
+    async for row in service.belay.list(agent=caller.agent):
         if params.context_id not in ("", row.conversation or row.id):
             continue
         if row.ended_at is None:
-            if await caller.may("read", row.id):
+            if await service.may_read(caller.request, row.id):
                 open_ids.add(row.id)
             continue
-        place = (_nanoseconds(row.ended_at), row.id)
+        key = (_nanoseconds(row.ended_at), row.id)
         wanted = params.status in (0, ENDED_AS.get(row.status))
-        if only_open or counted == COUNTED or place[0] < since:
+        if only_open or counted == COUNTED or key[0] < since:
             break
-        if wanted and await caller.may("read", row.id):
-            places.append(place)
-            counted += start is None or place < start
+        if wanted and await service.may_read(caller.request, row.id):
+            keys.append(key)
+            counted += start is None or key < start
     # A run that ends during the scan can be seen twice.
-    return [place for place in places if place[1] not in open_ids], open_ids
+    return [key for key in keys if key[1] not in open_ids], open_ids
 
 
 async def _read(belay: Belay, caller: Caller, ids: Iterable[str]) -> dict[str, Task]:

@@ -14,10 +14,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from strands_belay.client import Belay
-from strands_belay.gateway.a2a.caller import Authorize, Caller, ContextBuilder
+from strands_belay.gateway.a2a.caller import Caller, ContextBuilder
 from strands_belay.gateway.a2a.card import card_of
-from strands_belay.gateway.a2a.handler import Agents, Handler
+from strands_belay.gateway.a2a.handler import Handler
+from strands_belay.gateway.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -32,18 +32,16 @@ _STATUS_NAMES = {
 }
 
 
-def routes(belay: Belay, *, agents: Agents, authorize: Authorize, bearer: bool) -> list[BaseRoute]:
+def routes(service: Service, *, bearer: bool) -> list[BaseRoute]:
     """Routes for `/a2a/{agent}` and everything under it. They check no token themselves.
 
     Args:
-        agents: Gives the agents on offer. It is asked for each card and each new task.
-        authorize: Says whether a connection may take an action, on a run or a conversation.
         bearer: Whether the card tells clients to send a bearer token.
     """
-    handler, contexts = Handler(belay, agents), ContextBuilder()
+    handler, contexts = Handler(service), ContextBuilder()
 
     async def card(request: Request) -> Response:
-        caller = Caller(request, authorize)
+        caller = Caller(request)
         try:
             with caller.errors():
                 agent = await handler.agent_of(caller)
@@ -60,7 +58,7 @@ def routes(belay: Belay, *, agents: Agents, authorize: Authorize, bearer: bool) 
 
     def serving(endpoint: Endpoint, *, rest: bool) -> Endpoint:
         async def a2a(request: Request) -> Response:
-            return await _serve(Caller(request, authorize), endpoint, rest=rest)
+            return await _serve(Caller(request), endpoint, rest=rest)
 
         return a2a
 
@@ -73,7 +71,7 @@ def routes(belay: Belay, *, agents: Agents, authorize: Authorize, bearer: bool) 
             Route(path, serving(rpc.endpoint, rest=False), methods=["POST"])
             for path in (_BASE, f"{_BASE}/")
         ),
-        # The one that is no `Route` would serve any path at all as a tenant's.
+        # The SDK also returns a mount for tenants, which would match any path. It is left out.
         *(
             Route(route.path, serving(route.endpoint, rest=True), methods=route.methods)
             for route in rest
@@ -104,7 +102,7 @@ async def _serve(caller: Caller, endpoint: Endpoint, *, rest: bool) -> Response:
 
 
 async def _is_json(request: Request) -> bool:
-    """By its label, or else by its content: `curl -d` labels JSON as a form."""
+    """Judged by the content type, or else by the body, because `curl -d` sends JSON as a form."""
     if "json" in request.headers.get("content-type", "json").lower() or not await request.body():
         return True
     try:
@@ -115,7 +113,7 @@ async def _is_json(request: Request) -> bool:
 
 
 async def _unless_the_client_leaves(request: Request, endpoint: Endpoint) -> Response:
-    """A blocking send would otherwise tail its run to the end, for no one."""
+    """A blocking send would otherwise follow its run to the end after the client has gone."""
     answering = asyncio.ensure_future(endpoint(request))
     leaving = asyncio.ensure_future(request.receive())
     try:

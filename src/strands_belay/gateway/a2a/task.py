@@ -44,7 +44,7 @@ _ARTIFACT = "answer"
 
 class TaskView:
     def __init__(self, belay: Belay, opening: State) -> None:
-        self.run = belay.get(opening.id)
+        self._run = belay.get(opening.id)
         self.id = opening.id
         self.context_id = opening.conversation or opening.id
         self.status = TaskStatus(state=TaskState.TASK_STATE_SUBMITTED)
@@ -53,7 +53,7 @@ class TaskView:
         self._history: list[Message] = []
         self._answer = Answer()
         self._parts: list[Part] | None = None
-        """Of the finished artifact."""
+        """The parts of the artifact, once the run has ended."""
         self._has_artifact = self._stopping = False
         self._cursor: str | None = None
         if parts := parts_of(decode(as_blocks(opening.checkpoint.prompt or []))):
@@ -82,7 +82,7 @@ class TaskView:
 
     @property
     def ended_or_waiting(self) -> bool:
-        """Nothing more will happen until the client acts, if then."""
+        """The task has ended, or will not move until the client answers it."""
         return self.ended or self.status.state == _INPUT_REQUIRED
 
     def task(self) -> Task:
@@ -99,16 +99,16 @@ class TaskView:
         )
 
     async def catch_up(self) -> None:
-        async for event in self.run.events(after=self._cursor, follow=False):
+        async for event in self._run.events(after=self._cursor, follow=False):
             self._feed(event)
         # No event marks a run's first model call, which can be long and silent.
         submitted = self.status.state == TaskState.TASK_STATE_SUBMITTED
-        if submitted and (await self.run.progress()).status != "queued":
+        if submitted and (await self._run.progress()).status != "queued":
             self.status.state = _WORKING
 
     async def follow(self) -> AsyncIterator[Update]:
-        """Updates from here on, until one of them settles the task."""
-        async for event in self.run.events(after=self._cursor):
+        """Updates from here on, until the task ends or needs input."""
+        async for event in self._run.events(after=self._cursor):
             updates = self._feed(event)
             for update in updates:
                 yield update

@@ -50,8 +50,7 @@ probes = APIRouter(responses=_problems(403))
 @api.get("/agents", response_model=schemas.Agents)
 async def list_agents(request: Request, gateway: Gateway) -> JsonResponse:
     """The agents and pipelines that the workers offer."""
-    await gateway.access.require(request, "agents")
-    return JsonResponse(schemas.Agents(agents=await gateway.catalog.agents()))
+    return JsonResponse(schemas.Agents(agents=await gateway.agents(request)))
 
 
 @api.post("/runs", status_code=202, response_model=schemas.Accepted)
@@ -62,7 +61,16 @@ async def start_run(
     key: Key = None,
 ) -> JsonResponse:
     """Start a run, and answer without waiting for it."""
-    return await _accepted(request, await gateway.start(request, body, key))
+    run = await gateway.start(
+        request,
+        body.agent,
+        body.prompt,
+        id=body.id or gateway.new_id(key),
+        conversation=body.conversation,
+        if_busy=body.if_busy,
+        **body.arguments(),
+    )
+    return await _accepted(request, run)
 
 
 @api.get("/runs", response_model=schemas.RunPage)
@@ -76,12 +84,15 @@ async def list_runs(
     page_token: str | None = None,
 ) -> JsonResponse:
     """Open runs first, then ended ones, newest first. The list can trail a run by a moment."""
-    await gateway.access.require(request, "list")
-    rows, token = await gateway.belay.list_page(
-        status=status, agent=agent, conversation=conversation, size=page_size, token=page_token
+    rows, token = await gateway.list_page(
+        request,
+        status=status,
+        agent=agent,
+        conversation=conversation,
+        size=page_size,
+        token=page_token,
     )
-    allowed = [row for row in rows if await gateway.access.allows(request, "read", row.id)]
-    return JsonResponse(schemas.RunPage(runs=allowed, next_page_token=token))
+    return JsonResponse(schemas.RunPage(runs=rows, next_page_token=token))
 
 
 @api.get("/runs/{id}", response_model=RunState)
@@ -113,18 +124,15 @@ async def watch_run(
     on_disconnect: schemas.OnDisconnect = "continue",
 ) -> Response:
     """Server-sent events, from the first or from past a cursor. Each `id` is a cursor."""
-    run, stop_after_disconnect = await gateway.run(request, "read", id), None
-    if on_disconnect == "stop":
-        stop_after_disconnect = partial(
-            gateway.stop_after_disconnect, await gateway.run(request, "stop", id)
-        )
+    stops = on_disconnect == "stop"
+    run = await gateway.run_to_watch(request, id, stop_on_disconnect=stops)
     # A browser reconnects to the same URL, so the header is the newer of the two.
     after = last_event_id or after or None
     if not await gateway.fanout.has_more(run, after):
-        # Any other status has EventSource reconnecting for ever.
+        # After any other status, a browser's EventSource would reconnect for ever.
         return Response(status_code=204, media_type=sse.MEDIA_TYPE)
     frames = gateway.fanout.watch(run, after) if follow else fanout.read(run, after, follow=False)
-    return sse.EventStream(frames, stop_after_disconnect)
+    return sse.EventStream(frames, partial(gateway.stop_after_disconnect, run) if stops else None)
 
 
 @api.get("/runs/{id}/messages", response_model=schemas.Messages)
@@ -170,7 +178,9 @@ async def resume_run(
     key: Key = None,
 ) -> JsonResponse:
     """Start a new run from where this one ended. A completed run needs a prompt."""
-    run = await gateway.resume(request, id, body or schemas.ResumeRun(), key)
+    body = body or schemas.ResumeRun()
+    new_id = body.id or gateway.new_id(key)
+    run = await gateway.resume(request, id, body.prompt, new_id=new_id, **body.arguments())
     return await _accepted(request, run)
 
 
@@ -199,8 +209,7 @@ async def steer_run(
 @api.get("/conversations/{name}", response_model=schemas.ConversationState)
 async def get_conversation(request: Request, gateway: Gateway, name: Segment) -> JsonResponse:
     """What the agent remembers of every turn so far."""
-    conversation = gateway.belay.conversation(name)
-    await gateway.access.require(request, "conversation.read", name)
+    conversation = await gateway.conversation(request, "read", name)
     latest, messages = await conversation.latest(), encode(await conversation.messages())
     latest_run = latest.id if latest else None
     return JsonResponse(
@@ -211,9 +220,7 @@ async def get_conversation(request: Request, gateway: Gateway, name: Segment) ->
 @api.post("/conversations/{name}/close", status_code=204)
 async def close_conversation(request: Request, gateway: Gateway, name: Segment) -> None:
     """Take no more turns. Those that were asked for still run."""
-    conversation = gateway.belay.conversation(name)
-    await gateway.access.require(request, "conversation.close", name)
-    await conversation.close()
+    await (await gateway.conversation(request, "close", name)).close()
 
 
 @probes.get("/healthz", response_model=schemas.Health)
@@ -233,6 +240,6 @@ async def readiness(gateway: Gateway) -> JsonResponse:
 
 
 async def _accepted(request: Request, run: Run) -> JsonResponse:
-    # No more than this: a repeated id hands over a run that the caller may not be allowed to read.
+    # Give only the id and status: a repeated id returns a run that the caller may not read.
     accepted = schemas.Accepted(id=run.id, status=(await run.progress()).status)
     return JsonResponse(accepted, 202, {"Location": url_of_run(request.scope, run.id)})

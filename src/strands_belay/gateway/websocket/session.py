@@ -22,7 +22,7 @@ from strands_belay.gateway import schemas
 from strands_belay.gateway.middleware import limits
 from strands_belay.gateway.responses import REFUSALS, error_event, refuse, to_json
 from strands_belay.gateway.schemas import Name, OnDisconnect
-from strands_belay.gateway.service import Service
+from strands_belay.gateway.service import RunAction, Service
 
 SUBPROTOCOL = "belay"
 # The close code that a server gives when it shuts down. The client has not left.
@@ -60,14 +60,14 @@ class WebSocketSession:
         self._max_size = max_size
         self._turn: _Turn | None = None
         self._conversations: dict[str, str] = {}
-        """By agent, as what one agent remembers means nothing to another."""
+        """The conversation of each agent. Agents do not share one."""
         self._tasks = asyncio.TaskGroup()
         self._relays: list[asyncio.Task[None]] = []
 
     async def serve(self) -> None:
         socket = self._socket
         try:
-            await self._service.access.require(socket, "connect")
+            await self._service.check_connect(socket)
         except REFUSALS as error:
             return await refuse(error)(socket.scope, socket.receive, socket.send)
         offered = socket.scope.get("subprotocols", [])
@@ -99,10 +99,10 @@ class WebSocketSession:
                 await self._cancel(schemas.StopRun.parse(fields, kind))
             case "respond":
                 answers = schemas.Respond.parse(fields, kind).answers
-                await (await self._current(kind)).respond(answers)
+                await (await self._current("respond")).respond(answers)
             case "steer":
                 text = schemas.Steer.parse(fields, kind).text
-                await (await self._current(kind)).steer(text)
+                await (await self._current("steer")).steer(text)
             case _:
                 raise InvalidRequestError(
                     'Send a JSON object whose "type" is start, cancel, attach, respond or steer.'
@@ -110,32 +110,33 @@ class WebSocketSession:
 
     async def _start(self, start: Start) -> None:
         service, old = self._service, self._turn
-        agent = start.agent or await service.catalog.only()
+        agent = start.agent or await service.only_agent(self._socket)
         conversation = start.conversation or await self._conversation_for(agent, start.id)
         if old and not old.ended:
-            await service.access.require(self._socket, "stop", old.run.id)
-        # Built unchecked: the fields have been, and a prompt must not be decoded twice.
-        request = schemas.StartRun.model_construct(
-            **{name: getattr(start, name) for name in schemas.RunOptions.model_fields},
-            agent=agent,
-            prompt=start.message,
+            await service.run(self._socket, "stop", old.run.id)
+        # The old turn is stopped second, so that it carries on if the start is refused.
+        run = await service.start(
+            self._socket,
+            agent,
+            start.message,
+            id=start.id or service.new_id(),
             conversation=conversation,
+            stop_on_disconnect=start.on_disconnect == "stop",
             if_busy="interrupt" if conversation else "queue",
+            **start.arguments(),
         )
-        # The old turn is stopped second, so that a start which is refused costs it nothing.
-        run = await service.start(self._socket, request)
         if old and old.run.id == run.id:
             return
         if conversation:
             self._conversations[agent] = conversation
-        await service.access.require(self._socket, "read", run.id)
+        await service.run(self._socket, "read", run.id)
         self._follow(_Turn(run, None, start.on_disconnect, conversation))
         if old and not old.ended and (conversation is None or old.conversation != conversation):
             await old.run.stop(f"The run {run.id!r} took over.")
 
     async def _conversation_for(self, agent: str, id: str | None) -> str | None:
         service = self._service
-        if id and await service.access.allows(self._socket, "read", id):
+        if id and await service.may_read(self._socket, id):
             # A start that is sent again, on a new socket, must make the same request.
             with suppress(NotFoundError):
                 return (await service.belay.get(id).progress()).conversation
@@ -144,13 +145,13 @@ class WebSocketSession:
         # A pipeline fails if it is given a conversation, so this answer is worth waiting for.
         with suppress(UnavailableError):
             await service.catalog.agents()
-        info = await service.catalog.find(agent)
+        info = await service.find_agent(self._socket, agent)
         return None if info and info.kind == "pipeline" else f"chat-{uuid.uuid4().hex[:16]}"
 
     async def _attach(self, attach: Attach) -> None:
-        run = await self._service.run(self._socket, "read", attach.run)
-        if attach.on_disconnect == "stop":
-            await self._service.access.require(self._socket, "stop", run.id)
+        run = await self._service.run_to_watch(
+            self._socket, attach.run, stop_on_disconnect=attach.on_disconnect == "stop"
+        )
         has_more = await self._service.fanout.has_more(run, attach.after)
         progress = await run.progress()
         if progress.conversation:
@@ -167,7 +168,7 @@ class WebSocketSession:
                 return
         await self._send({"type": "no_task_running"})
 
-    async def _current(self, action: str) -> Run:
+    async def _current(self, action: RunAction) -> Run:
         if self._turn is None:
             raise ConflictError(f"There is no run to {action}. Start one, or attach to one.")
         return await self._service.run(self._socket, action, self._turn.run.id)
@@ -193,14 +194,14 @@ class WebSocketSession:
             await self._send({**error_event(error), "run": turn.run.id})
 
     async def _send(self, message: Json) -> None:
-        # Once the client has gone, `serve` hears of it and ends the session.
+        # Once the client has gone, `serve` gets the disconnect and ends the session.
         if self._socket.application_state == WebSocketState.CONNECTED:
             with suppress(WebSocketDisconnect):
                 await self._socket.send_text(to_json(message))
 
 
 def _message(turn: _Turn, event: Event) -> Json:
-    message: dict[str, Any] = {**event.wire(), "run": turn.run.id}
+    message: dict[str, Any] = {**schemas.public_event(event), "run": turn.run.id}
     if event.type == "started":
         message["conversation"] = turn.conversation
     elif event.type == "text":
