@@ -10,6 +10,7 @@ from typing import TypeVar
 import httpx
 from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
 from a2a.types import AgentCard
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from strands_belay.contract.errors import BelayError, InvalidRequestError
 from strands_belay.retries import retry
@@ -42,6 +43,8 @@ class Connection(httpx.Auth):
                 f"{self._origin}. Give remote_agent that address, or correct the card."
             )
         self._secrets.update(value.rpartition(" ")[2] for value in headers.values())
+        # Only the trace context is sent. Baggage can hold data that is not meant for this agent.
+        TraceContextTextMapPropagator().inject(request.headers)
         request.headers.update(headers)
         yield request
 

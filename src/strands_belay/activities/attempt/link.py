@@ -14,6 +14,7 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
+from strands_belay.activities.attempt.tracing import untraced
 from strands_belay.contract import chunks, names
 from strands_belay.contract.protocol import PollReply
 from strands_belay.contract.wire import Json
@@ -74,7 +75,8 @@ async def send_entries(
 
 async def _retry_rpc(call: Callable[[], Awaitable[T]]) -> T:
     try:
-        return await retry(call, longest_pause=LONGEST_PAUSE_SECONDS)
+        with untraced():
+            return await retry(call, longest_pause=LONGEST_PAUSE_SECONDS)
     except WorkflowUpdateFailedError as error:
         kind = error.cause.type if isinstance(error.cause, ApplicationError) else None
         raise Refused(kind or CLOSED) from error
