@@ -8,6 +8,10 @@ x-belay: &belay
     dockerfile: deploy/Dockerfile
   init: true
   restart: unless-stopped
+  # Your model's settings and keys, and those of your codec.
+  env_file:
+    - path: .env
+      required: false
   depends_on:
     namespace:
       condition: service_completed_successfully
@@ -53,6 +57,8 @@ services:
       DB: postgres12
       DB_PORT: 5432
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/belay.yaml
+      # The first start fixes this number. To change it, you need a new database.
+      NUM_HISTORY_SHARDS: ${NUM_HISTORY_SHARDS:-4}
       POSTGRES_PWD: *password
       POSTGRES_SEEDS: postgres
       POSTGRES_USER: temporal
@@ -95,13 +101,9 @@ services:
 
   worker:
     <<: *belay
-    command: [worker, "${BELAY_APP:-examples/pipeline.py}", --json, --metrics, "0.0.0.0:9464"]
+    command: [worker, &app "${BELAY_APP:-examples/pipeline.py}", --json, --metrics, "0.0.0.0:9464"]
     environment:
       TEMPORAL_ADDRESS: temporal:7233
-    # Your model's settings and keys.
-    env_file:
-      - path: .env
-        required: false
     # Longer than the plugin's drain_timeout, so that steps finish before the kill.
     stop_grace_period: 40s
     healthcheck:
@@ -113,7 +115,10 @@ services:
     <<: *belay
     command: [serve, --host, 0.0.0.0, --temporal-ui, "http://localhost:8233"]
     environment:
-      BELAY_TOKEN: ${BELAY_TOKEN:?Set BELAY_TOKEN to the bearer token that the gateway should ask for}
+      # The gateway connects with the app's client_options, which hold any codec.
+      BELAY_APP: *app
+      # With no token the gateway refuses to start. Requiring one here would also block `down`.
+      BELAY_TOKEN: ${BELAY_TOKEN:-}
       TEMPORAL_ADDRESS: temporal:7233
     ports:
       - 127.0.0.1:8000:8000

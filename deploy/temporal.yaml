@@ -1,6 +1,4 @@
 # Temporal's dynamic configuration. docs/production.md says what each line is for.
-frontend.activityAPIsEnabled:
-  - value: true
 frontend.namespaceCount:
   - value: 10000
 system.enableActivityEagerExecution:
