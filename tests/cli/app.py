@@ -102,6 +102,17 @@ def broken():
     raise RuntimeError("no key")
 
 
+class Guarded(ScriptedModel):
+    async def stream(self, *arguments, **options):
+        async for event in super().stream(*arguments, **options):
+            blocked = {"messageStop": {"stopReason": "guardrail_intervened"}}
+            yield blocked if "messageStop" in event else event
+
+
+def guarded():
+    return Agent(model=Guarded("I cannot help with that."))
+
+
 def team(run):
     builder = GraphBuilder()
     builder.add_node(Agent(model=ScriptedModel("A plan.")), "planner")
@@ -121,7 +132,7 @@ class Review(Pipeline):
 
 
 plugin = BelayPlugin(
-    agents={it.__name__: it for it in (echo, holder, payer, hostile, judge, broken, team)},
+    agents={it.__name__: it for it in (echo, holder, payer, hostile, judge, broken, guarded, team)},
     pipelines=[Review],
     heartbeat_timeout=timedelta(seconds=4),
 )

@@ -115,6 +115,28 @@ async def test_a_missing_worker_is_said_while_waiting(sh):
     await watching.says("No worker")
 
 
+async def test_a_full_worker_is_not_called_missing(sh, latch):
+    (sh.folder / "small.py").write_text(
+        f"import runpy, strands_belay\napp = runpy.run_path({str(APP)!r})\n"
+        "plugin = strands_belay.BelayPlugin({'holder': app['holder']})\n"
+        "worker_options = {'max_concurrent_activities': 1}"
+    )
+    await sh.start("worker", "small.py")
+    await holding(sh.belay, latch)
+    queued = await sh.belay.start("holder", "go", context=latch.path)
+    doctor = await sh("doctor")
+    status = await sh("status", queued.id)
+    for said in (doctor.out, status.err):
+        assert "is full" in said and "No worker" not in said, said
+
+
+async def test_a_guardrail_does_not_look_like_a_plain_completion(served):
+    run = await served.belay.start("guarded", "go")
+    result = await served("result", run.id)
+    assert "completed with the stop reason guardrail_intervened" in result.err
+    assert re.search("stop reason +guardrail_intervened", (await served("status", run.id)).out)
+
+
 async def test_no_command_lets_a_models_text_act_on_the_terminal(served):
     run = await served.belay.start("hostile", HOSTILE)
     await next_event(run, "waiting")

@@ -1,5 +1,6 @@
 """`belay run`, and the other commands that bring a worker of their own."""
 
+import shlex
 import signal
 from subprocess import PIPE
 
@@ -62,10 +63,12 @@ async def test_a_question_that_is_answered_elsewhere_is_withdrawn(sh):
     assert (running.code, running.out) == (0, "Got 'elsewhere'\n")
 
 
-async def test_a_factory_that_raises_fails_the_run_with_no_traceback(sh):
+async def test_a_factory_that_raises_fails_the_run_and_shows_the_traceback_only_on_request(sh):
     failed = await sh("run", APP, "broken", "go")
-    assert (failed.code, failed.out, failed.err.count("\n")) == (1, "", 2)
+    assert (failed.code, failed.out, failed.err.count("\n")) == (1, "", 3)
     assert "factory raised RuntimeError: no key" in failed.err
+    suggested = shlex.split(failed.err.rpartition("See the traceback with: belay ")[2])
+    assert 'raise RuntimeError("no key")' in (await sh(*suggested)).err
 
 
 async def test_it_will_not_take_and_fail_another_apps_run(sh):

@@ -8,7 +8,7 @@ def main() -> None:
     # Imports make no garbage, and looking for it among them is a large part of a short command.
     gc.disable()
     try:
-        # The imports take long enough for a Ctrl-C to land in them.
+        # The imports take long enough for a Ctrl-C to arrive during them.
         from strands_belay.cli.dispatch import dispatch
         from strands_belay.worker import limit_exit
 

@@ -1,4 +1,4 @@
-"""What reaches stdout and stderr. Text from a model, a tool or a caller never acts on them."""
+"""Writes to stdout and stderr. Text from a model, a tool or a caller cannot control a terminal."""
 
 import io
 import json
@@ -14,7 +14,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _OVERRIDES = re.compile(r"[\u202a-\u202e\u2066-\u2069]")
 
 stdout: TextIO = sys.stdout
-"""The real one. While an app's code runs here, `sys.stdout` leads to stderr."""
+"""The real stdout. While an app's code runs here, `sys.stdout` leads to stderr."""
 
 
 def prepare() -> None:
@@ -23,7 +23,7 @@ def prepare() -> None:
 
 
 def escape_controls(text: str) -> str:
-    """Lines and tabs stay, and every other control character is spelled out."""
+    """Keep line breaks and tabs, and write every other control character as its escape."""
     return _CONTROLS.sub(_escape, text.replace("\r", ""))
 
 
@@ -56,6 +56,11 @@ def write_table(rows: Sequence[Sequence[str]]) -> None:
 
 def note(text: str) -> None:
     print(one_line(text), file=sys.stderr, flush=True)
+
+
+def note_lines(text: str) -> None:
+    """Like `note`, but line breaks and indentation are kept."""
+    print(_OVERRIDES.sub(_escape, escape_controls(text)).rstrip(), file=sys.stderr, flush=True)
 
 
 def _escape(match: re.Match[str]) -> str:

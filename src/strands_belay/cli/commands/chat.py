@@ -83,7 +83,7 @@ async def _talk(inline: InlineWorker, agent: str, name: str, arguments: dict[str
 
 
 async def _rejoin(inline: InlineWorker, name: str) -> bool:
-    """Recall the last of what was said, and see out a turn that was left running."""
+    """Print the last few messages, and follow a turn that was left running to its end."""
     conversation = inline.session.belay.conversation(name)
     with suppress(NotFoundError):
         for line in formatting.dialogue((await conversation.messages())[-_RECAP:]):
@@ -100,8 +100,8 @@ async def _rejoin(inline: InlineWorker, name: str) -> bool:
 
 
 async def _turn(inline: InlineWorker, begin: Begin) -> bool:
-    """False if it is left waiting on a question."""
+    """Follow one turn. False if it is left waiting on a question."""
     _, result = await inline.follow(begin)
-    if result and (result.status != "completed" or result.unknown_calls):
-        report_ending(result)
+    if result and not formatting.is_plain_completion(result):
+        report_ending(inline.session, result)
     return result is not None

@@ -25,7 +25,7 @@ from strands_belay.devserver.process import HOST, free_port, start_server
 
 _APP = "strands_belay.demo"
 _PROMPT = "Why was checkout down?"
-# Where the app's model stalls.
+# The demo's model pauses after each of these texts.
 _KILL_AT = "ten times larger,"
 _STOP_AT = "the database allows"
 
@@ -70,7 +70,7 @@ async def _show(session: Session, workers: "_Workers") -> int:
 
     stopped = await follower.follow(kill_then_stop(), has_worker=True)
     assert stopped
-    report_ending(stopped)
+    report_ending(session, stopped)
     if stopped.status != "stopped":
         return exits.FAILED
     output.write("It kept this:")
@@ -81,7 +81,7 @@ async def _show(session: Session, workers: "_Workers") -> int:
     resumed = await run.resume(id="demo-resumed", context="go")
     finished = await Follower(session, resumed).follow(has_worker=True)
     assert finished
-    code = report_ending(finished)
+    code = report_ending(session, finished)
     output.write("\nEvery tool call that ran, from the workers' own logs:")
     for pid, notes in workers.notes_read().items():
         output.write(f"   worker {pid} read: {', '.join(notes)}")
@@ -95,7 +95,7 @@ async def _wait_for_text(run: Run, words: str) -> None:
         transcript.feed(event)
         if words in transcript.text:
             break
-    # A moment for the reader, and for the screen.
+    # Give the screen time to draw the text, and the person time to read it.
     await asyncio.sleep(0.7)
 
 

@@ -8,11 +8,11 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, GetSyste
 
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.inline_worker import load
-from strands_belay.cli.interactive.stalls import no_worker
 from strands_belay.cli.render import formatting
 from strands_belay.cli.runtime.lifetime import run_until_signalled
 from strands_belay.cli.runtime.options import CONNECTION, AsJson, ConnectionOptions
 from strands_belay.cli.runtime.session import Session, connected
+from strands_belay.cli.runtime.workers import explain_silence
 from strands_belay.contract.errors import BelayError, UnavailableError
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 from strands_belay.worker import App, build_worker
@@ -81,7 +81,7 @@ async def _examine(session: Session, app: App | None) -> AsyncIterator[Finding]:
     try:
         offered = [info.name for info in await belay.agents()]
     except UnavailableError:
-        yield Finding("fix", "workers", no_worker(session))
+        yield Finding("fix", "workers", await explain_silence(session))
         return
     seen = f"{len(await belay.workers())} seen lately on the task queue {belay.task_queue!r}"
     yield Finding("ok", "workers", f"{seen}. One answered, with: {', '.join(offered)}.")

@@ -10,7 +10,6 @@ from strands_belay.cli.interactive.inline_worker import (
     load,
     with_inline_worker,
 )
-from strands_belay.cli.interactive.stalls import no_worker
 from strands_belay.cli.runtime.options import (
     CLIENT,
     CONNECTION,
@@ -33,6 +32,7 @@ from strands_belay.cli.runtime.options import (
 )
 from strands_belay.cli.runtime.prompts import read_prompt
 from strands_belay.cli.runtime.session import Session, in_session
+from strands_belay.cli.runtime.workers import explain_silence
 from strands_belay.client import Run
 from strands_belay.contract.errors import UnavailableError
 from strands_belay.contract.models import AgentInfo
@@ -153,5 +153,5 @@ async def _print_id_or_watch(
     else:
         output.write(run.id)
     if not has_worker:
-        output.note(no_worker(session))
+        output.note(await explain_silence(session))
     return exits.OK

@@ -1,4 +1,4 @@
-"""Commands that only look. All but `agents` answer with no worker up."""
+"""Commands that only read. All but `agents` answer with no worker up."""
 
 import asyncio
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import NoReturn
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.following import report_ending, watch_run
 from strands_belay.cli.interactive.questions import Questions
-from strands_belay.cli.interactive.stalls import lacks_a_worker, no_worker, reporting_stalls
+from strands_belay.cli.interactive.stalls import find_shortage, reporting_stalls
 from strands_belay.cli.render import formatting
 from strands_belay.cli.render.screen import Screen
 from strands_belay.cli.runtime.lifetime import first_of
@@ -20,9 +20,10 @@ from strands_belay.cli.runtime.options import (
     RunId,
 )
 from strands_belay.cli.runtime.session import Session, in_session
+from strands_belay.cli.runtime.workers import describe_shortage, explain_silence
 from strands_belay.client import Run
-from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.models import ENDINGS, Progress, RunSummary, Status
+from strands_belay.contract.errors import InvalidRequestError, UnavailableError
+from strands_belay.contract.models import ENDINGS, Progress, RunResult, RunSummary, Status
 from strands_belay.contract.wire import Json, encode
 
 
@@ -40,23 +41,38 @@ def status(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = C
     """Show where a run stands."""
 
     async def work(session: Session) -> int:
-        progress = await session.belay.get(run).progress()
+        handle = session.belay.get(run)
+        progress = await handle.progress()
         if json:
             output.write_json(progress.wire())
         else:
-            output.write_table(list(_facts(progress)))
-        if progress.status not in ENDINGS and await lacks_a_worker(session, run):
-            output.note(no_worker(session))
+            ended = await handle.result() if progress.status == "completed" else None
+            output.write_table(list(_facts(progress, ended)))
+        if progress.status not in ENDINGS and (shortage := await find_shortage(session, run)):
+            output.note(describe_shortage(session, shortage))
         return exits.OK
 
     return in_session(connection, work)
 
 
-def result(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
-    """Wait for a run to end, and print its answer or the text that it kept."""
-    return in_session(
-        connection, lambda session: show_result(session, session.belay.get(run), json=json)
-    )
+def result(
+    run: RunId,
+    /,
+    *,
+    stack: bool = False,
+    json: AsJson = False,
+    connection: ClientOptions = CLIENT,
+) -> int:
+    """Wait for a run to end, and print its answer or the text that it kept.
+
+    Args:
+        stack: If the run failed, print the traceback too.
+    """
+
+    async def work(session: Session) -> int:
+        return await show_result(session, session.belay.get(run), json=json, stack=stack)
+
+    return in_session(connection, work)
 
 
 def messages(
@@ -133,7 +149,10 @@ def agents(*, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
     """List the agents and pipelines that the workers offer."""
 
     async def work(session: Session) -> int:
-        offered = await session.belay.agents()
+        try:
+            offered = await session.belay.agents()
+        except UnavailableError:
+            raise UnavailableError(await explain_silence(session)) from None
         if json:
             output.write_json([info.wire() for info in offered])
         else:
@@ -144,7 +163,7 @@ def agents(*, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
     return in_session(connection, work)
 
 
-async def show_result(session: Session, run: Run, *, json: bool) -> int:
+async def show_result(session: Session, run: Run, *, json: bool, stack: bool = False) -> int:
     ended = await reporting_stalls(
         session, run.id, first_of(run.result(), _questions(session, run))
     )
@@ -152,11 +171,11 @@ async def show_result(session: Session, run: Run, *, json: bool) -> int:
         output.write_json(ended.wire())
     elif answer := formatting.answer(ended):
         output.write(answer)
-    return report_ending(ended)
+    return report_ending(session, ended, stack=stack)
 
 
 async def _questions(session: Session, run: Run) -> NoReturn:
-    """A run that waits for a person would otherwise look like one that hangs."""
+    """Show the run's questions. A run that waits for a person would otherwise seem to hang."""
     questions = Questions(session, Screen())
 
     async def read() -> None:
@@ -164,7 +183,7 @@ async def _questions(session: Session, run: Run) -> NoReturn:
             questions.feed(session.belay, run.id, event)
         await asyncio.Event().wait()
 
-    # Most runs that are asked for their result have it by then, and their events go unread.
+    # Most runs have already ended. The pause lets their result arrive with no event read.
     await asyncio.sleep(1)
     while True:
         await first_of(read(), questions.announce())
@@ -179,13 +198,14 @@ def _show_messages(messages: list[Json], json: bool) -> int:
     return exits.OK
 
 
-def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
+def _facts(progress: Progress, ended: RunResult | None) -> Iterator[tuple[str, str]]:
     facts = {
         "run": progress.id,
         "agent": progress.agent,
         "status": progress.status,
         "conversation": progress.conversation,
         "stop": progress.stop and formatting.stop(progress.stop),
+        "stop reason": ended and formatting.unusual_stop_reason(ended),
         "error": progress.error,
         "steps": f"{progress.steps:,}",
         "tokens": f"{progress.usage.total_tokens:,}",

@@ -160,7 +160,7 @@ def _has_gateway() -> bool:
 
 
 async def _gateway(session: Session, listen: ListenOptions) -> None:
-    """Cancelling it lets open requests end first."""
+    """Serve the gateway. When this is cancelled, open requests are given time to end."""
     from strands_belay import gateway
 
     until = asyncio.Event()

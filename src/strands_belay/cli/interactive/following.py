@@ -19,7 +19,7 @@ from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Event, RunResult
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
-# Each holds a long poll. The others show what their parent knows until a place comes free.
+# Following a child holds a long poll. Children past this many show only their parent's view.
 _CHILDREN_AT_ONCE = 32
 
 
@@ -38,7 +38,7 @@ class Follower:
         has_worker: bool = False,
         on_event: Callable[[Event], None] = lambda event: None,
     ) -> RunResult | None:
-        """The run's result, or None if something that runs `beside` it returns first."""
+        """The run's result, or None if one of the coroutines in `beside` returns first."""
         stalls = report_stalls(
             self._session,
             self._run.id,
@@ -61,7 +61,7 @@ class Follower:
             on_event(event)
             result = event.result
         if self._children:
-            # Their last events can trail their parent's.
+            # A child's last events can arrive after its parent's.
             await asyncio.wait(self._children.values(), timeout=1)
         return result or await self._run.result()
 
@@ -86,7 +86,7 @@ class Follower:
 
 
 async def watch_run(session: Session, run: Run, *, json: bool = False) -> int:
-    """Only look on: Ctrl-C leaves the run alone. With `json`, each event is a line of stdout."""
+    """Follow a run, which Ctrl-C does not stop. With `json`, each event is a line of stdout."""
     follower = Follower(session, run, text=not json, live=not json)
 
     def on_event(event: Event) -> None:
@@ -99,10 +99,15 @@ async def watch_run(session: Session, run: Run, *, json: bool = False) -> int:
         output.note(f"The run goes on. Stop it with: {session.command('stop', run.id)}")
         raise
     assert result
-    return report_ending(result)
+    return report_ending(session, result)
 
 
-def report_ending(result: RunResult) -> int:
+def report_ending(session: Session, result: RunResult, *, stack: bool = False) -> int:
+    """Say how the run ended, and return the exit code for that ending."""
     for line in formatting.ending(result):
         output.note(line)
+    if result.error_stack and stack:
+        output.note_lines(result.error_stack)
+    elif result.error_stack:
+        output.note(f"See the traceback with: {session.command('result', result.id, '--stack')}")
     return exits.of(result)

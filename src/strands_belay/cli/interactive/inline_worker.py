@@ -1,4 +1,4 @@
-"""A worker inside a command, for as long as the command attends to its runs."""
+"""A worker inside a command, which lasts as long as the command follows its runs."""
 
 import asyncio
 import sys
@@ -32,7 +32,7 @@ class InlineWorker:
 
     async def follow(self, begin: Begin, *, text: bool = True) -> tuple[Run, RunResult | None]:
         """Follow a run and ask its questions. There is no result if one goes unanswered."""
-        # Before the start, or a Ctrl-C during it would leave a run that nobody stops.
+        # Catch Ctrl-C before the start. One during the start would leave a run that nobody stops.
         with catching_ctrl_c() as ctrl_c:
             run = await begin()
             follower = Follower(self.session, run, text=text)
@@ -48,7 +48,7 @@ class InlineWorker:
             return run, await follower.follow(asking, stop_on_ctrl_c(), has_worker=True)
 
     async def follow_and_report(self, begin: Begin, *, json: bool) -> int:
-        """Attend to a command's one run, and report how it ended."""
+        """Follow a command's one run, and report how it ended."""
 
         async def announced() -> Run:
             run = await begin()
@@ -64,7 +64,7 @@ class InlineWorker:
             output.write_json((result or await run.progress()).wire())
         if result is None:
             return exits.WAITING
-        code = report_ending(result)
+        code = report_ending(self.session, result)
         agent = (await run.progress()).agent if result.stop else None
         if any(it.name == agent and it.kind == "agent" for it in self.app.plugin.agents):
             resume = self.session.command("resume", run.id, "--worker", self.app.target)
@@ -114,7 +114,7 @@ async def _running_worker(session: Session, app: App) -> AsyncIterator[None]:
     await claim_queue(session, app)
     for status in _NEEDS_A_WORKER:
         for row in (await belay.list_page(status=status))[0]:
-            # A listing learns of a stop only from a worker.
+            # A listing shows a stop only once a worker has seen it, so read the run too.
             if (
                 row.agent not in known
                 and (await belay.get(row.id).progress()).status in _NEEDS_A_WORKER

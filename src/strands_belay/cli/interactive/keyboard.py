@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class CtrlC(Exception):
-    """Pressed at a prompt. KeyboardInterrupt would tear down the event loop, and the worker."""
+    """Ctrl-C at a prompt. KeyboardInterrupt would end the event loop, and the worker with it."""
 
 
 class Keyboard:
@@ -58,7 +58,7 @@ class Keyboard:
         return PromptSession(output=create_output(self._stderr), interrupt_exception=CtrlC)
 
     async def _piped(self) -> str:
-        # A read cannot be called off, so the next caller takes over one that was cancelled.
+        # A blocking read cannot be cancelled, so the next caller takes over an unfinished one.
         if self._next is None:
             self._next = Future()
             self._next.set_running_or_notify_cancel()

@@ -7,6 +7,8 @@ from strands_belay.contract.models import Child, Interrupt, RunResult, Stop, Too
 from strands_belay.contract.wire import Json
 
 BRIEF = 160
+# A reply that gives structured output ends with `tool_use`.
+_ORDINARY_STOP_REASONS = (None, "end_turn", "stop_sequence", "tool_use")
 
 
 def count(number: int, noun: str) -> str:
@@ -31,7 +33,7 @@ def child(child: Child) -> str:
 
 
 def question(asked: Interrupt) -> str:
-    """Never shortened: whoever approves it must see all of it."""
+    """A question is never shortened, because whoever approves it must see all of it."""
     asker = f" from {asked.source}" if asked.source else ""
     reason = "" if asked.reason is None else f": {output.as_text(asked.reason)}"
     return f"Question {asked.id}{asker} ({asked.name}){reason}"
@@ -42,12 +44,25 @@ def answer(result: RunResult) -> str:
     return result.text if result.output is None else output.as_text(result.output)
 
 
+def unusual_stop_reason(result: RunResult) -> str | None:
+    """Why a completed run's reply ended, if the model did not simply finish it."""
+    ordinary = result.status != "completed" or result.stop_reason in _ORDINARY_STOP_REASONS
+    return None if ordinary else result.stop_reason
+
+
+def is_plain_completion(result: RunResult) -> bool:
+    completed = result.status == "completed"
+    return completed and not result.unknown_calls and not unusual_stop_reason(result)
+
+
 def ending(result: RunResult) -> Iterator[str]:
     if result.steered_into:
         yield f"The prompt of {result.id} went to the running turn, {result.steered_into}."
         return
     spent = f"{count(result.steps, 'step')} and {count(result.usage.total_tokens, 'token')}"
     why = f" ({stop(result.stop)})" if result.stop and result.status == "stopped" else ""
+    if reason := unusual_stop_reason(result):
+        why = f" with the stop reason {reason}"
     error = f": {result.error}" if result.error else "."
     yield f"Run {result.id} {result.status.replace('_', ' ')}{why} after {spent}{error}"
     if result.stop and result.stop.still_running:

@@ -1,4 +1,4 @@
-"""Puts a run's events into words."""
+"""Prints a run's events as text and notes."""
 
 from strands_belay.cli import output
 from strands_belay.cli.render import formatting
@@ -9,7 +9,7 @@ _OUTCOMES = {"error": "failed", "unknown": "has an unknown outcome", "stopped": 
 
 
 class EventPrinter:
-    """The run's own agent speaks on stdout. Sub-agents speak at once, so they are only quoted."""
+    """The run's own agent streams to stdout. Sub-agents can overlap, so they get one-line notes."""
 
     def __init__(self, screen: Screen, *, text: bool = True) -> None:
         self._screen, self._wants_text = screen, text
@@ -32,6 +32,8 @@ class EventPrinter:
             case "step":
                 self._last_reply = self._drafts.pop(source, "")
                 screen.end_line()
+            case "rewritten":
+                self._rewrite(source, event.text or "")
             case "retrying":
                 dropped = self._drafts.pop(source, "") and not source
                 if not source:
@@ -51,8 +53,21 @@ class EventPrinter:
             case "finished" if event.result:
                 self._finish(event.result)
 
+    def _rewrite(self, source: str, text: str) -> None:
+        """Text that has been printed cannot be taken back, so the new text follows it."""
+        if source:
+            rewritten = output.one_line(text, formatting.BRIEF)
+            self._screen.note(f"{source}, as a hook rewrote it: {rewritten}", "yellow")
+            return
+        self._screen.end_line()
+        change = "rewrote the last reply. It now reads:" if text else "removed the last reply."
+        self._screen.note(f"A hook {change}", "yellow")
+        self._last_reply = text
+        self._print(text)
+        self._screen.end_line()
+
     def _finish(self, result: RunResult) -> None:
-        """A graph's answer, a pipeline's, and structured output are in the result alone."""
+        """Print an answer that never streamed: a graph's, a pipeline's, or structured output."""
         self._screen.end_line()
         answer = formatting.answer(result)
         if result.status == "completed":

@@ -47,7 +47,7 @@ class Screen:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave the terminal to a question."""
+        """Stop drawing while a question is asked."""
         yield
 
     async def animate(self) -> NoReturn:
@@ -59,7 +59,7 @@ class Screen:
 
 
 class LiveScreen(Screen):
-    """Whole lines scroll up. The unfinished one is redrawn with the tree, which would erase it."""
+    """For a terminal. Whole lines scroll up, and the unfinished line is redrawn with the tree."""
 
     def __init__(self, console: Console) -> None:
         super().__init__()
@@ -112,7 +112,7 @@ class LiveScreen(Screen):
     def _start(self) -> None:
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._live.start()
-        # Rich hides it, and a killed command could not bring it back.
+        # Rich hides the cursor, and a killed command could not bring it back.
         self._console.show_cursor()
 
     def _stop(self) -> None:
@@ -129,7 +129,7 @@ class LiveScreen(Screen):
         lines, self._lines = self._lines, []
         self._live.refresh()
         if lines:
-            # Left to the terminal to wrap, so that a command in a note can be copied whole.
+            # The terminal wraps these lines, so that a command in a note can be copied whole.
             self._console.print(Text("\n").join(lines), soft_wrap=True)
 
     def _tree(self) -> Text:

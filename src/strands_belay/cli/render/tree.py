@@ -1,4 +1,4 @@
-"""A run's sub-agents, child runs and running tools, as its events tell of them."""
+"""A run's sub-agents, child runs and running tools, built from its events."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class Node:
         return node
 
     def feed(self, event: Event) -> None:
-        """Take an event of the run that this node stands for."""
+        """Apply an event of this node's run."""
         child = event.child
         if child and child.id and child.id not in self.runs:
             self.runs.add(child.id)
@@ -75,7 +75,7 @@ class Node:
                 self._close(self.status)
 
     def draw(self, height: int) -> list[Text]:
-        """At most `height` lines. Children that have ended are the first to be folded away."""
+        """At most `height` lines. Ended children are the first to be replaced by a count."""
         room = height
         while len(lines := [self._label(draft=False), *self._below("", room)]) > height and room:
             room //= 2

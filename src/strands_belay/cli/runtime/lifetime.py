@@ -16,7 +16,7 @@ _listeners: list[asyncio.Event] = []
 
 
 def run_until_signalled(work: Coroutine[Any, Any, int]) -> int:
-    """A signal cancels the work, which then cleans up. A second one leaves it a second."""
+    """A signal cancels the work, which then cleans up. A second signal limits that to 1 s."""
     received: list[int] = []
 
     async def main() -> int:
@@ -27,7 +27,7 @@ def run_until_signalled(work: Coroutine[Any, Any, int]) -> int:
             if listener and not listener.is_set():
                 listener.set()
                 return
-            # A closing terminal can hang up twice.
+            # A closing terminal can send SIGHUP twice.
             if received and number == signal.SIGHUP:
                 return
             received.append(number)

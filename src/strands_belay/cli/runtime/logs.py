@@ -44,13 +44,13 @@ def core_log() -> LoggingConfig:
 
 
 def set_default_runtime(log: LoggingConfig | None) -> None:
-    """The first choice stands, and the app's comes first."""
+    """Set Temporal's default runtime, unless the app or an earlier call already has."""
     with suppress(RuntimeError):
         Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=log)))
 
 
 def log_for_inline_worker(level: LogLevel | None) -> None:
-    """Unless a level is asked for, the run's own events say what went wrong, and say it once."""
+    """Log nothing unless a level is given, as the run's events already say what went wrong."""
     if level:
         log_to_stderr(level)
     else:
@@ -60,7 +60,7 @@ def log_for_inline_worker(level: LogLevel | None) -> None:
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            # Looked up each time, because the live display stands in for it.
+            # `sys.stderr` is looked up each time, because the live display replaces it.
             sys.stderr.write(f"{self.format(record)}\n")
             sys.stderr.flush()
         except Exception:

@@ -85,7 +85,7 @@ async def connected(
     options = {**options, **{name: value for name, value in flags.items() if value}}
     if unknown := options.keys() - inspect.signature(Client.connect).parameters.keys():
         raise InvalidRequestError(f"client_options has {min(unknown)!r}, which Temporal lacks.")
-    # It would log every retry of every call, and commands say once that the server is away.
+    # Temporal's core would log every retry of every call. Commands report an outage once.
     set_default_runtime(log=None)
     async with AsyncExitStack() as stack:
         server, named = None, _names_a_server(connection, options)
@@ -119,6 +119,6 @@ def _names_a_server(connection: ConnectionOptions, options: Mapping[str, Any]) -
     try:
         settings = {**ClientConfig.load_client_connect_config(connection.profile), **options}
     except (RuntimeError, ValueError, OSError):
-        return True  # Connecting says what is wrong with them.
+        return True  # The attempt to connect will report what is wrong with the settings.
     named = any(settings.get(name) for name in ("target_host", "api_key", "tls"))
     return named or (settings.get("namespace") or "default") != "default"

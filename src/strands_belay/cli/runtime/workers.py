@@ -1,0 +1,59 @@
+"""Tells workers that are full from workers that are gone. Neither polls for activities."""
+
+import uuid
+from datetime import timedelta
+from typing import Literal
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+from strands_belay.cli.runtime.session import Session
+from strands_belay.contract import names
+from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+
+Shortage = Literal["absent", "full"]
+
+_PROBE_TIMEOUT = timedelta(seconds=3)
+
+
+def describe_shortage(session: Session, shortage: Shortage) -> str:
+    queue = f"the task queue {session.belay.task_queue!r} of {session.where}"
+    if shortage == "absent":
+        return f"No worker is taking work from {queue}. Start one with `belay worker APP`."
+    return (
+        f"Every worker on {queue} is full, so new work waits for an activity slot. "
+        "Add a worker, or raise max_concurrent_activities in the app's worker_options."
+    )
+
+
+async def explain_silence(session: Session) -> str:
+    """Why no worker answered when it was asked for its agents, which takes an activity slot."""
+    return describe_shortage(session, "full" if await a_worker_is_alive(session) else "absent")
+
+
+async def a_worker_is_alive(session: Session) -> bool:
+    """Whether any worker runs the first task of a new workflow. A full worker still does."""
+    client, queue = session.belay.client, session.belay.task_queue
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    with translate_rpc_errors("task queue"):
+        described = await client.workflow_service.describe_task_queue(
+            request, retry=True, timeout=RPC_TIMEOUT
+        )
+        if not described.pollers:
+            return False
+        probe = await client.start_workflow(
+            names.CATALOG_WORKFLOW,
+            id=f"belay-catalog:{uuid.uuid4().hex}",
+            task_queue=queue,
+            execution_timeout=_PROBE_TIMEOUT,
+            rpc_timeout=RPC_TIMEOUT,
+        )
+        async for event in probe.fetch_history_events(wait_new_event=True, rpc_timeout=RPC_TIMEOUT):
+            if event.HasField("workflow_task_completed_event_attributes"):
+                return True
+    return False
