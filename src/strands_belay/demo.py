@@ -46,7 +46,7 @@ def researcher(run: RunContext) -> Agent:
     """Finds the cause of an outage. Its model is scripted."""
 
     def stall(attempt: int) -> list[Gate]:
-        # However busy the machine, the demo's kill and stop then land in the middle of a reply.
+        # The pause puts the demo's kill and stop in the middle of a reply, on any machine.
         return [Gate()] if run.context == "stall" and run.attempt == attempt else []
 
     cause = "Release v212 let each checkout server open 200 connections, and the database allows"

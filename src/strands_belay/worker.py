@@ -126,7 +126,7 @@ async def working(app: App, belay: Belay) -> AsyncIterator["Worker"]:
 
 
 def exit_soon(code: int) -> None:
-    """End the process within a second, which draining runs use to move on and lose no attempt."""
+    """End the process within a second. Draining runs use it to hand over, and lose no attempt."""
     timer = threading.Timer(_LAST_SECONDS, os._exit, [code])
     timer.daemon = True
     timer.start()
@@ -153,7 +153,7 @@ def limit_exit(code: int, after: Callable[[], bool] = lambda: True) -> None:
 
 
 def calm_collector() -> None:
-    """Strands copies the conversation twice a step, and each copy would set off collections."""
+    """Collect garbage less often. Strands copies the conversation twice in every step."""
     gc.freeze()
     gc.set_threshold(10_000, 5, 5)
 

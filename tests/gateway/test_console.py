@@ -1,5 +1,6 @@
 """The console, in headless Chromium."""
 
+import json
 import shutil
 
 import pytest
@@ -9,7 +10,7 @@ from starlette.responses import HTMLResponse
 
 from strands_belay.gateway import create_app
 from tests.gateway.agents import gates
-from tests.gateway.support import hosting, serving, settled, start
+from tests.gateway.support import hosting, serving, settled, start, watched
 from tests.support import unique
 
 expect.set_options(timeout=30_000)
@@ -224,3 +225,18 @@ async def test_a_page_on_another_origin_can_neither_start_nor_stop_a_run(page, h
     gates[gate].open()
     assert (await settled(http, id))["status"] == "completed"
     assert (await http.get(f"/runs/{unwanted}")).status_code == 404
+
+
+async def test_a_rewritten_reply_replaces_what_streamed_and_a_guardrail_is_named(page, http):
+    await settled(http, id := await start(http, "echo", "Card 4111"))
+    *events, finished = await watched(http, id)
+    finished["result"] |= {"text": "Card ****", "stop_reason": "guardrail_intervened"}
+    events += [events[-1] | {"type": "rewritten", "source": "", "text": "Card ****"}, finished]
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+    await page.route(
+        lambda url: "/events" in url,
+        lambda route: route.fulfill(body=body, content_type="text/event-stream"),
+    )
+    await open_run(page, http, id)
+    await expect(page.locator(".ending")).to_contain_text("guardrail_intervened")
+    await expect(page.locator(".flow > p.text")).to_have_text(["Card ****"])

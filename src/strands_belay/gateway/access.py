@@ -1,4 +1,4 @@
-"""The embedding app's say on who may do what."""
+"""Calls the `authorize` function of the app that embeds the gateway."""
 
 import inspect
 from collections.abc import Awaitable, Callable

@@ -22,7 +22,7 @@ class Catalog:
         self._asking: asyncio.Task[list[AgentInfo] | BelayError] | None = None
 
     async def agents(self) -> list[AgentInfo]:
-        """While no worker answers, the last answer stands: runs queue until one is back."""
+        """While no worker answers, the last answer is used, since runs queue until one is back."""
         if self._known is None:
             answer = await asyncio.shield(self._ask())
             if isinstance(answer, BelayError):
@@ -41,11 +41,11 @@ class Catalog:
         return next((agent for agent in self._known or [] if agent.name == name), None)
 
     async def _refresh(self, seconds: float) -> bool:
-        """Whether what is known is now at most that old."""
+        """Ask again if the list is older than `seconds`. Returns whether it is now that recent."""
         oldest = time.monotonic() - seconds
         if self._answered_at < oldest:
             asking = self._ask()
-            # Counted from the question, so that only its first callers wait for an absent worker.
+            # The wait counts from when the workers were asked, so later callers do not wait again.
             remaining = self._asked_at + _WAIT_SECONDS - time.monotonic()
             await asyncio.wait([asking], timeout=max(remaining, 0))
         return self._answered_at >= oldest
@@ -60,7 +60,7 @@ class Catalog:
         try:
             self._known = await self._belay.agents()
         except BelayError as error:
-            # Returned, as nobody may be left to catch it.
+            # The error is returned, not raised, because every caller may have stopped waiting.
             return error
         self._answered_at = time.monotonic()
         return self._known

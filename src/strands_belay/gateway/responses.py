@@ -1,4 +1,4 @@
-"""JSON on its way out, and the status and body of every error."""
+"""JSON responses, and the status and body of every error."""
 
 import json
 from collections.abc import Mapping
@@ -71,7 +71,7 @@ def _explain(error: Refusal) -> tuple[int, Problem]:
 
 
 def error_event(error: Refusal) -> dict[str, Any]:
-    """For a stream, whose status has been sent already."""
+    """An error as an event, for a stream whose HTTP status has been sent already."""
     return {"type": "error", **_explain(error)[1].wire()}
 
 

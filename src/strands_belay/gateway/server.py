@@ -108,7 +108,7 @@ class _Server(uvicorn.Server):
 
 
 class _Interruptible:
-    """Ends open requests in good order. Uvicorn would wait for streams, or log each as a crash."""
+    """Ends open requests at shutdown. Uvicorn would wait for streams, or log each as a crash."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -1,4 +1,4 @@
-"""Tools with which an agent starts other runs, and looks after them."""
+"""Tools with which an agent starts other runs, and checks or stops them."""
 
 import asyncio
 from collections.abc import Sequence
@@ -118,5 +118,6 @@ def _started(context: ToolContext) -> dict[str, str]:
 async def _report(run: Run) -> Json:
     progress = await run.progress()
     view = await run.result() if progress.status in ENDINGS else progress
-    fields = {"id", "status", "steps", "text", "output", "error", "interrupts"}
+    # A failure's stack shows the app's source, so the model is not given it.
+    fields = {"id", "status", "steps", "text", "output", "stop_reason", "error", "interrupts"}
     return view.model_dump(include=fields, exclude_defaults=True)

@@ -1,4 +1,4 @@
-"""A Strands tool that hands a task to a remote A2A agent, and stays with it to its end."""
+"""A Strands tool that gives a task to a remote A2A agent, and follows the task to its end."""
 
 import asyncio
 import re
@@ -27,7 +27,7 @@ from strands_belay.tools.remote_task import START_SECONDS, RemoteTask
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CANCEL_SECONDS = 2.5
-"""Less than the time that a stop allows a tool."""
+"""How long a cancel may take. It must be less than the time that a stop allows a tool."""
 _POLL_SECONDS = 0.05
 
 
@@ -174,7 +174,7 @@ class _Call:
         return [plain_answer(self._context.interrupt(f"{name}#{remote.question}", reason))]
 
     async def _work_until_cancelled(self, text: str) -> Json:
-        """Nothing will come back for this call's task, so it must not outlive the call."""
+        """No later attempt will reattach to the remote task, so it is cancelled with this call."""
         working = asyncio.create_task(self._work(text))
         signal: threading.Event = self._context.cancel_signal
         try:
@@ -189,7 +189,7 @@ class _Call:
 
     async def _cancel(self, working: asyncio.Task[Json]) -> str:
         if self._remote and self._remote.maybe_sent:
-            # Cut off before its id arrives, the task could not be found again.
+            # Wait for the task's id, because without it the task cannot be cancelled.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_task_id.wait(), _CANCEL_SECONDS / 2)
         working.cancel()
@@ -206,7 +206,7 @@ class _Call:
         return _error(connection.redact(text.strip()))
 
     async def _clean_up(self) -> str:
-        """Cancel the remote task if there is one, and say where that leaves it."""
+        """Cancel the remote task if there is one, and say whether it may still be running."""
         if self._handle is None:
             sent = self._remote is not None and self._remote.maybe_sent
             return "The agent may have got the task, and may be running it." if sent else ""

@@ -33,7 +33,7 @@ from strands_belay.toolcall import report_progress
 from strands_belay.tools.remote_connection import never_arrived, retry_request
 
 START_SECONDS = 5.0
-"""How long an agent that has not taken the task is tried for. Its address may just be wrong."""
+"""How long to retry before the agent has the task. It is short, as the address may be wrong."""
 _QUIET_SECONDS = 60.0
 """A stream that says nothing for this long may be dead, so the task is fetched."""
 _TAIL = 200
@@ -63,7 +63,7 @@ class RemoteTask:
 
     @property
     def question(self) -> str | None:
-        """A name for what it asks now, which differs from that of anything it asked before."""
+        """An id for the task's open question, which differs from those of its earlier questions."""
         status = self.task.status
         if status.state not in INTERRUPTED_TASK_STATES:
             return None
@@ -120,7 +120,7 @@ class RemoteTask:
             except TimeoutError:
                 return
             except A2AError as error:
-                # Whether the answer got through shows in whether the question still stands.
+                # The answer may have arrived all the same. If it did, the question is gone.
                 self._answered = None
                 await self.fetch()
                 permanent = not is_retryable(error) or backoff.exceeds(self._give_up_after)
@@ -129,7 +129,7 @@ class RemoteTask:
                 await backoff.pause()
 
     async def follow(self) -> None:
-        """Return when it has ended or asks something."""
+        """Return when the task has ended or asks something."""
         backoff = Backoff()
         while not self.ended_or_waiting:
             status = self.task.status.SerializeToString(deterministic=True)
@@ -150,7 +150,7 @@ class RemoteTask:
         self._apply(StreamResponse(task=task))
 
     async def cancel(self) -> bool:
-        """Whether it ended with nothing left running. It tries until the caller gives up."""
+        """Whether the task ended with nothing left running. The caller must set a time limit."""
         request, backoff = CancelTaskRequest(id=self.task.id), Backoff()
         try:
             self.task = await retry(lambda: self._client.cancel_task(request))

@@ -1,61 +1,106 @@
-"""A run's text, arranged so that it grows only at its end."""
+"""A run's text, arranged so that it nearly always grows only at its end."""
+
+from collections import deque
+from dataclasses import dataclass
 
 from strands_belay.contract.models import Event
 from strands_belay.contract.transcript import KEPT_CHARACTERS
 
+_SEPARATOR = "\n\n"
+
+
+@dataclass
+class _Reply:
+    text: str
+
 
 class Answer:
-    """One agent has the start until its reply is recorded, and those beside it wait their turn.
+    """One source streams until its reply is recorded. Replies of parallel sources follow it whole.
 
-    Interleaving them would mean sending the whole text again for every word.
+    To interleave them, the whole text would have to be sent again for every word.
     """
 
     def __init__(self) -> None:
-        self._recorded = ""
-        self._streaming_source: str | None = None
-        self._streaming_text = ""
+        self._shown: deque[_Reply] = deque()
+        """The most recent recorded replies that are in `text`."""
+        self._shown_size = 0
+        self._queued: list[_Reply] = []
+        """Recorded replies that wait for the streaming one to end."""
+        self._latest: dict[str, _Reply] = {}
+        """The last recorded reply of each source, if it had any text."""
         self._drafts: dict[str, str] = {}
-        self._finished: list[str] = []
+        """Replies that are not recorded yet, by source."""
+        self._streaming: str | None = None
+        """The source whose draft is in `text`."""
 
     @property
     def text(self) -> str:
-        return self._recorded + self._streaming_text
+        draft = "" if self._streaming is None else self._drafts[self._streaming]
+        return _SEPARATOR.join(filter(None, [*(reply.text for reply in self._shown), draft]))
 
     def feed(self, event: Event) -> str | None:
-        """What the event adds to `text`, or None if it took some away."""
-        source = event.source
-        if event.type == "text":
-            if source == self._streaming_source:
-                self._streaming_text += event.text or ""
-                return event.text or ""
-            self._drafts[source] = self._drafts.get(source, "") + (event.text or "")
-            if self._streaming_source is not None:
-                return ""
-            self._streaming_source, self._streaming_text = (
-                source,
-                self._paragraph(self._drafts.pop(source)),
-            )
-            return self._streaming_text
-        if event.type == "step":
-            if source == self._streaming_source:
-                self._recorded, self._streaming_source, self._streaming_text = self.text, None, ""
-            elif source in self._drafts:
-                self._finished.append(self._drafts.pop(source))
-            return self._append_finished()
-        if event.type == "retrying":
-            self._drafts = {s: d for s, d in self._drafts.items() if source not in ("", s)}
-            if self._streaming_source is not None and source in ("", self._streaming_source):
-                self._streaming_source, self._streaming_text = None, ""
-                self._append_finished()
-                return None
+        """What the event adds to the end of `text`, or None if it changed what was there."""
+        match event.type:
+            case "text" if event.text:
+                return self._add(event.source, event.text)
+            case "step":
+                return self._record(event.source)
+            case "retrying":
+                return self._discard(event.source)
+            case "rewritten":
+                return self._rewrite(event.source, event.text or "")
         return ""
 
-    def _append_finished(self) -> str:
-        if self._streaming_source is not None:
+    def _add(self, source: str, text: str) -> str:
+        self._drafts[source] = self._drafts.get(source, "") + text
+        if self._streaming is None:
+            self._streaming = source
+            return self._as_paragraph(self._drafts[source])
+        return text if source == self._streaming else ""
+
+    def _record(self, source: str) -> str:
+        if source not in self._drafts:
+            self._latest.pop(source, None)
             return ""
-        added = self._paragraph("\n\n".join(self._finished)) if self._finished else ""
-        self._recorded, self._finished = (self._recorded + added)[-KEPT_CHARACTERS:], []
+        reply = self._latest[source] = _Reply(self._drafts.pop(source))
+        if source == self._streaming:
+            self._streaming = None
+            self._show(reply)
+        else:
+            self._queued.append(reply)
+        return self._show_queued()
+
+    def _discard(self, source: str) -> str | None:
+        """The empty source stands for the whole run."""
+        self._drafts = {s: draft for s, draft in self._drafts.items() if source not in ("", s)}
+        if self._streaming is None or self._streaming in self._drafts:
+            return ""
+        self._streaming = None
+        self._show_queued()
+        return None
+
+    def _rewrite(self, source: str, text: str) -> str | None:
+        if source not in self._latest:
+            self._latest[source] = _Reply(text)
+            self._queued.append(self._latest[source])
+            return self._show_queued()
+        self._latest[source].text = text
+        self._shown_size = sum(len(reply.text) for reply in self._shown)
+        return None
+
+    def _show_queued(self) -> str:
+        added = ""
+        while self._queued and self._streaming is None:
+            reply = self._queued.pop(0)
+            added += self._as_paragraph(reply.text)
+            self._show(reply)
         return added
 
-    def _paragraph(self, text: str) -> str:
-        return f"\n\n{text}" if self._recorded else text
+    def _show(self, reply: _Reply) -> None:
+        self._shown.append(reply)
+        self._shown_size += len(reply.text)
+        while self._shown_size - len(self._shown[0].text) >= KEPT_CHARACTERS:
+            self._shown_size -= len(self._shown.popleft().text)
+
+    def _as_paragraph(self, text: str) -> str:
+        return _SEPARATOR + text if text and self._shown_size else text

@@ -18,13 +18,13 @@ export async function post(path, body = {}) {
 }
 
 /** Whether the same call may work later. An error with no status never reached the gateway. */
-export const mayPass = (error) => !error.status || error.status >= 500;
+export const isRetryable = (error) => !error.status || error.status >= 500;
 
 /**
  * Gives `onEvent` each event of a run once, across lost connections, until the run ends.
  * EventSource would do this, but it cannot send the token.
  */
-export async function watch(id, { signal, onEvent, onTrouble }) {
+export async function watch(id, { signal, onEvent, onError }) {
   let cursor = "";
   while (!signal.aborted) {
     // A browser has six connections for each host, so tabs out of sight give theirs back.
@@ -36,7 +36,7 @@ export async function watch(id, { signal, onEvent, onTrouble }) {
       const response = await request(`${runPath(id)}/events?after=${cursor}`, {
         signal: AbortSignal.any([signal, hidden.signal]),
       });
-      onTrouble("");
+      onError("");
       for await (const event of eventsOf(response)) {
         if (event.type === "error") throw new Error(event.message);
         cursor = event.cursor;
@@ -46,8 +46,8 @@ export async function watch(id, { signal, onEvent, onTrouble }) {
       throw new Error("The gateway closed the connection.");
     } catch (error) {
       if (signal.aborted || hidden.signal.aborted) continue;
-      if (!mayPass(error)) return onTrouble(error.message);
-      onTrouble("Reconnecting. The run is not affected.");
+      if (!isRetryable(error)) return onError(error.message);
+      onError("Reconnecting. The run is not affected.");
       await sleep(1000);
     } finally {
       document.removeEventListener("visibilitychange", onHide);

@@ -1,6 +1,6 @@
 // The address bar says what is shown, so a reload or a shared link gives the same page.
 
-import { get, mayPass } from "./api.js";
+import { get, isRetryable } from "./api.js";
 import { sleep } from "./dom.js";
 import { keepListing, select } from "./list.js";
 import { showRun } from "./run.js";
@@ -16,7 +16,7 @@ async function loadSettings() {
       document.getElementById("task-queue").textContent = `Task queue ${loaded.task_queue}`;
       return loaded;
     } catch (error) {
-      if (!mayPass(error)) return {};
+      if (!isRetryable(error)) return {};
       await sleep(2000);
     }
   }

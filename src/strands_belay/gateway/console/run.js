@@ -1,6 +1,6 @@
 // The page of one run: where it stands, and what a person can do to it.
 
-import { get, mayPass, post, runPath, watch } from "./api.js";
+import { get, isRetryable, post, runPath, watch } from "./api.js";
 import { attempt, duration, el, linkTo, pretty, setStatus, setText, show, sleep } from "./dom.js";
 import { report } from "./list.js";
 import { promptOf } from "./messages.js";
@@ -38,15 +38,15 @@ class RunPage {
   }
 
   async follow() {
-    const onTrouble = (message) => setText(this.parts.connection, message);
+    const onError = (message) => setText(this.parts.connection, message);
     while (!this.run) {
       if (this.signal.aborted) return;
       try {
         this.run = await get(this.path);
       } catch (error) {
         setText(this.parts.agent, this.id);
-        onTrouble(error.message);
-        if (!mayPass(error)) return;
+        onError(error.message);
+        if (!isRetryable(error)) return;
         await sleep(1000);
       }
     }
@@ -55,7 +55,7 @@ class RunPage {
     this.#draw();
     this.#loadPrompt();
     this.#keepTime();
-    await watch(this.id, { signal: this.signal, onEvent: (event) => this.#take(event), onTrouble });
+    await watch(this.id, { signal: this.signal, onEvent: (event) => this.#take(event), onError });
   }
 
   get #ended() {
@@ -196,9 +196,9 @@ class RunPage {
   #wireControls() {
     const { stop, pause, resume, composer, send, problem } = this.parts;
     const text = composer.elements.text;
-    const halt = (mode) => post(`${this.path}/stop`, { reason: "Stopped from the console.", mode });
-    stop.onclick = () => attempt(stop, problem, () => halt("now"));
-    pause.onclick = () => attempt(pause, problem, () => halt("after_step"));
+    const requestStop = (mode) => post(`${this.path}/stop`, { reason: "Stopped from the console.", mode });
+    stop.onclick = () => attempt(stop, problem, () => requestStop("now"));
+    pause.onclick = () => attempt(pause, problem, () => requestStop("after_step"));
     resume.onclick = () => attempt(resume, problem, () => this.#resume());
     text.onkeydown = (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;

@@ -1,6 +1,6 @@
 // The form that starts a run.
 
-import { get, mayPass, post } from "./api.js";
+import { get, isRetryable, post } from "./api.js";
 import { attempt, linkTo, setText, show, sleep } from "./dom.js";
 import { offerAgents } from "./list.js";
 
@@ -44,7 +44,7 @@ async function loadAgents(problem, signal) {
       return agents;
     } catch (error) {
       setText(problem, error.message);
-      if (!mayPass(error)) break;
+      if (!isRetryable(error)) break;
       await sleep(2000);
     }
   }

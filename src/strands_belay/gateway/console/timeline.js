@@ -13,12 +13,16 @@ const CAUSES = {
   deadline: "Ran out of time",
 };
 
+const ORDINARY_STOP_REASONS = ["end_turn", "stop_sequence", "tool_use"];
+
 export class Timeline {
   /** By source: the latest section of each sub-agent. */
   #agents = new Map();
   /** By source: the text and reasoning that no step has recorded yet. */
   #drafts = new Map();
   #tools = new Map();
+  /** By source: the paragraph of the last recorded reply, if that had any text. */
+  #replies = new Map();
   #lastReply = "";
 
   constructor(root, path) {
@@ -30,6 +34,7 @@ export class Timeline {
     const { type, source } = event;
     if (type === "text" || type === "reasoning") this.#write(event);
     else if (type === "step") this.#keep(source);
+    else if (type === "rewritten") this.#rewrite(event);
     else if (type === "retrying") this.#retry(event);
     else if (event.tool) this.#tool(event);
     else if (event.child) this.#child(event.child);
@@ -61,7 +66,15 @@ export class Timeline {
 
   #keep(source) {
     this.#lastReply = this.#drafts.get(source)?.text?.textContent ?? this.#lastReply;
+    this.#replies.set(source, this.#drafts.get(source)?.text);
     this.#drafts.delete(source);
+  }
+
+  #rewrite({ source, text }) {
+    if (!this.#replies.get(source)) {
+      this.#replies.set(source, this.#place(source).appendChild(el("p.text", { dir: "auto" })));
+    }
+    this.#replies.get(source).textContent = this.#lastReply = text;
   }
 
   #retry({ source, reason }) {
@@ -128,7 +141,7 @@ export class Timeline {
     setStatus(section.status, status);
   }
 
-  #finish({ status, text, output, stop, error, unknown_calls, unread_steers, steered_into }) {
+  #finish({ status, text, output, stop, stop_reason, error, unknown_calls, unread_steers, steered_into }) {
     for (const section of this.#agents.values()) {
       if (!section.isRun && section.status.dataset.status === "running") setStatus(section.status, status);
     }
@@ -137,11 +150,13 @@ export class Timeline {
       this.root.append(el("p.text", { dir: "auto" }, text));
     }
     const list = (label, items) => items?.length > 0 && el("p", {}, `${label}: ${items.join(", ")}`);
+    const unusual = status === "completed" && stop_reason && !ORDINARY_STOP_REASONS.includes(stop_reason);
     const ending = el(
       "div.ending",
       {},
       el("strong", {}, stop ? (CAUSES[stop.cause] ?? "Stopped") : error ? "Failed" : "Completed"),
       stop?.reason && el("p", {}, stop.reason),
+      unusual && el("p", {}, `The reply ended with the stop reason ${stop_reason}.`),
       error && el("p", {}, error),
       list("Could not be stopped", stop?.still_running),
       list("Outcome unknown", unknown_calls.map((call) => call.name)),

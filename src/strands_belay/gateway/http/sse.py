@@ -17,7 +17,7 @@ KEEPALIVE_SECONDS = 15.0
 
 
 class EventStream(StreamingResponse):
-    """Unlike its base, it tells a client that left from a server that is shutting down."""
+    """Unlike `StreamingResponse`, it can tell a client that left from a server shutdown."""
 
     media_type = MEDIA_TYPE
 

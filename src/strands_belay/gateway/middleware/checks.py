@@ -96,7 +96,7 @@ class RequestChecks:
             ours = site in (None, "none", "same-origin")
         else:
             same = origin.lower().partition("://")[2] == headers.get("host", "").lower()
-            # The browser's own answer holds behind a proxy that rewrites Host.
+            # Sec-Fetch-Site is still right behind a proxy that rewrites Host.
             ours = origin in self._origins or same or site == "same-origin"
         if not ours:
             page = repr(origin[:100]) if origin else "another site"
@@ -151,7 +151,7 @@ def _with_headers(send: Send, caching: str) -> Send:
 
 
 def _is_address(name: str) -> bool:
-    """No DNS answer can point an address somewhere else."""
+    """An IP address is always allowed as the host, because DNS rebinding needs a name."""
     try:
         ipaddress.ip_address(name)
     except ValueError:
