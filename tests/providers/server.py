@@ -1,4 +1,7 @@
-"""A streaming HTTP server on loopback that follows a script, and sees when a client hangs up."""
+"""A streaming HTTP server on loopback that follows a script, and sees when a client hangs up.
+
+It refuses with a 400 a conversation that its provider would refuse. A refusal uses up no reply.
+"""
 
 import asyncio
 import json
@@ -7,24 +10,30 @@ import struct
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from tests.providers.dialects import COMPLAINT
+from tests.providers.rules import Message
+
 
 @dataclass
 class Reply:
-    """Words and then perhaps a call of `add`, or an HTTP error."""
+    """Words and then perhaps calls of tools, or an HTTP error."""
 
     words: tuple[str, ...] = ()
-    tool: bool = False
+    calls: tuple[str, ...] = ()
     then: str = "end"
-    """After the words: end, stall, babble, drop, reset or error. Or `mute`, for no headers."""
+    """What follows: end, max_tokens, stall, babble, drop, reset or error. `mute` never replies."""
     status: int = 200
     code: str = ""
     """The provider's name for the error."""
+    message: str = COMPLAINT
 
 
 @dataclass
 class Exchange:
     body: dict
     time: float
+    messages: list[Message] = field(default_factory=list)
+    """All that the model sees, including what the server had stored."""
     closed: asyncio.Event = field(default_factory=asyncio.Event)
     released: asyncio.Event = field(default_factory=asyncio.Event)
     """Lets a stalled reply go on to its end."""
@@ -32,7 +41,8 @@ class Exchange:
 
 class MockServer:
     def __init__(self, dialect, *replies):
-        self.exchanges = []
+        self.exchanges, self.refusals = [], []
+        self._stored = {None: []}
         self._dialect, self._replies = dialect, replies
         self._arrived = asyncio.Condition()
         self._connections = set()
@@ -61,19 +71,31 @@ class MockServer:
                 head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
                 length = int(head.partition("content-length:")[2].split()[0])
                 body = json.loads(await reader.readexactly(length))
-                reply = self._replies[min(len(self.exchanges), len(self._replies) - 1)]
                 exchange = Exchange(body, asyncio.get_running_loop().time())
-                async with self._arrived:
-                    self.exchanges.append(exchange)
-                    self._arrived.notify_all()
+                if complaint := self._complaint(exchange):
+                    self.refusals.append(complaint)
+                    reply = Reply(status=400, code="ValidationException", message=complaint)
+                else:
+                    reply = self._replies[min(len(self.exchanges), len(self._replies) - 1)]
+                    async with self._arrived:
+                        self.exchanges.append(exchange)
+                        self._arrived.notify_all()
                 answering = asyncio.create_task(self._answer(reply, exchange, writer))
         if exchange:
             exchange.closed.set()
             answering.cancel()
         writer.close()
 
+    def _complaint(self, exchange):
+        previous = exchange.body.get("previous_response_id")
+        if previous not in self._stored:
+            return f"Previous response with id {previous!r} not found."
+        exchange.messages = [*self._stored[previous], *self._dialect.read(exchange.body)]
+        return self._dialect.complaint(exchange.body, exchange.messages)
+
     async def _answer(self, reply, exchange, writer):
-        dialect = self._dialect
+        dialect, id = self._dialect, f"resp_{len(self.exchanges)}"
+        calls = {f"call_{id}_{index}": name for index, name in enumerate(reply.calls)}
 
         def begin(headers):
             lines = [f"HTTP/1.1 {reply.status} Scripted", "Transfer-Encoding: chunked", *headers]
@@ -86,10 +108,10 @@ class MockServer:
             return
         if reply.status != 200:
             begin(["Content-Type: application/json", f"x-amzn-ErrorType: {reply.code}"])
-            send(json.dumps(dialect.error(reply.code)).encode(), b"")
+            send(json.dumps(dialect.error(reply.code, reply.message)).encode(), b"")
             return
         begin([f"Content-Type: {dialect.content_type}"])
-        send(*dialect.opening(), *map(dialect.word, reply.words))
+        send(*dialect.opening(id), *map(dialect.word, reply.words))
         while reply.then == "babble":
             send(dialect.word("more "))
             await asyncio.sleep(0.002)
@@ -102,7 +124,10 @@ class MockServer:
         elif reply.then == "error":
             send(dialect.stream_error(reply.code), b"")
         else:
-            send(*dialect.closing(reply.tool), b"")
+            # Only a response that reached its end can be continued from.
+            blocks = [("text", "".join(reply.words)), *(("use", call) for call in calls)]
+            self._stored[id] = [*exchange.messages, Message("assistant", blocks)]
+            send(*dialect.closing(id, calls, reply.then == "max_tokens"), b"")
 
 
 def reset(writer):

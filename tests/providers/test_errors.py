@@ -5,11 +5,11 @@ from strands import ModelRetryStrategy
 
 from strands_belay.activities.attempt import failures
 from strands_belay.devserver.process import free_port
-from tests.providers.dialects import COMPLAINT, DIALECTS
+from tests.providers.dialects import CLIENTS, COMPLAINT, DIALECTS
 from tests.providers.server import MockServer, Reply
 from tests.support import all_events, assert_valid, watched_text
 
-ADDING, ANSWER = Reply(("Adding. ",), tool=True), Reply(("It is 3.",))
+ADDING, ANSWER = Reply(("Adding. ",), calls=("add",)), Reply(("It is 3.",))
 
 
 def refusal(status, code):
@@ -33,15 +33,34 @@ def cases(table):
     )
 
 
-PASSING = {
+TRANSIENT = {
     "openai": [
         refusal(429, "rate_limit_exceeded"),
         refusal(500, "server_error"),
         refusal(503, "slow_down"),
         midway("error", "server_error"),
+        # Routers and other compatible servers put an HTTP status in the error's code.
+        midway("error", 502),
         midway("drop"),
         midway("reset"),
     ],
+    "responses": [
+        refusal(500, "server_error"),
+        midway("error", "server_error"),
+        midway("error", "rate_limit_exceeded"),
+        midway("error", "vector_store_timeout"),
+        midway("drop"),
+    ],
+    "gemini": [
+        refusal(429, "RESOURCE_EXHAUSTED"),
+        refusal(500, "INTERNAL"),
+        refusal(504, "DEADLINE_EXCEEDED"),
+        midway("error", "INTERNAL"),
+        midway("error", "DEADLINE_EXCEEDED"),
+        midway("drop"),
+        midway("reset"),
+    ],
+    "gemini_httpx": [refusal(500, "INTERNAL"), midway("error", "INTERNAL"), midway("drop")],
     "anthropic": [
         refusal(429, "rate_limit_error"),
         refusal(500, "api_error"),
@@ -55,6 +74,8 @@ PASSING = {
     ],
     "bedrock": [
         refusal(408, "ModelTimeoutException"),
+        refusal(424, "ModelErrorException"),
+        refusal(424, "ModelStreamErrorException"),
         refusal(429, "ThrottlingException"),
         refusal(429, "ModelNotReadyException"),
         refusal(500, "InternalServerException"),
@@ -65,7 +86,7 @@ PASSING = {
         midway("reset"),
     ],
 }
-LASTING = {
+PERMANENT = {
     "openai": [
         refusal(400, "invalid_request_error"),
         refusal(401, "invalid_api_key"),
@@ -74,6 +95,18 @@ LASTING = {
         refusal(429, "insufficient_quota"),
         # Proxies put this type on errors of any status.
         refusal(401, "api_error"),
+        refusal(424, "failed_dependency"),
+    ],
+    "responses": [
+        refusal(429, "insufficient_quota"),
+        midway("error", "insufficient_quota"),
+        midway("error", "invalid_prompt"),
+    ],
+    "gemini": [
+        refusal(400, "INVALID_ARGUMENT"),
+        refusal(403, "PERMISSION_DENIED"),
+        refusal(404, "NOT_FOUND"),
+        midway("error", "INVALID_ARGUMENT"),
     ],
     "anthropic": [
         refusal(400, "invalid_request_error"),
@@ -103,7 +136,7 @@ async def check_carried_on(it):
     assert_valid(await it.run.messages())
 
 
-@cases(PASSING)
+@cases(TRANSIENT)
 async def test_an_error_that_may_pass_is_retried_from_the_last_step(start, provider, reply):
     it = await start(provider, ADDING, reply, ANSWER, agent={"retry_strategy": None})
     await check_carried_on(it)
@@ -125,7 +158,7 @@ async def test_throttling_that_strands_retries_by_itself_costs_no_attempt(start)
     assert (await it.run.progress()).attempt == 1
 
 
-@cases(LASTING)
+@cases(PERMANENT)
 async def test_an_error_that_cannot_pass_fails_at_once_with_the_cause(start, provider, reply):
     it = await start(provider, ADDING, reply, ANSWER)
     result = await it.run.result()
@@ -152,13 +185,13 @@ async def failure_of(model):
     return failures.describe(raised.value)
 
 
-@pytest.mark.parametrize("provider", DIALECTS)
+@pytest.mark.parametrize("provider", CLIENTS)
 async def test_a_refused_connection_may_pass(provider):
     model = DIALECTS[provider].model(f"http://127.0.0.1:{free_port()}")
     assert (await failure_of(model)).retryable
 
 
-@pytest.mark.parametrize("provider", DIALECTS)
+@pytest.mark.parametrize("provider", CLIENTS)
 @pytest.mark.parametrize("then", ["mute", "stall"])
 async def test_a_read_timeout_may_pass(provider, then):
     async with MockServer(DIALECTS[provider], midway(then)) as server:

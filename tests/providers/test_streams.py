@@ -9,11 +9,11 @@ from strands import Agent, tool
 
 from strands_belay import AgentSpec, ToolPolicy
 from strands_belay.testing import ToolUse
-from tests.providers.dialects import DIALECTS
+from tests.providers.dialects import CLIENTS, DIALECTS
 from tests.providers.server import MockServer, Reply
 from tests.support import assert_valid, next_event, result_texts, scripted
 
-each_provider = pytest.mark.parametrize("provider", DIALECTS)
+each_provider = pytest.mark.parametrize("provider", CLIENTS)
 
 
 async def hung_up(exchange):
@@ -23,13 +23,15 @@ async def hung_up(exchange):
 
 @each_provider
 async def test_a_run_with_a_tool_call_completes(start, provider):
-    it = await start(provider, Reply(("Adding. ",), tool=True), Reply(("It ", "is ", "3.")))
+    it = await start(provider, Reply(("Adding. ",), calls=("add",)), Reply(("It ", "is ", "3.")))
     result = await it.run.result()
     assert (result.status, result.text, result.steps) == ("completed", "It is 3.", 2)
     assert (result.usage.input_tokens, result.usage.output_tokens, it.sums) == (20, 10, [3])
     assert_valid(messages := await it.run.messages())
     assert result_texts(messages) == ["3"]
-    assert '"3"' in json.dumps(it.server.exchanges[1].body["messages"][-1])
+    body = it.server.exchanges[1].body
+    sent = body.get("messages") or body.get("input") or body["contents"]
+    assert '"3"' in json.dumps(sent[-1])
 
 
 @each_provider
@@ -53,7 +55,7 @@ async def test_a_stop_closes_the_connection(start, provider, then):
 async def test_a_stop_spares_another_run_on_the_same_model(start, provider):
     it = await start(
         provider,
-        Reply(("Adding. ",), tool=True),
+        Reply(("Adding. ",), calls=("add",)),
         Reply(("Mine ",), then="stall"),
         Reply(("Theirs.",), then="stall"),
     )

@@ -18,6 +18,8 @@ TRANSIENT_RPC_STATUS = frozenset(
     }
 )
 _TRANSIENT_STATUS = {408, 409, 425, 429}
+# Bedrock sends this status when the model behind it fails. The error's code says how.
+_FAILED_DEPENDENCY = 424
 _TRANSIENT_TYPES = (
     ConnectionError,
     TimeoutError,
@@ -41,14 +43,16 @@ _TRANSIENT_NAMES = {
 }
 # An A2A server's report of its own fault. Other packages have a permanent error of this name.
 _A2A_INTERNAL_ERROR = ("a2a.utils.errors", "InternalError")
-# Errors that arrive inside a stream, after the status 200.
+# These decide when the status does not, as for an error inside a stream that began with a 200.
 _TRANSIENT_CODES = {
     "api_error",
     "overloaded_error",
     "rate_limit_error",
     "server_error",
     "timeout_error",
+    "vector_store_timeout",
     "internalserverexception",
+    "modelerrorexception",
     "modelnotreadyexception",
     "modelstreamerrorexception",
     "modeltimeoutexception",
@@ -66,7 +70,7 @@ def is_retryable(error: BaseException) -> bool:
     for cause in causes:
         if isinstance(cause, RPCError):
             return cause.status in TRANSIENT_RPC_STATUS
-        if (status := _status(cause)) and status >= 400:
+        if (status := _error_status(cause)) and status != _FAILED_DEPENDENCY:
             return status in _TRANSIENT_STATUS or (status >= 500 and status != 501)
         names = {kind.__name__ for kind in type(cause).__mro__}
         if isinstance(cause, _TRANSIENT_TYPES) or names & _TRANSIENT_NAMES:
@@ -86,19 +90,28 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
 
 
-def _status(error: BaseException) -> int | None:
+def _error_status(error: BaseException) -> int | None:
+    """The HTTP error status, from wherever the client's library keeps it."""
     response = getattr(error, "response", None)
     if isinstance(response, dict):
-        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        found = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
     else:
-        status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
-    return status if isinstance(status, int) else None
+        found = [getattr(each, "status_code", None) for each in (error, response)]
+    # Gemini, and some servers that imitate OpenAI, give the status as the error's code. For an
+    # error inside a stream, the response's own status is 200.
+    found += [getattr(error, "code", None), _body(error).get("code")]
+    return next((each for each in found if isinstance(each, int) and 400 <= each < 600), None)
 
 
 def _codes(error: BaseException) -> Iterator[str]:
-    response, body = getattr(error, "response", None), getattr(error, "body", None)
+    response, body = getattr(error, "response", None), _body(error)
     if isinstance(response, dict):
         yield str(response.get("Error", {}).get("Code")).lower()
-    if isinstance(body, dict):
-        inner = body["error"] if isinstance(body.get("error"), dict) else body
-        yield from (str(inner.get(field)) for field in ("type", "code"))
+    yield from map(str, (getattr(error, "code", None), body.get("type"), body.get("code")))
+
+
+def _body(error: BaseException) -> dict[str, object]:
+    body = getattr(error, "body", None)
+    if not isinstance(body, dict):
+        return {}
+    return body["error"] if isinstance(body.get("error"), dict) else body
