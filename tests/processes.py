@@ -1,64 +1,144 @@
-"""Real worker processes, for tests that kill, freeze or drain them."""
+"""Real processes: any command that a test runs, and workers to kill, freeze or drain."""
 
 import asyncio
+import json
+import multiprocessing
 import os
 import signal
 import sys
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 
 from strands_belay import Belay
-from tests.support import unique
+from tests import worker as worker_program
+from tests.support import eventually, unique
 
 ROOT = Path(__file__).parent.parent
-_PROGRAM = """
-import asyncio, logging, sys
-from strands_belay import Belay
-from strands_belay.worker import load_app, serve
+READY = "Working on the task queue"
+PATIENCE = 120
 
-async def main():
-    app = load_app(sys.argv[1])
-    belay = await Belay.connect(sys.argv[2], task_queue=sys.argv[3], **app.client_options)
-    await serve(app, belay)
-
-logging.basicConfig(level=logging.WARNING)
-logging.getLogger("strands_belay").setLevel(logging.INFO)
-asyncio.run(main())
-"""
+_forkserver = multiprocessing.get_context("forkserver")
+_forkserver.set_forkserver_preload(["tests.worker", "strands.multiagent", "strands_belay.testing"])
 
 
-class WorkerProcess:
+class Process:
+    """A process whose output so far is in `out` and `err`. `log` is both of them."""
+
     def __init__(self, process):
-        self.process = process
-        self.pid = process.pid
-        self.log = ""
+        self.process, self.pid = process, process.pid
+        self.out = self.err = ""
         self._grew = asyncio.Condition()
-        self._reading = asyncio.create_task(self._read())
+        self._open = {"out": process.stdout} | ({"err": process.stderr} if process.stderr else {})
+        self._reading = asyncio.gather(*(self._read(*each) for each in self._open.items()))
 
-    async def _read(self):
-        while chunk := await self.process.stdout.read(65536):
+    @classmethod
+    async def start(cls, *command, cwd=ROOT, env=None, stdin=DEVNULL, stderr=STDOUT):
+        return cls(
+            await asyncio.create_subprocess_exec(
+                *map(str, command), cwd=cwd, env=env, stdin=stdin, stdout=PIPE, stderr=stderr
+            )
+        )
+
+    @classmethod
+    async def fork_worker(cls, *arguments, variables):
+        """Start `tests.worker` from a process that has done the seconds of imports.
+
+        Such workers share a hash seed and skip the interpreter's exit, so `Fleet` does not fork.
+        """
+        reading, writing = os.pipe()
+        with Connection(writing, readable=False) as output:
+            child = _forkserver.Process(
+                target=worker_program.forked, args=(output, variables, arguments)
+            )
+            child.start()
+        stdout = asyncio.StreamReader()
+        await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(stdout), os.fdopen(reading, "rb")
+        )
+        return cls(_Forked(child, stdout))
+
+    async def _read(self, name, stream):
+        data = b""
+        while name in self._open:
+            if chunk := await stream.read(1 << 20):
+                data += chunk
+                setattr(self, name, data.decode(errors="replace"))
+            else:
+                del self._open[name]
             async with self._grew:
-                self.log += chunk.decode(errors="replace")
                 self._grew.notify_all()
-        async with self._grew:
-            self._grew.notify_all()
+
+    def __repr__(self):
+        return f"<exit {self.code}\n{self.out}\n{self.err}>"
+
+    @property
+    def code(self):
+        return self.process.returncode
+
+    @property
+    def log(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    async def ever_logged(self, text):
+        """Wait until the output holds `text`, or has ended without it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE), self._grew:
+                await self._grew.wait_for(lambda: text in self.log or not self._open)
+        return text in self.log
 
     async def logged(self, text):
-        async with self._grew:
-            await self._grew.wait_for(lambda: text in self.log or self.process.stdout.at_eof())
-        assert text in self.log, self.log
+        assert await self.ever_logged(text), self
+
+    says = logged
 
     def signal(self, number):
-        os.kill(self.pid, number)
+        if self.code is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
 
     async def exited(self):
         return await self.process.wait()
 
+    async def ended(self, signal=None):
+        """Wait for the exit and for all of the output."""
+        if signal:
+            self.signal(signal)
+        async with asyncio.timeout(PATIENCE):
+            await asyncio.shield(self._reading)
+            await self.exited()
+        return self
+
     async def kill(self):
-        if self.process.returncode is None:
-            with suppress(ProcessLookupError):
-                self.signal(signal.SIGKILL)
-        await self.exited()
+        self.signal(signal.SIGKILL)
+        # asyncio's own wait would also wait for the children that hold the output open.
+        await eventually(lambda: self.code is not None, PATIENCE)
+
+    def assert_one_line(self, code, *parts):
+        assert (self.code, self.out, self.err.count("\n")) == (code, "", 1), self
+        assert all(part in self.err for part in parts), self
+
+
+class _Forked:
+    """Gives a forked process the part of asyncio's interface that `Process` uses."""
+
+    stderr = None
+
+    def __init__(self, child, stdout):
+        self._child, self.pid, self.stdout = child, child.pid, stdout
+
+    @property
+    def returncode(self):
+        return self._child.exitcode
+
+    async def wait(self):
+        await eventually(lambda: self.returncode is not None, None)
+        return self.returncode
 
 
 class Fleet:
@@ -70,16 +150,13 @@ class Fleet:
         self._arguments = (app, env.server.address, self.belay.task_queue)
         self._variables = {name: str(value) for name, value in variables.items()}
 
-    async def start(self, **variables):
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", _PROGRAM, *self._arguments),
-            cwd=ROOT,
-            env=os.environ | self._variables | variables,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-        )
-        self.workers.append(worker := WorkerProcess(process))
-        await worker.logged("Working on the task queue")
+    async def start(self, *wrapper, **variables):
+        """`wrapper` is a command to run the worker under."""
+        environment = os.environ | self._variables | variables
+        command = (*wrapper, sys.executable, "-m", "tests.worker", *self._arguments)
+        worker = await Process.start(*command, env=environment)
+        self.workers.append(worker)
+        await worker.logged(READY)
         return worker
 
     def count(self, text):

@@ -65,6 +65,11 @@ def blocks(messages, kind):
     return [block[kind] for message in messages for block in message["content"] if kind in block]
 
 
+def said(messages, role="user"):
+    """The texts in the messages of one role."""
+    return blocks([message for message in messages if message["role"] == role], "text")
+
+
 def result_texts(messages):
     return [result["content"][0].get("text") for result in blocks(messages, "toolResult")]
 

@@ -33,7 +33,7 @@ def echoing(gate=None, **options):
     return scripted(reply, **options)
 
 
-async def said(conversation):
+async def valid_texts(conversation):
     messages = await conversation.messages()
     assert_valid(messages)
     return blocks(messages, "text")
@@ -57,7 +57,14 @@ async def test_a_turn_has_the_earlier_messages_and_state_on_another_worker(env):
             run = await belay.start("a", f"ask {turn}", conversation=name)
             assert (await run.result()).text == f"Turn {turn}"
     conversation = belay.conversation(name)
-    assert await said(conversation) == ["ask 1", "Turn 1", "ask 2", "Turn 2", "ask 3", "Turn 3"]
+    assert await valid_texts(conversation) == [
+        "ask 1",
+        "Turn 1",
+        "ask 2",
+        "Turn 2",
+        "ask 3",
+        "Turn 3",
+    ]
     assert (await conversation.latest()).id == run.id
 
 
@@ -69,7 +76,12 @@ async def test_a_stopped_turn_is_remembered(env, how):
         await next_event(run, "text")
         await getattr(run if how == "stop" else env.client.get_workflow_handle(run.id), how)()
         await (await belay.start("a", "next", conversation=name)).result()
-        assert await said(belay.conversation(name)) == ["hold", "Holding ", "next", "Re next"]
+        assert await valid_texts(belay.conversation(name)) == [
+            "hold",
+            "Holding ",
+            "next",
+            "Re next",
+        ]
 
 
 async def test_queued_turns_run_in_order_and_a_stopped_one_leaves_the_queue(env):
@@ -83,7 +95,7 @@ async def test_queued_turns_run_in_order_and_a_stopped_one_leaves_the_queue(env)
         gate.open()
         await runs[-1].result()
         expected = ["hold", "Holding on.", "a", "Re a", "c", "Re c", "d", "Re d"]
-        assert await said(belay.conversation(name)) == expected
+        assert await valid_texts(belay.conversation(name)) == expected
 
 
 async def test_turns_that_start_at_the_same_instant_take_turns(env):
@@ -95,7 +107,7 @@ async def test_turns_that_start_at_the_same_instant_take_turns(env):
             for n, client in enumerate([belay, other] * 4)
         ]
         await asyncio.gather(*(run.result() for run in await asyncio.gather(*starts)))
-        texts = await said(belay.conversation(name))
+        texts = await valid_texts(belay.conversation(name))
     assert sorted(texts[::2]) == list("01234567")
     assert texts[1::2] == [f"Re {text}" for text in texts[::2]]
 
@@ -109,7 +121,12 @@ async def test_reject_refuses_while_a_turn_runs_and_not_once_it_has_ended(env):
         gate.open()
         await first.result()
         await (await belay.start("a", "yes", conversation=name, if_busy="reject")).result()
-        assert await said(belay.conversation(name)) == ["hold", "Holding on.", "yes", "Re yes"]
+        assert await valid_texts(belay.conversation(name)) == [
+            "hold",
+            "Holding on.",
+            "yes",
+            "Re yes",
+        ]
 
 
 async def test_interrupt_supersedes_the_running_turn_which_keeps_its_work(env):
@@ -120,7 +137,7 @@ async def test_interrupt_supersedes_the_running_turn_which_keeps_its_work(env):
         second = await belay.start("a", "new", conversation=name, if_busy="interrupt")
         assert (await second.result()).text == "Re new"
         result = await first.result()
-        assert await said(belay.conversation(name)) == ["hold", "Holding ", "new", "Re new"]
+        assert await valid_texts(belay.conversation(name)) == ["hold", "Holding ", "new", "Re new"]
     assert (result.status, result.stop.cause, result.text) == ("stopped", "superseded", "Holding ")
 
 
@@ -132,7 +149,12 @@ async def test_steer_hands_the_prompt_to_the_running_turn_or_starts_one(env):
         second = await belay.start("a", "also", conversation=name, if_busy="steer")
         gate.open()
         assert (second.id, (await second.result()).text) == (first.id, "Re also")
-        assert await said(belay.conversation(name)) == ["hold", "Holding on.", "also", "Re also"]
+        assert await valid_texts(belay.conversation(name)) == [
+            "hold",
+            "Holding on.",
+            "also",
+            "Re also",
+        ]
 
 
 async def test_a_resume_stays_in_its_conversation_until_a_later_turn_and_then_forks(env):
@@ -146,7 +168,7 @@ async def test_a_resume_stays_in_its_conversation_until_a_later_turn_and_then_fo
         await (await first.resume()).result()
         fork = await first.resume("aside")
         assert (await fork.result()).text == "Re aside"
-        assert await said(belay.conversation(name)) == ["hold", "Holding on."]
+        assert await valid_texts(belay.conversation(name)) == ["hold", "Holding on."]
 
 
 async def test_a_conversation_outlives_its_turns_holds_no_activity_and_can_be_closed(env):
@@ -170,7 +192,14 @@ async def test_a_conversation_outlives_its_turns_holds_no_activity_and_can_be_cl
         await handle.result()
         with pytest.raises(ConflictError, match="is closed"):
             await belay.start("a", "four", conversation=name)
-    assert await said(conversation) == ["one", "Re one", "two", "Re two", "three", "Re three"]
+    assert await valid_texts(conversation) == [
+        "one",
+        "Re one",
+        "two",
+        "Re two",
+        "three",
+        "Re three",
+    ]
 
 
 @pytest.mark.slow
@@ -186,7 +215,7 @@ async def test_a_late_turn_stores_no_more_than_an_early_one(env):
             assert (await run.result()).text == f"Re {turn:03}"
             [history] = await segments(env, run.id)
             sizes.append(sum(event.ByteSize() for event in history.events))
-        assert (await said(belay.conversation(name)))[::2] == ["057", "058", "059"]
+        assert (await valid_texts(belay.conversation(name)))[::2] == ["057", "058", "059"]
     assert min(sizes[-5:]) < 1.1 * min(sizes[5:10])
     assert len(await segments(env, f"belay-conversation:{belay.task_queue}:{name}")) > 1
 
@@ -195,7 +224,7 @@ async def test_the_same_name_on_another_task_queue_is_another_conversation(env):
     async with env.worker({"a": echoing()}) as one, env.worker({"a": echoing()}) as two:
         for belay, text in [(one, "mine"), (two, "yours")]:
             await (await belay.start("a", text, conversation="shared")).result()
-            assert await said(belay.conversation("shared")) == [text, f"Re {text}"]
+            assert await valid_texts(belay.conversation("shared")) == [text, f"Re {text}"]
 
 
 async def test_an_agent_with_its_own_session_manager_is_refused(env, tmp_path):
@@ -214,4 +243,4 @@ async def test_a_turn_that_was_refused_does_not_spoil_the_conversation(env):
         await (await belay.start("a", "one", conversation=name)).result()
         assert (await (await belay.start("b", "x", conversation=name)).result()).status == "failed"
         await (await belay.start("a", "two", conversation=name)).result()
-        assert await said(belay.conversation(name)) == ["one", "Re one", "two", "Re two"]
+        assert await valid_texts(belay.conversation(name)) == ["one", "Re one", "two", "Re two"]

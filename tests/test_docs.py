@@ -1,18 +1,18 @@
 """The manual's examples run, and its links and test names lead somewhere."""
 
-import asyncio
 import os
 import re
 import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 from strands_belay.devserver.binary import temporal_binary
 from strands_belay.devserver.process import free_port
 from strands_belay.testing import Server
-from tests.processes import ROOT, WorkerProcess
+from tests.processes import ROOT, Process
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 _BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -44,15 +44,7 @@ class Reader:
         self.worker = self.python = None
 
     async def spawn(self, *command):
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            cwd=self.folder,
-            env=self.variables,
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-        )
-        spawned = WorkerProcess(process)
+        spawned = await Process.start(*command, cwd=self.folder, env=self.variables, stdin=PIPE)
         self.stack.push_async_callback(spawned.kill)
         return spawned
 

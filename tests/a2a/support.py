@@ -24,7 +24,7 @@ from strands import ToolContext, tool
 from strands_belay.gateway import create_app
 from strands_belay.testing import ToolUse
 from strands_belay.tools import remote_agent
-from tests.processes import ROOT, WorkerProcess
+from tests.processes import Process
 from tests.support import eventually, scripted, unique
 
 PEERS = Path(__file__).parent / "peers"
@@ -61,14 +61,7 @@ async def served(env, agents, **options):
 
 @asynccontextmanager
 async def running(*command, until=None):
-    process = WorkerProcess(
-        await asyncio.create_subprocess_exec(
-            *map(str, command),
-            cwd=ROOT,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-        )
-    )
+    process = await Process.start(*command)
     try:
         if until:
             await process.logged(until)

@@ -25,6 +25,7 @@ from strands_belay.testing import ScriptedModel, ToolUse
 from tests.chaos import script
 from tests.chaos.ledger import Ledger
 from tests.chaos.pipeline import FanOut
+from tests.support import said
 
 ledger = Ledger(os.environ["CHAOS_LEDGER"])
 
@@ -77,7 +78,7 @@ def agent(run, name, *, first=None, helper=None):
     """`first` is a tool that it calls on each of its first two steps."""
 
     def reply(messages):
-        prompts = [script.TASK.findall(script.said([message], "user")) for message in messages]
+        prompts = [script.TASK.findall("\n".join(said([message]))) for message in messages]
         place = max(index for index, found in enumerate(prompts) if found)
         task, steps = prompts[place][-1]
         step, id = (len(messages) - place) // 2, uuid.uuid4().hex[:10]
@@ -100,7 +101,7 @@ def agent(run, name, *, first=None, helper=None):
             reply=id,
             text=text,
             final=step >= int(steps),
-            steers=script.STEER.findall(script.said(messages, "user")),
+            steers=script.STEER.findall("\n".join(said(messages))),
             forgotten=[call for call in done if not made.state.get(call)],
         )
         if random.random() < 0.02:

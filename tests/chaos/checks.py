@@ -10,7 +10,7 @@ from itertools import pairwise
 from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.messages import NOT_RUN, UNKNOWN
 from tests.chaos import script
-from tests.support import assert_valid, watched_text
+from tests.support import assert_valid, said, watched_text
 
 _SHOWN_AS = {"cancel": "CANCELED", "terminate": "TERMINATED"}
 
@@ -172,7 +172,7 @@ def no_recorded_work_is_lost(it):
             holders.append(it.story.remembered)
         elif it.story.kind != "pipeline":
             holders.append(it.runs[-1].messages.get(event.source, []))
-        if any(script.said(messages, "assistant").count(text) != 1 for messages in holders):
+        if any("\n".join(said(messages, "assistant")).count(text) != 1 for messages in holders):
             yield f"{text[:18]} of {seen.id} is not once in each conversation that follows it"
     for seen in it.agents:
         kept = script.outcomes([m for messages in seen.messages.values() for m in messages])
@@ -221,7 +221,7 @@ def usage_and_budgets_add_up(it):
 def each_steer_was_read_once(it):
     last = it.runs[-1]
     for steer, fate in it.story.steers.items():
-        read = script.said(last.messages[""], "user").count(steer)
+        read = "\n".join(said(last.messages[""])).count(steer)
         count = read + last.result.unread_steers.count(steer)
         if count not in {"taken": [1], "refused": [0], "in doubt": [0, 1]}[fate]:
             yield f"{steer} was {fate}, and is there {count} times"
@@ -245,7 +245,7 @@ def only_approved_calls_ran(it):
 def turns_were_taken_in_order(it):
     if not it.story.turns:
         return
-    heard, places = script.said(it.story.remembered, "user"), []
+    heard, places = "\n".join(said(it.story.remembered)), []
     try:
         assert_valid(it.story.remembered)
     except AssertionError:

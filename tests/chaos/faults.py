@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from tests.chaos.workers import Worker
+from tests.processes import READY, Process
 
 KINDS = {"kill": 7, "freeze": 5, "blink": 2, "drain": 4, "restart": 2}
 """With their weights. A freeze outlasts the heartbeat timeout, and a blink may or may not."""
@@ -20,8 +20,8 @@ class Saboteur:
         self.done = Counter()
         self.complaints = []
         self._server, self._ledger = server, ledger
-        variables = {"CHAOS_LEDGER": str(ledger.path), "CHAOS_FENCING": str(fencing)}
-        self._settings = (server.address, task_queue, variables)
+        self._variables = {"CHAOS_LEDGER": str(ledger.path), "CHAOS_FENCING": str(fencing)}
+        self._arguments = ("tests.chaos.app", server.address, task_queue)
         self._workers, self._healthy = [], []
         self._server_turn = asyncio.Lock()
         self._outages = 0
@@ -31,10 +31,14 @@ class Saboteur:
 
     async def __aexit__(self, *exception):
         for worker in self._healthy:
-            if worker.exit_code is not None:
-                self.complaints.append(f"{worker.log.stem} ended by itself")
+            if worker.code is not None:
+                self.complaints.append(f"{self._name(worker)} ended by itself")
         for worker in self._workers:
             await worker.kill()
+            self._ledger.path.with_name(f"{self._name(worker)}.log").write_text(worker.log)
+
+    def _name(self, worker):
+        return f"worker-{self._workers.index(worker)}"
 
     async def set_up(self):
         for _ in range(WORKERS):
@@ -86,8 +90,8 @@ class Saboteur:
         await self._add_worker()
         with suppress(TimeoutError):
             await asyncio.wait_for(worker.exited(), _DRAIN_SECONDS)
-        if worker.exit_code != 0:
-            self.complaints.append(f"{worker.log.stem} has the exit code {worker.exit_code}")
+        if worker.code != 0:
+            self.complaints.append(f"{self._name(worker)} has the exit code {worker.code}")
 
     async def _restart(self, worker, length):
         async with self._server_turn:
@@ -100,14 +104,14 @@ class Saboteur:
         while True:
             async with self._server_turn:
                 outages = self._outages
-            log = self._ledger.path.with_name(f"worker-{len(self._workers)}.log")
-            self._workers.append(worker := Worker(log, *self._settings))
-            self._ledger.write("worker", name=log.stem, victim=worker.pid)
-            if await worker.came_up():
+            worker = await Process.fork_worker(*self._arguments, variables=self._variables)
+            self._workers.append(worker)
+            self._ledger.write("worker", name=self._name(worker), victim=worker.pid)
+            if await worker.ever_logged(READY):
                 self._healthy.append(worker)
                 return
             # One that finds no server says so and exits.
-            assert outages != self._outages, log.read_text()
+            assert outages != self._outages, worker.log
 
 
 def deal(chance, count, kinds):

@@ -19,10 +19,6 @@ def task(name, steps):
     return f"<task {name} {steps}>"
 
 
-def said(messages, role):
-    return "\n".join(blocks([message for message in messages if message["role"] == role], "text"))
-
-
 def outcomes(messages):
     """The result of each traced tool call, by the name that the model gave the call."""
     calls = {use["toolUseId"]: use["input"].get("call") for use in blocks(messages, "toolUse")}

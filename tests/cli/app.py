@@ -14,12 +14,10 @@ from strands_belay import BelayPlugin, report_progress
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from strands_belay.workflows import Pipeline, run_agent
 
+with workflow.unsafe.imports_passed_through():
+    from tests.support import said
+
 HOSTILE = "\x1b]0;pwned\x07\x1b[2J\x9b31m[bold red]markup[/nope] :smile:\rover\x08"
-
-
-def said(messages):
-    users = [message for message in messages if message["role"] == "user"]
-    return [block["text"] for message in users for block in message["content"] if "text" in block]
 
 
 def last_result(messages):

@@ -30,7 +30,7 @@ async def served(env, tmp_path_factory):
     """The test server, and a task queue with `belay worker` on it."""
     async with shell_on(env, tmp_path_factory.mktemp("served")) as shell:
         shell.worker = await shell.start("worker", APP)
-        await shell.worker.says("Working on the task queue")
+        await shell.worker.logged("Working on the task queue")
         yield shell
 
 

@@ -1,7 +1,5 @@
 """Runs the real `belay` command, through pipes or in a terminal."""
 
-import asyncio
-import json
 import os
 import sys
 from contextlib import suppress
@@ -14,53 +12,11 @@ import pyte
 
 from strands_belay.devserver.binary import temporal_binary
 from strands_belay.devserver.process import free_port
+from tests.processes import PATIENCE, ROOT, Process
 from tests.support import eventually
 
 APP = str(Path(__file__).with_name("app.py"))
 BELAY = (sys.executable, "-m", "strands_belay")
-PATIENCE = 60
-
-
-class Command:
-    def __init__(self, process):
-        self.process = process
-        self.out = self.err = ""
-        self._reading = asyncio.gather(
-            self._read("out", process.stdout), self._read("err", process.stderr)
-        )
-
-    async def _read(self, name, stream):
-        data = b""
-        while chunk := await stream.read(1 << 20):
-            data += chunk
-            setattr(self, name, data.decode(errors="replace"))
-
-    def __repr__(self):
-        return f"<exit {self.code}\n{self.out}\n{self.err}>"
-
-    @property
-    def code(self):
-        return self.process.returncode
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-    async def says(self, text):
-        await eventually(lambda: text in self.out + self.err or self._reading.done(), PATIENCE)
-        assert text in self.out + self.err, self
-
-    async def ended(self, signal=None):
-        if signal:
-            self.process.send_signal(signal)
-        async with asyncio.timeout(PATIENCE):
-            await asyncio.shield(self._reading)
-            await self.process.wait()
-        return self
-
-    def assert_one_line(self, code, *parts):
-        assert (self.code, self.out, self.err.count("\n")) == (code, "", 1), self
-        assert all(part in self.err for part in parts), self
 
 
 class Terminal:
@@ -111,25 +67,25 @@ class Shell:
             "BELAY_DATA_DIR": str(self.data),
             "BELAY_DEV_PORT": str(free_port()),
             "TEMPORAL_CONFIG_FILE": str(folder / "temporal.toml"),
+            "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)])),
             "TERM": "xterm",
             **variables,
         }
         self._commands, self._terminals = [], []
 
     async def start(self, *words, stdin=None, **variables):
-        process = await asyncio.create_subprocess_exec(
+        command = await Process.start(
             *BELAY,
-            *map(str, words),
+            *words,
             cwd=self.folder,
             env=self.variables | variables,
             stdin=DEVNULL if stdin is None else PIPE,
-            stdout=PIPE,
             stderr=PIPE,
         )
         if stdin is not None and stdin is not PIPE:
-            process.stdin.write(stdin)
-            process.stdin.close()
-        self._commands.append(command := Command(process))
+            command.process.stdin.write(stdin)
+            command.process.stdin.close()
+        self._commands.append(command)
         return command
 
     async def __call__(self, *words, **options):

@@ -45,7 +45,7 @@ async def test_stop_then_resume(served, latch):
 async def test_ctrl_c_in_watch_leaves_the_run_alone(served, latch):
     run = await holding(served.belay, latch)
     watching = await served.start("watch", run.id)
-    await watching.says("> hold")
+    await watching.logged("> hold")
     assert (await watching.ended(signal.SIGINT)).code == 130
     latch.open()
     assert (await run.result()).status == "completed"
@@ -62,7 +62,7 @@ async def test_respond_refuses_a_wrong_id(served):
     run = await served.belay.start("payer", "go")
     watching, waiting = [await served.start(name, run.id) for name in ("watch", "result")]
     for command in (watching, waiting):
-        await command.says(f"belay respond {run.id} q1 ANSWER")
+        await command.logged(f"belay respond {run.id} q1 ANSWER")
     (await served("respond", run.id, "q7", "yes")).assert_one_line(2, "'q7'", "q1")
     assert (await served("respond", run.id, "q1", "yes", "--json")).json["unanswered"] == []
     assert (await watching.ended()).out == (await waiting.ended()).out == "Got 'yes'\n"
@@ -104,7 +104,7 @@ async def test_a_missing_worker_is_said_while_waiting(sh):
     started = await sh("start", "echo", "go", "--json")
     assert (started.code, "No worker" in started.err) == (0, True)
     waiting = await sh.start("result", started.json["id"])
-    await waiting.says(f"No worker is taking work from the task queue {sh.belay.task_queue!r}")
+    await waiting.logged(f"No worker is taking work from the task queue {sh.belay.task_queue!r}")
 
     worker = await sh.start("worker", APP)
     assert (await waiting.ended()).out == "Heard: go\n"
@@ -112,7 +112,7 @@ async def test_a_missing_worker_is_said_while_waiting(sh):
     # Temporal goes on listing a worker that was killed.
     await worker.ended(signal.SIGKILL)
     watching = await sh.start("watch", (await sh.belay.start("echo", "go")).id)
-    await watching.says("No worker")
+    await watching.logged("No worker")
 
 
 async def test_a_full_worker_is_not_called_missing(sh, latch):

@@ -13,7 +13,7 @@ from tests.cli.shell import APP
 async def test_a_killed_run_carries_on_with_the_server_that_it_left(bare, latch):
     words = ("run", APP, "holder", "go", "--id", "r1", *latch.flag)
     killed = await bare.start(*words)
-    await killed.says("> hold")
+    await killed.logged("> hold")
     await killed.ended(signal.SIGKILL)
     [left] = bare.servers()
 
@@ -33,8 +33,8 @@ async def test_commands_share_one_server_and_the_last_one_out_stops_it(bare, lat
     with socket.create_server(("127.0.0.1", int(bare.variables["BELAY_DEV_PORT"]))):
         first = await bare.start("run", APP, "holder", "go", "--id", "r1", *latch.flag)
         second = await bare.start("dev", APP, "--port", "0")
-        await first.says("> hold")
-        await second.says("Serving on http")
+        await first.logged("> hold")
+        await second.logged("Serving on http")
     [server] = bare.servers()
     for label, path in (("Serving on ", "/readyz"), ("Its UI is at ", "/")):
         url = second.err.partition(label)[2].split()[0].rstrip(",")

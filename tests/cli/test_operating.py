@@ -49,7 +49,7 @@ async def test_a_worker_has_metrics_and_json_logs_and_drains_on_sigterm(sh, latc
     run = await sh.belay.start("holder", "a secret", context=latch.path)
     await next_event(run, "tool_progress")
     worker.process.terminate()
-    await worker.says("Draining")
+    await worker.logged("Draining")
     latch.open()
     assert (await worker.ended()).code == 0
     assert (await run.progress()).stop is None
@@ -61,12 +61,12 @@ async def test_a_worker_has_metrics_and_json_logs_and_drains_on_sigterm(sh, latc
 async def test_a_tools_log_line_has_the_run_id_and_cannot_forge_another(served, latch):
     latch.open()
     run = await served.belay.start("holder", "go", context=latch.path)
-    await served.worker.says(f"WARNING app run={run.id}: tallied\n    forged line \\x1b]0;")
+    await served.worker.logged(f"WARNING app run={run.id}: tallied\n    forged line \\x1b]0;")
 
 
 async def test_serve_takes_its_token_from_the_environment(served):
     gateway = await served.start("serve", "--port", port := free_port(), BELAY_TOKEN="t" * 32)
-    await gateway.says("Serving on")
+    await gateway.logged("Serving on")
     url = f"http://127.0.0.1:{port}/agents"
     with pytest.raises(urllib.error.HTTPError, match="401"):
         get(url)
@@ -123,9 +123,9 @@ async def test_a_watcher_says_once_that_the_server_is_away_and_then_carries_on(b
     async with Environment() as own:
         run = await Belay(own.client).start("echo", "go")
         watching = await bare.start("watch", run.id, "--json", "--address", own.server.address)
-        await watching.says('"started"')
+        await watching.logged('"started"')
         await own.server.kill()
-        await watching.says("Still trying")
+        await watching.logged("Still trying")
         await own.server.start()
         await own.client.get_workflow_handle(run.id).terminate()
         await watching.ended()

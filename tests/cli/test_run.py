@@ -21,7 +21,7 @@ async def test_the_text_goes_to_stdout_and_all_else_to_stderr(sh, latch):
 async def test_ctrl_c_stops_the_run_and_resume_carries_it_on(sh, latch):
     id = unique()
     running = await sh.start("run", APP, "holder", "go", "--id", id, "--json", *latch.flag)
-    await running.says("> hold")
+    await running.logged("> hold")
     await running.ended(signal.SIGINT)
     assert (running.code, running.json["text"]) == (3, "One.\n\nTwo.")
     assert running.json["stop"] == {"cause": "request", "reason": "Ctrl-C", "still_running": []}
@@ -34,9 +34,9 @@ async def test_ctrl_c_stops_the_run_and_resume_carries_it_on(sh, latch):
 async def test_sigterm_is_not_a_stop_and_a_second_costs_no_attempt(sh, latch):
     id = unique()
     running = await sh.start("run", APP, "holder", "go", "--id", id, *latch.flag)
-    await running.says("> hold")
+    await running.logged("> hold")
     running.process.terminate()
-    await running.says("the run carries on")
+    await running.logged("the run carries on")
     assert (await running.ended(signal.SIGTERM)).code == 128 + signal.SIGTERM
     latch.open()
     again = await sh("run", APP, "holder", "go", "--id", id, *latch.flag)
@@ -57,7 +57,7 @@ async def test_a_question_with_nobody_to_ask_leaves_the_run_waiting(sh):
 async def test_a_question_that_is_answered_elsewhere_is_withdrawn(sh):
     id = unique()
     running = await sh.start("run", APP, "payer", "go", "--id", id, stdin=PIPE)
-    await running.says("Question q1")
+    await running.logged("Question q1")
     await sh.belay.get(id).respond({"q1": "elsewhere"})
     await running.ended()
     assert (running.code, running.out) == (0, "Got 'elsewhere'\n")

@@ -9,13 +9,9 @@ from temporalio import workflow
 from strands_belay import BelayPlugin, RunContext, report_progress
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from strands_belay.workflows import Pipeline
-from tests.support import Counted, blocks, needing_approval
+from tests.support import Counted, needing_approval, said
 
 gates = defaultdict(Gate)
-
-
-def said(messages):
-    return blocks([message for message in messages if message["role"] == "user"], "text")
 
 
 def echo():

@@ -27,7 +27,7 @@ from tests.gateway.support import (
     watched,
     watching,
 )
-from tests.processes import WorkerProcess
+from tests.processes import Process
 from tests.support import Counted, blocks, scripted, unique
 
 _PROGRAM = """
@@ -105,13 +105,8 @@ async def test_alternating_between_two_gateways_and_restarting_one_loses_nothing
 
         async def launch(port):
             arguments = ("-c", _PROGRAM, env.server.address, belay.task_queue, str(port))
-            process = await asyncio.create_subprocess_exec(
-                sys.executable,
-                *arguments,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.STDOUT,
-            )
-            stack.push_async_callback((gateway := WorkerProcess(process)).kill)
+            gateway = await Process.start(sys.executable, *arguments)
+            stack.push_async_callback(gateway.kill)
             await gateway.logged("Serving on")
             return gateway
 

@@ -1,0 +1,31 @@
+"""The program of a test's worker process. It takes an app, an address and a task queue."""
+
+import asyncio
+import logging
+import os
+import sys
+
+from strands_belay import Belay
+from strands_belay.worker import load_app, serve
+
+
+def main(target, address, task_queue):
+    async def work():
+        app = load_app(target)
+        await serve(app, await Belay.connect(address, task_queue=task_queue, **app.client_options))
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("strands_belay").setLevel(logging.INFO)
+    asyncio.run(work())
+
+
+def forked(output, variables, arguments):
+    with output:
+        for stream in (1, 2):
+            os.dup2(output.fileno(), stream)
+    os.environ.update(variables)
+    main(*arguments)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
