@@ -1,6 +1,8 @@
 """Tools on a real stdio MCP server, through either way of giving them to an agent."""
 
 import asyncio
+import os
+import shutil
 import signal
 from collections import Counter
 
@@ -9,8 +11,8 @@ import pytest
 
 from strands_belay.contract.messages import UNKNOWN
 from tests.apps import mcp_agents
-from tests.processes import Fleet
-from tests.support import assert_valid, eventually, result_texts
+from tests.processes import ROOT, Fleet, Process
+from tests.support import assert_valid, eventually, is_gone, result_texts
 
 APP = "tests.apps.mcp_agents"
 each_way = pytest.mark.parametrize("agent", ["opened", "provided"])
@@ -98,3 +100,24 @@ async def test_a_server_that_never_answers_the_handshake_is_named(env, servers, 
     (servers.folder / "mute").touch()
     result, _ = await stop_and_shut_down(env, servers, agent, "send", "pids")
     assert result.stop.still_running == ["the agent's factory"]
+
+
+# This gives the worker a PID namespace, as a container does. docs/stopping.md names the command.
+UNSHARE = ["unshare", "--map-current-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
+
+
+async def test_in_a_pid_namespace_a_killed_worker_takes_its_tools_processes_along(env, servers):
+    assert " ".join(UNSHARE) in (ROOT / "docs/stopping.md").read_text()
+    if not shutil.which("unshare") or (await (await Process.start(*UNSHARE, "true")).ended()).code:
+        pytest.skip("This system does not let a user create a PID namespace.")
+    async with Fleet(env, "tests.apps.mcp_and_shell") as fleet:
+        wrapper = await fleet.start(*UNSHARE)
+        run = await fleet.belay.start("both", "go", context=servers.context())
+        await eventually(lambda: sorted(servers.lines("calls")) == ["shell", "wedge"], seconds=60)
+        [worker] = psutil.Process(wrapper.pid).children()
+        children = worker.children(recursive=True)
+        # Each tool's process leads a session of its own, which a kill of the group would miss.
+        assert len({os.getsid(it.pid) for it in [worker, *children]}) == 3
+        worker.kill()
+        await eventually(lambda: all(is_gone(child.pid) for child in children))
+    await env.client.get_workflow_handle(run.id).terminate()
