@@ -1,4 +1,6 @@
+import fcntl
 import os
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +9,25 @@ from strands_belay.testing import Environment, Server
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
     del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """Under xdist, a test that is marked `alone` waits until no other runs, and holds others back.
+
+    This hook wraps that of pytest-timeout, so the wait is not counted against the test.
+    """
+    if not hasattr(item.config, "workerinput"):
+        return (yield)
+    shared = Path(item.config.option.basetemp).parent
+    with (shared / "running.lock").open("a") as running:
+        # Without this second lock, overlapping tests could keep an `alone` test waiting for ever.
+        with (shared / "next.lock").open("a") as queue:
+            fcntl.flock(queue, fcntl.LOCK_EX)
+            fcntl.flock(
+                running, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH
+            )
+        return (yield)
 
 
 @pytest.fixture(scope="session")

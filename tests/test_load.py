@@ -25,6 +25,7 @@ async def gather(jobs, at_once=20):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 async def test_a_worker_holds_500_waiting_runs_and_stops_any_one(env):
     gate = Gate()
     async with env.worker({"a": scripted([gate, "Done."])}) as belay:
@@ -39,6 +40,7 @@ async def test_a_worker_holds_500_waiting_runs_and_stops_any_one(env):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 async def test_200_sync_tools_overlap(env):
     together = threading.Barrier(200, timeout=150)
 
@@ -54,6 +56,7 @@ async def test_200_sync_tools_overlap(env):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 async def test_nothing_leaks_in_1000_runs_of_which_half_are_stopped(env):
     gates = {}
 

@@ -15,7 +15,9 @@ from tests.support import all_events, assert_valid, blocks, eventually, next_eve
 URL = os.environ.get("BELAY_TEST_MODEL_URL", "").rstrip("/")
 TOKENS = 1500
 
-pytestmark = pytest.mark.skipif(not URL, reason="BELAY_TEST_MODEL_URL is not set")
+pytestmark = (
+    pytest.mark.alone if URL else pytest.mark.skip(reason="BELAY_TEST_MODEL_URL is not set")
+)
 
 
 def model(**params):

@@ -5,7 +5,7 @@ import pytest
 from tests.chaos import faults, stories
 from tests.chaos.round import play
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.timeout(600), pytest.mark.alone]
 
 
 async def test_the_promises_hold_through_a_short_round(tmp_path):
