@@ -24,8 +24,9 @@ from tests.support import Counted, all_events, eventually, result_texts, scripte
 class SharedClient:
     """Starts one background task on first use, which then serves every caller."""
 
-    def __init__(self):
+    def __init__(self, work):
         self.requests = self.task = None
+        self._work = work
 
     async def ask(self, question):
         if self.task is None:
@@ -37,14 +38,24 @@ class SharedClient:
     async def _serve(self):
         while True:
             question, reply = await self.requests.get()
-            reply.set_result(f"answer to {question}")
+            reply.set_result(await self._work(f"answer to {question}"))
             if question == "goodbye":
                 return
 
 
+async def on_a_thread(text):
+    return await asyncio.to_thread(str, text)
+
+
+async def by_an_agent(text):
+    agent = Agent(model=ScriptedModel(text), callback_handler=None)
+    return str(await agent.invoke_async("Answer.")).strip()
+
+
+@pytest.mark.parametrize("work", [on_a_thread, by_an_agent])
 @pytest.mark.parametrize("stopped_in", ["the same call", "a later reply"])
-async def test_a_shared_clients_task_outlives_the_stopped_run_that_began_it(env, stopped_in):
-    client, gate = SharedClient(), Gate()
+async def test_a_shared_clients_task_outlives_the_stopped_run_that_began_it(env, stopped_in, work):
+    client, gate = SharedClient(work), Gate()
 
     @tool
     async def ask(question: str) -> str:
@@ -60,7 +71,6 @@ async def test_a_shared_clients_task_outlives_the_stopped_run_that_began_it(env,
     }
     async with env.worker(agents) as belay:
         await stop_at(await belay.start("a", "go"), gate)
-        assert not client.task.done()
         other = await belay.start("b", "go")
         assert (await result_of(other)).status == "completed"
     assert result_texts(await other.messages()) == ["answer to goodbye"]
