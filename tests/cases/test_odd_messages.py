@@ -2,6 +2,7 @@
 
 import pytest
 from strands import Agent, tool
+from strands.hooks import AfterInvocationEvent, BeforeModelCallEvent
 from strands.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
 
 from strands_belay import idempotency_key
@@ -55,20 +56,41 @@ async def test_an_odd_or_repeated_tool_id_works_as_in_plain_strands(env, tool_id
     assert contents(await run.messages()) == contents(plain.messages)
 
 
-@pytest.mark.parametrize("role", ["user", "assistant"])
-async def test_a_message_whose_content_is_a_string_survives_a_resume(env, role):
-    def build(model):
-        earlier = [
-            {"role": each, "content": "Hi." if each == role else [{"text": "Hi."}]}
-            for each in ("user", "assistant")
-        ]
-        return Agent(model=model, messages=earlier)
+def with_string_messages(model):
+    """Strands sends no such message to a model, so the agent has a hook that converts them."""
 
-    plain, model = Provider("Done."), Provider("Done.")
-    await in_plain_strands(build(plain))
+    def to_blocks(event):
+        for message in event.agent.messages:
+            if isinstance(message["content"], str):
+                message["content"] = [{"text": message["content"]}]
+
+    def sign_off(event):
+        event.agent.messages[-1] = {"role": "assistant", "content": "Signed off."}
+
+    earlier = [{"role": role, "content": "Hi."} for role in ("user", "assistant")]
+    agent = Agent(model=model, messages=earlier)
+    agent.add_hook(to_blocks, BeforeModelCallEvent)
+    agent.add_hook(sign_off, AfterInvocationEvent)
+    return agent
+
+
+def with_a_string_result(model):
+    @tool
+    def work() -> dict:
+        """Work."""
+        return {"status": "success", "content": "Worked."}
+
+    return Agent(model=model, tools=[work])
+
+
+@pytest.mark.parametrize("build", [with_string_messages, with_a_string_result])
+async def test_content_that_is_a_string_survives_a_resume(env, build):
+    plain_model, model = (Provider(ToolUse("work"), "Done.") for _ in range(2))
+    plain = build(plain_model)
+    for prompt in ("go", "again"):
+        await in_plain_strands(plain, prompt)
     async with env.worker({"a": lambda: build(model)}) as belay:
         run = await belay.start("a", "go")
         assert (await result_of(run)).error is None
         result = await result_of(await run.resume("again"))
-    assert (result.error, model.requests[0]) == (None, plain.requests[0])
-    assert model.requests[1][:3] == plain.requests[0]
+    assert (result.error, model.requests) == (None, plain_model.requests)

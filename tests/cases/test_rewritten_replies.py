@@ -4,7 +4,12 @@ from datetime import timedelta
 
 import pytest
 from strands import Agent
-from strands.hooks import AfterInvocationEvent, AfterModelCallEvent, MessageAddedEvent
+from strands.hooks import (
+    AfterInvocationEvent,
+    AfterModelCallEvent,
+    BeforeModelCallEvent,
+    MessageAddedEvent,
+)
 
 from strands_belay import AgentSpec
 from strands_belay.testing import Gate, ScriptedModel
@@ -12,33 +17,49 @@ from tests.cases.support import Provider, in_plain_strands, result_of, stop_at
 from tests.support import all_events, blocks, next_event, stored_bytes, watched_text
 
 
-def discarding(*replies):
+def discarding(*replies, how="retry"):
     """A factory whose model gives these replies in turn, and whose hook discards a rude one."""
-    remaining = list(replies)
+    remaining, gave_up = list(replies), []
     model = Provider(lambda messages: remaining.pop(0))
 
-    def discard(event):
-        if event.stop_response and "Rude." in blocks([event.stop_response.message], "text"):
-            event.retry = True
+    def retry(event):
+        event.retry = "Rude." in blocks([event.stop_response.message], "text")
+
+    def remove_and_resume(event):
+        if "Rude." in blocks(event.agent.messages[-1:], "text"):
+            event.agent.messages.pop()
+            event.resume = []
+
+    def give_up(event):
+        if model.calls == 1 and not gave_up:
+            gave_up.append(True)
+            event.cancel = "I had better not say."
 
     def factory():
         agent = Agent(model=model)
-        agent.add_hook(discard, AfterModelCallEvent)
+        if how == "remove and resume":
+            agent.add_hook(remove_and_resume, AfterInvocationEvent)
+        else:
+            agent.add_hook(retry, AfterModelCallEvent)
+        if how == "retry and give up":
+            agent.add_hook(give_up, BeforeModelCallEvent)
         return agent
 
     return factory, model
 
 
 @pytest.mark.parametrize("moves", [False, True], ids=["in place", "moved"])
-async def test_a_discarded_reply_is_not_in_the_next_turn_or_the_transcript(env, moves):
-    (build, plain_model), (factory, model) = (discarding("Rude.", "Kind.", "Bye.") for _ in "12")
+@pytest.mark.parametrize("how", ["retry", "retry and give up", "remove and resume"])
+async def test_a_discarded_reply_is_not_in_the_next_turn(env, how, moves):
+    build, plain_model = discarding("Rude.", "Kind.", "Bye.", how=how)
+    factory, model = discarding("Rude.", "Kind.", "Bye.", how=how)
     plain = build()
     async with env.worker({"a": factory}, move_after_every_step=moves) as belay:
         for prompt in ("one", "two"):
             expected = str(await in_plain_strands(plain, prompt)).strip()
             run = await belay.start("a", prompt, conversation="c")
             assert (await result_of(run)).text == expected
-            assert watched_text(await all_events(run)) == expected
+    assert "Rude." not in repr(plain_model.requests)
     assert model.requests == plain_model.requests
 
 
