@@ -20,7 +20,7 @@ MOVES = {
     "budget_and_resume": "A budget of one step, and a resume each time that it runs out.",
     "no_added_move": "Only the moves that every story has: its answers and its turns.",
 }
-_PATIENCE_SECONDS = 120
+_PATIENCE_SECONDS = 60
 
 
 def build(story, world):
