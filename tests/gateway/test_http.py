@@ -9,6 +9,7 @@ import pytest
 
 from strands_belay import Belay
 from strands_belay.contract.sizes import KIB, MIB
+from strands_belay.history.segment import Segment
 from strands_belay.testing import Environment
 from tests.gateway.agents import gates
 from tests.gateway.support import assert_refused, serving, settled, start, watched
@@ -258,3 +259,21 @@ async def test_with_temporal_down_it_answers_503_and_then_recovers():
             return (await http.get(f"/runs/{id}")).status_code == 200
 
         await eventually(found)
+
+
+async def test_waiting_for_a_run_folds_its_history_once(http, belay, monkeypatch):
+    gate, folds, feed = unique(), [], Segment.feed
+    id = await start(http, "held", gate)
+    await gates[gate].entered()
+
+    async def counted(segment, event):
+        events = await feed(segment, event)
+        folds.extend([segment.state.id] * (event.event_id == 1))
+        return events
+
+    monkeypatch.setattr(Segment, "feed", counted)
+    waiting = asyncio.create_task(settled(http, id))
+    await eventually(lambda: id in folds)
+    gates[gate].open()
+    assert (await waiting)["status"] == "completed"
+    assert folds.count(id) == 1

@@ -3,15 +3,15 @@
 import asyncio
 import hashlib
 import logging
+import time
 import uuid
-from contextlib import aclosing, suppress
 from typing import Any, Literal
 
 from starlette.requests import HTTPConnection
 
 from strands_belay.client import Belay, Conversation, Run
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
-from strands_belay.contract.models import ENDINGS, AgentInfo, RunSummary
+from strands_belay.contract.models import ENDINGS, AgentInfo, Progress, RunSummary
 from strands_belay.contract.request import Prompt
 from strands_belay.gateway.access import Access, Authorize
 from strands_belay.gateway.catalog import Catalog
@@ -24,6 +24,8 @@ logger = logging.getLogger("strands_belay.gateway")
 RunAction = Literal["read", "stop", "resume", "respond", "steer"]
 
 _ENDED_OR_WAITING = (*ENDINGS, "waiting")
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 1.0
 
 
 class Service:
@@ -127,15 +129,10 @@ class Service:
 
     async def state(self, run: Run, wait: float = 0) -> RunState:
         """First wait up to `wait` seconds for the run to end or to ask a question."""
+        deadline = time.monotonic() + wait
         progress = await run.progress()
         if wait and progress.status not in _ENDED_OR_WAITING:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(wait), aclosing(self.fanout.watch(run)) as frames:
-                    async for frame in frames:
-                        event = frame.event
-                        if event.type == "waiting" and event.time >= progress.updated_at:
-                            break
-            progress = await run.progress()
+            progress = await _wait_for_end_or_question(run, deadline)
         fields = dict(progress)
         if progress.status in ENDINGS:
             fields |= dict(await run.result())
@@ -170,3 +167,25 @@ class Service:
             return ""
         names = ", ".join(agent.name for agent in await self.catalog.agents())
         return f" The workers have: {names or 'none'}."
+
+
+async def _wait_for_end_or_question(run: Run, deadline: float) -> Progress:
+    """Temporal reports the end at once, through a long poll. A question is found by polling.
+
+    Following the run's events would fold its whole history again, while each `progress` on this
+    handle reads only what is new.
+    """
+    ending, pause = asyncio.create_task(run.result()), _FIRST_PAUSE_SECONDS
+    try:
+        while True:
+            await asyncio.wait([ending], timeout=min(pause, deadline - time.monotonic()))
+            if ending.done():
+                ending.result()
+                return await run.progress()
+            progress = await run.progress()
+            if progress.status in _ENDED_OR_WAITING or time.monotonic() >= deadline:
+                return progress
+            pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+    finally:
+        ending.cancel()
+        await asyncio.gather(ending, return_exceptions=True)
