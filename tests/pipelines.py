@@ -71,3 +71,11 @@ class Plain:
     @workflow.signal
     def go(self) -> None:
         self.told = True
+
+
+@workflow.defn(name="echo")
+class Echo(Pipeline):
+    @workflow.run
+    async def run(self, prompt: str) -> dict:
+        await run_agent("leaf", prompt, context=self.context)
+        return self.context

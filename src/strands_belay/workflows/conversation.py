@@ -134,10 +134,14 @@ class BelayConversation:
     def _seconds_to_next_check(self) -> float | None:
         if not self._turns.current and not self._uncopied_segment:
             return None
-        if not self._turns.queue:
-            return _CHECK_SECONDS
-        self._checks += 1
-        return min(self._checks, _CHECK_WITH_QUEUE_SECONDS)
+        if self._turns.queue:
+            self._checks += 1
+            return min(self._checks, _CHECK_WITH_QUEUE_SECONDS)
+        if not names.fits(workflow.info().workflow_id):
+            # Turns do not signal their end to an id this long, since a server may refuse it.
+            self._checks += 1
+            return min(self._checks**2, _CHECK_SECONDS)
+        return _CHECK_SECONDS
 
     def _is_full(self) -> bool:
         if self._uncopied_segment:

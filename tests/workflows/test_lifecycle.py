@@ -1,0 +1,139 @@
+"""The run's state machine, over every phase and event."""
+
+import itertools
+from typing import get_args
+
+import pytest
+
+from strands_belay.contract.entries import End
+from strands_belay.contract.models import Cause
+from strands_belay.contract.protocol import AttemptResult, HandoverCause
+from strands_belay.contract.state import Failure
+from strands_belay.workflows.run.lifecycle import (
+    AttemptEnded,
+    Ended,
+    Event,
+    JournalRead,
+    Lifecycle,
+    Phase,
+    PreparationFailed,
+    Started,
+    StopTaken,
+    Tries,
+    WaitEnded,
+    transition,
+)
+
+TRANSIENT = Failure(type="Busy", message="Busy.", retryable=True)
+PERMANENT = Failure(type="Bug", message="Bug.")
+LOST = Failure(type="WorkerLost", message="Lost.", retryable=True)
+FIRST, LAST = Tries(0, 3), Tries(2, 3)
+
+
+def attempt(kind, tries=FIRST, idle=False, **fields):
+    return AttemptEnded(AttemptResult(kind=kind, **fields), tries, idle)
+
+
+EVENTS = {
+    "stop": StopTaken("request"),
+    "stop after step": StopTaken("request", "after_step"),
+    "deadline": StopTaken("deadline"),
+    "superseded": StopTaken("superseded"),
+    "started": Started(needs_turn=False),
+    "started a turn": Started(needs_turn=True),
+    "wait ended": WaitEnded(),
+    "preparation failed": PreparationFailed(TRANSIENT, FIRST),
+    "preparation failed again": PreparationFailed(TRANSIENT, LAST),
+    "preparation refused": PreparationFailed(PERMANENT, FIRST),
+    "more to do": JournalRead(),
+    "questions": JournalRead(has_questions=True),
+    "answer": JournalRead(has_answer=True),
+    "full": JournalRead(history_full=True),
+    "done": attempt("done"),
+    "pipeline": attempt("pipeline", workflow="fan"),
+    "failed": attempt("error", failure=TRANSIENT),
+    "failed again": attempt("error", LAST, failure=TRANSIENT),
+    "failed for good": attempt("error", failure=PERMANENT),
+    "lost": attempt("error", failure=LOST),
+    "ended": Ended(End(status="completed")),
+}
+STOPS = ["stop", "stop after step", "deadline", "superseded"]
+PREPARATION = ["preparation failed", "preparation failed again", "preparation refused"]
+ATTEMPT_FAILURES = ["failed", "failed again", "failed for good", "lost"]
+# Where each phase goes: without a stop, then after one. Any other event leaves it where it is.
+CLOSES = (Phase.CLOSING, Phase.CLOSING)
+PREPARING = dict.fromkeys(PREPARATION, CLOSES) | {
+    "preparation failed": (Phase.BACKING_OFF, Phase.CLOSING)
+}
+TABLE = {
+    Phase.STARTING: {
+        "started": (Phase.LOADING,) * 2,
+        "started a turn": (Phase.WAITING_FOR_TURN,) * 2,
+    },
+    Phase.WAITING_FOR_TURN: PREPARING | {"wait ended": (Phase.LOADING,) * 2},
+    Phase.LOADING: PREPARING | {"wait ended": (Phase.READY,) * 2},
+    Phase.READY: {
+        "more to do": (Phase.ATTEMPTING, Phase.CLOSING),
+        "questions": (Phase.PAUSED, Phase.CLOSING),
+        "answer": CLOSES,
+        "full": (Phase.ROLLING_OVER, Phase.CLOSING),
+    },
+    Phase.ATTEMPTING: dict.fromkeys(ATTEMPT_FAILURES, CLOSES)
+    | {
+        "done": (Phase.READY,) * 2,
+        "pipeline": (Phase.ROLLING_OVER, Phase.READY),
+        "failed": (Phase.BACKING_OFF, Phase.CLOSING),
+        "lost": (Phase.READY, Phase.CLOSING),
+    },
+    Phase.PAUSED: dict.fromkeys(STOPS, CLOSES) | {"wait ended": (Phase.READY,) * 2},
+    Phase.BACKING_OFF: dict.fromkeys(STOPS, CLOSES) | {"wait ended": (Phase.READY,) * 2},
+    Phase.ROLLING_OVER: dict.fromkeys(STOPS, CLOSES),
+    Phase.CLOSING: {},
+}
+
+
+def after(state, *events):
+    for event in events:
+        state = transition(state, event)
+    return state
+
+
+def test_every_phase_and_event():
+    assert {type(event) for event in EVENTS.values()} == set(get_args(Event))
+    for phase, name, stopped in itertools.product(Phase, EVENTS, [False, True]):
+        end = End(status="failed") if phase is Phase.CLOSING else None
+        before = Lifecycle(phase, stop_mode="now" if stopped else None, end=end)
+        state = transition(before, EVENTS[name])
+        expected = (TABLE[phase] | {"ended": CLOSES}).get(name, (phase, phase))[stopped]
+        assert state.phase is expected, (phase, name, stopped)
+        assert (state.end is not None) == (state.phase is Phase.CLOSING)
+        assert end is None or state.end is end
+        assert bool(state.stop_mode) == (stopped or name in STOPS)
+
+
+@pytest.mark.parametrize("phase", Phase)
+def test_a_later_stop_never_weakens_an_earlier_one(phase):
+    stops = [StopTaken(c, mode) for c in get_args(Cause) for mode in ("now", "after_step")]
+    for pair in itertools.product(stops, stops):
+        state = after(Lifecycle(phase), *pair)
+        assert (state.stop_mode == "now") == any(stop.mode == "now" for stop in pair)
+        assert state.called_off == any(s.cause not in ("superseded", "budget") for s in pair)
+
+
+@pytest.mark.parametrize("phase", [Phase.WAITING_FOR_TURN, Phase.LOADING])
+def test_a_failed_preparation_is_tried_again_and_a_stop_shows_its_failure(phase):
+    waiting = after(Lifecycle(phase), PreparationFailed(TRANSIENT, Tries(3, 10)))
+    assert (waiting.backoff_seconds, after(waiting, WaitEnded()).phase) == (8, phase)
+    assert after(waiting, StopTaken("deadline")).end.failure == TRANSIENT
+    assert after(waiting, WaitEnded(), WaitEnded()).failure is None
+
+
+@pytest.mark.parametrize("cause", [None, *get_args(HandoverCause)])
+def test_idle_attempts_in_a_row_back_off_and_count_unless_an_operator_caused_them(cause):
+    idle = attempt("handover", idle=True, cause=cause)
+    once = after(Lifecycle(Phase.ATTEMPTING), idle, JournalRead())
+    assert once.phase is Phase.ATTEMPTING
+    twice = after(once, idle)
+    assert twice.phase is Phase.BACKING_OFF and twice.backoff_seconds > 0
+    assert (twice.failure is None) == (cause in ("shutdown", "operator"))
+    assert after(once, attempt("handover"), JournalRead(), idle).phase is Phase.READY
