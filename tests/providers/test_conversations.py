@@ -3,10 +3,12 @@
 import json
 from contextlib import AsyncExitStack
 from datetime import timedelta
+from itertools import product
 
 import pytest
 from pydantic import BaseModel
 from strands import Agent, tool
+from strands.types.exceptions import MaxTokensReachedException
 
 from strands_belay import BelayPlugin
 from strands_belay.testing import Gate
@@ -116,8 +118,11 @@ UNFINISHED = {
 }
 
 
-@each_provider
-@pytest.mark.parametrize("story", UNFINISHED)
+@pytest.mark.parametrize(
+    ("story", "provider"),
+    # The next test says why one pair is left out.
+    [it for it in product(UNFINISHED, PROVIDERS) if it != ("max_tokens_in_a_call", "stateful")],
+)
 async def test_an_unfinished_turn_can_be_followed_and_resumed(chat_with, provider, story):
     replies, moment = UNFINISHED[story]
     chat = await chat_with(provider, *replies, ANSWER)
@@ -135,6 +140,16 @@ async def test_an_unfinished_turn_can_be_followed_and_resumed(chat_with, provide
         await approve(resumed)
     assert (await chat.completes(resumed, "1+2?")).text == "It is 3."
     assert chat.payments == (story == "stop_at_an_approval")
+
+
+async def test_plain_strands_cannot_go_on_from_a_stored_call_that_max_tokens_cut(chat_with):
+    # Strands drops the call from its messages, but the server has stored it and wants a result.
+    replies, _ = UNFINISHED["max_tokens_in_a_call"]
+    agent = (await chat_with("stateful", *replies, ANSWER, worker=False)).agent()
+    with pytest.raises(MaxTokensReachedException):
+        await agent.invoke_async("1+2?")
+    with pytest.raises(Exception, match="No tool output found"):
+        await agent.invoke_async("Next turn.")
 
 
 async def approve(run):
