@@ -9,7 +9,7 @@ from collections import Counter
 import psutil
 import pytest
 
-from strands_belay.contract.messages import UNKNOWN
+from strands_belay.contract.repairs import UNKNOWN
 from tests.apps import mcp_agents
 from tests.processes import ROOT, Fleet, Process
 from tests.support import assert_valid, eventually, is_gone, result_texts

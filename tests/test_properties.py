@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from strands_belay import Event, InvalidRequestError, Transcript
-from strands_belay.contract import chunks, fold, messages, sizes, views
+from strands_belay.contract import chunks, fold, messages, repairs, sizes, views
 from strands_belay.contract import entries as e
 from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.state import FORMAT, Checkpoint, Failure, State
@@ -338,8 +338,8 @@ class Journal(RuleBasedStateMachine):
     @invariant()
     def the_conversation_is_valid_and_keeps_each_result(self):
         before = copy.deepcopy(self.state.checkpoint)
-        turn = messages.next_turn(self.state.checkpoint).agents[""].messages
-        for conversation in (messages.settled(self.state.checkpoint), turn):
+        turn = repairs.next_turn(self.state.checkpoint).agents[""].messages
+        for conversation in (repairs.valid_messages(self.state.checkpoint), turn):
             assert_valid(conversation)
             given = blocks(conversation, "toolResult")[-len(self.uses) :] if self.uses else []
             kept = {it["toolUseId"]: it for it in given if it["status"] == "success"}

@@ -11,8 +11,9 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from strands_belay.activities import conversation
+from strands_belay.activities.compat.temporal import workflow_type
 from strands_belay.activities.definitions import AgentActivities
-from strands_belay.activities.runner.runner import Settings
+from strands_belay.activities.runner.exits import Settings
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import AgentInfo
@@ -158,10 +159,9 @@ def _let_through(runner: worker.WorkflowRunner | None) -> worker.WorkflowRunner:
 
 
 def _workflow_type(pipeline: type) -> str:
-    # Temporal has no public way to ask a workflow class for its name.
-    definition = workflow._Definition.from_class(pipeline) if isinstance(pipeline, type) else None
-    if definition is None or definition.name is None or not issubclass(pipeline, Pipeline):
+    name = workflow_type(pipeline) if isinstance(pipeline, type) else None
+    if name is None or not issubclass(pipeline, Pipeline):
         raise InvalidRequestError(
             f"{pipeline!r} is not a pipeline. Subclass Pipeline, under @workflow.defn."
         )
-    return definition.name
+    return name

@@ -52,6 +52,8 @@ class AgentSpec:
     limits: Limits | None = None
     description: str | None = None
     """For listings and A2A cards. Left out, it is the factory's docstring."""
+    text_interval: timedelta | None = timedelta(milliseconds=250)
+    """How often streamed text is written. With None, only what the hooks leave is ever stored."""
 
     def __post_init__(self) -> None:
         # Agents are callable too, and calling one would prompt its model.
@@ -63,6 +65,8 @@ class AgentSpec:
         for name, policy in self.tools.items():
             if not isinstance(policy, ToolPolicy):
                 raise InvalidRequestError(f"The policy for {name!r} must be a ToolPolicy.")
+        if self.text_interval is not None:
+            check_duration("text_interval", self.text_interval)
         if self.limits is not None:
             object.__setattr__(self, "limits", Limits.parse(self.limits, "limits"))
 

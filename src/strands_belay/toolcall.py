@@ -26,7 +26,7 @@ class Journaled(Protocol):
     async def save(self, note: Any) -> None:
         """Record where the call's remote work is. Returns once the workflow has it."""
 
-    async def adopt(self, run_id: str, agent: str) -> None:
+    async def add_child_run(self, run_id: str, agent: str) -> None:
         """Record a run as a child of this one, so that a stop reaches it."""
 
 

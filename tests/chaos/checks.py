@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 from strands_belay.contract.cursors import Cursor
-from strands_belay.contract.messages import NOT_RUN, UNKNOWN
+from strands_belay.contract.repairs import NOT_RUN, UNKNOWN
 from tests.chaos import script
 from tests.support import assert_valid, said, watched_text
 

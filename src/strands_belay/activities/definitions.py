@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from temporalio import activity
+from temporalio.common import RawValue
 
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.attempt import logger
@@ -13,16 +14,18 @@ from strands_belay.activities.attempt.link import heartbeating
 from strands_belay.activities.recording.instrument import members_of
 from strands_belay.activities.runner.build import build
 from strands_belay.activities.runner.driver import context_of
-from strands_belay.activities.runner.runner import Settings, run_attempt
+from strands_belay.activities.runner.exits import Settings
+from strands_belay.activities.runner.runner import run_attempt
 from strands_belay.activities.runner.shutdown import abandon_all
 from strands_belay.activities.runtime.loop import agent_loop
 from strands_belay.contract import names
 from strands_belay.contract.errors import BelayError, NotFoundError
 from strands_belay.contract.models import AgentInfo
 from strands_belay.contract.protocol import AttemptInput, AttemptResult
-from strands_belay.contract.state import State
+from strands_belay.contract.state import Failure, State
 from strands_belay.contract.wire import Json
 from strands_belay.history.runs import RunReader
+from strands_belay.payloads import in_order
 from strands_belay.spec import AgentSpec
 
 
@@ -33,22 +36,21 @@ class AgentActivities:
         self._agents, self._pipelines, self.settings = agents, pipelines, settings
 
     @activity.defn(name=names.AGENT_ACTIVITY)
-    async def run(self, input: Any) -> Json:
-        order = AttemptInput.model_validate(input)
-        if order.agent in self._pipelines:
-            return AttemptResult(kind="pipeline", workflow=order.agent).wire()
+    async def run(self, input: Any) -> Any:
+        attempt = AttemptInput.model_validate(input)
+        if attempt.agent in self._pipelines:
+            return AttemptResult(kind="pipeline", workflow=attempt.agent).wire()
         try:
             async with heartbeating():
-                outcome = await run_attempt(order, self._spec(order.agent), self.settings)
+                result = await run_attempt(attempt, self._spec(attempt.agent), self.settings)
         except BelayError as error:
-            outcome = AttemptResult(kind="error", failure=failures.describe(error))
-        if failure := outcome.failure:
-            run = activity.info().workflow_id
-            logger.warning("An attempt of run %r failed with %s.", run, failure.type)
+            result = AttemptResult(kind="error", failure=failures.describe(error))
+        if failure := result.failure:
             private = activity.client().data_converter.payload_codec is not None
+            _log(failure, private=private)
             failure = failure.model_copy(update={"private": private})
-            outcome = outcome.model_copy(update={"failure": failure})
-        return outcome.wire()
+            result = result.model_copy(update={"failure": failure})
+        return in_order(result.wire())
 
     @activity.defn(name=names.ABANDON_ACTIVITY)
     async def abandon(self) -> Json:
@@ -81,6 +83,14 @@ class AgentActivities:
             known = ", ".join([*self._agents, *self._pipelines])
             raise NotFoundError(f"No agent named {name!r}. This worker has: {known}.")
         return self._agents[name]
+
+
+def _log(failure: Failure, *, private: bool) -> None:
+    """With a codec in use, only the frames are logged: an error's text can quote a prompt."""
+    lines = (failure.stack or failure.message).splitlines()
+    shown = [line for line in lines if not private or line.startswith('  File "')]
+    run = activity.info().workflow_id
+    logger.warning("An attempt of run %r failed with %s.\n%s", run, failure.type, "\n".join(shown))
 
 
 def _summary(thing: object) -> str:

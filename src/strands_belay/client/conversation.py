@@ -6,7 +6,7 @@ from temporalio.client import Client
 
 from strands_belay.client.run import Run
 from strands_belay.client.starting import checked_name
-from strands_belay.contract import messages, names, views
+from strands_belay.contract import messages, repairs, names, views
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.state import Checkpoint
 from strands_belay.contract.wire import Json, decode
@@ -38,7 +38,7 @@ class Conversation:
             with suppress(NotFoundError):
                 state = await RunReader(self._client, record.turn).state()
                 checkpoint = state.checkpoint if views.is_worth_keeping(state) else checkpoint
-        return list(decode(messages.settled(checkpoint)))
+        return list(decode(repairs.valid_messages(checkpoint)))
 
     async def latest(self) -> Run | None:
         """The turn that is running, or else the last one."""

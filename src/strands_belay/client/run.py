@@ -16,7 +16,7 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError
 
 from strands_belay.client.starting import checked_name, start_workflow
-from strands_belay.contract import errors, messages, names, sizes, views
+from strands_belay.contract import errors, messages, repairs, names, sizes, views
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Event, Progress, RunResult
 from strands_belay.contract.request import (
@@ -73,7 +73,7 @@ class Run:
         if source and source not in checkpoint.agents:
             known = ", ".join(filter(None, checkpoint.agents)) or "none"
             raise NotFoundError(f"No sub-agent {source!r} in this run. It has: {known}.")
-        return list(decode(messages.settled(checkpoint, source)))
+        return list(decode(repairs.valid_messages(checkpoint, source)))
 
     async def stop(self, reason: str | None = None, *, mode: StopMode = "now") -> bool:
         """Ask the run to stop, and return once Temporal has that. False if it had ended."""

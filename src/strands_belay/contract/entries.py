@@ -33,6 +33,7 @@ class AttemptStarted(Entry, tag="hello"):
     """A worker has begun an attempt. Its settings reach the workflow through history."""
 
     max_attempts: int = DEFAULT_MAX_ATTEMPTS
+    format: int = 1
 
 
 class Text(Entry, tag="text"):
@@ -48,7 +49,16 @@ class Discard(Entry, tag="discard"):
     usage: Usage = Usage()
 
 
+class Rewrite(Entry, tag="rewrite"):
+    """A hook changed the text of an agent's latest recorded reply after it had streamed."""
+
+    text: str
+    source: str = ""
+
+
 class Step(Entry, tag="step"):
+    """A model's reply is in its agent's messages."""
+
     source: str = ""
     tokens: list[int] = [0, 0, 0]
     """Input, output and total."""
@@ -56,7 +66,7 @@ class Step(Entry, tag="step"):
 
 
 class Edit(Entry, tag="edit"):
-    """A change to one agent's memory. `messages.py` describes `messages`."""
+    """A change to one agent's record. `messages.py` describes `messages`."""
 
     source: str = ""
     messages: list[Any] | None = None
@@ -68,21 +78,26 @@ class Edit(Entry, tag="edit"):
 
 
 class Enter(Entry, tag="enter"):
-    """A visit's prompt is in its agent's messages, or the state of its swarm has changed."""
+    """An invocation's prompt is in its agent's messages, or the state of its swarm has changed."""
 
     invocation: str = stored_as("visit", default="")
     source: str = ""
     multi_agent: bool = stored_as("team", default=False)
     handoff: Any = None
+    keeps_prompt: bool = False
+    """The run's prompt is to stay in the checkpoint, as `original_prompt`."""
 
 
 class Exit(Entry, tag="exit"):
+    """An invocation has finished."""
+
     invocation: str = stored_as("visit", default="")
     source: str = ""
     stop_reason: str = "end_turn"
     message: Any = None
     """None stands for the last of the agent's messages."""
     output: Any = None
+    result: Any = None
 
 
 class Decide(Entry, tag="decide"):
@@ -93,17 +108,18 @@ class Decide(Entry, tag="decide"):
 
 
 class Call(Entry, tag="call"):
-    """Asks leave to run a tool. The workflow refuses a batch with one once it is stopping."""
+    """Asks for a permit to run a tool. The workflow refuses a batch with one once it is stopping."""
 
     key: str
     id: str
     name: str
     source: str = ""
     protected: bool = False
+    slot: str | None = None
 
 
 class Withdraw(Entry, tag="withdraw"):
-    """A call that may have been cleared was never started."""
+    """A call that may have been permitted was never started, or is to be made again."""
 
     key: str
     status: ToolStatus | None = None
@@ -111,6 +127,8 @@ class Withdraw(Entry, tag="withdraw"):
 
 
 class Report(Entry, tag="report"):
+    """A running tool's progress."""
+
     key: str
     message: str
     done: float | None = None
@@ -118,6 +136,8 @@ class Report(Entry, tag="report"):
 
 
 class RemoteHandle(Entry, tag="note"):
+    """Where a call's remote work is, and whether that work is known to have ended."""
+
     key: str
     note: Any = None
     abandoned: bool = False
@@ -136,6 +156,8 @@ class Result(Entry, tag="result"):
     status: ToolStatus = "success"
     result: Any = None
     """None for a call whose agent's messages are not recorded."""
+    slot: str | None = None
+    """Left out, it is the id of the tool use in `result`."""
 
 
 class Ask(Entry, tag="ask"):
@@ -198,7 +220,7 @@ class Upload(Entry, tag="upload"):
 
 
 class LoadedCheckpoint(Entry, tag="seed"):
-    """The work of an earlier run, turn or segment."""
+    """The checkpoint of an earlier run, turn or segment."""
 
     how: Literal["resume", "turn", "rollover"] = "turn"
     origin: str = ""
@@ -217,7 +239,7 @@ class End(Entry, tag="end"):
     steered_into: str | None = None
 
 
-# Carriers of other entries.
+# Entries that hold other entries.
 
 
 class Batch(Entry, tag="batch"):
@@ -228,14 +250,14 @@ class Batch(Entry, tag="batch"):
     entries: list[Json]
     v: int = FORMAT
     clears: bool = False
-    """It asks leave for a tool call."""
+    """It asks for a permit for a tool call."""
 
     def wire(self) -> Json:
         return {**super().wire(), "v": self.v}
 
 
 class Chunk(Entry, tag="part"):
-    """A piece of a parcel: entries that are too large for one payload. Inert until unpacked."""
+    """A piece of entries that are too large for one payload. `Unpack` puts them into effect."""
 
     key: str
     index: int

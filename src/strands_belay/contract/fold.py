@@ -8,7 +8,7 @@ that comes by one of those must therefore have the same effect in either order.
 from functools import singledispatch
 from typing import Any
 
-from strands_belay.contract import chunks, messages, views
+from strands_belay.contract import chunks, messages, repairs, views
 from strands_belay.contract import entries as e
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Child, Interrupt, Status, Stop, ToolCall, Usage
@@ -29,6 +29,7 @@ Events = list[Json]
 """The fields of each `Event`, less its cursor and time."""
 
 _REMEMBERED = 200
+_CHILDREN_REMEMBERED = 500
 
 
 def apply(state: State, entry: e.Entry) -> Events:
@@ -59,11 +60,12 @@ def _batch(entry: e.Batch, state: State) -> Events:
     if (entry.claim, entry.seq) != (state.claim, state.seq):
         return []
     state.seq += 1
+    state.format = max(state.format, entry.v)
     return _apply_all(entry.entries, state)
 
 
 @_apply.register
-def _part(entry: e.Chunk, state: State) -> Events:
+def _chunk(entry: e.Chunk, state: State) -> Events:
     state.parts.setdefault(entry.key, {})[entry.index] = entry.data
     return []
 
@@ -84,7 +86,7 @@ def _upload(entry: e.Upload, state: State) -> Events:
 
 
 @_apply.register
-def _seed(entry: e.LoadedCheckpoint, state: State) -> Events:
+def _loaded_checkpoint(entry: e.LoadedCheckpoint, state: State) -> Events:
     if state.loaded:
         return []
     state.loaded = True
@@ -108,7 +110,7 @@ def _seed(entry: e.LoadedCheckpoint, state: State) -> Events:
         # A new prompt would start the graph again, so the node that was running hears it instead.
         state.steers[f"resume:{state.id}"] = text
     elif prompt is not None:
-        state.checkpoint = messages.next_turn(state.checkpoint)
+        state.checkpoint = repairs.next_turn(state.checkpoint)
         state.checkpoint.prompt = prompt
     state.checkpoint.transcript = Transcript()
     return []
@@ -118,7 +120,7 @@ def _seed(entry: e.LoadedCheckpoint, state: State) -> Events:
 def _claim(entry: e.Claim, state: State) -> Events:
     state.claim, state.seq = entry.claim, 0
     if views.owes_a_reply(state):
-        earlier, state.checkpoint = state.checkpoint, messages.next_turn(state.checkpoint)
+        earlier, state.checkpoint = state.checkpoint, repairs.next_turn(state.checkpoint)
         state.checkpoint.transcript = earlier.transcript
         state.checkpoint.prompt = [{"text": text} for text in state.steers.values()]
         state.steers = {}
@@ -134,8 +136,9 @@ def _claim(entry: e.Claim, state: State) -> Events:
 
 
 @_apply.register
-def _hello(entry: e.AttemptStarted, state: State) -> Events:
+def _attempt_started(entry: e.AttemptStarted, state: State) -> Events:
     state.begun, state.max_attempts = True, entry.max_attempts
+    state.checkpoint.format = max(state.checkpoint.format, entry.format)
     return []
 
 
@@ -155,6 +158,12 @@ def _discard(entry: e.Discard, state: State) -> Events:
     return [
         {"type": "retrying", "source": entry.source, "attempt": state.attempt, "reason": reason}
     ]
+
+
+@_apply.register
+def _rewrite(entry: e.Rewrite, state: State) -> Events:
+    state.checkpoint.transcript.rewrite(entry.source, entry.text)
+    return [{"type": "rewritten", "source": entry.source, "text": entry.text}]
 
 
 @_apply.register
@@ -199,6 +208,8 @@ def _enter(entry: e.Enter, state: State) -> Events:
     checkpoint.invocations.setdefault(entry.invocation, InvocationRecord()).handoff = entry.handoff
     if entry.source == ROOT:
         checkpoint.multi_agent = entry.multi_agent
+        if entry.keeps_prompt and checkpoint.prompt is not None:
+            checkpoint.original_prompt = checkpoint.prompt
         if not entry.multi_agent:
             checkpoint.prompt = None
     return _mark_child(state, entry.source, "running")
@@ -210,7 +221,7 @@ def _exit(entry: e.Exit, state: State) -> Events:
     if invocation := checkpoint.invocations.get(entry.invocation):
         invocation.stop_reason = entry.stop_reason
         invocation.message = entry.message or checkpoint.agents[entry.source].messages[-1]
-        invocation.output = entry.output
+        invocation.output, invocation.result = entry.output, entry.result
     checkpoint.questions = {
         id: q for id, q in checkpoint.questions.items() if q.invocation != entry.invocation
     }
@@ -227,11 +238,11 @@ def _decide(entry: e.Decide, state: State) -> Events:
 def _call(entry: e.Call, state: State) -> Events:
     tool = ToolCall(id=entry.id, name=entry.name, key=entry.key, source=entry.source)
     call = state.checkpoint.calls.setdefault(entry.key, OpenCall(tool=tool))
-    call.tool, call.protected = tool, entry.protected
+    call.tool, call.protected, call.slot = tool, entry.protected, entry.slot
     uses = messages.open_tool_uses(
         state.checkpoint.agents.get(entry.source, AgentRecord()).messages
     )
-    input = next((use.get("input") for use in uses if use["toolUseId"] == entry.id), None)
+    input = uses.get(entry.slot or entry.id, {}).get("input")
     return [{"type": "tool_started", "source": entry.source, "tool": tool, "input": input}]
 
 
@@ -252,14 +263,14 @@ def _report(entry: e.Report, state: State) -> Events:
 
 
 @_apply.register
-def _note(entry: e.RemoteHandle, state: State) -> Events:
+def _remote_handle(entry: e.RemoteHandle, state: State) -> Events:
     if call := state.checkpoint.calls.get(entry.key):
         call.note, call.abandoned = entry.note, entry.abandoned
     return []
 
 
 @_apply.register
-def _halt(entry: e.CallInterrupted, state: State) -> Events:
+def _call_interrupted(entry: e.CallInterrupted, state: State) -> Events:
     if not (call := state.checkpoint.calls.get(entry.key)):
         return []
     return _tool_event(call, "tool_finished", status=entry.status)
@@ -269,7 +280,8 @@ def _halt(entry: e.CallInterrupted, state: State) -> Events:
 def _result(entry: e.Result, state: State) -> Events:
     checkpoint = state.checkpoint
     if entry.result is not None:
-        _record(state, entry.source).results[entry.result["toolUseId"]] = entry.result
+        slot = entry.slot or str(entry.result["toolUseId"])
+        _record(state, entry.source).results[slot] = entry.result
         state.attempts_without_progress, state.failure = 0, None
     inside = f"{entry.key}/"
     checkpoint.invocations = {
@@ -330,19 +342,20 @@ def _steer(entry: e.Steer, state: State) -> Events:
 
 
 @_apply.register
-def _linger(entry: e.StillRunning, state: State) -> Events:
+def _still_running(entry: e.StillRunning, state: State) -> Events:
     state.still_running = list(dict.fromkeys([*state.still_running, *entry.names]))
     return []
 
 
 @_apply.register
-def _adopt(entry: e.ChildRun, state: State) -> Events:
+def _child_run(entry: e.ChildRun, state: State) -> Events:
     child = entry.child
     key = f"run:{child.id}"
     if (known := state.children.get(key)) and known.status == child.status:
         return []
     state.begun = True
     state.children[key] = child
+    _forget_old_children(state)
     state.steps += child.steps
     state.usage += entry.usage
     events: Events = []
@@ -371,7 +384,7 @@ def _end(entry: e.End, state: State) -> Events:
     for call in state.checkpoint.calls.values():
         if call.note is not None:
             if not call.abandoned:
-                _linger(e.StillRunning(names=[call.tool.path]), state)
+                _still_running(e.StillRunning(names=[call.tool.path]), state)
         elif call.tool.status == "running":
             events += _tool_event(call, "tool_finished", status="unknown")
             state.unknown.append(call.tool)
@@ -387,6 +400,14 @@ def _end(entry: e.End, state: State) -> Events:
     state.failure, state.steered_into = entry.failure, entry.steered_into
     state.ending = entry.status
     return [*events, {"type": "finished", "result": views.result(state)}]
+
+
+def _forget_old_children(state: State) -> None:
+    """Keep the state small enough to carry through a rollover. Open children always stay."""
+    if len(state.children) > 2 * _CHILDREN_REMEMBERED:
+        ended = [key for key, child in state.children.items() if child.status in ENDINGS]
+        for key in ended[:-_CHILDREN_REMEMBERED]:
+            del state.children[key]
 
 
 def _record(state: State, source: str) -> AgentRecord:
@@ -407,6 +428,7 @@ def _tool_event(call: OpenCall, kind: str, **changes: Any) -> Events:
 def _mark_child(state: State, source: str, status: Status, steps: int = 0) -> Events:
     if source == ROOT:
         return []
+    _forget_old_children(state)
     known = state.children.get(source)
     child = state.children[source] = Child(
         agent=source.rpartition("/")[2],

@@ -1,24 +1,22 @@
-"""Edits to a list of Strands messages, and how an unfinished list is made valid.
+"""Edits to a list of Strands messages, written so that nothing recorded is stored twice.
 
-An edit is the new list, written so that nothing recorded is stored twice. `[start, end]` stands
-for a slice of the old list. In a new message, the block `{"$result": id}` stands for a recorded
-tool result, and the content `"$prompt"` for the run's prompt.
+An edit is the new list. In it, `[start, end]` stands for a slice of the old list. In a new
+message, the block `{"$result": slot}` stands for a recorded tool result, and the content
+`"$prompt"` for the run's prompt.
+
+A slot names one tool use of a reply. It is the model's id for it, with a number added when the
+model has used that id twice.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from strands_belay.contract.request import as_blocks
-from strands_belay.contract.state import ROOT, AgentRecord, Checkpoint
+from strands_belay.contract.state import AgentRecord, Checkpoint
 from strands_belay.contract.wire import Json
 
-UNKNOWN = (
-    "The worker was lost while this call ran, so its outcome is unknown. "
-    "Check whether it took effect before you try it again."
-)
-INTERRUPTED = "This call was interrupted before it finished. It may have partly taken effect."
-NOT_RUN = "The run ended before this call could be made."
-NO_REPLY = "(I was stopped before I could reply.)"
+_PROMPT, _RESULT, _TEXT = "$prompt", "$result", "$text"
 
 
 def diff(old: Sequence[Json], new: Sequence[Json]) -> list[Any]:
@@ -49,81 +47,68 @@ def patch(old: Sequence[Any], items: Sequence[Any]) -> list[Any]:
 
 
 def abridge(message: Json, record: AgentRecord, checkpoint: Checkpoint) -> Json:
-    if checkpoint.prompt is not None and message["content"] == as_blocks(checkpoint.prompt):
-        return {**message, "content": "$prompt"}
-    content = []
-    for block in message["content"]:
-        result = block.get("toolResult") if len(block) == 1 else None
-        id = result["toolUseId"] if result else None
-        content.append({"$result": id} if id and record.results.get(id) == result else block)
-    return {**message, "content": content}
+    """Replace the parts of a new message that the journal already holds with references."""
+    content = message["content"]
+    if isinstance(content, str):
+        return {**message, "content": {_TEXT: content}}
+    if checkpoint.prompt is not None and content == as_blocks(checkpoint.prompt):
+        return {**message, "content": _PROMPT}
+    return {**message, "content": [_abridge_block(block, record) for block in content]}
+
+
+def _abridge_block(block: Json, record: AgentRecord) -> Json:
+    if len(block) == 1 and "toolResult" in block:
+        for slot, result in record.results.items():
+            if result == block["toolResult"]:
+                return {_RESULT: slot}
+    return block
 
 
 def expand(message: Json, record: AgentRecord, checkpoint: Checkpoint) -> Json:
-    if message["content"] == "$prompt":
+    """Undo `abridge`."""
+    content = message["content"]
+    if content == _PROMPT:
         return {**message, "content": as_blocks(checkpoint.prompt or [])}
-    content = [
-        {"toolResult": record.results[block["$result"]]} if "$result" in block else block
-        for block in message["content"]
+    if isinstance(content, dict):
+        return {**message, "content": content[_TEXT]}
+    blocks = [
+        {"toolResult": record.results[str(block[_RESULT])]}
+        if len(block) == 1 and _RESULT in block
+        else block
+        for block in content
     ]
-    return {**message, "content": content}
+    return {**message, "content": blocks}
 
 
-def open_tool_uses(messages: Sequence[Any]) -> list[Json]:
+def blocks_of(message: Any) -> list[Json]:
+    """A message's content blocks. Strands lets the content be a bare string too."""
+    content = message["content"]
+    return [{"text": content}] if isinstance(content, str) else list(content)
+
+
+def open_tool_uses(messages: Sequence[Any]) -> dict[str, Json]:
+    """The tool uses of the last message, by slot, if that message is a reply."""
     if not messages or messages[-1]["role"] != "assistant":
-        return []
-    return [block["toolUse"] for block in messages[-1]["content"] if "toolUse" in block]
+        return {}
+    uses, seen = {}, Counter[str]()
+    for block in blocks_of(messages[-1]):
+        if use := block.get("toolUse"):
+            seen[id := str(use["toolUseId"])] += 1
+            uses[id if seen[id] == 1 else f"{id}\x1f{seen[id]}"] = use
+    return uses
 
 
-def text_of(message: Json) -> str:
+def text_of(message: Any) -> str:
     texts = []
-    for block in message["content"]:
+    for block in blocks_of(message):
         cited = block.get("citationsContent", {}).get("content", [])
         texts += [part["text"] for part in (block, *cited) if "text" in part]
     return "".join(texts)
 
 
-def error_result(tool_use_id: str, text: str) -> Json:
+def text_message(role: str, text: str) -> Json:
+    return {"role": role, "content": [{"text": text}]}
+
+
+def error_result(tool_use_id: Any, text: str) -> Json:
     return {"toolUseId": tool_use_id, "status": "error", "content": [{"text": text}]}
-
-
-def settled(checkpoint: Checkpoint, source: str = ROOT) -> list[Json]:
-    """An agent's messages with one result for each tool use, and the text it had streamed."""
-    record = checkpoint.agents.get(source, AgentRecord())
-    messages = list(record.messages)
-    if uses := open_tool_uses(messages):
-        calls = {
-            c.tool.id: c.tool.status for c in checkpoint.calls.values() if c.tool.source == source
-        }
-        why = {None: NOT_RUN, "running": UNKNOWN, "unknown": UNKNOWN}
-        results = [
-            record.results.get(id) or error_result(id, why.get(calls.get(id), INTERRUPTED))
-            for id in (use["toolUseId"] for use in uses)
-        ]
-        messages.append({"role": "user", "content": [{"toolResult": r} for r in results]})
-    text = checkpoint.transcript.drafts.get(source, "")
-    if source == ROOT and checkpoint.prompt is not None:
-        messages.append({"role": "user", "content": as_blocks(checkpoint.prompt)})
-        if checkpoint.multi_agent:
-            text = (
-                text_of(checkpoint.answer.message)
-                if checkpoint.answer
-                else checkpoint.transcript.text
-            )
-    if text.strip():
-        messages.append({"role": "assistant", "content": [{"text": text}]})
-    return messages
-
-
-def next_turn(checkpoint: Checkpoint) -> Checkpoint:
-    """Close whatever `work` left open, so that a new prompt can follow."""
-    agents = {}
-    for source in dict.fromkeys([ROOT, *checkpoint.agents]):
-        messages = settled(checkpoint, source)
-        # Some providers refuse two user messages in a row.
-        if messages and messages[-1]["role"] == "user":
-            messages.append({"role": "assistant", "content": [{"text": NO_REPLY}]})
-        values = dict(checkpoint.agents.get(source, AgentRecord()).values)
-        values.pop("interrupts", None)
-        agents[source] = AgentRecord(messages=messages, values=values)
-    return Checkpoint(agents=agents, asked=checkpoint.asked)

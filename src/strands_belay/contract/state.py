@@ -17,9 +17,13 @@ from strands_belay.contract.request import Limits, Prompt, StopMode
 from strands_belay.contract.transcript import Transcript
 from strands_belay.contract.wire import Json, Wire, stored_as
 
-FORMAT = 1
+FORMAT = 2
 ROOT = ""
-"""The source of the agent that a factory returns, and the key of its visit."""
+"""The source of the agent that a factory returns, and the key of its invocation."""
+PER_INVOCATION = ("invocation.", "interrupts")
+"""Keys of `AgentRecord.values` that start with one of these last only until the invocation ends."""
+REFUSED = "invocation.refused"
+"""The key that is set when the model's provider refused the last request for good."""
 DEFAULT_MAX_ATTEMPTS = 10
 
 
@@ -40,13 +44,13 @@ class Failure(Wire):
 
 
 class AgentRecord(Record):
-    """One agent's memory."""
+    """One agent's messages and state."""
 
     messages: list[Any] = Field(default_factory=list)
     values: Json = Field(default_factory=dict)
     """The rest of its Strands snapshot, flattened so that a change is small."""
     results: Json = Field(default_factory=dict)
-    """Tool results that no message holds yet, by tool use id."""
+    """Tool results that no message holds yet, by slot (see `messages.py`)."""
     stop_reason: str = "tool_use"
     """Of the latest reply."""
 
@@ -59,12 +63,17 @@ class InvocationRecord(Record):
     message: Any = None
     output: Any = None
     handoff: Any = None
+    """For a swarm's node: the next node, the message for it, and the shared context."""
+    result: Any = None
+    """The rest of its Strands result, for the code that invoked it."""
 
 
 class OpenCall(Record):
-    """A tool call that was cleared and has no result."""
+    """A tool call that was permitted and has no result."""
 
     tool: ToolCall
+    slot: str | None = None
+    """Left out, it is the id of the tool use."""
     protected: bool = False
     """A stop lets it finish."""
     note: Any = None
@@ -74,6 +83,8 @@ class OpenCall(Record):
 
 
 class Question(Record):
+    """A Strands interrupt, under the id by which people answer it."""
+
     interrupt: Interrupt
     invocation: str = stored_as("visit")
     strands_id: str
@@ -85,11 +96,16 @@ class Checkpoint(Record):
 
     prompt: Prompt | None = None
     """Until the root agent's messages hold it."""
+    original_prompt: Prompt | None = None
+    """The prompt after that, if code of the app's will need it again after a move."""
+    format: int = 1
+    """That of the last attempt that wrote to it."""
     multi_agent: bool = stored_as("team", default=False)
     """The root is a graph or a swarm."""
     agents: dict[str, AgentRecord] = stored_as("threads", default_factory=dict)
     invocations: dict[str, InvocationRecord] = stored_as("visits", default_factory=dict)
     decisions: dict[str, bool] = Field(default_factory=dict)
+    """What the conditions on a graph's edges returned."""
     calls: dict[str, OpenCall] = Field(default_factory=dict)
     questions: dict[str, Question] = Field(default_factory=dict)
     asked: int = 0
@@ -119,7 +135,7 @@ class State(Record):
     deadline: float | None = None
 
     loaded: bool = True
-    """False while `work` has yet to be copied from an earlier run, turn or segment."""
+    """False while `checkpoint` has yet to be copied from an earlier run, turn or segment."""
     checkpoint: Checkpoint = stored_as("work", default_factory=Checkpoint)
     parts: dict[str, dict[int, str]] = Field(default_factory=dict, exclude=True)
     steers: dict[str, str] = Field(default_factory=dict)

@@ -12,7 +12,7 @@ from strands_belay.contract.errors import InvalidRequestError, TooLargeError
 
 Json = dict[str, Any]
 
-_BYTES = "$base64"
+_BYTES, _TUPLE, _ITEMS = "$base64", "$tuple", "$items"
 
 
 def stored_as(name: str, **options: Any) -> Any:
@@ -52,16 +52,23 @@ class Wire(BaseModel):
             raise InvalidRequestError(f"Invalid {what}: {'; '.join(faults)}.") from None
 
 
-def encode(value: Any) -> Any:
-    """Copy `value` as JSON. Bytes become `{"$base64": ...}`; `decode` undoes it."""
+def encode(value: Any, *, exact: bool = False) -> Any:
+    """Copy `value` as JSON. Bytes become `{"$base64": ...}`, and `decode` undoes it.
+
+    With `exact`, tuples and keys that are not text are marked too, so that an agent gets back the
+    types that it had. Without it the result is the plain JSON that people expect to read.
+    """
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, dict):
+        if exact and not all(isinstance(key, str) for key in value):
+            return {_ITEMS: [encode([key, item], exact=True) for key, item in value.items()]}
         # A lone "$" key in the data gets a second "$", so that data never passes for a marker.
         prefix = "$" if _is_marker(value) else ""
-        return {prefix + str(key): encode(item) for key, item in value.items()}
+        return {prefix + str(key): encode(item, exact=exact) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [encode(item) for item in value]
+        items = [encode(item, exact=exact) for item in value]
+        return {_TUPLE: items} if exact and isinstance(value, tuple) else items
     if isinstance(value, bytes | bytearray):
         return {_BYTES: base64.b64encode(value).decode()}
     return encode(to_jsonable_python(value, fallback=str))
@@ -76,9 +83,18 @@ def decode(value: Any) -> Any:
         [(key, item)] = value.items()
         if key == _BYTES:
             return base64.b64decode(item, validate=True)
+        if key == _TUPLE:
+            return tuple(decode(item))
+        if key == _ITEMS:
+            return dict(decode(item))
         if key.startswith("$$"):
             return {key[1:]: decode(item)}
     return {key: decode(item) for key, item in value.items()}
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """Compare JSON strictly. Python's `==` takes 1, 1.0 and True as equal, and ignores order."""
+    return one is other or repr(one) == repr(other)
 
 
 def _is_marker(value: dict[Any, Any]) -> bool:

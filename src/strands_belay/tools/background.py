@@ -63,7 +63,7 @@ def background_tools(
             agent_name, prompt, id=f"background-{call.key}", timeout=timeout, limits=limits
         )
         tool_context.agent.state.set(_STARTED, _started(tool_context) | {run.id: agent_name})
-        await call.adopt(run.id, agent_name)
+        await call.add_child_run(run.id, agent_name)
         return {"id": run.id}
 
     @tool(context=True)

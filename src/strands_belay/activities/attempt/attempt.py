@@ -1,126 +1,159 @@
-"""One stay of a run on one worker: what is in flight, and why the attempt must end.
+"""One attempt at a run on one worker: its phase, and the calls that it has under way.
 
-The worker's loop, the agents' loop and tools' threads all use it, under the journal's lock.
+The worker's loop, the agents' loop and tools' threads all use it, under the journal's lock. The
+worker's loop sends the heartbeats, so no code of the app's may run while that lock is held.
 """
 
 import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal, NoReturn
+from typing import NoReturn
 
 from temporalio import activity
 
+from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.journal import Journal
-from strands_belay.activities.runtime.threads import Threads
-from strands_belay.contract.entries import TakeStop
+from strands_belay.activities.attempt.lifecycle import (
+    Event,
+    Exit,
+    ExitRequested,
+    Lifecycle,
+    Phase,
+    transition,
+)
+from strands_belay.contract.entries import Result, TakeStop
 from strands_belay.contract.request import Limits
 from strands_belay.contract.state import Failure
+from strands_belay.contract.wire import Json
 from strands_belay.spec import AgentSpec
-
-Reason = Literal["done", "stopped", "waiting", "rollover", "handover", "error", "fenced"]
 
 logger = logging.getLogger("strands_belay")
 
 
 class ActiveCall:
-    """A model call or a tool call that has begun and is not yet recorded."""
+    """An invocation, a model call or a tool call that has begun and has not ended.
 
-    def __init__(self, attempt: "Attempt", name: str) -> None:
+    They form a tree. The defaults suit an invocation, which only runs hooks between its calls.
+    """
+
+    def __init__(self, attempt: "Attempt", name: str, parent: "ActiveCall | None") -> None:
         self.attempt = attempt
         self.name = name
-        self.threads = Threads(attempt.changed)
+        """What `still_running` calls it."""
+        self.parent = parent
+        self.children: set[ActiveCall] = set()
 
     @property
-    def holds(self) -> bool:
-        """An orderly end of the attempt waits for it."""
-        return True
+    def blocks_exit(self) -> bool:
+        """An exit that is not urgent waits for it."""
+        return not self.children
 
     @property
-    def patience(self) -> float | None:
-        """How long even a stop waits for it. None is for as long as it takes."""
+    def stop_grace(self) -> float | None:
+        """The seconds that even an urgent exit waits for it. None is for as long as it takes."""
         return 0
 
     @property
-    def silent(self) -> bool:
-        return not self.threads
+    def is_cancelled(self) -> bool:
+        """It, or a call that it is inside, was told to end."""
+        return self.parent is not None and self.parent.is_cancelled
+
+    @property
+    def has_threads(self) -> bool:
+        return False
+
+    @property
+    def has_exited(self) -> bool:
+        """Nothing of it is running any more."""
+        return not self.has_threads
+
+    @property
+    def may_run_elsewhere(self) -> bool:
+        """It was cancelled here, and an outside system has not confirmed that."""
+        return False
 
     def interrupt(self) -> None:
-        """Begin to end it. Called from any thread, and perhaps more than once."""
+        """Begin to end it, but spare protected calls inside it. Any thread may call this."""
 
     def cancel(self) -> None:
-        """The same, once nothing inside it has to finish."""
+        """End it, with all that is inside it. Any thread may call this, and more than once."""
         self.interrupt()
 
-    def settle(self) -> None:
+    def record_unfinished(self) -> None:
         """Record what became of it, when the attempt ends before it does."""
 
 
 class Attempt:
-    def __init__(self, journal: Journal, spec: AgentSpec, heartbeat_seconds: float) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        spec: AgentSpec,
+        heartbeat_seconds: float,
+        *,
+        move_after_every_step: bool = False,
+    ) -> None:
         self.journal = journal
         self.state = journal.state
         self.lock = journal.lock
         self.spec = spec
         self.heartbeat_seconds = heartbeat_seconds
-        self.bounded = activity.client().data_converter.external_storage is None
-        """The size limits apply."""
-        self.reason: Reason | None = None
-        """Once set, no model call or tool call starts."""
-        self.failure: Failure | None = None
-        self.stopping = False
-        self.urgent = False
-        """What is in flight is not to be waited for."""
-        self.draining = False
-        self.frozen = False
-        """Tasks are being cancelled, and what Strands makes of that is not recorded."""
-        self.flights: set[ActiveCall] = set()
-        self.interrupted: set[ActiveCall] = set()
+        self.has_size_limits = activity.client().data_converter.external_storage is None
+        self.lifecycle = Lifecycle()
+        self.calls: set[ActiveCall] = set()
+        self.cancelled: set[ActiveCall] = set()
+        """Calls that were told to end, and are named in the result if they have not."""
         self.calls_left_open = {
             key: call.tool.status for key, call in self.state.checkpoint.calls.items()
         }
-        """Calls that an earlier attempt left open."""
+        """The recorded status of each tool call that an earlier attempt did not finish."""
+        self.unconfirmed_results: dict[str, tuple[Result, Json]] = {}
+        """Results that may not be written yet, each with its agent's values at that moment."""
+        self.has_questions = False
+        self.replies_due = 0
+        """Model calls that will count as steps, so that parallel agents keep to the budget."""
         self.worker_loop = asyncio.get_running_loop()
+        self._move_after_every_step = move_after_every_step
         self._changed = asyncio.Event()
         given, default = self.state.limits or Limits(), spec.limits or Limits()
         self._limits = Limits(
             steps=given.steps or default.steps, tokens=given.tokens or default.tokens
         )
-        self.replies_due = 0
-        self.move_after_every_step = False
+
+    def advance(self, event: Event) -> None:
+        with self.lock:
+            self.lifecycle = transition(self.lifecycle, event)
+        self.notify()
+
+    def request_exit(self, exit: Exit, *, urgent: bool = False) -> None:
+        self.advance(ExitRequested(exit, urgent))
+
+    def fail(self, error: BaseException | Failure, *, urgent: bool = True) -> None:
+        failure = error if isinstance(error, Failure) else failures.describe(error)
+        exit = Exit.TRANSIENT_ERROR if failure.retryable else Exit.PERMANENT_ERROR
+        self.advance(ExitRequested(exit, urgent, failure))
+
+    def begin_call(self, call: ActiveCall) -> None:
+        with self.lock:
+            self.calls.add(call)
+            if call.parent:
+                call.parent.children.add(call)
+        self.notify()
+
+    def end_call(self, call: ActiveCall) -> None:
+        with self.lock:
+            self.calls.discard(call)
+            if call.parent:
+                call.parent.children.discard(call)
+        self.notify()
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(call.blocks_exit for call in self.calls)
 
     def step_recorded(self) -> None:
-        if self.move_after_every_step:
-            self.leave("handover")
-
-    def leave(
-        self, reason: Reason, *, urgent: bool = False, failure: Failure | None = None
-    ) -> None:
-        """End the attempt. The first reason stands, unless a later one leaves no choice."""
-        with self.lock:
-            lasting = failure is not None and not failure.retryable and self.reason != "done"
-            if self.reason is None or reason == "fenced" or (lasting and self.reason != "fenced"):
-                self.reason, self.failure = reason, failure
-            self.stopping |= reason == "stopped"
-            self.urgent |= urgent
-        self.changed()
-
-    def admit(self, flight: ActiveCall, *, guest: bool) -> bool:
-        """Put `flight` in the air, unless the attempt is ending.
-
-        A guest is part of a tool call that is in flight already, so only a stop holds it back.
-        """
-        with self.lock:
-            if self.frozen or (self.stopping if guest else self.reason is not None):
-                return False
-            self.flights.add(flight)
-            return True
-
-    def land(self, flight: ActiveCall) -> None:
-        with self.lock:
-            self.flights.discard(flight)
-        if self.reason:
-            self.changed()
+        if self._move_after_every_step:
+            self.request_exit(Exit.TEST_MOVE)
 
     def enforce_budget(self) -> None:
         state, limits = self.state, self._limits
@@ -131,14 +164,16 @@ class Attempt:
                 spent = f"{limits.tokens} tokens"
             else:
                 return
-            if not self.stopping:
+            if not self.lifecycle.stopped:
                 reason = f"It reached its limit of {spent}."
                 self.journal.add(TakeStop(cause="budget", reason=reason, mode="after_step"))
-                self.leave("stopped")
+                self.request_exit(Exit.STOPPED)
 
-    def changed(self) -> None:
-        with suppress(RuntimeError):  # A tool's thread can outlive the worker's loop.
-            self.worker_loop.call_soon_threadsafe(self._changed.set)
+    def notify(self) -> None:
+        """Wake `until`. While the attempt simply runs, nothing is waiting for a change."""
+        if self.lifecycle.phase is not Phase.RUNNING or self.has_questions or self.cancelled:
+            with suppress(RuntimeError):  # A tool's thread can outlive the worker's loop.
+                self.worker_loop.call_soon_threadsafe(self._changed.set)
 
     def later(self, seconds: float, action: Callable[[], object]) -> None:
         """Do it on the worker's loop, which no tool can block."""
@@ -158,7 +193,7 @@ class Attempt:
         return False
 
 
-async def park() -> NoReturn:
-    """Wait to be cancelled. The next attempt, if there is one, goes on from here."""
+async def wait_until_cancelled() -> NoReturn:
+    """Go no further in this attempt. The next attempt, if there is one, carries on from here."""
     await asyncio.Future()
     raise AssertionError

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from datetime import timedelta
 from typing import Any
 
 from temporalio.client import WorkflowHandle
@@ -17,27 +18,29 @@ from strands_belay.contract.entries import Batch, Call, Entry, Report, Text
 from strands_belay.contract.protocol import STOPPING, PollReply
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import Json
+from strands_belay.payloads import in_order
 
-LINGER = 0.025
-"""How long an entry waits for company. A quick model's next reply then shares its write."""
+BUFFER_SECONDS = 0.025
+"""Entries are buffered this long, so that a tool's result and a quick reply share one update."""
 _FIRST_TEXT = 0.003
-_TEXT_INTERVAL = 0.25
+_REPORT_INTERVAL = 0.25
 # Temporal allows a workflow run 2,000 updates, and one long step cannot roll over. So from here
 # the interval doubles every hundred writes, and at the end only what matters is written.
 _SLOW_FROM = 500
 _SPARING_FROM = 1500
 _QUIET_FROM = 1750
-_LONGEST_LINGER = 5
+_LONGEST_BUFFER_SECONDS = 5
 
 
 class Journal:
-    def __init__(self, handle: WorkflowHandle[Any, Any], state: State, writes: int) -> None:
+    def __init__(self, handle: WorkflowHandle[Any, Any], state: State, writes: int, text_interval: timedelta | None) -> None:
         self.state = state
         """Everything added so far, written or not, except streamed text and progress."""
         self.lock = threading.RLock()
         self.writes = writes
         self.written_bytes = 0
         self._handle = handle
+        self._text_interval = text_interval.total_seconds() if text_interval else _REPORT_INTERVAL
         self._loop = asyncio.get_running_loop()
         self._wake = asyncio.Event()
         self._pending: list[Entry] = []
@@ -50,7 +53,7 @@ class Journal:
         self._salt = secrets.token_hex(3)
         self._due = math.inf
         self._streamed_at = -math.inf
-        self._pace = 0.0
+        self._busy_delay = 0.0
         """Three times the last write's round trip: extra writes would only slow a busy server."""
 
     def add(self, *entries: Entry) -> None:
@@ -59,12 +62,12 @@ class Journal:
             return
         with self.lock:
             self._append(entries)
-            linger = max(LINGER, self._pace)
-            delay = self._interval() if self.writes >= _SPARING_FROM else linger
-            self._schedule(time.monotonic() + min(delay, _LONGEST_LINGER))
+            buffer = max(BUFFER_SECONDS, self._busy_delay)
+            delay = self._interval() if self.writes >= _SPARING_FROM else buffer
+            self._schedule(time.monotonic() + min(delay, _LONGEST_BUFFER_SECONDS))
 
-    def barrier(self, *entries: Entry) -> Future[bool]:
-        """Write at once. The future says whether the workflow cleared the calls in the write."""
+    def write_now(self, *entries: Entry) -> Future[bool]:
+        """Write at once. The future says whether the workflow permitted the calls in the write."""
         waiter: Future[bool] = Future()
         waiter.set_running_or_notify_cancel()
         with self.lock:
@@ -76,7 +79,7 @@ class Journal:
     def add_text(self, source: str, text: str, *, reasoning: bool) -> None:
         with self.lock:
             if ("text" if reasoning else "reasoning", source) in self._streams:
-                self._seal()
+                self._close_streams()
             key = ("reasoning" if reasoning else "text", source)
             if key not in self._streams:
                 self._open_stream(key, Text(source=source, text="", reasoning=reasoning))
@@ -90,7 +93,7 @@ class Journal:
             else:
                 self._open_stream(("report", report.key), report)
 
-    async def write(self, on_notice: Callable[[PollReply], None]) -> None:
+    async def write(self, on_reply: Callable[[PollReply], None]) -> None:
         """Write until cancelled. Raises `Refused` once this attempt has lost the run."""
         while True:
             while (delay := self._due - time.monotonic()) > 0:
@@ -101,17 +104,17 @@ class Journal:
             with self.lock:
                 self._sending, waiters = self._take()
             began = time.monotonic()
-            cleared, notice = await self._commit()
-            self._pace = min(3 * (time.monotonic() - began), 1)
+            permitted, reply = await self._commit()
+            self._busy_delay = min(3 * (time.monotonic() - began), 1)
             self._sending = []
             self._seq += 1
             self.writes += 1
-            on_notice(notice)
+            on_reply(reply)
             for waiter in waiters:
-                waiter.set_result(cleared)
+                waiter.set_result(permitted)
 
     async def unsent_entries(self) -> list[Json]:
-        """What `write` did not get to, for the activity's result. It clears no call."""
+        """What `write` did not get to, for the activity's result. It permits no call."""
         with self.lock:
             batches = [self._sending, self._take()[0]]
         unsent_entries: list[Json] = []
@@ -126,12 +129,12 @@ class Journal:
         id = f"{self.state.claim}.{self._seq}.{self._salt}"
         try:
             batch = await self._batch(self._sending, self._seq)
-            return True, await update(self._handle, names.COMMIT, batch, id)
+            return True, await update(self._handle, names.COMMIT, in_order(batch), id)
         except Refused as refusal:
             if refusal.type != STOPPING:
                 raise
         batch = await self._batch(_without_calls(self._sending), self._seq)
-        return False, await update(self._handle, names.COMMIT, batch, f"{id}s")
+        return False, await update(self._handle, names.COMMIT, in_order(batch), f"{id}s")
 
     async def _batch(self, entries: list[Entry], seq: int) -> Json:
         wire, size = await send_entries(self._handle, [entry.wire() for entry in entries])
@@ -140,7 +143,7 @@ class Journal:
         return Batch(claim=self.state.claim, seq=seq, entries=wire, clears=clears).wire()
 
     def _append(self, entries: tuple[Entry, ...]) -> None:
-        self._seal()
+        self._close_streams()
         for entry in entries:
             fold.apply(self.state, entry)
         self._pending += entries
@@ -149,10 +152,10 @@ class Journal:
         self._streams[key] = (len(self._pending), [])
         self._pending.append(entry)
         if self.writes < _QUIET_FROM:
-            soonest = time.monotonic() + max(_FIRST_TEXT, self._pace - LINGER)
+            soonest = time.monotonic() + max(_FIRST_TEXT, self._busy_delay - BUFFER_SECONDS)
             self._schedule(max(soonest, self._streamed_at + self._interval()))
 
-    def _seal(self) -> None:
+    def _close_streams(self) -> None:
         """Close the entries that later text would otherwise be merged into."""
         for index, chunks in self._streams.values():
             if chunks:
@@ -161,7 +164,7 @@ class Journal:
         self._streams = {}
 
     def _take(self) -> tuple[list[Entry], list[Future[bool]]]:
-        self._seal()
+        self._close_streams()
         entries, waiters = self._pending, self._waiters
         self._pending, self._waiters, self._due = [], [], math.inf
         if any(isinstance(entry, Text | Report) for entry in entries):
@@ -169,7 +172,7 @@ class Journal:
         return entries, waiters
 
     def _interval(self) -> float:
-        return float(_TEXT_INTERVAL * 2 ** (max(0, self.writes - _SLOW_FROM) / 100))
+        return float(self._text_interval * 2 ** (max(0, self.writes - _SLOW_FROM) / 100))
 
     def _schedule(self, due: float) -> None:
         if due < self._due and not self._loop.is_closed():

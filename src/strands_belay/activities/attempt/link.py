@@ -56,7 +56,7 @@ async def heartbeating() -> AsyncIterator[None]:
         beating.cancel()
 
 
-async def update(handle: WorkflowHandle[Any, Any], name: str, input: Json, id: str) -> PollReply:
+async def update(handle: WorkflowHandle[Any, Any], name: str, input: Any, id: str) -> PollReply:
     return PollReply.model_validate(
         await _retry_rpc(partial(handle.execute_update, name, input, id=id))
     )

@@ -7,32 +7,22 @@ from collections.abc import Mapping
 from strands import Agent
 from strands.types.tools import AgentTool
 
+from strands_belay.activities.compat.tool_kinds import agent_of, is_swarm_handoff
 from strands_belay.activities.runtime.isolation import check_isolable
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.spec import AgentSpec, ToolPolicy
 
 _REPORT = ToolPolicy(on_crash="report")
 _RETRY = ToolPolicy(on_crash="retry")
-_SWARM_HANDOFF = "handoff_to_agent"
 
 
 def policy_for(spec: AgentSpec, tool: AgentTool | None, path: str) -> ToolPolicy:
     name = path.rpartition("/")[2]
     hints = (tool.tool_spec.get("annotations") if tool else None) or {}
-    safe = hints.get("readOnlyHint") or hints.get("idempotentHint") or name == _SWARM_HANDOFF
+    safe = hints.get("readOnlyHint") or hints.get("idempotentHint") or is_swarm_handoff(name)
     default = _RETRY if safe else _REPORT
     policy = spec.tools.get(path) or spec.tools.get(name) or default
     return policy if policy.on_crash else dataclasses.replace(policy, on_crash=default.on_crash)
-
-
-def has_effects(tool: AgentTool | None) -> bool:
-    return tool is not None and tool.tool_type != "structured_output"
-
-
-def agent_of(tool: AgentTool | None) -> Agent | None:
-    """The sub-agent behind `agent.as_tool()`."""
-    agent = getattr(tool, "agent", None) if tool and tool.tool_type == "agent" else None
-    return agent if isinstance(agent, Agent) else None
 
 
 def check(spec: AgentSpec, tools: Mapping[str, AgentTool]) -> None:

@@ -2,95 +2,123 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, NoReturn
+from contextlib import aclosing, suppress
+from typing import Any, NoReturn
 
 from strands import Agent
 from strands.agent import AgentResult
-from strands.telemetry.metrics import EventLoopMetrics
 
 from strands_belay.activities.attempt import failures
-from strands_belay.activities.attempt.attempt import ActiveCall, park
-from strands_belay.activities.compat import internals
-from strands_belay.activities.recording.scope import Scope, path, within
+from strands_belay.activities.attempt.attempt import ActiveCall, wait_until_cancelled
+from strands_belay.activities.calls.model_call import ModelCall
+from strands_belay.activities.calls.model_phases import ModelEvent, ModelPhase
+from strands_belay.activities.calls.tool_call import ToolCall
+from strands_belay.activities.calls.tool_task import cancel_from_any_thread
+from strands_belay.activities.compat import agent_internals, interrupts
+from strands_belay.activities.recording import results, swarms
+from strands_belay.activities.recording.progress import Progress
+from strands_belay.activities.recording.scope import Scope, current_scope, path, within
 from strands_belay.activities.runtime.threads import ThreadPerJob
-from strands_belay.contract import messages, sizes
-from strands_belay.contract.entries import Ask, Enter, Entry, Exit
+from strands_belay.contract import messages
+from strands_belay.contract.entries import Ask, Enter, Entry, Exit, Rewrite, Text
 from strands_belay.contract.errors import TooLargeError
-from strands_belay.contract.state import InvocationRecord
+from strands_belay.contract.state import ROOT, InvocationRecord
 from strands_belay.contract.wire import Json, decode, encode
 
-if TYPE_CHECKING:
-    from strands_belay.activities.calls.model_calls import ModelCall
-    from strands_belay.activities.calls.tool_calls import ToolCall
-
-Invoke = Callable[[Any], Any]
-"""Strands' own `stream_async`, given a prompt."""
+_CONTINUE = "Your last reply reached its limit on length. Continue from where it was cut off."
 
 
-class AgentInvocation:
-    """A recorded visit can be carried on by a later attempt. A guest's is watched and stopped."""
+class Invocation(ActiveCall):
+    """An invocation of an agent, a graph, a swarm or a custom node."""
 
-    def __init__(self, agent: Agent, outer: Scope) -> None:
-        self.agent = agent
-        self.tree = outer.tree
-        self.attempt = outer.tree.attempt
-        self.outer = outer
-        self.recorded = outer.recorded and id(agent) in self.tree.sources
-        self.source = self.tree.sources[id(agent)] if self.recorded else self._guest_source()
-        self.key = outer.next_key(self.source)
-        self.scope = Scope(self.tree, self.key, self.source, recorded=False, visit=self)
-        self.scope.guests = outer.guests
-        self.model_call: ModelCall | None = None
-        self.tool_calls: dict[str, ToolCall] = {}
-        self.replay: tuple[str, Json] | None = None
-        """A recorded reply that Strands had not yet acted on, and its stop reason."""
+    def __init__(self, outer: Scope, source: str, *, recorded: bool) -> None:
+        super().__init__(outer.tree.attempt, source, outer.call)
+        self.tree, self.outer, self.source = outer.tree, outer, source
+        self.recorded = recorded
+        """A later attempt can carry it on. An unrecorded one is only watched, and stopped."""
+        self.key = outer.next_key(source)
+        self._has_halted = False
 
-    def record(self, *entries: Entry, steers: list[str] | None = None) -> None:
-        """Add the agent's changes to the journal, and then `entries`."""
-        attempt = self.attempt
-        with attempt.lock:
-            changes = self.changes(steers or [])
-            attempt.journal.add(*changes, *entries)
+    @property
+    def known(self) -> InvocationRecord | None:
+        return self.attempt.state.checkpoint.invocations.get(self.key) if self.recorded else None
 
-    def changes(self, steers: list[str]) -> list[Entry]:
-        if not self.recorded:
-            return []
-        changes: list[Entry] = [*self.tree.memories[self.source].changes(steers)]
-        self.check_room()
-        known, handoff = self.attempt.state.checkpoint.invocations.get(self.key), self._handoff()
-        if known is None or known.handoff != handoff:
-            changes.append(Enter(invocation=self.key, source=self.source, handoff=handoff))
-        return changes
+    @property
+    def blocks_exit(self) -> bool:
+        return self.recorded and not self._has_halted and not self.children
 
-    def check_room(self, more: int = 0) -> None:
-        if self.attempt.bounded:
-            sizes.check_conversation(more + sum(m.size for m in self.tree.memories.values()))
+    @property
+    def may_start_a_step(self) -> bool:
+        """An unrecorded agent is part of a tool call, which an orderly exit lets finish."""
+        lifecycle = self.attempt.lifecycle
+        allowed = lifecycle.starts_steps if self.recorded else lifecycle.continues_steps
+        return allowed and not self.is_cancelled
 
-    async def board(self, flight: ActiveCall) -> None:
-        if not self.attempt.admit(flight, guest=not self.recorded):
-            await self.hold()
-
-    async def hold(self) -> NoReturn:
-        """Go no further. A guest holds up a tool call, so it ends that call instead of waiting."""
+    async def halt(self) -> NoReturn:
+        """Go no further. An unrecorded agent holds up a tool call, so it ends that call instead."""
         if not self.recorded:
             raise asyncio.CancelledError
-        await park()
+        self._has_halted = True
+        self.attempt.notify()
+        await wait_until_cancelled()
 
-    async def fail(self, error: TooLargeError) -> NoReturn:
-        """Fail the run from inside Strands, which would hand an exception to the model."""
-        self.attempt.leave("error", urgent=True, failure=failures.describe(error))
-        await self.hold()
+    async def fail(self, error: Exception, *, urgent: bool = True) -> NoReturn:
+        """End the attempt from inside Strands, which would hand the exception to a model."""
+        self.attempt.fail(error, urgent=urgent)
+        await self.halt()
 
-    async def run(self, invoke: Invoke, prompt: Any) -> AsyncIterator[Any]:
-        known = self.attempt.state.checkpoint.invocations.get(self.key) if self.recorded else None
+    def ask(self, key: str, asked: Any) -> Ask:
+        questions = [{"id": it.id, "name": it.name, "reason": encode(it.reason)} for it in asked]
+        return Ask(invocation=key, source=self.source, questions=questions)
+
+    async def answers(self, key: str) -> dict[str, Any]:
+        """The answers to the questions that were asked under `key`, by Strands' ids."""
+        with self.attempt.lock:
+            every = list(self.attempt.state.checkpoint.questions.values())
+        questions = [question for question in every if question.invocation == key]
+        if any(question.answer is None for question in questions):
+            # The agents above this one never hear of the interrupt. They carry on after the move.
+            self.attempt.has_questions = True
+            await self.halt()
+        return {question.strands_id: decode(question.answer) for question in questions}
+
+
+class AgentInvocation(Invocation):
+    def __init__(self, agent: Agent, outer: Scope) -> None:
+        recorded = outer.recorded and id(agent) in outer.tree.sources
+        source = outer.tree.sources[id(agent)] if recorded else _unrecorded_source(agent, outer)
+        super().__init__(outer, source, recorded=recorded)
+        self.agent = agent
+        self.scope = Scope(self.tree, self.key, source, self, recorded=False)
+        self.progress = Progress(agent)
+        self.prompt: Any = None
+        self.model_call: ModelCall | None = None
+        self.unrecorded_steers: list[str] = []
+        self.answered: list[str] = []
+        """Strands' ids of the questions that a person answered just before this attempt."""
+        self.replayed_reply: tuple[str, Json] | None = None
+        """A recorded last reply that Strands had not acted on yet, with its stop reason."""
+        self.moves_steers_into_results = False
+        self._shown: tuple[Any, str] | None = None
+        """The latest recorded reply, and the text that watchers have for it."""
+        self._task: asyncio.Task[Any] | None = None
+
+    async def run(self, invoke: Callable[[Any], Any], prompt: Any, options: Json) -> AsyncIterator[Any]:
+        """`invoke` is Strands' own `stream_async`, which is yet to be given its prompt."""
+        known, self.prompt = self.known, prompt
         if known and self.outer.swarm:
-            self._restore_handoff(known.handoff)
+            swarms.load_handoff(self.outer.swarm, known.handoff)
         if known and known.stop_reason:
-            yield {"result": self._recorded_result(known)}
+            # A graph or swarm may have just reset the agent, as it did the first time.
+            self.tree.trackers[self.source].restore()
+            model = options.get("structured_output_model")
+            model = model or agent_internals.structured_output_model(self.agent)
+            yield {"result": results.agent_result(known, model)}
             return
-        self._arrive()
+        self._register()
         try:
+            if not self.may_start_a_step:
+                await self.halt()
             if known:
                 prompt = await self._restore()
             async with aclosing(within(self.scope, invoke(prompt))) as events:
@@ -99,124 +127,180 @@ class AgentInvocation:
                         await self._finish(result)
                     yield event
         except Exception as error:
-            failure = failures.describe(error)
-            if not self.recorded or not (failure.retryable or isinstance(error, TooLargeError)):
-                raise
-            # Raised, it would cancel a graph's other branches or become a tool's error result.
-            self.attempt.leave("error", failure=failure)
-            self._land()
-            await park()
-        except asyncio.CancelledError:
-            # Strands has just cleared this, and its Bedrock thread has yet to see it.
-            self.agent.cancel_signal.set()
+            await self._on_error(error)
             raise
         finally:
-            self._depart()
+            self._unregister()
 
-    def _arrive(self) -> None:
+    def record(self, *entries: Entry, with_usage: bool = False) -> None:
+        """Add the agent's changes to the journal, and then `entries`."""
+        call = self.model_call
+        accepted = call if call and call.phase is ModelPhase.ACCEPTED else None
+        changes = self._changes(with_usage) if self.recorded else []
+        if accepted:
+            if not (text := accepted.streamed_text) and (text := messages.text_of(accepted.message)):
+                changes.append(Text(source=self.source, text=text))
+            changes.append(accepted.step())
+            self._shown = (accepted.message, text)
+        changes += self._rewritten_text()
         with self.attempt.lock:
-            self.tree.invocations.add(self)
-            if not self.recorded:
-                self.outer.guests[self] = asyncio.current_task()
+            self.attempt.journal.add(*changes, *entries)
+            if accepted:
+                accepted.advance(ModelEvent.STEP_RECORDED)
+        if accepted:
+            self.attempt.step_recorded()
+
+    async def begin_step(self) -> None:
+        """The point between steps. An attempt that is finishing ends here, before any hook."""
+        if not self.may_start_a_step:
+            await self.record_and_halt()
+
+    async def record_and_halt(self) -> NoReturn:
+        if not self.attempt.lifecycle.is_interrupted:
+            self.record(with_usage=True)
+        await self.halt()
+
+    def interrupt(self) -> None:
+        self.agent.cancel()
+
+    def cancel(self) -> None:
+        self.agent.cancel()
+        # The driver cancels recorded agents. An unrecorded one may be on a loop of its own.
+        cancel_from_any_thread(self._task)
+
+    def close_calls(self) -> None:
+        """End the tool calls that Strands has left behind, unless a shutdown is doing that."""
+        with self.attempt.lock:
+            for call in [] if self.attempt.lifecycle.is_interrupted else list(self.children):
+                if isinstance(call, ToolCall):
+                    call.cancel()
+                    call.record_unfinished()
+
+    def _register(self) -> None:
+        self.attempt.begin_call(self)
         if not self.recorded:
+            self._task = asyncio.current_task()
             # `agent(prompt)` runs on a loop of its own, whose threads a stop must find too.
             asyncio.get_running_loop().set_default_executor(ThreadPerJob())
 
-    def _depart(self) -> None:
-        with self.attempt.lock:
-            self.tree.invocations.discard(self)
-            self.outer.guests.pop(self, None)
-        self._land()
-        # A graph starts its next nodes a moment later.
-        if self.tree.asking and self.recorded:
-            asyncio.get_running_loop().call_later(0.15, self.tree.wait_if_stuck)
-
-    def _land(self) -> None:
+    def _unregister(self) -> None:
+        self._task = None
+        self.close_calls()
         if self.model_call:
-            self.model_call.end()
+            self.model_call.advance(ModelEvent.ABANDONED)
+        self.attempt.end_call(self)
 
     async def _restore(self) -> Any:
         """Put the agent back where it was, and return the prompt that makes it go on."""
-        memory, checkpoint = self.tree.memories[self.source], self.attempt.state.checkpoint
-        questions = [q for q in checkpoint.questions.values() if q.invocation == self.key]
-        if any(question.answer is None for question in questions):
-            await self._wait_for_answers()
-        expects_responses = memory.restore(resuming=True)
-        thread, said = memory.thread, self.agent.messages
-        ended = said and said[-1]["role"] == "assistant" and not messages.open_tool_uses(said)
-        if ended and thread.stop_reason != "max_tokens":
-            reason = "end_turn" if thread.stop_reason == "tool_use" else thread.stop_reason
-            self.replay = (reason, memory.take_back_reply())
-        if not expects_responses:
-            return None
-        asked = thread.values.get("interrupts", {}).get("open", {})
-        return [
-            {"interruptResponse": {"interruptId": q.strands_id, "response": decode(q.answer)}}
-            for q in questions
-            if q.strands_id in asked
-        ]
+        answers, tracker = await self.answers(self.key), self.tree.trackers[self.source]
+        tracker.restore()
+        self.progress.load(record := tracker.record)
+        said: list[Any] = self.agent.messages
+        asked = interrupts.save(self.agent)
+        if asked and asked["active"]:
+            self.answered = [id for id in answers if id in asked["open"]]
+            return interrupts.responses({id: answers[id] for id in self.answered})
+        if said and said[-1]["role"] == "assistant" and not messages.open_tool_uses(said):
+            if record.stop_reason == "max_tokens":
+                # Some providers refuse a request that ends with the model's own message.
+                said.append(messages.text_message("user", _CONTINUE))
+            else:
+                reason = "end_turn" if record.stop_reason == "tool_use" else record.stop_reason
+                self.replayed_reply = (reason, reply := said.pop())
+                self._shown = (reply, messages.text_of(reply))
+        return None
+
+    def _changes(self, with_usage: bool) -> list[Entry]:
+        tracker = self.tree.trackers[self.source]
+        progress, open_reply = self.progress.save(
+            tracker.record,
+            with_usage=with_usage,
+            with_cancel_signal=not self.attempt.lifecycle.is_interrupted,
+        )
+        changes: list[Entry] = [*tracker.changes(progress, open_reply, self.unrecorded_steers)]
+        self.unrecorded_steers = []
+        self.tree.check_room()
+        known, handoff = self.known, swarms.save_handoff(self.outer.swarm)
+        if known is None or known.handoff != handoff:
+            # A subclass's own code, and a hook that sets something up, get the prompt again.
+            reads_prompt = self.key != ROOT or any(self.progress.hooks.get("invocation", {}).values())
+            changes.append(
+                Enter(
+                    invocation=self.key,
+                    source=self.source,
+                    handoff=handoff,
+                    keeps_prompt=self.source == ROOT and reads_prompt,
+                )
+            )
+        return changes
+
+    def _rewritten_text(self) -> list[Entry]:
+        if self._shown is None:
+            return []
+        reply, shown = self._shown
+        id = reply.get("tracking_id")
+        reply = next((it for it in self.agent.messages[-3:] if it.get("tracking_id") == id), reply)
+        self._shown = (reply, text := messages.text_of(reply))
+        return [] if text == shown else [Rewrite(source=self.source, text=text)]
 
     async def _finish(self, result: AgentResult) -> None:
-        if self.attempt.frozen:
-            await self.hold()
-        if self.recorded and result.stop_reason == "interrupt":
-            self.record(ask(self.key, self.source, result.interrupts or []))
-            await self._wait_for_answers()
-        said, output = self.agent.messages, result.structured_output
-        exit = Exit(invocation=self.key, source=self.source)
-        if self.recorded:
-            exit = Exit(
-                invocation=self.key,
-                source=self.source,
-                stop_reason=result.stop_reason,
-                message=None if said and said[-1] == result.message else encode(result.message),
-                output=output and output.model_dump(mode="json", by_alias=True),
-            )
-        self.record(exit)
+        if self.attempt.lifecycle.is_interrupted:
+            await self.halt()
+        call = self.model_call
+        if call and call.phase is not ModelPhase.ACCEPTED:
+            call.discard()
+        if not self.recorded:
+            self.record(Exit(invocation=self.key, source=self.source))
+        elif result.stop_reason == "interrupt":
+            self.record(self.ask(self.key, result.interrupts or []))
+            await self.answers(self.key)
+        else:
+            self.record(self._exit(result))
 
-    async def _wait_for_answers(self) -> NoReturn:
-        # The agents above this one never hear of the interrupt: they are simply replayed.
-        self._land()
-        self.tree.asking.add(self.source)
-        self.tree.wait_if_stuck()
-        await park()
-
-    def _recorded_result(self, known: InvocationRecord) -> AgentResult:
-        model = internals.structured_output_model(self.agent)
-        return AgentResult(
-            stop_reason=known.stop_reason,  # type: ignore[arg-type]
-            message=decode(known.message),
-            metrics=EventLoopMetrics(),
-            state={},
-            structured_output=(
-                model.model_validate(known.output) if model and known.output is not None else None
-            ),
+    def _exit(self, result: AgentResult) -> Entry:
+        said = self.agent.messages
+        is_last = bool(said) and said[-1] == result.message
+        exit = Exit(
+            invocation=self.key,
+            source=self.source,
+            stop_reason=result.stop_reason,
+            message=encode(result.message, exact=True),
+            output=results.output_of(result),
+            result=None if self.key == ROOT else results.details_of(result),
         )
+        if self.key != ROOT:
+            self.tree.add_for_replay(exit)
+        return exit.model_copy(update={"message": None}) if is_last else exit
 
-    def _handoff(self) -> Any:
-        """What the swarm's hand-off tool has changed, which a replay would not change again."""
-        if (swarm := self.outer.swarm) is None:
-            return None
-        node = swarm.state.handoff_node
-        shared = encode(swarm.shared_context.context)
-        return [node.node_id if node else None, swarm.state.handoff_message, shared]
-
-    def _restore_handoff(self, handoff: Any) -> None:
-        swarm = self.outer.swarm
-        node, swarm.state.handoff_message, shared = handoff
-        swarm.state.handoff_node = swarm.nodes.get(node)
-        swarm.shared_context.context = decode(shared)
-
-    def _guest_source(self) -> str:
-        outer = self.outer
-        base = outer.source if outer.visit is None else path(outer.source, self.agent.name)
-        base = base or path("", self.agent.name)
-        with self.attempt.lock:
-            taken = {visit.source for visit in self.tree.invocations} | set(self.tree.members)
-        names = (base if n == 1 else f"{base}#{n}" for n in range(1, len(taken) + 2))
-        return next(name for name in names if name not in taken)
+    async def _on_error(self, error: Exception) -> None:
+        if not self.recorded or self.attempt.lifecycle.is_interrupted:
+            return
+        if self.model_call and self.model_call.phase is ModelPhase.REPLIED:
+            self.model_call.discard()  # A hook raised before it had accepted the reply.
+        if isinstance(error, TooLargeError) or failures.describe(error).retryable:
+            # Raised, it would cancel a graph's other branches or become a tool's error result.
+            self.close_calls()
+            if self.model_call:
+                self.model_call.advance(ModelEvent.ABANDONED)
+            await self.fail(error, urgent=False)
+        if self.key != ROOT or (self.model_call and self.model_call.phase is ModelPhase.ACCEPTED):
+            with suppress(TooLargeError):
+                self.record()
 
 
-def ask(visit: str, source: str, interrupts: Any) -> Ask:
-    questions = [{"id": i.id, "name": i.name, "reason": encode(i.reason)} for i in interrupts]
-    return Ask(invocation=visit, source=source, questions=questions)
+def invocation_of(agent: object) -> AgentInvocation | None:
+    """The invocation that `agent` is in, as seen from one of its hooks or tools."""
+    scope = current_scope.get()
+    call = scope.call if scope else None
+    call = call.parent if isinstance(call, ToolCall) else call
+    return call if isinstance(call, AgentInvocation) and call.agent is agent else None
+
+
+def _unrecorded_source(agent: Agent, outer: Scope) -> str:
+    in_a_hook = isinstance(outer.call, AgentInvocation)
+    base = (path(outer.source, agent.name) if in_a_hook else outer.source) or path("", agent.name)
+    with outer.tree.attempt.lock:
+        active = [call for call in outer.tree.attempt.calls if isinstance(call, AgentInvocation)]
+    taken = {invocation.source for invocation in active} | set(outer.tree.members)
+    names = (base if n == 1 else f"{base}#{n}" for n in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)

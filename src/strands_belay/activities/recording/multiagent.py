@@ -1,92 +1,137 @@
-"""Graphs, swarms and their other nodes.
+"""One invocation of a graph or a swarm.
 
-A later attempt invokes a team from its start. Visits that had finished return their recorded
-results, and edge conditions their recorded verdicts, so Strands rebuilds its own state.
+A later attempt invokes it from its start. Nodes that had finished return their recorded results,
+and edge conditions what they had returned, so Strands rebuilds its own state.
 """
 
 import itertools
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Any
 
 from strands.agent import AgentResult
+from strands.interrupt import Interrupt
 from strands.multiagent import GraphResult, MultiAgentResult, Status, Swarm, SwarmResult
 from strands.multiagent.graph import Graph, GraphEdge
 
-from strands_belay.activities.attempt.attempt import ActiveCall, park
-from strands_belay.activities.recording.invocation import ask
-from strands_belay.activities.recording.scope import Scope, Tree, current_scope, within
-from strands_belay.contract.entries import Decide, Enter, Exit
+from strands_belay.activities.attempt.attempt import ActiveCall
+from strands_belay.activities.compat import interrupts
+from strands_belay.activities.recording import nodes, results
+from strands_belay.activities.recording.hook_log import fire_once
+from strands_belay.activities.recording.invocation import Invocation
+from strands_belay.activities.recording.scope import Scope, within
+from strands_belay.contract.entries import Decide, Edit, Enter, Exit
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.messages import text_of
-from strands_belay.contract.state import ROOT
+from strands_belay.contract.messages import text_message, text_of
+from strands_belay.contract.state import PER_INVOCATION, ROOT, AgentRecord
 from strands_belay.contract.wire import decode, encode
 
 
-def record_team(team: Graph | Swarm, tree: Tree, source: str) -> None:
-    invoke = team.stream_async
+class MultiAgentInvocation(Invocation):
+    def __init__(self, multi_agent: Graph | Swarm, outer: Scope) -> None:
+        super().__init__(outer, outer.tree.sources[id(multi_agent)], recorded=True)
+        self.multi_agent = multi_agent
+        swarm = multi_agent if isinstance(multi_agent, Swarm) else None
+        self.scope = Scope(self.tree, self.key, self.source, self, swarm=swarm)
+        self._events = Counter[str]()
 
-    async def stream_async(task: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        key = (current_scope.get() or Scope(tree)).next_key(source)
-        scope = Scope(tree, key, source, swarm=team if isinstance(team, Swarm) else None)
-        journal, checkpoint = tree.attempt.journal, tree.attempt.state.checkpoint
-        replayed = key in checkpoint.invocations and checkpoint.invocations[key].stop_reason
-        if key not in checkpoint.invocations:
-            journal.add(Enter(invocation=key, source=source, multi_agent=True))
-        for round in itertools.count():
-            async with aclosing(within(scope, invoke(task, *args, **kwargs))) as events:
-                async for event in events:
-                    if not isinstance(result := event.get("result"), MultiAgentResult):
-                        yield event
-                    else:
-                        last = event
-            if (result := last["result"]).status != Status.INTERRUPTED:
-                break
-            task = await _responses(scope, f"{key}?{round}", result)
-        if tree.attempt.frozen:
-            await park()
-        if not replayed and (source != ROOT or result.status == Status.COMPLETED):
-            journal.add(_exit(key, source, result))
+    async def run(self, invoke: Callable[[Any], Any], task: Any) -> AsyncIterator[Any]:
+        """`invoke` is Strands' own `stream_async`, which is yet to be given its task."""
+        journal, known = self.attempt.journal, self.known
+        replayed = known is not None and known.stop_reason is not None
+        if known is None:
+            journal.add(Enter(invocation=self.key, source=self.source, multi_agent=True))
+        self.attempt.begin_call(self)
+        try:
+            for round in itertools.count():
+                async with aclosing(within(self.scope, invoke(task))) as events:
+                    async for event in events:
+                        if isinstance(event.get("result"), MultiAgentResult):
+                            last = event
+                        else:
+                            yield event
+                if (result := last["result"]).status != Status.INTERRUPTED:
+                    break
+                task = await self._responses(f"{self.key}?{round}", result)
+            if self.attempt.lifecycle.is_interrupted:
+                await self.halt()
+            if not replayed and (self.key != ROOT or result.status == Status.COMPLETED):
+                changes = nodes.changed_fields(self.multi_agent, self.tree, self.source)
+                journal.add(*changes, exit_entry(self.key, self.source, result))
+        finally:
+            self.attempt.end_call(self)
         yield last
 
-    setattr(team, "stream_async", stream_async)  # noqa: B010
-    if isinstance(team, Graph):
-        for edge in team.edges:
-            if edge.condition:
-                _record_verdicts(edge, tree)
+    def check_edge(self, edge: GraphEdge, state: Any, condition: Callable[[], object]) -> bool:
+        ends = f"{edge.from_node.node_id}>{edge.to_node.node_id}"
+        key = f"{self.key}/{ends}@{len(state.execution_order)}"
+        decisions = self.attempt.state.checkpoint.decisions
+        if (value := decisions.get(key)) is None:
+            value = bool(condition())
+            self.attempt.journal.add(self.tree.add_for_replay(Decide(key=key, value=value)))
+        return value
 
-
-def record_node(node: Any, tree: Tree, source: str) -> None:
-    """Any other node is opaque: its result is recorded, and a crash inside it runs it again."""
-    invoke = node.stream_async
-
-    async def stream_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        attempt = tree.attempt
-        key = (current_scope.get() or Scope(tree)).next_key(source)
-        if (known := attempt.state.checkpoint.invocations.get(key)) and known.stop_reason:
-            saved = decode(known.output)
-            kind = AgentResult if saved["type"] == "agent_result" else MultiAgentResult
-            yield {"result": kind.from_dict(saved)}
-            return
-        flight = ActiveCall(attempt, source)
-        if not attempt.admit(flight, guest=False):
-            await park()
+    async def fire_hooks(self, event: Any) -> list[Interrupt]:
+        """Fire an event's hooks, or repeat what they decided if an earlier attempt fired them."""
+        attempt, name = self.attempt, f"{type(event).__name__}:{getattr(event, 'node_id', '')}"
+        if attempt.lifecycle.is_interrupted and not attempt.lifecycle.ends_the_run:
+            return []
+        self._events[name] += 1
+        key = f"{PER_INVOCATION[0]}hooks.{self.key}/{name}#{self._events[name]}"
+        record = attempt.state.checkpoint.agents.get(self.source, AgentRecord())
+        earlier = decode(record.values.get(key, {}))
+        # Other nodes may all be waiting, and an orderly exit must not cut these hooks short.
+        attempt.begin_call(firing := ActiveCall(attempt, name, self))
         try:
-            attempt.journal.add(Enter(invocation=key, source=source))
-            scope = Scope(tree, key, source, recorded=False)
-            async with aclosing(within(scope, invoke(*args, **kwargs))) as events:
-                async for event in events:
-                    if isinstance(result := event.get("result"), AgentResult | MultiAgentResult):
-                        saved = encode(result.to_dict())
-                        message = {"role": "assistant", "content": []}
-                        attempt.journal.add(
-                            Exit(invocation=key, source=source, message=message, output=saved)
-                        )
-                    yield event
+            fired, asked = await fire_once(
+                event,
+                self.multi_agent.hooks,
+                earlier.get("fired"),
+                attempt.state.id,
+                watch=self._replayed_state,
+            )
+            asked = [Interrupt(**fields) for fields in earlier.get("asked", [])] or asked
+            if cancel := earlier.get("cancel"):
+                event.cancel_node = cancel
+            if fired and not earlier and not attempt.lifecycle.is_interrupted:
+                outcome = {
+                    "fired": fired,
+                    "asked": [interrupt.to_dict() for interrupt in asked],
+                    "cancel": getattr(event, "cancel_node", False),
+                }
+                edit = Edit(source=self.source, put={key: encode(outcome)})
+                attempt.journal.add(*self._idle_agents_changes(), self.tree.add_for_replay(edit))
         finally:
-            attempt.land(flight)
+            attempt.end_call(firing)
+        return asked
 
-    node.stream_async = stream_async
+    def _replayed_state(self) -> object:
+        """What a hook could change that a replay would build again without that change."""
+        state = self.multi_agent.state
+        shared = self.scope.swarm.shared_context.context if self.scope.swarm else None
+        return repr(state.task), repr(shared), [str(result) for result in state.results.values()]
+
+    def _idle_agents_changes(self) -> list[Edit]:
+        """What hooks did to agents that are not in an invocation, and so record nothing."""
+        trackers = [self.tree.trackers.get(source) for source in self._node_sources()]
+        return [
+            edit
+            for tracker in trackers
+            if tracker and not any(key.startswith(PER_INVOCATION) for key in tracker.record.values)
+            if not tracker.agent.is_invoking
+            for edit in tracker.changes({})
+        ]
+
+    def _node_sources(self) -> list[str]:
+        return [self.tree.sources[id(node.executor)] for node in self.multi_agent.nodes.values()]
+
+    async def _responses(self, key: str, result: MultiAgentResult) -> list[Any]:
+        """Answers to the interrupts of its own hooks. Its agents handle theirs themselves."""
+        if not (answers := await self.answers(key)):
+            self.attempt.journal.add(self.ask(key, result.interrupts))
+            answers = await self.answers(key)
+        return interrupts.responses(answers)
 
 
 def failure_of(result: MultiAgentResult) -> BaseException:
@@ -101,52 +146,21 @@ def failure_of(result: MultiAgentResult) -> BaseException:
     )
 
 
-async def _responses(scope: Scope, visit: str, result: MultiAgentResult) -> list[Any]:
-    """Answers to the interrupts of a team's own hooks. Its agents handle theirs themselves."""
-    tree = scope.tree
-    questions = [
-        q for q in tree.attempt.state.checkpoint.questions.values() if q.invocation == visit
-    ]
-    if questions and all(question.answer is not None for question in questions):
-        return [
-            {"interruptResponse": {"interruptId": q.strands_id, "response": decode(q.answer)}}
-            for q in questions
-        ]
-    if not questions:
-        tree.attempt.journal.add(ask(visit, scope.source, result.interrupts))
-    tree.asking.add(scope.source)
-    tree.wait_if_stuck()
-    await park()
-
-
-def _record_verdicts(edge: GraphEdge, tree: Tree) -> None:
-    should_traverse = edge.should_traverse
-
-    def recorded(state: Any, **kwargs: Any) -> bool:
-        scope, checkpoint = current_scope.get() or Scope(tree), tree.attempt.state.checkpoint
-        ends = f"{edge.from_node.node_id}>{edge.to_node.node_id}"
-        key = f"{scope.key}/{ends}@{len(state.execution_order)}"
-        if key not in checkpoint.decisions:
-            tree.attempt.journal.add(Decide(key=key, value=bool(should_traverse(state, **kwargs))))
-        return checkpoint.decisions[key]
-
-    setattr(edge, "should_traverse", recorded)  # noqa: B010
-
-
-def _exit(key: str, source: str, result: MultiAgentResult) -> Exit:
-    answers = _answers(result) if source == ROOT else []
-    text = "\n\n".join(filter(None, (text_of(dict(answer.message)) for answer in answers)))
-    output = answers[0].structured_output if len(answers) == 1 else None
+def exit_entry(key: str, source: str, result: AgentResult | MultiAgentResult) -> Exit:
+    answers = _answers(result) if key == ROOT else []
+    text = "\n\n".join(filter(None, (text_of(answer.message) for answer in answers)))
+    unusual = [answer.stop_reason for answer in answers if answer.stop_reason != "end_turn"]
     return Exit(
         invocation=key,
         source=source,
-        message={"role": "assistant", "content": [{"text": text}]},
-        output=output and output.model_dump(mode="json", by_alias=True),
+        stop_reason=unusual[0] if unusual else "end_turn",
+        message=text_message("assistant", text),
+        output=results.output_of(answers[0]) if len(answers) == 1 else None,
     )
 
 
 def _answers(result: Any) -> list[AgentResult]:
-    """A team's answer is what its last nodes said: those whose words went to no other node."""
+    """The answer is what the last nodes said: those whose words went to no other node."""
     if isinstance(result, AgentResult):
         return [result]
     if not isinstance(result, MultiAgentResult):

@@ -1,73 +1,102 @@
 """Where in a run's tree of agents the current code is running."""
 
-import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from strands_belay.activities.attempt.attempt import Attempt
+from strands_belay.activities.attempt.attempt import ActiveCall, Attempt
+from strands_belay.activities.attempt.lifecycle import Phase
+from strands_belay.activities.calls.tool_call import ToolCall
+from strands_belay.activities.calls.tool_phases import ToolPhase
 from strands_belay.activities.recording.snapshots import SnapshotTracker
+from strands_belay.activities.runtime.loop import agent_loop
+from strands_belay.contract import sizes
+from strands_belay.contract.entries import Entry
+from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.state import ROOT
+from strands_belay.contract.wire import size_of
 
-if TYPE_CHECKING:
-    from strands_belay.activities.recording.invocation import AgentInvocation
+_MAX_OPEN_CHILDREN = 5000
 
 
-@dataclass
 class Tree:
-    """The agents that a factory's result holds. Any other agent is a guest."""
+    """The agents, graphs, swarms and nodes that a factory returned. These are recorded."""
 
-    attempt: Attempt
-    sources: dict[int, str] = field(default_factory=dict)
-    """By the `id` of the agent, graph or swarm."""
-    members: dict[str, Any] = field(default_factory=dict)
-    memories: dict[str, SnapshotTracker] = field(default_factory=dict)
-    invocations: set["AgentInvocation"] = field(default_factory=set)
-    """Those under way."""
-    asking: set[str] = field(default_factory=set)
-    """The sources that are parked on a question."""
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self.members: dict[str, Any] = {}
+        """By source."""
+        self.sources: dict[int, str] = {}
+        """By the `id` of the member."""
+        self.trackers: dict[str, SnapshotTracker] = {}
+        self.steers_taken: set[str] = set()
+        """Steers that an agent has in its messages, which the journal may not know yet."""
+        self._replay_size = self._measure_replay()
 
-    def wait_if_stuck(self) -> None:
-        """End the attempt if every agent that is still at work is waiting on a question."""
-        if not self.asking:
+    def add_for_replay(self, entry: Entry) -> Entry:
+        """Count an entry that stays in the checkpoint so that a later attempt can replay it."""
+        self._replay_size += size_of(entry.wire())
+        return entry
+
+    def check_room(self, more: int = 0) -> None:
+        """Raise if the run's state, with `more` bytes, is too large to carry to a new segment."""
+        if len(self.attempt.state.children) > _MAX_OPEN_CHILDREN:
+            raise TooLargeError(f"A run can start at most {_MAX_OPEN_CHILDREN:,} other runs.")
+        if not self.attempt.has_size_limits:
             return
+        live = more + sum(tracker.size for tracker in list(self.trackers.values()))
+        if live + self._replay_size > sizes.CONVERSATION:
+            # The count only rises, and the records inside a tool call go when that call ends.
+            self._replay_size = self._measure_replay()
+        sizes.check_conversation(live + self._replay_size)
+
+    def _measure_replay(self) -> int:
         with self.attempt.lock:
-            sources = [visit.source for visit in self.invocations if visit.recorded]
-        for source in sources:
-            inside = f"{source}/" if source else ""
-            if source not in self.asking and not any(s.startswith(inside) for s in self.asking):
-                return
-        self.attempt.leave("waiting")
+            replayed = self.attempt.state.checkpoint.model_dump(include={"invocations", "decisions"})
+        return size_of(replayed)
 
 
 @dataclass
 class Scope:
-    """An invocation of an agent, graph or swarm, or one tool call."""
+    """The inside of one invocation of an agent, graph or swarm, or of one tool call."""
 
     tree: Tree
     key: str = ROOT
     source: str = ROOT
+    call: ActiveCall | None = None
+    """The invocation or tool call itself."""
     recorded: bool = True
-    """False inside an ordinary tool, where nothing can be carried on after a crash."""
-    visit: "AgentInvocation | None" = None
-    caller: "AgentInvocation | None" = None
-    """The visit that made this tool call."""
+    """Whether members of the tree that are invoked from here can carry on after a move."""
     swarm: Any = None
-    """The swarm whose nodes are visited from here."""
-    guests: "dict[AgentInvocation, asyncio.Task[Any] | None]" = field(default_factory=dict)
+    """The swarm whose nodes are invoked from here."""
     counts: Counter[str] = field(default_factory=Counter)
 
     def next_key(self, source: str) -> str:
-        """The key of the next visit to `source`. A replay arrives at the same keys."""
-        if source == ROOT:
+        """The key of the next invocation of `source`. A replay arrives at the same keys."""
+        if self.call is None:
             return ROOT
         self.counts[source] += 1
         return f"{self.key}/{source.rpartition('/')[2]}#{self.counts[source]}"
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("belay_scope", default=None)
+
+
+def active_scope() -> Scope | None:
+    """The current scope, unless it is only left over in a task that has outlived its run.
+
+    A shared client can start a task during one run's tool call, and serve other runs from it.
+    """
+    scope = current_scope.get()
+    if scope is None or scope.tree.attempt.lifecycle.phase is not Phase.CLOSED:
+        return scope
+    call = scope.call
+    if not (isinstance(call, ToolCall) and call.has_exited):
+        return scope
+    returned = call.phase is ToolPhase.RECORDED and not scope.tree.attempt.lifecycle.stopped
+    return None if returned or agent_loop().is_current else scope
 
 
 def path(parent: str, name: str) -> str:
@@ -88,13 +117,8 @@ async def within(scope: Scope, events: Any) -> AsyncGenerator[Any, None]:
                 current_scope.reset(token)
             yield event
     finally:
-        await events.aclose()
-
-
-def visit_of(agent: object) -> "AgentInvocation | None":
-    """The visit that `agent` is on. None outside Belay, since guests can be used there too."""
-    scope = current_scope.get()
-    for visit in (scope.visit, scope.caller) if scope else ():
-        if visit and visit.agent is agent:
-            return visit
-    return None
+        token = current_scope.set(scope)
+        try:
+            await events.aclose()
+        finally:
+            current_scope.reset(token)

@@ -1,84 +1,82 @@
-"""Keeps the journal's copy of one agent in step with the agent, and restores the agent from it."""
+"""Keeps the journal's record of one agent in step with the agent, and restores it from there."""
 
 import copy
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any
 
 from strands import Agent
-from strands.types.content import Messages
 
-from strands_belay.activities.compat import internals
+from strands_belay.activities.attempt.attempt import Attempt
+from strands_belay.activities.recording.agent_values import AgentValues
 from strands_belay.contract import messages, sizes
 from strands_belay.contract.entries import Edit
-from strands_belay.contract.state import AgentRecord, Checkpoint
-from strands_belay.contract.wire import Json, decode, encode, size_of
-
-_STATE = "state."
+from strands_belay.contract.state import AgentRecord
+from strands_belay.contract.wire import Json, decode, encode, is_same, size_of
 
 
 class SnapshotTracker:
-    def __init__(self, agent: Agent, source: str, checkpoint: Checkpoint, *, bounded: bool) -> None:
-        self._agent = agent
+    def __init__(self, agent: Agent, source: str, attempt: Attempt) -> None:
+        self.values = AgentValues(agent)
+        self.agent = agent
         self._source = source
-        self._work = checkpoint
-        self._bounded = bounded
-        self._own_prompt = agent.system_prompt_content
+        self._attempt = attempt
+        self._own_messages = list(agent.messages)
         self._seen: list[Any] = []
-        """The recorded messages, with bytes as bytes, to compare the agent's with."""
+        """The recorded messages, decoded, to compare the agent's with."""
         self._sizes: list[int] = []
-        self._values_size = 0
+        self._value_sizes: dict[str, int] = {}
+        self._values_read: Json = {}
 
     @property
-    def thread(self) -> AgentRecord:
-        return self._work.agents.get(self._source) or AgentRecord()
+    def record(self) -> AgentRecord:
+        return self._attempt.state.checkpoint.agents.get(self._source) or AgentRecord()
 
     @property
     def size(self) -> int:
         # Once a message holds the results, they are counted with it.
-        results = self.thread.results if messages.open_tool_uses(self._seen) else None
-        return sum(self._sizes) + self._values_size + (size_of(results) if results else 0)
+        results = self.record.results if messages.open_tool_uses(self._seen) else None
+        stored = sum(self._sizes) + sum(self._value_sizes.values())
+        return stored + (size_of(dict(results)) if results else 0)
 
-    def restore(self, *, resuming: bool) -> bool:
-        """Load the record into the agent. True if Strands now expects interrupt responses."""
-        thread, agent = self.thread, self._agent
-        self._seen = decode(thread.messages)
-        self._sizes = [size_of(message) for message in thread.messages]
-        if not thread.values:
-            # It has never run. A conversation may hold prompts for it that were stopped early.
-            agent.messages += decode(thread.messages)
-            return False
-        values = decode(thread.values)
-        agent.messages = decode(thread.messages)
-        reply = dict(agent.messages[-1]) if messages.open_tool_uses(agent.messages) else None
-        snapshot = agent.take_snapshot(include=["conversation_manager_state"])
-        data = snapshot.data
-        data["state"] = {
-            k.removeprefix(_STATE): v for k, v in values.items() if k.startswith(_STATE)
-        }
-        data["model_state"] = values.get("model", {})
-        data["interrupt_state"] = internals.interrupt_state(
-            values.get("interrupts") if resuming else None,
-            reply,
-            list(decode(thread.results).values()) if resuming else [],
-        )
-        # A deploy, or another agent in the same conversation, may have another kind of manager.
-        if values["manager"].get("__name__") == data["conversation_manager_state"].get("__name__"):
-            data["conversation_manager_state"] = values["manager"]
-        if "system_prompt" in values:
-            data["system_prompt"] = values["system_prompt"]
-        agent.load_snapshot(snapshot)
-        return bool(data["interrupt_state"]["activated"])
+    def has_recorded(self, reply: Any) -> bool:
+        return bool(self._seen) and self._seen[-1].get("tracking_id") == reply.get("tracking_id")
 
-    def take_back_reply(self) -> Json:
-        """Remove the last reply, so that it can be played to Strands again."""
-        return cast(Json, self._agent.messages.pop())
+    def restore(self) -> None:
+        """Load the record into the agent, except for the progress of an unfinished invocation."""
+        record, agent = self.record, self.agent
+        self._seen = decode(record.messages)
+        self._sizes = [size_of(message) for message in record.messages]
+        self._value_sizes = {key: size_of(value) for key, value in record.values.items()}
+        if "manager" in record.values:
+            agent.messages = decode(record.messages)
+            self.values.load(record.values)
+        elif record.messages:
+            # It has never run, but its conversation holds prompts that were stopped early.
+            agent.messages = [*self._own_messages, *decode(record.messages)]
 
-    def changes(self, steers: list[str]) -> list[Edit]:
-        """What has changed since the last call. The caller must add it to the journal."""
-        edit: Json = self._changed_values()
-        current = cast(list[Json], self._agent.messages)
+    def changes(
+        self, progress: Json, extra_messages: Sequence[Any] = (), steers: Sequence[str] = ()
+    ) -> list[Edit]:
+        """What has changed since the last call. The caller must add it to the journal.
+
+        This runs the app's code, such as a conversation manager's, so the lock must not be held.
+        """
+        values = self.values.read(self.record.values)
+        values |= {key: encode(value, exact=True) for key, value in progress.items()}
+        edit: Json = self._changed_values(values)
+        current: list[Any] = [*self.agent.messages, *extra_messages]
+        self._check_tool_inputs(current)
         if current != self._seen:
             edit["messages"] = self._changed_messages(current)
-        return [Edit(source=self._source, steers=steers, **edit)] if edit or steers else []
+        return [Edit(source=self._source, steers=list(steers), **edit)] if edit or steers else []
+
+    def _check_tool_inputs(self, current: list[Any]) -> None:
+        """A hook can turn a tool's argument 1 into 1.0, or reorder its keys, which `==` misses."""
+        last = len(self._seen) - 1
+        if 0 <= last < len(current) and (uses := messages.open_tool_uses(self._seen)):
+            same_reply = self.has_recorded(current[last])
+            if same_reply and not is_same(uses, messages.open_tool_uses([current[last]])):
+                self._seen[last] = {**self._seen[last], "outdated": True}
 
     def _changed_messages(self, current: list[Json]) -> list[Any]:
         items: list[Any] = []
@@ -90,10 +88,10 @@ class SnapshotTracker:
                 seen.append(item)
                 weights.append(item)
                 continue
-            encoded = encode(item)
-            short = messages.abridge(encoded, self.thread, self._work)
+            encoded = encode(item, exact=True)
+            short = messages.abridge(encoded, self.record, self._attempt.state.checkpoint)
             weights.append(size_of(encoded))
-            if self._bounded:
+            if self._attempt.has_size_limits:
                 # The prompt and each tool result have been measured as messages of their own.
                 sizes.check_message(size_of(short), "A message")
             items.append(short)
@@ -102,43 +100,21 @@ class SnapshotTracker:
         self._sizes = messages.patch(self._sizes, weights)
         return items
 
-    def _changed_values(self) -> Json:
-        agent, old = self._agent, self.thread.values
-        data = agent.take_snapshot(
-            include=["state", "conversation_manager_state", "interrupt_state", "model_state"]
-        ).data
-        values = {_STATE + key: value for key, value in data["state"].items()}
-        values["manager"] = data["conversation_manager_state"]
-        if data["model_state"]:
-            values["model"] = data["model_state"]
-        if interrupts := internals.interrupts_of(data):
-            values["interrupts"] = interrupts
-        # The factory's own is left out, so that a deploy can change it.
-        if agent.system_prompt_content != self._own_prompt:
-            values["system_prompt"] = agent.system_prompt_content
-        values = encode(values)
-        if values == old:
-            return {}
-        self._values_size = size_of(values)
-        put, extend = {}, {}
+    def _changed_values(self, values: Json) -> Json:
+        old, put, extend = self.record.values, {}, {}
         for key, value in values.items():
             before = old.get(key)
-            if key in old and before == value:
+            # An unchanged `agent.state` is read as the very same objects, which need no comparing.
+            if key in old and (value is self._values_read.get(key, old) or is_same(before, value)):
                 continue
-            if (
-                isinstance(before, list)
-                and isinstance(value, list)
-                and value[: len(before)] == before
-            ):
-                extend[key] = value[len(before) :]
+            self._value_sizes[key] = size_of(value)
+            lists = isinstance(before, list) and isinstance(value, list)
+            if lists and is_same(value[: len(old[key])], before):
+                extend[key] = value[len(old[key]) :]
             else:
                 put[key] = value
-        return {"put": put, "extend": extend, "drop": [key for key in old if key not in values]}
-
-
-def add_user_text(conversation: Messages, texts: list[str]) -> None:
-    blocks: Any = [{"text": text} for text in texts]
-    if conversation and conversation[-1]["role"] == "user":
-        conversation[-1]["content"] = [*conversation[-1]["content"], *blocks]
-    else:
-        conversation.append({"role": "user", "content": blocks})
+        self._values_read = values
+        drop = [key for key in old if key not in values]
+        for key in drop:
+            self._value_sizes.pop(key, None)
+        return {"put": put, "extend": extend, "drop": drop} if put or extend or drop else {}

@@ -16,7 +16,7 @@ from strands import Agent
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
 
-from strands_belay.activities.compat import internals
+from strands_belay.activities.compat import agent_internals
 from strands_belay.activities.recording.instrument import members_of
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.spec import RunContext
@@ -46,7 +46,7 @@ async def build(factory: Callable[..., Any], context: RunContext) -> AsyncIterat
             )
         for member in members_of(made).values():
             if isinstance(member, Agent):
-                if internals.has_tool_providers(member):
+                if agent_internals.has_tool_providers(member):
                     stack.push_async_callback(asyncio.to_thread, member.cleanup)
                 stack.push_async_callback(member.shutdown_async)
         yield made
@@ -68,7 +68,7 @@ async def _enter(manager: AbstractContextManager[Any], stack: AsyncExitStack) ->
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
-    """A thread cannot be cancelled, and what it opens must be closed. So this sees it out."""
+    """A thread cannot be cancelled, and what it opens must be closed. So this waits for it."""
     running = asyncio.ensure_future(asyncio.to_thread(call))
     while True:
         try:

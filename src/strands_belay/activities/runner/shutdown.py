@@ -1,86 +1,116 @@
-"""Ends whatever an attempt still has running, by steps that each leave less choice."""
+"""Shuts an attempt down.
+
+It waits for protected tools, cancels the rest, cancels remote tasks, and reports what still runs.
+"""
 
 import asyncio
 import time
 from typing import Any
 
-from strands_belay.activities.attempt.attempt import Attempt
-from strands_belay.activities.calls.tool_calls import SILENCE_SECONDS, abandon
+from strands_belay.activities.attempt.attempt import ActiveCall, Attempt
+from strands_belay.activities.attempt.lifecycle import Milestone
+from strands_belay.activities.calls.tool_call import EXIT_SECONDS, abandon
 from strands_belay.activities.recording.instrument import tools_of
-from strands_belay.activities.runner.driver import Driver
+from strands_belay.activities.runner.driver import Driver, DriverPhase
 from strands_belay.activities.runtime.loop import agent_loop
 from strands_belay.contract.entries import RemoteHandle, StillRunning
 from strands_belay.contract.state import Checkpoint, OpenCall
 from strands_belay.toolcall import DurableTool
 
-# An MCP client takes 4 s to kill a wedged server, which a worker that exits sooner leaves behind.
+# An MCP client takes 4 s to kill a server that hangs, and a worker that exits sooner leaves it.
 _CLOSING_SECONDS = 2.0
 
 
-async def halt(attempt: Attempt, driver: Driver) -> None:
+async def shut_down(attempt: Attempt, driver: Driver) -> None:
+    """Take an attempt from FINISHING or INTERRUPTING to CLOSED."""
+
+    def finish_if_idle() -> bool:
+        # This runs under the lock, so no call can begin between the check and the change.
+        if attempt.is_idle:
+            attempt.advance(Milestone.NO_CALL_BLOCKS_EXIT)
+        return attempt.lifecycle.is_interrupted
+
+    await attempt.until(finish_if_idle)
+    await _wait_for_protected_calls(attempt)
+    attempt.advance(Milestone.PROTECTED_CALLS_ENDED)
+    calls = await _cancel_the_rest(attempt, driver)
     with attempt.lock:
-        attempt.frozen = True
-    await _spare_what_must_finish(attempt)
-    with attempt.lock:
-        cut = set(attempt.flights)
-        attempt.interrupted |= cut
-    for flight in cut:
-        flight.cancel()
-    driver.cancel()
-    deadline = time.monotonic() + SILENCE_SECONDS
-    if attempt.stopping and driver.tree.members:
-        await _abandon_remote_work(attempt, driver.tree.members)
-    driver.release()
-    await attempt.until(
-        lambda: driver.ended and all(flight.silent for flight in attempt.interrupted),
-        max(deadline - time.monotonic(), 0.1),
-    )
-    if driver.closing:
-        await attempt.until(lambda: driver.ended, _CLOSING_SECONDS)
-    with attempt.lock:
-        for flight in cut:
-            flight.settle()
-        lingering = sorted(flight.name for flight in attempt.interrupted if not flight.silent)
-        if not lingering and not driver.ended and attempt.stopping:
-            lingering = [driver.phase]
-        if lingering:
-            attempt.journal.add(StillRunning(names=lingering))
+        for call in calls:
+            call.record_unfinished()
+        if names := _still_running(attempt, driver):
+            attempt.journal.add(StillRunning(names=names))
+    attempt.advance(Milestone.CLEANED_UP)
 
 
-async def _spare_what_must_finish(attempt: Attempt) -> None:
-    """Interrupt the rest at once, and leave the agent alive to take the spared calls' results."""
+async def _wait_for_protected_calls(attempt: Attempt) -> None:
+    """Interrupt the others at once, and leave the agent alive to take these calls' results."""
     with attempt.lock:
-        spared = {flight for flight in attempt.flights if flight.patience != 0}
-        others = attempt.flights - spared
-        attempt.interrupted |= others
-    if not spared:
+        protected = {call for call in attempt.calls if call.stop_grace != 0}
+        others = attempt.calls - protected
+        attempt.cancelled |= others
+    if not protected:
         return
-    for flight in others:
-        flight.interrupt()
+    for call in others:
+        call.interrupt()
     began = time.monotonic()
-    for flight in spared:
-        patience = flight.patience
+    for call in protected:
+        grace = call.stop_grace
         await attempt.until(
-            lambda: flight not in attempt.flights or flight.patience == 0,  # noqa: B023
-            None if patience is None else began + patience - time.monotonic(),
+            lambda: call not in attempt.calls or call.stop_grace == 0,  # noqa: B023
+            None if grace is None else began + grace - time.monotonic(),
         )
 
 
-async def _abandon_remote_work(attempt: Attempt, members: dict[str, Any]) -> None:
+async def _cancel_the_rest(attempt: Attempt, driver: Driver) -> set[ActiveCall]:
+    with attempt.lock:
+        calls = set(attempt.calls)
+        attempt.cancelled |= calls
+    for call in calls:
+        call.cancel()
+    driver.cancel()
+    deadline = time.monotonic() + EXIT_SECONDS
+    if attempt.lifecycle.stopped and driver.tree.members:
+        await _cancel_remote_tasks(attempt, driver.tree.members)
+    driver.allow_close()
+    await attempt.until(
+        lambda: driver.phase is DriverPhase.ENDED and all(it.has_exited for it in attempt.cancelled),
+        max(deadline - time.monotonic(), 0.1),
+    )
+    if driver.phase is DriverPhase.CLOSING:
+        await attempt.until(lambda: driver.phase is DriverPhase.ENDED, _CLOSING_SECONDS)
+    return calls
+
+
+def _still_running(attempt: Attempt, driver: Driver) -> list[str]:
+    blocker = agent_loop().blocked_by
+    if blocker and blocker.run_id != attempt.state.id and driver.phase is not DriverPhase.ENDED:
+        # This run's tasks cannot see their cancellation until the loop is free. They are not
+        # running, and they are not at fault.
+        names = sorted(it.name for it in attempt.cancelled if it.has_threads or it.may_run_elsewhere)
+        whose = " of another run" if blocker.run_id else ""
+        cause = f"{blocker.what}{whose}, which is blocking the worker's event loop"
+        return [*names, cause] if attempt.lifecycle.stopped else names
+    names = sorted(it.name for it in attempt.cancelled if not it.has_exited or it.may_run_elsewhere)
+    if not names and driver.phase is not DriverPhase.ENDED and attempt.lifecycle.stopped:
+        return [driver.phase.value]
+    return names
+
+
+async def _cancel_remote_tasks(attempt: Attempt, members: dict[str, Any]) -> None:
     if any(call.note is not None for call in attempt.state.checkpoint.calls.values()):
         work = abandon_all(attempt.state.checkpoint, members)
         asking = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, agent_loop().loop))
-        done, _ = await asyncio.wait([asking], timeout=SILENCE_SECONDS + 0.5)
+        done, _ = await asyncio.wait([asking], timeout=EXIT_SECONDS + 0.5)
         if done:
             attempt.journal.add(*asking.result())
 
 
-async def abandon_all(work: Checkpoint, members: dict[str, Any]) -> list[RemoteHandle]:
-    """Cancel every open remote task, and return a note for each that confirmed it."""
+async def abandon_all(checkpoint: Checkpoint, members: dict[str, Any]) -> list[RemoteHandle]:
+    """Cancel every open remote task, and return an entry for each that confirmed it."""
     tools: dict[str, Any] = tools_of(members)
     calls: list[tuple[OpenCall, Any]] = [
         (call, tool)
-        for call in list(work.calls.values())
+        for call in list(checkpoint.calls.values())
         if call.note is not None and not call.abandoned
         if isinstance(tool := tools.get(call.tool.path), DurableTool)
     ]

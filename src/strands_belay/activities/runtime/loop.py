@@ -10,28 +10,50 @@ import logging
 import sys
 import threading
 import time
+import weakref
+from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from strands_belay.activities.runtime.threads import Interrupted, ThreadPerJob, raise_in
+from strands_belay.activities.runtime.threads import Interrupted, ThreadPerJob
+
+T = TypeVar("T")
 
 logger = logging.getLogger("strands_belay")
 
 _BLOCKED_SECONDS = 1.0
 
 
+class TaskOwner(NamedTuple):
+    what: str
+    """Such as "the tool 'search'"."""
+    run_id: str | None = None
+
+
+_UNKNOWN_OWNER = TaskOwner("a hook or a task")
+_owners: weakref.WeakKeyDictionary[asyncio.Task[Any], TaskOwner] = weakref.WeakKeyDictionary()
+
+
+def start_task(coroutine: Coroutine[Any, Any, T], owner: TaskOwner) -> asyncio.Task[T]:
+    """Start a task on the running loop, and note whom to name if it blocks that loop."""
+    task = asyncio.create_task(coroutine)
+    _owners[task] = owner
+    return task
+
+
 class AgentLoop:
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
         self.loop.set_default_executor(ThreadPerJob())
+        self.blocked_by: TaskOwner | None = None
+        """Set while one task has kept the loop for more than a second."""
         self._thread = threading.Thread(target=self._run, name="belay-agents", daemon=True)
         self._thread.start()
         threading.Thread(target=self._watch, name="belay-watchdog", daemon=True).start()
 
-    def interrupt_if_blocked_by(self, task: asyncio.Task[Any]) -> None:
-        """End a cancelled task that will not yield, and so holds up every other run."""
-        if asyncio.current_task(self.loop) is task and self._thread.ident:
-            raise_in(self._thread.ident)
+    @property
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
 
     def _run(self) -> None:
         while True:
@@ -44,20 +66,25 @@ class AgentLoop:
             time.sleep(_BLOCKED_SECONDS / 2)
             answered, task = threading.Event(), asyncio.current_task(self.loop)
             self.loop.call_soon_threadsafe(answered.set)
-            if answered.wait(_BLOCKED_SECONDS) or task is None:
-                continue
-            # A loop that is only busy has moved on to another task by now.
-            if task is asyncio.current_task(self.loop):
-                frame = sys._current_frames()[self._thread.ident or 0]
-                logger.warning(
-                    "%s is blocking every agent on this worker, at %s:%d. "
-                    "Await the slow call, or move it into a sync tool.",
-                    task.get_name(),
-                    frame.f_code.co_filename,
-                    frame.f_lineno,
-                )
-                del frame
-                answered.wait()
+            # A loop that is only busy has moved on to another task by the end of the wait.
+            while not answered.wait(_BLOCKED_SECONDS):
+                if task is not None and task is asyncio.current_task(self.loop):
+                    self.blocked_by = _owners.get(task, _UNKNOWN_OWNER)
+                    self._warn(self.blocked_by)
+                    answered.wait()
+                task = asyncio.current_task(self.loop)
+            self.blocked_by = task = None
+
+    def _warn(self, owner: TaskOwner) -> None:
+        frame = sys._current_frames()[self._thread.ident or 0]
+        logger.warning(
+            "%s%s is blocking every agent on this worker, at %s:%d. "
+            "Await the slow call, or move it into a sync tool.",
+            owner.what[0].upper() + owner.what[1:],
+            f" of the run {owner.run_id!r}" if owner.run_id else "",
+            frame.f_code.co_filename,
+            frame.f_lineno,
+        )
 
 
 agent_loop = functools.cache(AgentLoop)

@@ -3,11 +3,13 @@
 import asyncio
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
+
+from strands_belay.activities.compat.thread_pools import with_run_context
 
 T = TypeVar("T")
 
@@ -16,68 +18,128 @@ class Interrupted(asyncio.CancelledError):
     """Raised inside a thread to end it. Like any cancellation, `except Exception` lets it by."""
 
 
-def raise_in(thread_id: int) -> None:
-    """It lands at the thread's next bytecode, so not while the thread is inside C code."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-        ctypes.c_ulong(thread_id), ctypes.py_object(Interrupted)
-    )
+class Interruptible:
+    """Runs a function so that another thread can raise `Interrupted` in it, and nowhere else."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._thread_id: int | None = None
+        self._raised = False
+
+    def run(self, function: Callable[..., T], *args: Any) -> T:
+        try:
+            with self._lock:
+                self._thread_id = threading.get_ident()
+            return function(*args)
+        finally:
+            # An exception that was sent as the function returned lands here. It is absorbed and
+            # not withdrawn, because on Python 3.11 withdrawing leaves profiled threads spinning.
+            while self._thread_id is not None:
+                with suppress(Interrupted), self._lock:
+                    self._thread_id = None
+
+    def interrupt(self) -> None:
+        """Raise once, if the function is running. A second time could cut its `finally` short.
+
+        The exception lands at the thread's next bytecode, so not while it is inside C code.
+        """
+        with self._lock:
+            if self._thread_id is not None and not self._raised:
+                self._raised = True
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(self._thread_id), ctypes.py_object(Interrupted)
+                )
+
+
+class InterruptibleCoroutine(Interruptible, Generic[T]):
+    """Awaits a coroutine that might block its event loop.
+
+    `interrupt` has an effect only while this coroutine is the one that the loop is running, so it
+    cannot hit another run's task.
+    """
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        super().__init__()
+        self._coroutine = coroutine
+
+    def __await__(self) -> Generator[Any, Any, T]:
+        resume: Callable[[Any], Any] = self._coroutine.send
+        value: Any = None
+        while True:
+            try:
+                awaited = self.run(resume, value)
+            except StopIteration as stop:
+                return stop.value  # type: ignore[no-any-return]
+            try:
+                resume, value = self._coroutine.send, (yield awaited)
+            except BaseException as error:
+                resume, value = self._coroutine.throw, error
+
+
+class _Job(Future[Any]):
+    """The future of one thread. asyncio cancels it when the task that awaits it is cancelled."""
+
+    def __init__(self, owner: "Threads", *, belongs_to_call: bool) -> None:
+        super().__init__()
+        self.body = Interruptible()
+        self.belongs_to_call = belongs_to_call
+        self._owner = owner
+
+    def cancel(self) -> bool:
+        self.belongs_to_call = True
+        self._owner.interrupt_if_asked()
+        return super().cancel()
 
 
 class Threads:
-    """The threads that one tool call, or one agent's model, has started."""
+    """The threads that one tool call or model call has started.
+
+    A shared client can start a long-lived task during a call, and that task's threads serve other
+    runs too. So a thread counts as the call's only if the call's own task started it, or if the
+    task that awaited it has been cancelled.
+    """
 
     def __init__(self, on_exit: Callable[[], None] = lambda: None) -> None:
+        self.task: asyncio.Task[Any] | None = None
+        """The call's own task."""
         self._on_exit = on_exit
-        self._lock = threading.Lock()
-        self._running: dict[int, bool] = {}
-        self._count = 0
-        self._interrupted = False
+        self._jobs: set[_Job] = set()
+        self._interrupt_asked = False
 
     def __bool__(self) -> bool:
-        return self._count > 0
+        return any(job.belongs_to_call for job in list(self._jobs))
 
-    def start(self, job: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
-        with self._lock:
-            self._count += 1
+    def start(self, function: Callable[[], T]) -> Future[T]:
+        own = self.task is not None and asyncio.current_task(self.task.get_loop()) is self.task
+        self._jobs.add(job := _Job(self, belongs_to_call=own))
         # A daemon, so that a tool which cannot be stopped does not keep the worker from exiting.
-        threading.Thread(target=self._run, args=(job, future), name="belay", daemon=True).start()
-        return future
+        threading.Thread(target=self._run, args=(function, job), name="belay", daemon=True).start()
+        return job
 
     def interrupt(self) -> None:
-        """Raise once in each thread. A second time could cut its `finally` short."""
-        with self._lock:
-            self._interrupted = True
-            for thread_id, raised in self._running.items():
-                if not raised:
-                    self._running[thread_id] = True
-                    raise_in(thread_id)
+        """Raise in each of the call's threads, and in any that becomes the call's later."""
+        self._interrupt_asked = True
+        self.interrupt_if_asked()
 
-    def _run(self, job: Callable[[], T], future: Future[T]) -> None:
+    def interrupt_if_asked(self) -> None:
+        for job in list(self._jobs) if self._interrupt_asked else ():
+            if job.belongs_to_call:
+                job.body.interrupt()
+
+    def _run(self, function: Callable[[], Any], job: _Job) -> None:
+        def unless_interrupted() -> Any:
+            if self._interrupt_asked and job.belongs_to_call:
+                raise Interrupted
+            return function()
+
         try:
-            if future.set_running_or_notify_cancel():
-                future.set_result(self._interruptibly(job))
+            if job.set_running_or_notify_cancel():
+                job.set_result(job.body.run(unless_interrupted))
         except BaseException as error:
-            future.set_exception(error)
+            job.set_exception(error)
         finally:
-            with self._lock:
-                self._count -= 1
+            self._jobs.discard(job)
             self._on_exit()
-
-    def _interruptibly(self, job: Callable[[], T]) -> T:
-        thread_id = threading.get_ident()
-        try:
-            with self._lock:
-                if self._interrupted:
-                    raise Interrupted
-                self._running[thread_id] = False
-            return job()
-        finally:
-            # An exception sent as the job returned lands here, and must not skip this. Do not
-            # withdraw it instead: on Python 3.11 that leaves every profiled thread spinning.
-            while thread_id in self._running:
-                with suppress(Interrupted), self._lock:
-                    self._running.pop(thread_id, None)
 
 
 current_threads: ContextVar[Threads | None] = ContextVar("belay_threads", default=None)
@@ -87,5 +149,5 @@ class ThreadPerJob(ThreadPoolExecutor):
     """The default executor of agents' loops. A pool would queue one run's tool behind another's."""
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        owner = current_threads.get()
-        return (Threads() if owner is None else owner).start(lambda: fn(*args, **kwargs))
+        owner, function = current_threads.get(), with_run_context(fn)
+        return (Threads() if owner is None else owner).start(lambda: function(*args, **kwargs))

@@ -1,0 +1,37 @@
+"""Decides what an attempt does with a tool call that an earlier attempt may have begun."""
+
+from enum import Enum, auto
+
+from strands_belay.contract.models import ToolStatus
+from strands_belay.spec import ToolPolicy
+
+
+class CallKind(Enum):
+    LOCAL = auto()
+    """An ordinary tool, which a recorded reply asked for."""
+    SUB_AGENT = auto()
+    """`agent.as_tool()`. The sub-agent's own calls are recorded, so it can carry on."""
+    REMOTE = auto()
+    """A tool whose work goes on in another system, where it can be found again."""
+    NESTED = auto()
+    """A call that is in no recorded reply: a tool, a hook or an unrecorded agent made it."""
+
+
+class Recovery(Enum):
+    RUN = auto()
+    REATTACH = auto()
+    """Call the tool again, and it finds the work that it had begun."""
+    REPORT = auto()
+    """Do not run it. Tell the model that it was interrupted, or that its outcome is unknown."""
+
+
+def recover(status: ToolStatus | None, policy: ToolPolicy, kind: CallKind) -> Recovery:
+    """`status` is what the journal says of the call, and None if it was never permitted."""
+    if status is None:
+        return Recovery.RUN
+    if kind in (CallKind.SUB_AGENT, CallKind.REMOTE):
+        return Recovery.REATTACH
+    # A tool that paused on a question runs again from its top, as it does in Strands.
+    if status == "paused" or policy.on_crash == "retry":
+        return Recovery.RUN
+    return Recovery.REPORT

@@ -1,0 +1,284 @@
+"""One call of a tool: its permit, its policy, and how it is interrupted."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from typing import Any
+
+from strands.interrupt import InterruptException
+from strands.middleware import ToolResultEvent
+from strands.types.tools import AgentTool
+
+from strands_belay.activities.attempt.attempt import ActiveCall, Attempt
+from strands_belay.activities.attempt.lifecycle import Exit
+from strands_belay.activities.calls.recovery import CallKind
+from strands_belay.activities.calls.tool_phases import ToolEvent, ToolPhase, accepts, transition
+from strands_belay.activities.calls.tool_task import ToolTask
+from strands_belay.activities.compat import tool_kinds
+from strands_belay.contract import entries as e
+from strands_belay.contract.messages import error_result
+from strands_belay.contract.models import Child
+from strands_belay.contract.wire import encode
+from strands_belay.spec import ToolPolicy
+from strands_belay.toolcall import DurableTool
+
+EXIT_SECONDS = 3.0
+"""For what was cancelled to end, or for a remote task to confirm that it has."""
+_NEARLY_DONE_SECONDS = 2.0
+_MAX_REPORT = 500
+
+
+class ToolCall(ActiveCall):
+    """It is also the `toolcall.Journaled` that code inside the tool sees."""
+
+    def __init__(
+        self, attempt: Attempt, parent: ActiveCall, name: str, key: str, kind: CallKind
+    ) -> None:
+        super().__init__(attempt, name, parent)
+        self.key, self.kind = key, kind
+        self.phase = ToolPhase.NEW
+        self.tool: AgentTool | None = None
+        self.policy = ToolPolicy()
+        """This, `tool` and `kind` are final only once the agent's hooks have chosen the tool."""
+        known = attempt.state.checkpoint.calls.get(key)
+        self.note = known.note if known else None
+        self.earlier_status = known.tool.status if known else None
+        self.own_result: Any = None
+        """The error that Belay gives the model in place of the tool's result."""
+        self._task: ToolTask | None = None
+        self._asked_for_permit = False
+        attempt.begin_call(self)
+
+    def advance(self, event: ToolEvent) -> bool:
+        """False if the call is in no phase for `event`, which then changes nothing."""
+        with self.attempt.lock:
+            accepted, self.phase = accepts(self.phase, event), transition(self.phase, event)
+            if self.phase in (ToolPhase.RECORDED, ToolPhase.PAUSED, ToolPhase.RETRIED):
+                self.attempt.end_call(self)
+        self.attempt.notify()
+        return accepted
+
+    # Starting and running.
+
+    async def request_permit(self, entry: e.Call) -> bool:
+        """True once the workflow has recorded the call and lets it start."""
+        attempt = self.attempt
+        with attempt.lock:
+            if not attempt.lifecycle.continues_steps:
+                self.advance(ToolEvent.CANCEL_REQUESTED)
+            if not self.advance(ToolEvent.PERMIT_REQUESTED):
+                return False
+            self._asked_for_permit, written_with_it = True, list(attempt.unconfirmed_results)
+        while True:
+            asked_at = time.monotonic()
+            permitted = await asyncio.wrap_future(attempt.journal.write_now(entry))
+            # If the permit took over half a heartbeat timeout to arrive, another worker may own
+            # the run by now. Ask again.
+            if not permitted or time.monotonic() - asked_at < attempt.heartbeat_seconds / 2:
+                break
+        with attempt.lock:
+            for key in written_with_it:
+                attempt.unconfirmed_results.pop(key, None)
+            if not permitted:
+                attempt.request_exit(Exit.STOPPED)
+            if not permitted or attempt.lifecycle.is_interrupted:
+                self.advance(ToolEvent.CANCEL_REQUESTED)
+            return self.advance(ToolEvent.PERMIT_GRANTED)
+
+    async def run(
+        self, events: AsyncGenerator[Any, None], tool_use_id: Any, on_start: Callable[[], object]
+    ) -> AsyncGenerator[Any, None]:
+        """Pass the tool's events on. If the call is cancelled, they end with no result."""
+        with self.attempt.lock:
+            if self.phase is not ToolPhase.RUNNING:
+                return
+            task = ToolTask(self.attempt, self.name, events, on_start, self._on_event)
+            self._task = task
+        timeout, timer, expired = self.policy.timeout, None, object()
+        if timeout:
+            loop = asyncio.get_running_loop()
+            timer = loop.call_later(timeout.total_seconds(), task.queue.put_nowait, expired)
+        try:
+            while (event := await task.queue.get()) is not task.task:
+                if event is expired:
+                    if self.advance(ToolEvent.TIME_RAN_OUT):
+                        self.own_result = error_result(tool_use_id, await self._time_out(task))
+                        yield ToolResultEvent(self.own_result)
+                        return
+                elif self.phase is not ToolPhase.CANCELLING:
+                    if tool_kinds.is_interrupt(event):
+                        self.pause()
+                    yield event
+            self._check_ending(task)
+        except InterruptException:
+            self.pause()
+            raise
+        finally:
+            if timer:
+                timer.cancel()
+            if self.phase is ToolPhase.RUNNING:
+                # Strands dropped the call: a graph's node timed out, or its sibling failed.
+                self.cancel()
+            # Strands closes `events` next, which raises while a task is still inside it.
+            if not task.task.done() and self.own_result is None:
+                await asyncio.wait([task.task])
+
+    def _on_event(self, event: Any) -> None:
+        if isinstance(event, ToolResultEvent):
+            self.advance(ToolEvent.RESULT_GIVEN)
+
+    def _check_ending(self, task: ToolTask) -> None:
+        if task.task.cancelled() and self.attempt.lifecycle.stopped:
+            self.cancel()  # An agent inside the tool was refused a call because of the stop.
+        if self.phase is ToolPhase.CANCELLING:
+            if not task.task.cancelled():
+                task.task.exception()
+            return
+        if not task.task.cancelled() and isinstance(task.task.exception(), InterruptException):
+            task.task.result()
+        self.advance(ToolEvent.RESULT_GIVEN)  # Strands turns an exception into an error result.
+        if task.task.cancelled():
+            raise RuntimeError("The tool was cancelled by something other than a stop.")
+        task.task.result()
+
+    def pause(self) -> None:
+        with self.attempt.lock:
+            if self.advance(ToolEvent.QUESTION_ASKED) and self._asked_for_permit:
+                self.attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+
+    async def _time_out(self, task: ToolTask) -> str:
+        """Cancel the tool, and return what the model is to be told."""
+        self._cancel_work()
+        confirmed = self.kind is not CallKind.REMOTE
+        if self.note is not None and isinstance(self.tool, DurableTool):
+            confirmed = await abandon(self.tool, self.note)
+        waiting = self.attempt.until(lambda: self.has_exited, EXIT_SECONDS)
+        exited = asyncio.run_coroutine_threadsafe(waiting, self.attempt.worker_loop)
+        if await asyncio.wrap_future(exited):
+            with self.attempt.lock:
+                self.attempt.cancelled.discard(self)
+        if not confirmed:
+            self.attempt.journal.add(e.StillRunning(names=[self.name]))
+        seconds = self.policy.timeout.total_seconds() if self.policy.timeout else 0
+        ended = confirmed and self.has_exited and not self.may_run_elsewhere
+        fate = "was interrupted" if ended else "may still be running"
+        return f"The call timed out after {seconds:g} s and {fate}. It may have partly taken effect."
+
+    # What the attempt's shutdown asks of it.
+
+    @property
+    def blocks_exit(self) -> bool:
+        match self.phase:
+            case ToolPhase.AWAITING_PERMIT:
+                # A draining worker runs no workflow tasks, so the permit might never come.
+                return Exit.SHUTDOWN not in self.attempt.lifecycle.exits
+            case ToolPhase.RUNNING if self.kind is CallKind.SUB_AGENT:
+                return not self.children
+            case ToolPhase.RUNNING:
+                return self.note is None  # A remote task with a note can be found again.
+            case ToolPhase.NEW | ToolPhase.RETURNED | ToolPhase.REPORTED | ToolPhase.TIMED_OUT:
+                return True
+        return False
+
+    @property
+    def stop_grace(self) -> float | None:
+        if self.phase not in (ToolPhase.RUNNING, ToolPhase.RETURNED):
+            return 0
+        if self.policy.on_stop == "finish":
+            return None
+        # Cancelled now, a call that has returned would lose its result, and a remote task that
+        # has yet to give its id could never be found.
+        no_id_yet = self.kind is CallKind.REMOTE and self.note is None
+        return _NEARLY_DONE_SECONDS if self.phase is ToolPhase.RETURNED or no_id_yet else 0
+
+    @property
+    def is_cancelled(self) -> bool:
+        cancelled = (ToolPhase.CANCELLING, ToolPhase.CANCELLED, ToolPhase.STILL_RUNNING)
+        timed_out = self._task is not None and self.own_result is not None
+        return self.phase in cancelled or timed_out or super().is_cancelled
+
+    @property
+    def has_threads(self) -> bool:
+        return bool(self._task and self._task.threads)
+
+    @property
+    def has_exited(self) -> bool:
+        """A sub-agent's own calls answer for it."""
+        return self.kind is CallKind.SUB_AGENT or self._task is None or self._task.has_exited
+
+    @property
+    def may_run_elsewhere(self) -> bool:
+        return self._task is not None and tool_kinds.mcp_server_may_be_running(self.tool)
+
+    def interrupt(self) -> None:
+        # A sub-agent call is not cancelled here, because one of its tools may have
+        # on_stop="finish". Its calls are interrupted one by one.
+        if self.kind is not CallKind.SUB_AGENT:
+            self.cancel()
+
+    def cancel(self) -> None:
+        with self.attempt.lock:
+            if self.advance(ToolEvent.CANCEL_REQUESTED) and self.phase is ToolPhase.CANCELLING:
+                self._cancel_work()
+
+    def _cancel_work(self) -> None:
+        with self.attempt.lock:
+            self.attempt.cancelled.add(self)
+            for invocation in list(self.children):
+                invocation.cancel()
+        if self._task:
+            self._task.cancel()
+
+    def record_unfinished(self) -> None:
+        attempt, lifecycle = self.attempt, self.attempt.lifecycle
+        with attempt.lock:
+            if self not in attempt.calls:
+                return
+            attempt.end_call(self)
+            if self.phase is ToolPhase.WITHDRAWN:
+                if self._asked_for_permit:
+                    attempt.journal.add(e.Withdraw(key=self.key, status=self.earlier_status))
+                return
+            self.advance(ToolEvent.EXITED if self.has_exited else ToolEvent.GAVE_UP_WAITING)
+            if lifecycle.stopped or lifecycle.failure or not lifecycle.is_interrupted:
+                attempt.journal.add(e.CallInterrupted(key=self.key))
+                if self.kind is CallKind.REMOTE and self.note is None:
+                    attempt.journal.add(e.StillRunning(names=[self.name]))
+            elif self.kind in (CallKind.SUB_AGENT, CallKind.REMOTE):
+                attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+            # Any other call that a handover cuts short stays "running", as after a crash.
+
+    # What code inside the tool can ask of it.
+
+    @property
+    def durable(self) -> bool:
+        return self.kind is CallKind.REMOTE
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.earlier_status is not None and self.policy.on_crash != "retry"
+
+    def report(self, message: str, done: float | None, total: float | None) -> None:
+        if self.phase is ToolPhase.RUNNING:
+            text = str(message)[:_MAX_REPORT]
+            report = e.Report(key=self.key, message=text, done=done, total=total)
+            self.attempt.journal.add_report(report)
+
+    async def save(self, note: Any) -> None:
+        self.note = encode(note)
+        written = self.attempt.journal.write_now(e.RemoteHandle(key=self.key, note=self.note))
+        self.attempt.notify()
+        await asyncio.wrap_future(written)
+
+    async def add_child_run(self, run_id: str, agent: str) -> None:
+        child = Child(id=run_id, source=run_id, agent=agent, status="running")
+        await asyncio.wrap_future(self.attempt.journal.write_now(e.ChildRun(child=child)))
+
+
+async def abandon(tool: DurableTool, note: Any) -> bool:
+    """Cancel a remote task. True if it is known to have ended."""
+    with suppress(Exception):
+        async with asyncio.timeout(EXIT_SECONDS):
+            return await tool.abandon(note)
+    return False

@@ -1,0 +1,113 @@
+"""What Belay reads and writes of an agent's private fields."""
+
+import copy
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+from strands import Agent
+
+from strands_belay.contract.wire import Json
+
+_CYCLES_PER_RECURSION = 4
+
+
+def has_session_manager(agent: Agent) -> bool:
+    return agent._session_manager is not None
+
+
+def has_tool_providers(agent: Agent) -> bool:
+    return bool(agent.tool_registry._tool_providers)
+
+
+def structured_output_model(agent: Agent) -> Any:
+    return agent._default_structured_output_model
+
+
+def retries_are_off(agent: Agent) -> bool:
+    """Whether the agent was built with `retry_strategy=None`, or a strategy of one attempt."""
+    return getattr(agent._retry_strategy, "_max_attempts", None) == 1
+
+
+def state_version(agent: Agent) -> int:
+    """It rises with each change to `agent.state`, which is costly to copy."""
+    return agent.state._get_version()
+
+
+def model_state(agent: Agent) -> Json:
+    return agent._model_state
+
+
+def set_model_state(agent: Agent, state: Json) -> None:
+    agent._model_state = state
+
+
+@dataclass
+class EventLoop:
+    """What Strands' event loop keeps outside the agent, for the length of one invocation."""
+
+    agent: Agent
+    invocation_state: Json
+    structured_output: Any = None
+    invocation_context: Any = None
+    cycles: int = 0
+
+    async def run_flat(self, run_cycles: Callable[..., Any]) -> AsyncIterator[Any]:
+        """Run the loop, and start it afresh every few cycles, unseen by the agent's hooks.
+
+        Strands recurses once a cycle, so each event passes through every earlier cycle, and at
+        about 320 the stack overflows. Its checkpoints unwind the stack.
+        """
+        arguments = (self.invocation_state, self.structured_output, self.invocation_context)
+        unwound = True
+        while unwound:
+            unwound = self.agent._checkpointing = False
+            async with aclosing(run_cycles(*arguments)) as events:
+                async for event in events:
+                    if "stop" in event and event["stop"][0] == "checkpoint":
+                        unwound = True
+                    else:
+                        yield event
+
+    def end_cycle(self) -> None:
+        self.cycles += 1
+        self.agent._checkpointing = self.cycles % _CYCLES_PER_RECURSION == 0
+
+    def save(self, *, with_cancel_signal: bool) -> Json:
+        """All that decides how the loop goes on. `with_cancel_signal` is off once Belay set it."""
+        agent, context = self.agent, self.invocation_context
+        cancelled = with_cancel_signal and agent.cancel_signal.is_set()
+        saved = {
+            "tool_choice": self.structured_output and self.structured_output.tool_choice,
+            "request_state": self.invocation_state.get("request_state"),
+            "cancel": (cancelled or agent._deferred_cancel)
+            and {"message": agent._cancel_message, "after_current_tools": not cancelled},
+            "output_failures": context and context._structured_output_failures,
+        }
+        return {key: value for key, value in saved.items() if value}
+
+    def load(self, saved: Json) -> None:
+        if "tool_choice" in saved:
+            self.structured_output.set_forced_mode(saved["tool_choice"])
+        if "request_state" in saved:
+            self.invocation_state.setdefault("request_state", {}).update(saved["request_state"])
+        if "cancel" in saved:
+            self.agent.cancel(**saved["cancel"])
+        if "output_failures" in saved:
+            self.invocation_context._structured_output_failures = saved["output_failures"]
+
+    @property
+    def has_limits(self) -> bool:
+        keys = ("turns", "total_tokens", "output_tokens")
+        return any(self.invocation_context._has_limit(key) for key in keys)
+
+    def save_usage(self) -> Json:
+        return dict(self.invocation_context.usage)
+
+    def load_usage(self, saved: Json) -> None:
+        """The cycle that the move cut into is about to take its turn again, so it is given back."""
+        usage = self.invocation_context.usage
+        # A sub-agent shares its parent's context, and whichever saved last knows best.
+        if saved["totalTokens"] >= usage["totalTokens"]:
+            usage.update(copy.copy(saved), turns_taken=saved["turns_taken"] - 1)

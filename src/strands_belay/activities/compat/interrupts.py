@@ -1,0 +1,84 @@
+"""Saves and restores an agent's interrupts, and tells which answers its hooks have read."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from strands import Agent
+from strands.interrupt import Interrupt, PendingToolExecution, _InterruptState
+
+from strands_belay.contract.wire import Json
+
+BEFORE_TOOLS = "v1:before_tools:"
+
+
+class _Watched(dict[str, Interrupt]):
+    """Hooks fetch their answer with `setdefault`, and middleware with `get`."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.read: set[str] = set()
+
+    def setdefault(self, key: str, default: Any = None, /) -> Any:
+        self.read.add(key)
+        return super().setdefault(key, default)
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        self.read.add(key)
+        return super().get(key, default)
+
+
+def save(agent: Agent) -> Json | None:
+    state = agent._interrupt_state
+    if not state.interrupts:
+        return None
+    return {
+        "open": {id: interrupt.to_dict() for id, interrupt in list(state.interrupts.items())},
+        "active": state.activated,
+    }
+
+
+def pending_tools(agent: Agent) -> tuple[Any, list[Any]] | None:
+    """The reply whose tools an interrupt has paused, and the results that it had by then."""
+    pending = agent._interrupt_state.pending_tool_execution
+    return (pending.assistant_message, pending.completed_tool_results) if pending else None
+
+
+def load(agent: Agent, saved: Json | None, pending: tuple[Any, list[Any]] | None) -> None:
+    """With `pending`, Strands goes straight to the tools of that reply that have no result."""
+    interrupts = saved["open"] if saved else {}
+    agent._interrupt_state = _InterruptState(
+        interrupts=_Watched({id: Interrupt(**fields) for id, fields in interrupts.items()}),
+        activated=bool(saved and saved["active"]),
+        pending_tool_execution=PendingToolExecution(*pending) if pending else None,
+    )
+
+
+def unread_answers(agent: Agent, ids: Iterable[str], asked_by: str) -> list[Any]:
+    """The answers to `ids` that nothing has looked at in this attempt.
+
+    `asked_by` is `BEFORE_TOOLS`, or what `before_tool_call` or `tool_middleware` returns.
+    """
+    interrupts = agent._interrupt_state.interrupts
+    if not isinstance(interrupts, _Watched):
+        return []
+    return [
+        interrupts[id].response
+        for id in ids
+        if id.startswith(asked_by) and id in interrupts and id not in interrupts.read
+    ]
+
+
+def before_tool_call(tool_use_id: Any) -> str:
+    return f"v1:before_tool_call:{tool_use_id}:"
+
+
+def tool_middleware(tool_use_id: Any) -> str:
+    return f"v1:middleware_execute_tool:{tool_use_id}:"
+
+
+def responses(answers: dict[str, Any]) -> list[Json]:
+    """The prompt that gives answers, by Strands' ids, to an interrupted agent, graph or swarm."""
+    return [
+        {"interruptResponse": {"interruptId": id, "response": answer}}
+        for id, answer in answers.items()
+    ]

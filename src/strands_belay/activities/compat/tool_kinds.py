@@ -1,0 +1,52 @@
+"""Recognises the tools and tool events that Strands has no public type for."""
+
+import inspect
+import sys
+from typing import Any
+
+from strands import Agent
+from strands.types.tools import AgentTool
+
+_SWARM_HANDOFF = "handoff_to_agent"
+
+
+def agent_of(tool: AgentTool | None) -> Agent | None:
+    """The sub-agent behind `agent.as_tool()`."""
+    agent = getattr(tool, "agent", None) if tool and tool.tool_type == "agent" else None
+    return agent if isinstance(agent, Agent) else None
+
+
+def is_structured_output(tool: AgentTool | None) -> bool:
+    return tool is not None and tool.tool_type == "structured_output"
+
+
+def is_swarm_handoff(name: str) -> bool:
+    return name == _SWARM_HANDOFF
+
+
+def is_interrupt(event: Any) -> bool:
+    return "tool_interrupt_event" in event
+
+
+def function_of(tool: AgentTool) -> Any:
+    """The Python function behind a `@tool`, or behind a module with a `TOOL_SPEC`."""
+    function = getattr(tool, "_tool_func", None)
+    return inspect.unwrap(function) if inspect.isfunction(function) else None
+
+
+def mcp_server_may_be_running(tool: AgentTool | None) -> bool:
+    """Whether this is an MCP tool whose server could still be working on a cancelled call.
+
+    MCP has no reply to a cancellation, so the only proof is that the server's process has ended.
+    """
+    mcp = sys.modules.get("strands.tools.mcp")
+    if mcp is None or not isinstance(tool, mcp.MCPAgentTool):
+        return False
+    client = tool.mcp_client
+    return bool(client._is_session_active()) or not _opens_stdio(client._transport_callable)
+
+
+def _opens_stdio(transport: Any) -> bool:
+    function = inspect.unwrap(getattr(transport, "func", transport))
+    code = getattr(function, "__code__", None)
+    return code is not None and "stdio_client" in (code.co_name, *code.co_names)

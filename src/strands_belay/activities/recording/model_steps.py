@@ -1,0 +1,136 @@
+"""What Belay does around each model call: the budget, steers, errors and the recorded step."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from strands.hooks import AfterModelCallEvent, BeforeModelCallEvent, MessageAddedEvent
+from strands.interrupt import Interrupt
+from strands.middleware import InvokeModelContext, ModelStopReason
+from strands.types.exceptions import ContextWindowOverflowException
+
+from strands_belay.activities.attempt import failures
+from strands_belay.activities.calls.model_call import ModelCall
+from strands_belay.activities.calls.model_phases import ModelEvent, ModelPhase
+from strands_belay.activities.compat import agent_internals
+from strands_belay.activities.compat.hooks import fire_all
+from strands_belay.activities.recording import steers
+from strands_belay.activities.recording.invocation import AgentInvocation, invocation_of
+from strands_belay.contract.errors import TooLargeError
+from strands_belay.retries import is_retryable
+
+_NO_USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
+
+
+async def before_model_call(invocation: AgentInvocation, event: BeforeModelCallEvent) -> list[Interrupt]:
+    if invocation.replayed_reply:
+        return []
+    attempt, last = invocation.attempt, invocation.model_call
+    asked_again = last is not None and last.phase is ModelPhase.REPLIED
+    if last and last.phase is ModelPhase.ACCEPTED:
+        invocation.record()
+    elif last:
+        last.discard()
+    invocation.progress.refused = False
+    with attempt.lock:
+        attempt.enforce_budget()
+        # When a hook asks for another reply, that is still the same step.
+        allowed = invocation.may_start_a_step or (asked_again and attempt.lifecycle.continues_steps)
+        if allowed:
+            invocation.model_call = _new_call(invocation)
+            steers.deliver(invocation)
+    if not allowed:
+        await invocation.record_and_halt()
+    return await fire_all(event)
+
+
+async def call_model(context: InvokeModelContext, next_fn: Any) -> AsyncGenerator[Any, None]:
+    """The innermost middleware of every agent."""
+    invocation = invocation_of(context.agent)
+    if invocation and invocation.replayed_reply:
+        yield _replay(*invocation.replayed_reply)
+    else:
+        events = _call(invocation, context, next_fn) if invocation else next_fn(context)
+        async for event in events:
+            yield event
+
+
+async def _call(
+    invocation: AgentInvocation, context: InvokeModelContext, next_fn: Any
+) -> AsyncGenerator[Any, None]:
+    call = invocation.model_call
+    if call is None or call.phase is not ModelPhase.NEW:
+        # The agent's own middleware is making the request again.
+        if call:
+            call.discard()
+        call = invocation.model_call = _new_call(invocation)
+    if not invocation.attempt.lifecycle.continues_steps or invocation.is_cancelled:
+        call.discard()
+        await invocation.record_and_halt()
+    try:
+        invocation.record()
+    except TooLargeError as error:
+        await invocation.fail(error)
+    if invocation.moves_steers_into_results:
+        context = context.replace(messages=steers.inside_results(context.messages))
+    try:
+        async for event in call.stream(next_fn(context)):
+            yield event
+    except Exception as error:
+        refused = not is_retryable(error) and not isinstance(error, ContextWindowOverflowException)
+        if not (refused and steers.has_text_beside_results(context.messages)):
+            raise
+        invocation.moves_steers_into_results = True
+        async for event in _call(invocation, context, next_fn):
+            yield event
+
+
+async def after_model_call(invocation: AgentInvocation, event: AfterModelCallEvent) -> list[Interrupt]:
+    if invocation.replayed_reply:
+        return []
+    call, error = invocation.model_call, event.exception
+    if call and error:
+        call.advance(ModelEvent.ERROR_RAISED)
+    asked = await fire_all(event)
+    if error is None or event.retry or not invocation.recorded:
+        return asked
+    if not is_retryable(error):
+        invocation.progress.refused = True
+        invocation.record()
+    elif agent_internals.retries_are_off(invocation.agent):
+        failures.forbid_retry(error)
+    else:
+        # The next attempt asks again. Ending here keeps that from the agent's other hooks.
+        await invocation.fail(error, urgent=False)
+    return asked
+
+
+async def message_added(invocation: AgentInvocation, event: MessageAddedEvent) -> list[Interrupt]:
+    is_reply = event.message["role"] == "assistant"
+    if is_reply and invocation.replayed_reply:
+        invocation.replayed_reply = None
+        return []
+    asked, call = await fire_all(event), invocation.model_call
+    if not is_reply or call is None or invocation.attempt.lifecycle.is_interrupted:
+        return asked
+    if call.phase is ModelPhase.NEW:
+        call.discard()  # A hook or middleware answered in the model's place.
+    elif call.reply and call.phase is ModelPhase.REPLIED:
+        call.message = event.message
+        call.advance(ModelEvent.MESSAGE_ADDED)
+        # With no streaming, a last reply waits for the hooks at the end of the invocation too.
+        if invocation.attempt.spec.text_interval or call.reply.stop_reason == "tool_use":
+            try:
+                invocation.record()
+            except TooLargeError as error:
+                await invocation.fail(error)
+    return asked
+
+
+def _new_call(invocation: AgentInvocation) -> ModelCall:
+    return ModelCall(invocation.attempt, invocation, invocation.agent, invocation.source)
+
+
+def _replay(stop_reason: Any, message: Any) -> ModelStopReason:
+    metadata = message.get("metadata", {})
+    usage, metrics = metadata.get("usage", _NO_USAGE), metadata.get("metrics", {"latencyMs": 0})
+    return ModelStopReason(stop_reason, message, usage, metrics)

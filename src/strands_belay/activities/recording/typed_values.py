@@ -1,0 +1,140 @@
+"""Stores a Python value as JSON, and builds the same value again, with its types.
+
+A pydantic model is rebuilt from its fields without validation, because its validators have run
+once already and may change a value each time. Nothing is imported or unpickled on the way back.
+"""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import fractions
+import ipaddress
+import pathlib
+import sys
+import uuid
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr, TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from strands_belay.contract.wire import decode, encode
+
+_CONTAINERS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
+_TEXT_FORMS = (
+    datetime.date,
+    datetime.time,
+    datetime.timedelta,
+    decimal.Decimal,
+    fractions.Fraction,
+    uuid.UUID,
+    pathlib.PurePath,
+    ipaddress.IPv4Address,
+    ipaddress.IPv6Address,
+    AnyUrl,
+)
+
+
+class UnstorableError(TypeError):
+    def __init__(self, value: object) -> None:
+        super().__init__(type(value).__qualname__)
+
+
+def freeze(value: Any) -> Any:
+    """Raises `UnstorableError`, whose text is the name of the type that has no stored form."""
+    kind = type(value)
+    if value is None or kind in (str, int, float, bool):
+        return value
+    if kind is list:
+        return [freeze(item) for item in value]
+    if kind is bytes:
+        return {"bytes": encode(value)}
+    if kind in _CONTAINERS.values():
+        return {"container": kind.__name__, "items": freeze(list(value))}
+    if kind is dict:
+        return {"pairs": [freeze(list(pair)) for pair in value.items()]}
+    return {"class": f"{kind.__module__}:{kind.__qualname__}", **_freeze_instance(value)}
+
+
+def _freeze_instance(value: Any) -> dict[str, Any]:
+    if isinstance(value, BaseModel):
+        state = {k: v for k, v in value.__getstate__().items() if v is not None}
+        state["__pydantic_fields_set__"] = sorted(value.model_fields_set)
+        return {"model": freeze(state)}
+    if isinstance(value, enum.Enum):
+        return {"arguments": freeze([value.value])}
+    if isinstance(value, SecretStr | SecretBytes):
+        return {"arguments": freeze([value.get_secret_value()])}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return {"arguments": freeze(list(value))}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value)]
+        return {"fields": freeze({name: getattr(value, name) for name in names})}
+    if isinstance(value, _TEXT_FORMS):
+        return {"text": to_jsonable_python(value)}
+    raise UnstorableError(value)
+
+
+def thaw(data: Any, hint: Any = None) -> Any:
+    """Undo `freeze`. `hint` is a type that the value's classes can be reached from."""
+    return _thaw(data, {f"{it.__module__}:{it.__qualname__}": it for it in _classes(hint, set())})
+
+
+def _thaw(data: Any, classes: dict[str, Any]) -> Any:
+    if isinstance(data, list):
+        return [_thaw(item, classes) for item in data]
+    if not isinstance(data, dict):
+        return data
+    if "bytes" in data:
+        return decode(data["bytes"])
+    if "container" in data:
+        return _CONTAINERS[data["container"]](_thaw(data["items"], classes))
+    if "pairs" in data:
+        return dict(_thaw(data["pairs"], classes))
+    if (name := data["class"]) not in classes:
+        classes[name] = find_class(name)
+    kind = classes[name]
+    if "arguments" in data:
+        return kind(*_thaw(data["arguments"], classes))
+    if "text" in data:
+        is_path = issubclass(kind, pathlib.PurePath)
+        return kind(data["text"]) if is_path else TypeAdapter(kind).validate_python(data["text"])
+    value = object.__new__(kind)
+    if "model" in data:
+        state = _thaw(data["model"], classes)
+        value.__setstate__(state | {"__pydantic_fields_set__": {*state["__pydantic_fields_set__"]}})
+    else:
+        for field, item in _thaw(data["fields"], classes).items():
+            object.__setattr__(value, field, item)
+    return value
+
+
+def find_class(name: str) -> Any:
+    """The class called `module:qualified name`, among those that this process has defined."""
+    module, _, qualified_name = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in qualified_name.split("."):
+        found = getattr(found, part, None)
+    if isinstance(found, type):
+        return found
+    # A class that is defined inside a function has no attribute that leads to it.
+    kinds: list[type] = [object]
+    for kind in kinds:
+        kinds += [it for it in type.__subclasses__(kind) if it.__base__ is kind]
+    for kind in reversed(kinds):
+        if kind.__qualname__ == qualified_name and kind.__module__ == module:
+            return kind
+    raise LookupError(f"A recorded value is a {name}, and this code has no such class.")
+
+
+def _classes(hint: Any, seen: set[type]) -> Iterator[type]:
+    for argument in get_args(hint):
+        yield from _classes(argument, seen)
+    if isinstance(hint, type) and hint not in seen:
+        seen.add(hint)
+        yield hint
+        for field in getattr(hint, "model_fields", {}).values():
+            yield from _classes(field.annotation, seen)
+        for field in getattr(hint, "__dataclass_fields__", {}).values():
+            yield from _classes(field.type, seen)

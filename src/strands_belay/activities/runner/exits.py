@@ -1,0 +1,176 @@
+"""Every way that an attempt is told, from outside, to end.
+
+| What arrives                                 | Method                | Exit               |
+|----------------------------------------------|-----------------------|--------------------|
+| The open `belay.wait` update returns a stop  | `_on_reply`           | STOPPED            |
+| The reply to a journal write has a stop      | `_on_reply`           | STOPPED            |
+| A heartbeat brings the workflow's cancel     | `on_activity_cancel`  | STOPPED            |
+| An operator pauses or resets the activity    | `on_activity_cancel`  | OPERATOR           |
+| The worker shuts down                        | `_drain`              | SHUTDOWN           |
+| The segment's history is full                | `_on_write`           | ROLLOVER           |
+| The workflow has closed, or has a newer claim | `_on_run_lost`        | FENCED             |
+| A write fails for any other reason           | `_report_errors`      | TRANSIENT_ERROR    |
+
+Two stops start inside the attempt: a spent budget (`Attempt.enforce_budget`) and a refused permit
+(`ToolCall.request_permit`).
+"""
+
+import asyncio
+import threading
+import uuid
+import weakref
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError
+
+from strands_belay.activities.attempt import failures
+from strands_belay.activities.attempt.attempt import Attempt, logger
+from strands_belay.activities.attempt.journal import BUFFER_SECONDS
+from strands_belay.activities.attempt.lifecycle import Exit
+from strands_belay.activities.attempt.link import Refused, own_workflow, update
+from strands_belay.contract import fold, names, sizes
+from strands_belay.contract.entries import Steer
+from strands_belay.contract.protocol import FENCED, PollReply, PollRequest
+
+# A step that gets this near Temporal's limits is cut short, as if its worker had been lost.
+_LAST_WRITE = 1950
+_LAST_BYTES = 18 * sizes.MIB
+_STILL_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+_draining: weakref.WeakSet[Attempt] = weakref.WeakSet()
+_process_is_exiting = threading.Event()
+
+
+@dataclass(frozen=True)
+class Settings:
+    heartbeat_timeout: timedelta
+    drain_timeout: timedelta
+    max_attempts: int
+    rollover_after: int
+    move_after_every_step: bool = False
+
+
+def cut_drains_short() -> None:
+    """Make every run that drains in this process, now or later, move on in mid-step."""
+    _process_is_exiting.set()
+    for attempt in _draining:
+        attempt.request_exit(Exit.SHUTDOWN, urgent=True)
+
+
+class ExitWatcher:
+    """Runs on the worker's loop, where nothing that the agent does can hold it up."""
+
+    def __init__(self, attempt: Attempt, settings: Settings, room: int) -> None:
+        """`room` is how many bytes the attempt may write before the run should roll over."""
+        self.stopped_at: float | None = None
+        """When the workflow took the stop, if it has."""
+        self._attempt, self._settings = attempt, settings
+        self._room = max(room, sizes.MIB)
+        self._workflow = own_workflow()
+        self._known_steers = set(attempt.state.steers)
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Write the journal, and listen to the workflow and the worker."""
+        self._tasks += [
+            asyncio.create_task(self._report_errors(self._attempt.journal.write(self._on_write))),
+            asyncio.create_task(self._report_errors(self._poll())),
+            asyncio.create_task(self._drain_on_shutdown()),
+        ]
+        try:
+            yield
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def on_activity_cancel(self) -> None:
+        details = activity.cancellation_details()
+        if details and details.cancel_requested:
+            self._attempt.request_exit(Exit.STOPPED, urgent=True)
+        elif details and (details.paused or details.reset):
+            self._exit_in_time(Exit.OPERATOR)
+        elif details and details.worker_shutdown:
+            self._drain()
+        else:
+            self._tasks.append(asyncio.create_task(self._on_run_lost()))
+
+    async def _poll(self) -> None:
+        """Keep one update open, which returns the moment there is a stop or a steer."""
+        await asyncio.sleep(BUFFER_SECONDS)  # A run that is over by then is spared the call.
+        claim = self._attempt.state.claim
+        request = PollRequest(claim=claim, steers=list(self._known_steers))
+        while True:
+            reply = await update(self._workflow, names.WAIT, request.wire(), uuid.uuid4().hex[:12])
+            if reply.fenced:
+                raise Refused(FENCED)
+            self._attempt.journal.writes += 2 if reply.steers else 1
+            self._on_reply(reply)
+            if reply.stop == "now":
+                return
+            request = PollRequest(claim=claim, stop=reply.stop, steers=list(reply.steers))
+
+    def _on_reply(self, reply: PollReply) -> None:
+        attempt = self._attempt
+        if reply.stop:
+            self.stopped_at = self.stopped_at or reply.stopped_at
+            attempt.request_exit(Exit.STOPPED, urgent=reply.stop == "now")
+        with attempt.lock:
+            for id in [id for id in reply.steers if id not in self._known_steers]:
+                self._known_steers.add(id)
+                fold.apply(attempt.state, Steer(id=id, text=reply.steers[id]))
+
+    def _on_write(self, reply: PollReply) -> None:
+        self._on_reply(reply)
+        writes, size = self._attempt.journal.writes, self._attempt.journal.written_bytes
+        if reply.rollover or writes >= self._settings.rollover_after or size >= self._room:
+            at_the_limit = writes >= _LAST_WRITE or size >= self._room + _LAST_BYTES
+            self._attempt.request_exit(Exit.ROLLOVER, urgent=at_the_limit)
+
+    async def _report_errors(self, talking: Coroutine[Any, Any, None]) -> None:
+        try:
+            await talking
+        except Refused as refusal:
+            await self._on_run_lost(may_have_closed=refusal.type != FENCED)
+        except Exception as error:
+            failure = failures.describe(error, during="Writing to Temporal raised ")
+            self._attempt.fail(failure.model_copy(update={"retryable": True}))
+
+    async def _on_run_lost(self, *, may_have_closed: bool = True) -> None:
+        """Remote tasks are cancelled only if the run is over, not if another attempt has it."""
+        attempt = self._attempt
+        calls = list(attempt.state.checkpoint.calls.values())
+        if may_have_closed and any(call.note is not None for call in calls):
+            with suppress(RPCError):
+                described = await self._workflow.describe(rpc_timeout=timedelta(seconds=2))
+                if described.status not in _STILL_OPEN:
+                    attempt.request_exit(Exit.STOPPED)
+        attempt.request_exit(Exit.FENCED, urgent=True)
+
+    async def _drain_on_shutdown(self) -> None:
+        await activity.wait_for_worker_shutdown()
+        self._drain()
+
+    def _drain(self) -> None:
+        attempt = self._attempt
+        if attempt in _draining:
+            return
+        _draining.add(attempt)
+        if _process_is_exiting.is_set():
+            attempt.request_exit(Exit.SHUTDOWN, urgent=True)
+        else:
+            self._exit_in_time(Exit.SHUTDOWN)
+            logger.info("Run %r is finishing its step.", attempt.state.id)
+
+    def _exit_in_time(self, exit: Exit) -> None:
+        attempt = self._attempt
+        attempt.request_exit(exit)
+        seconds = self._settings.drain_timeout.total_seconds()
+        attempt.later(seconds, lambda: attempt.request_exit(exit, urgent=True))

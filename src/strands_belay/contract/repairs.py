@@ -1,0 +1,110 @@
+"""Makes the messages of an unfinished run into a conversation that a provider accepts.
+
+Later edits refer to these messages by position. So a rule that changes what `next_turn` returns
+must apply only from a new `Checkpoint.format` on, or stored runs would read differently.
+"""
+
+from strands_belay.contract.messages import (
+    blocks_of,
+    error_result,
+    open_tool_uses,
+    text_message,
+    text_of,
+)
+from strands_belay.contract.models import ToolStatus
+from strands_belay.contract.request import as_blocks
+from strands_belay.contract.state import PER_INVOCATION, REFUSED, ROOT, AgentRecord, Checkpoint
+from strands_belay.contract.wire import Json
+
+UNKNOWN = (
+    "The worker was lost while this call ran, so its outcome is unknown. "
+    "Check whether it took effect before you try it again."
+)
+INTERRUPTED = "This call was interrupted before it finished. It may have partly taken effect."
+NOT_RUN = "The run ended before this call could be made."
+NO_REPLY = "(I was stopped before I could reply.)"
+FAILED = "(I could not reply, because of an error.)"
+REMOVED = "(This part was removed, because the model's provider refused the request that held it.)"
+
+
+def explain(status: ToolStatus | None) -> str:
+    """What the model is told of a call that has no result, given the call's recorded status."""
+    if status is None:
+        return NOT_RUN
+    return UNKNOWN if status in ("running", "unknown") else INTERRUPTED
+
+
+def valid_messages(checkpoint: Checkpoint, source: str = ROOT) -> list[Json]:
+    """An agent's messages with one result for each tool use, and the text it had streamed."""
+    record = checkpoint.agents.get(source, AgentRecord())
+    messages = list(record.messages)
+    if uses := open_tool_uses(messages):
+        statuses = {
+            call.slot or call.tool.id: call.tool.status
+            for call in checkpoint.calls.values()
+            if call.tool.source == source
+        }
+        results = [
+            record.results.get(slot) or error_result(use["toolUseId"], explain(statuses.get(slot)))
+            for slot, use in uses.items()
+        ]
+        messages.append({"role": "user", "content": [{"toolResult": r} for r in results]})
+    text = checkpoint.transcript.drafts.get(source, "")
+    if source == ROOT and checkpoint.prompt is not None:
+        messages.append({"role": "user", "content": as_blocks(checkpoint.prompt)})
+        if checkpoint.multi_agent:
+            answer = checkpoint.answer
+            text = text_of(answer.message) if answer else checkpoint.transcript.text
+    if text.strip():
+        messages.append(text_message("assistant", text))
+    return messages
+
+
+def next_turn(checkpoint: Checkpoint) -> Checkpoint:
+    """Close whatever `checkpoint` left open, so that a new prompt can follow."""
+    agents = {}
+    for source in dict.fromkeys([ROOT, *checkpoint.agents]):
+        record = checkpoint.agents.get(source, AgentRecord())
+        messages = valid_messages(checkpoint, source)
+        if REFUSED in record.values:
+            messages = _without_refused_input(messages)
+        # A turn that ends in structured output ends with a tool result, in plain Strands too.
+        finished = checkpoint.format > 1 and _has_finished(checkpoint, source)
+        # Some providers refuse two user messages in a row.
+        if messages and messages[-1]["role"] == "user" and not finished:
+            text = FAILED if REFUSED in record.values else NO_REPLY
+            messages.append(text_message("assistant", text))
+        values = {k: v for k, v in record.values.items() if not k.startswith(PER_INVOCATION)}
+        agents[source] = AgentRecord(messages=messages, values=values)
+    return Checkpoint(agents=agents, asked=checkpoint.asked, format=checkpoint.format)
+
+
+def _has_finished(checkpoint: Checkpoint, source: str) -> bool:
+    """Whether the agent's last invocation ran to its end."""
+    if source == ROOT:
+        return checkpoint.answer is not None and checkpoint.prompt is None
+    record = checkpoint.agents.get(source, AgentRecord())
+    return not any(key.startswith(PER_INVOCATION) for key in record.values)
+
+
+def _without_refused_input(messages: list[Json]) -> list[Json]:
+    """Take out what the provider may have refused, or it would refuse every later turn too.
+
+    That is whatever followed the last reply. A prompt goes whole. A tool result keeps its text.
+    """
+    kept = list(messages)
+    while kept and kept[-1]["role"] == "user":
+        message = kept.pop()
+        results = [block["toolResult"] for block in blocks_of(message) if "toolResult" in block]
+        if results:
+            content = [{"toolResult": _text_only(result)} for result in results]
+            return [*kept, {**message, "content": content}]
+    return kept
+
+
+def _text_only(result: Json) -> Json:
+    parts = result["content"]
+    return {
+        **result,
+        "content": [it if "text" in it or "json" in it else {"text": REMOVED} for it in parts],
+    }
