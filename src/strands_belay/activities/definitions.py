@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from temporalio import activity
-from temporalio.common import RawValue
 
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.attempt import logger

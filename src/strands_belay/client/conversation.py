@@ -6,7 +6,7 @@ from temporalio.client import Client
 
 from strands_belay.client.run import Run
 from strands_belay.client.starting import checked_name
-from strands_belay.contract import messages, repairs, names, views
+from strands_belay.contract import names, repairs, views
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.state import Checkpoint
 from strands_belay.contract.wire import Json, decode

@@ -16,7 +16,7 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError
 
 from strands_belay.client.starting import checked_name, start_workflow
-from strands_belay.contract import errors, messages, repairs, names, sizes, views
+from strands_belay.contract import errors, names, repairs, sizes, views
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Event, Progress, RunResult
 from strands_belay.contract.request import (

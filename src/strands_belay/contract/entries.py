@@ -108,7 +108,7 @@ class Decide(Entry, tag="decide"):
 
 
 class Call(Entry, tag="call"):
-    """Asks for a permit to run a tool. The workflow refuses a batch with one once it is stopping."""
+    """Asks for a permit to run a tool. Once the workflow is stopping, it refuses the batch."""
 
     key: str
     id: str

@@ -33,7 +33,13 @@ _LONGEST_BUFFER_SECONDS = 5
 
 
 class Journal:
-    def __init__(self, handle: WorkflowHandle[Any, Any], state: State, writes: int, text_interval: timedelta | None) -> None:
+    def __init__(
+        self,
+        handle: WorkflowHandle[Any, Any],
+        state: State,
+        writes: int,
+        text_interval: timedelta | None,
+    ) -> None:
         self.state = state
         """Everything added so far, written or not, except streamed text and progress."""
         self.lock = threading.RLock()

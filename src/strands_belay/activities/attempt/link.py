@@ -19,7 +19,7 @@ from strands_belay.contract import chunks, names
 from strands_belay.contract.protocol import PollReply
 from strands_belay.contract.wire import Json
 from strands_belay.history.source import LONGEST_PAUSE_SECONDS
-from strands_belay.retries import retry
+from strands_belay.retries import is_retryable, retry
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ async def send_entries(
 async def _retry_rpc(call: Callable[[], Awaitable[T]]) -> T:
     try:
         with untraced():
-            return await retry(call, longest_pause=LONGEST_PAUSE_SECONDS)
+            return await retry(call, longest_pause=LONGEST_PAUSE_SECONDS, when=_may_pass)
     except WorkflowUpdateFailedError as error:
         kind = error.cause.type if isinstance(error.cause, ApplicationError) else None
         raise Refused(kind or CLOSED) from error
@@ -84,3 +84,10 @@ async def _retry_rpc(call: Callable[[], Awaitable[T]]) -> T:
         if error.status == RPCStatusCode.NOT_FOUND:
             raise Refused(CLOSED) from error
         raise
+
+
+def _may_pass(error: BaseException) -> bool:
+    # Temporal refuses updates while the workflow's tasks keep failing, as after a bad deploy. The
+    # attempt's tools are healthy, so it waits for the workflow to recover.
+    refused = isinstance(error, RPCError) and error.status == RPCStatusCode.FAILED_PRECONDITION
+    return refused or is_retryable(error)

@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 from collections.abc import Mapping
 
-from strands import Agent
 from strands.types.tools import AgentTool
 
 from strands_belay.activities.compat.tool_kinds import agent_of, is_swarm_handoff

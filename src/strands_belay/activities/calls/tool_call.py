@@ -106,7 +106,7 @@ class ToolCall(ActiveCall):
                         self.own_result = error_result(tool_use_id, await self._time_out(task))
                         yield ToolResultEvent(self.own_result)
                         return
-                elif self.phase is not ToolPhase.CANCELLING:
+                elif not self.is_cancelled:
                     if tool_kinds.is_interrupt(event):
                         self.pause()
                     yield event
@@ -131,7 +131,8 @@ class ToolCall(ActiveCall):
     def _check_ending(self, task: ToolTask) -> None:
         if task.task.cancelled() and self.attempt.lifecycle.stopped:
             self.cancel()  # An agent inside the tool was refused a call because of the stop.
-        if self.phase is ToolPhase.CANCELLING:
+        if self.is_cancelled:
+            self.cancel()
             if not task.task.cancelled():
                 task.task.exception()
             return
@@ -163,7 +164,9 @@ class ToolCall(ActiveCall):
         seconds = self.policy.timeout.total_seconds() if self.policy.timeout else 0
         ended = confirmed and self.has_exited and not self.may_run_elsewhere
         fate = "was interrupted" if ended else "may still be running"
-        return f"The call timed out after {seconds:g} s and {fate}. It may have partly taken effect."
+        return (
+            f"The call timed out after {seconds:g} s and {fate}. It may have partly taken effect."
+        )
 
     # What the attempt's shutdown asks of it.
 

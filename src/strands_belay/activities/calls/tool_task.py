@@ -46,7 +46,11 @@ class ToolTask:
     def cancel(self) -> None:
         cancel_from_any_thread(self.task)
         self._attempt.later(_THREAD_GRACE_SECONDS, self.threads.interrupt)
-        self._attempt.later(_LOOP_GRACE_SECONDS, lambda: self._body and self._body.interrupt())
+        self._attempt.later(_LOOP_GRACE_SECONDS, self._interrupt_if_blocking)
+
+    def _interrupt_if_blocking(self) -> None:
+        if self._body:
+            self._body.interrupt()
 
     async def _run(
         self,

@@ -18,7 +18,7 @@ _variables: list[ContextVar[Any]] = []
 def carry_into_pools(*variables: ContextVar[Any]) -> None:
     """Patch `ThreadPoolExecutor` for the process. With none of `variables` set it is unchanged."""
     _variables.extend(variables)
-    submit = ThreadPoolExecutor.submit
+    submit: Any = ThreadPoolExecutor.submit
 
     @functools.wraps(submit)
     def submit_in_run(pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:

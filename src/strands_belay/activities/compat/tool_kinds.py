@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from strands import Agent
+from strands.middleware import ExecuteToolContext
 from strands.types.tools import AgentTool
 
 _SWARM_HANDOFF = "handoff_to_agent"
@@ -22,6 +23,10 @@ def is_structured_output(tool: AgentTool | None) -> bool:
 
 def is_swarm_handoff(name: str) -> bool:
     return name == _SWARM_HANDOFF
+
+
+def is_background(context: ExecuteToolContext) -> bool:
+    return type(context).__name__ == "_BackgroundExecuteToolContext"
 
 
 def is_interrupt(event: Any) -> bool:

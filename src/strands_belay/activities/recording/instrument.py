@@ -139,7 +139,11 @@ def _invoke_multi_agent(
 
 def _check_edge(original: Callable[..., bool], edge: GraphEdge, state: Any, **options: Any) -> bool:
     call, condition = _scope().call, functools.partial(original, state, **options)
-    if isinstance(call, MultiAgentInvocation) and edge.condition and call.multi_agent.state is state:
+    if (
+        isinstance(call, MultiAgentInvocation)
+        and edge.condition
+        and call.multi_agent.state is state
+    ):
         return call.check_edge(edge, state, condition)
     return condition()
 

@@ -12,6 +12,7 @@ from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.attempt import ActiveCall, wait_until_cancelled
 from strands_belay.activities.calls.model_call import ModelCall
 from strands_belay.activities.calls.model_phases import ModelEvent, ModelPhase
+from strands_belay.activities.calls.recovery import CallKind
 from strands_belay.activities.calls.tool_call import ToolCall
 from strands_belay.activities.calls.tool_task import cancel_from_any_thread
 from strands_belay.activities.compat import agent_internals, interrupts
@@ -103,7 +104,9 @@ class AgentInvocation(Invocation):
         """The latest recorded reply, and the text that watchers have for it."""
         self._task: asyncio.Task[Any] | None = None
 
-    async def run(self, invoke: Callable[[Any], Any], prompt: Any, options: Json) -> AsyncIterator[Any]:
+    async def run(
+        self, invoke: Callable[[Any], Any], prompt: Any, options: Json
+    ) -> AsyncIterator[Any]:
         """`invoke` is Strands' own `stream_async`, which is yet to be given its prompt."""
         known, self.prompt = self.known, prompt
         if known and self.outer.swarm:
@@ -138,7 +141,9 @@ class AgentInvocation(Invocation):
         accepted = call if call and call.phase is ModelPhase.ACCEPTED else None
         changes = self._changes(with_usage) if self.recorded else []
         if accepted:
-            if not (text := accepted.streamed_text) and (text := messages.text_of(accepted.message)):
+            if not (text := accepted.streamed_text) and (
+                text := messages.text_of(accepted.message)
+            ):
                 changes.append(Text(source=self.source, text=text))
             changes.append(accepted.step())
             self._shown = (accepted.message, text)
@@ -168,11 +173,11 @@ class AgentInvocation(Invocation):
         # The driver cancels recorded agents. An unrecorded one may be on a loop of its own.
         cancel_from_any_thread(self._task)
 
-    def close_calls(self) -> None:
+    def close_calls(self, *, nested_too: bool = True) -> None:
         """End the tool calls that Strands has left behind, unless a shutdown is doing that."""
         with self.attempt.lock:
             for call in [] if self.attempt.lifecycle.is_interrupted else list(self.children):
-                if isinstance(call, ToolCall):
+                if isinstance(call, ToolCall) and (nested_too or call.kind is not CallKind.NESTED):
                     call.cancel()
                     call.record_unfinished()
 
@@ -223,7 +228,9 @@ class AgentInvocation(Invocation):
         known, handoff = self.known, swarms.save_handoff(self.outer.swarm)
         if known is None or known.handoff != handoff:
             # A subclass's own code, and a hook that sets something up, get the prompt again.
-            reads_prompt = self.key != ROOT or any(self.progress.hooks.get("invocation", {}).values())
+            reads_prompt = self.key != ROOT or any(
+                self.progress.hooks.get("invocation", {}).values()
+            )
             changes.append(
                 Enter(
                     invocation=self.key,

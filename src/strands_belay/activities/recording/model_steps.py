@@ -21,7 +21,9 @@ from strands_belay.retries import is_retryable
 _NO_USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
 
 
-async def before_model_call(invocation: AgentInvocation, event: BeforeModelCallEvent) -> list[Interrupt]:
+async def before_model_call(
+    invocation: AgentInvocation, event: BeforeModelCallEvent
+) -> list[Interrupt]:
     if invocation.replayed_reply:
         return []
     attempt, last = invocation.attempt, invocation.model_call
@@ -84,7 +86,9 @@ async def _call(
             yield event
 
 
-async def after_model_call(invocation: AgentInvocation, event: AfterModelCallEvent) -> list[Interrupt]:
+async def after_model_call(
+    invocation: AgentInvocation, event: AfterModelCallEvent
+) -> list[Interrupt]:
     if invocation.replayed_reply:
         return []
     call, error = invocation.model_call, event.exception

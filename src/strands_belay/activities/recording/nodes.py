@@ -63,7 +63,9 @@ def _record(invocation: Invocation, node: Any, result: AgentResult | MultiAgentR
     tree, source = invocation.tree, invocation.source
     saved, details = results.save_node_result(result)
     message = {"role": "assistant", "content": []}
-    exit = Exit(invocation=invocation.key, source=source, message=message, output=saved, result=details)
+    exit = Exit(
+        invocation=invocation.key, source=source, message=message, output=saved, result=details
+    )
     changes = changed_fields(node, tree, source)
     tree.add_for_replay(exit)
     tree.check_room()

@@ -54,7 +54,9 @@ class Tree:
 
     def _measure_replay(self) -> int:
         with self.attempt.lock:
-            replayed = self.attempt.state.checkpoint.model_dump(include={"invocations", "decisions"})
+            replayed = self.attempt.state.checkpoint.model_dump(
+                include={"invocations", "decisions"}
+            )
         return size_of(replayed)
 
 

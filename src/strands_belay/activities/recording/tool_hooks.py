@@ -13,7 +13,9 @@ _APPROVALS = {"y", "yes", "t", "trust", "true", "ok", "allow", "approve", "appro
 _REFUSED = "This call was not made, because the person who was asked about it did not approve it."
 
 
-async def fire_before_tools(invocation: AgentInvocation, event: BeforeToolsEvent) -> list[Interrupt]:
+async def fire_before_tools(
+    invocation: AgentInvocation, event: BeforeToolsEvent
+) -> list[Interrupt]:
     log = invocation.progress.hooks
     earlier = log.get("tools")
     fired, asked = await fire_once(event, event.agent.hooks, earlier, invocation.attempt.state.id)

@@ -4,6 +4,7 @@ After a move Strands runs the whole batch of tools again. A call that has a reco
 given that result, with no hook, middleware or tool run.
 """
 
+import asyncio
 import dataclasses
 import hashlib
 import uuid
@@ -73,7 +74,9 @@ async def before_tools(invocation: AgentInvocation, event: BeforeToolsEvent) -> 
     return await tool_hooks.fire_before_tools(invocation, event)
 
 
-async def before_tool_call(invocation: AgentInvocation, event: BeforeToolCallEvent) -> list[Interrupt]:
+async def before_tool_call(
+    invocation: AgentInvocation, event: BeforeToolCallEvent
+) -> list[Interrupt]:
     last = _current_use.get()
     is_retry = last and last.call and last.call.phase is ToolPhase.RETRIED
     slot = last.slot if last and is_retry else _slot_of(invocation, event.tool_use)
@@ -137,7 +140,9 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
         await _give_up(call)
 
 
-async def after_tool_call(invocation: AgentInvocation, event: AfterToolCallEvent) -> list[Interrupt]:
+async def after_tool_call(
+    invocation: AgentInvocation, event: AfterToolCallEvent
+) -> list[Interrupt]:
     """The result is recorded after the agent's hooks, so what they redact is never stored."""
     use = _current_use.get()
     if use is None or use.invocation is not invocation:
@@ -174,7 +179,7 @@ async def after_tools(invocation: AgentInvocation, event: AfterToolsEvent) -> li
             if isinstance(call, _Call) and call.phase is ToolPhase.RETURNED:
                 # A hook raised. The raw result may be what it was there to redact.
                 _record_result(call, messages.error_result(call.id, _WITHHELD))
-        invocation.close_calls()
+        invocation.close_calls(nested_too=False)
         invocation.progress.end_batch()
     if invocation.progress.loop:
         invocation.progress.loop.end_cycle()
@@ -190,8 +195,8 @@ def _slot_of(invocation: AgentInvocation, use: Any) -> str | None:
 def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _Call:
     """The call for this pass through the middleware, with the tool that the hooks chose."""
     use = _current_use.get()
-    if use is None or use.invocation is not invocation or use.call not in invocation.children:
-        # Strands runs a background tool after the batch that asked for it has ended.
+    if use is None or use.invocation is not invocation or tool_kinds.is_background(context):
+        # A background tool outlasts the batch that asked for it, so it has no slot.
         _current_use.set(use := _Use(invocation, None, None))
     if use.call is None or (use.call.phase is not ToolPhase.NEW and _retry(use.call)):
         use.call = _Call(invocation, context.tool_use, use.slot)
@@ -219,7 +224,8 @@ async def _reason_not_to_run(call: _Call, context: ExecuteToolContext) -> str | 
         await invocation.fail(
             BelayError(
                 f"The tool {name!r} was added to the agent while it ran, and cannot be loaded now "
-                "that the run has moved. Define it at the top of a module, or add it in the factory."
+                "that the run has moved. Define it at the top of a module, "
+                "or add it in the factory."
             )
         )
     return tool_hooks.unread_refusal(invocation, interrupts.tool_middleware(call.id))
@@ -230,6 +236,8 @@ async def _give_up(call: _Call) -> NoReturn:
     call.cancel()
     if not call.attempt.lifecycle.is_interrupted and call.phase is not ToolPhase.WITHDRAWN:
         call.record_unfinished()
+    if call.kind is CallKind.NESTED:
+        raise asyncio.CancelledError  # It is part of another call, and ends that call.
     await call.invocation.halt()
 
 

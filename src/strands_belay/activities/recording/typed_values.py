@@ -121,11 +121,17 @@ def find_class(name: str) -> Any:
     # A class that is defined inside a function has no attribute that leads to it.
     kinds: list[type] = [object]
     for kind in kinds:
-        kinds += [it for it in type.__subclasses__(kind) if it.__base__ is kind]
+        kinds += _direct_subclasses(kind)
     for kind in reversed(kinds):
         if kind.__qualname__ == qualified_name and kind.__module__ == module:
             return kind
     raise LookupError(f"A recorded value is a {name}, and this code has no such class.")
+
+
+def _direct_subclasses(kind: type) -> list[type]:
+    """A class with several bases is listed under one of them only."""
+    subclasses: list[type] = type.__subclasses__(kind)
+    return [subclass for subclass in subclasses if subclass.__base__ is kind]
 
 
 def _classes(hint: Any, seen: set[type]) -> Iterator[type]:

@@ -71,7 +71,9 @@ class Driver:
                 await self._may_close.wait()
         except (Exception, SystemExit) as error:
             if self.phase is DriverPhase.CLOSING:
-                logger.warning("The factory of run %r raised on closing.", attempt.state.id, exc_info=True)
+                logger.warning(
+                    "The factory of run %r raised on closing.", attempt.state.id, exc_info=True
+                )
             else:
                 attempt.fail(failures.describe(error, during="The agent's factory raised "))
 

@@ -73,7 +73,9 @@ async def _cancel_the_rest(attempt: Attempt, driver: Driver) -> set[ActiveCall]:
         await _cancel_remote_tasks(attempt, driver.tree.members)
     driver.allow_close()
     await attempt.until(
-        lambda: driver.phase is DriverPhase.ENDED and all(it.has_exited for it in attempt.cancelled),
+        lambda: (
+            driver.phase is DriverPhase.ENDED and all(it.has_exited for it in attempt.cancelled)
+        ),
         max(deadline - time.monotonic(), 0.1),
     )
     if driver.phase is DriverPhase.CLOSING:
@@ -86,7 +88,9 @@ def _still_running(attempt: Attempt, driver: Driver) -> list[str]:
     if blocker and blocker.run_id != attempt.state.id and driver.phase is not DriverPhase.ENDED:
         # This run's tasks cannot see their cancellation until the loop is free. They are not
         # running, and they are not at fault.
-        names = sorted(it.name for it in attempt.cancelled if it.has_threads or it.may_run_elsewhere)
+        names = sorted(
+            it.name for it in attempt.cancelled if it.has_threads or it.may_run_elsewhere
+        )
         whose = " of another run" if blocker.run_id else ""
         cause = f"{blocker.what}{whose}, which is blocking the worker's event loop"
         return [*names, cause] if attempt.lifecycle.stopped else names
