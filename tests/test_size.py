@@ -1,6 +1,7 @@
 """Large messages, long runs and the limits on both."""
 
 import asyncio
+from datetime import timedelta
 import base64
 import random
 
@@ -12,7 +13,7 @@ from strands.agent.conversation_manager import (
 )
 from strands.types.exceptions import ContextWindowOverflowException
 
-from strands_belay import Belay, BelayPlugin, NotFoundError, TooLargeError, report_progress
+from strands_belay import AgentSpec, Belay, BelayPlugin, NotFoundError, TooLargeError, report_progress
 from strands_belay.activities.attempt import journal
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.converters import storing
@@ -208,7 +209,7 @@ async def test_100_000_progress_reports_cost_few_writes_and_leave_the_run_stoppa
 @pytest.mark.slow
 async def test_one_reply_that_would_use_up_every_update_can_still_be_stopped(env, monkeypatch):
     # A clock 100,000 times as fast: seconds of this are days of streaming.
-    monkeypatch.setattr(journal, XX
+    interval = timedelta(microseconds=3)
     monkeypatch.setattr(journal, "_FIRST_TEXT", 0)
 
     class Endless(ScriptedModel):
@@ -220,7 +221,8 @@ async def test_one_reply_that_would_use_up_every_update_can_still_be_stopped(env
                 await asyncio.sleep(0.002)
 
     model = Endless("")
-    async with env.worker({"a": lambda: Agent(model=model)}) as belay:
+    spec = AgentSpec(lambda: Agent(model=model), text_interval=interval)
+    async with env.worker({"a": spec}) as belay:
         run = await belay.start("a", "go")
         writes = 0
         async for event in run.events():

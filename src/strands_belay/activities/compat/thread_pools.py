@@ -21,7 +21,7 @@ def carry_into_pools(*variables: ContextVar[Any]) -> None:
     submit: Any = ThreadPoolExecutor.submit
 
     @functools.wraps(submit)
-    def submit_in_run(pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+    def submit_in_run(pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         return submit(pool, with_run_context(fn), *args, **kwargs)
 
     setattr(ThreadPoolExecutor, "submit", submit_in_run)  # noqa: B010
