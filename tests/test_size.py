@@ -1,9 +1,9 @@
 """Large messages, long runs and the limits on both."""
 
 import asyncio
-from datetime import timedelta
 import base64
 import random
+from datetime import timedelta
 
 import pytest
 from strands import Agent, tool
@@ -13,7 +13,14 @@ from strands.agent.conversation_manager import (
 )
 from strands.types.exceptions import ContextWindowOverflowException
 
-from strands_belay import AgentSpec, Belay, BelayPlugin, NotFoundError, TooLargeError, report_progress
+from strands_belay import (
+    AgentSpec,
+    Belay,
+    BelayPlugin,
+    NotFoundError,
+    TooLargeError,
+    report_progress,
+)
 from strands_belay.activities.attempt import journal
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.converters import storing

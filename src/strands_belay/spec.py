@@ -19,6 +19,8 @@ class RunContext:
     context: Any = None
     """The JSON that the caller passed as `context`."""
     conversation: str | None = None
+    owner: str | None = None
+    """Whose run it is. None for a run that the operator started."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -100,6 +100,20 @@ class Exit(Entry, tag="exit"):
     result: Any = None
 
 
+class Abort(Entry, tag="abort"):
+    """An invocation that a program made has raised, or the program has cancelled it."""
+
+    source: str
+    status: Literal["failed", "stopped"] = "failed"
+
+
+class Forget(Entry, tag="forget"):
+    """Nothing will replay the calls that were made inside a tool call, so their records go."""
+
+    key: str
+    sources: list[str] = []
+
+
 class Decide(Entry, tag="decide"):
     """What a graph's edge condition said."""
 

@@ -17,6 +17,7 @@ from strands_belay.contract.state import (
     FORMAT,
     ROOT,
     AgentRecord,
+    Checkpoint,
     InvocationRecord,
     OpenCall,
     Question,
@@ -229,6 +230,19 @@ def _exit(entry: e.Exit, state: State) -> Events:
 
 
 @_apply.register
+def _abort(entry: e.Abort, state: State) -> Events:
+    return _mark_child(state, entry.source, entry.status)
+
+
+@_apply.register
+def _forget(entry: e.Forget, state: State) -> Events:
+    _forget_inside(state.checkpoint, entry.key)
+    for source in entry.sources:
+        state.checkpoint.agents.pop(source, None)
+    return []
+
+
+@_apply.register
 def _decide(entry: e.Decide, state: State) -> Events:
     state.checkpoint.decisions[entry.key] = entry.value
     return []
@@ -283,13 +297,7 @@ def _result(entry: e.Result, state: State) -> Events:
         slot = entry.slot or str(entry.result["toolUseId"])
         _record(state, entry.source).results[slot] = entry.result
         state.attempts_without_progress, state.failure = 0, None
-    inside = f"{entry.key}/"
-    checkpoint.invocations = {
-        key: v for key, v in checkpoint.invocations.items() if not key.startswith(inside)
-    }
-    checkpoint.decisions = {
-        key: d for key, d in checkpoint.decisions.items() if not key.startswith(inside)
-    }
+    _forget_inside(checkpoint, entry.key)
     if not (call := checkpoint.calls.pop(entry.key, None)):
         return []
     events = _tool_event(call, "tool_finished", status=entry.status)
@@ -400,6 +408,13 @@ def _end(entry: e.End, state: State) -> Events:
     state.failure, state.steered_into = entry.failure, entry.steered_into
     state.ending = entry.status
     return [*events, {"type": "finished", "result": views.result(state)}]
+
+
+def _forget_inside(checkpoint: Checkpoint, call: str) -> None:
+    inside = f"{call}/"
+    for records in (checkpoint.invocations, checkpoint.decisions):
+        for key in [key for key in records if key.startswith(inside)]:
+            del records[key]
 
 
 def _forget_old_children(state: State) -> None:

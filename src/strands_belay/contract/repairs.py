@@ -12,8 +12,15 @@ from strands_belay.contract.messages import (
     text_of,
 )
 from strands_belay.contract.models import ToolStatus
-from strands_belay.contract.request import as_blocks
-from strands_belay.contract.state import PER_INVOCATION, REFUSED, ROOT, AgentRecord, Checkpoint
+from strands_belay.contract.request import as_messages
+from strands_belay.contract.state import (
+    CALL,
+    PER_INVOCATION,
+    REFUSED,
+    ROOT,
+    AgentRecord,
+    Checkpoint,
+)
 from strands_belay.contract.wire import Json
 
 UNKNOWN = (
@@ -51,7 +58,7 @@ def valid_messages(checkpoint: Checkpoint, source: str = ROOT) -> list[Json]:
         messages.append({"role": "user", "content": [{"toolResult": r} for r in results]})
     text = checkpoint.transcript.drafts.get(source, "")
     if source == ROOT and checkpoint.prompt is not None:
-        messages.append({"role": "user", "content": as_blocks(checkpoint.prompt)})
+        messages += as_messages(checkpoint.prompt)
         if checkpoint.multi_agent:
             answer = checkpoint.answer
             text = text_of(answer.message) if answer else checkpoint.transcript.text
@@ -63,7 +70,10 @@ def valid_messages(checkpoint: Checkpoint, source: str = ROOT) -> list[Json]:
 def next_turn(checkpoint: Checkpoint) -> Checkpoint:
     """Close whatever `checkpoint` left open, so that a new prompt can follow."""
     agents = {}
+    calls = {source for source, record in checkpoint.agents.items() if CALL in record.values}
     for source in dict.fromkeys([ROOT, *checkpoint.agents]):
+        if source in calls:
+            continue
         record = checkpoint.agents.get(source, AgentRecord())
         messages = valid_messages(checkpoint, source)
         if REFUSED in record.values:

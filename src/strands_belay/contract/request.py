@@ -9,11 +9,13 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_v
 
 from strands_belay.contract import names, sizes
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.validity import check_messages
 from strands_belay.contract.wire import Json, Wire, decode, size_of
 
 IfBusy = Literal["queue", "reject", "interrupt", "steer"]
 StopMode = Literal["now", "after_step"]
 Prompt = str | list[Json]
+"""Text, Strands content blocks, or Strands messages."""
 
 MAX_NAME = 200
 MAX_REASON = 2000
@@ -69,13 +71,18 @@ class Request(Wire):
     def _check_prompt(cls, prompt: Any) -> Any:
         if prompt is None:
             return None
+        if is_messages(prompt):
+            check_messages(prompt)
+            if prompt[-1]["role"] != "user":
+                raise ValueError("must end with a message from the user")
+            return prompt
         blocks = as_blocks(prompt)
         if not isinstance(blocks, list) or not all(isinstance(b, dict) and b for b in blocks):
-            raise ValueError("must be text or a list of Strands content blocks")
+            raise ValueError("must be text, or a list of Strands content blocks or messages")
         if not all(isinstance(block.get("text", ""), str) for block in blocks):
             raise ValueError("a text block must hold a string")
         if any("role" in block or "toolUse" in block or "toolResult" in block for block in blocks):
-            raise ValueError("must hold content blocks, not messages or tool calls")
+            raise ValueError("mixes content blocks with messages or tool calls")
         if all(set(block) == {"text"} and not block["text"].strip() for block in blocks):
             raise ValueError("is empty; say what the agent should do")
         try:
@@ -104,13 +111,29 @@ class Request(Wire):
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def is_messages(prompt: Any) -> bool:
+    first = prompt[0] if isinstance(prompt, list) and prompt else None
+    return isinstance(first, dict) and "role" in first
+
+
+def as_messages(prompt: Prompt) -> list[Json]:
+    if isinstance(prompt, list) and is_messages(prompt):
+        return prompt
+    return [{"role": "user", "content": as_blocks(prompt)}]
+
+
 def as_blocks(prompt: Prompt) -> list[Json]:
+    """The content of the user's message. Of a list of messages, that is the last."""
+    if is_messages(prompt):
+        return list(as_messages(prompt)[-1]["content"])
     return [{"text": prompt}] if isinstance(prompt, str) else prompt
 
 
 def as_text(prompt: Prompt | None) -> str | None:
     """The prompt as text, or None if it holds anything else."""
-    if prompt is None or any(set(block) != {"text"} for block in as_blocks(prompt)):
+    if prompt is None or is_messages(prompt):
+        return None
+    if any(set(block) != {"text"} for block in as_blocks(prompt)):
         return None
     return "\n".join(block["text"] for block in as_blocks(prompt))
 

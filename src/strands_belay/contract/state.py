@@ -24,6 +24,8 @@ PER_INVOCATION = ("invocation.", "interrupts")
 """Keys of `AgentRecord.values` that start with one of these last only until the invocation ends."""
 REFUSED = "invocation.refused"
 """The key that is set when the model's provider refused the last request for good."""
+CALL = "call"
+"""The key that marks a record as part of one call that a program made. It lasts for the run."""
 DEFAULT_MAX_ATTEMPTS = 10
 
 
@@ -101,7 +103,7 @@ class Checkpoint(Record):
     format: int = 1
     """That of the last attempt that wrote to it."""
     multi_agent: bool = stored_as("team", default=False)
-    """The root is a graph or a swarm."""
+    """The root is a graph, a swarm or a program."""
     agents: dict[str, AgentRecord] = stored_as("threads", default_factory=dict)
     invocations: dict[str, InvocationRecord] = stored_as("visits", default_factory=dict)
     decisions: dict[str, bool] = Field(default_factory=dict)
@@ -128,6 +130,7 @@ class State(Record):
     fingerprint: str = ""
     agent: str = ""
     conversation: str | None = None
+    owner: str | None = None
     context: Any = None
     limits: Limits | None = None
     started_at: float = 0

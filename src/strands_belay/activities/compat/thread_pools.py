@@ -6,7 +6,7 @@ escape its run's stop and budget. Only Belay's own variables are carried over.
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
 

@@ -11,7 +11,7 @@ from strands_belay.activities.recording import model_steps, tool_steps
 from strands_belay.activities.recording.hook_log import fire_once
 from strands_belay.activities.recording.invocation import AgentInvocation
 from strands_belay.contract.errors import TooLargeError
-from strands_belay.contract.request import as_blocks
+from strands_belay.contract.request import as_messages
 
 
 async def fire(invocation: AgentInvocation, event: Any) -> list[Interrupt]:
@@ -34,7 +34,7 @@ async def _before_invocation(
         return await fire_all(event)
     agent, log, added = invocation.agent, invocation.progress.hooks, event.messages
     if (earlier := log.get("invocation")) is not None and invocation.prompt:
-        prompt: Any = [{"role": "user", "content": as_blocks(invocation.prompt)}]
+        prompt: Any = as_messages(invocation.prompt)
         event.messages = prompt
     log["invocation"], asked = await fire_once(
         event,

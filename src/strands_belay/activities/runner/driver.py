@@ -90,4 +90,5 @@ class Driver:
 
 
 def context_of(state: State) -> RunContext:
-    return RunContext(state.id, state.attempt, decode(state.context), state.conversation)
+    context = decode(state.context)
+    return RunContext(state.id, state.attempt, context, state.conversation, state.owner)

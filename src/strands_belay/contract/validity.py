@@ -1,0 +1,53 @@
+"""Checks that messages which a caller sent are a conversation that an agent can take up."""
+
+from typing import Any
+
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.wire import Json, decode
+
+
+def check_messages(messages: Any) -> None:
+    """Raise `InvalidRequestError` with the position of the first bad message, counted from 0."""
+    if not isinstance(messages, list):
+        raise InvalidRequestError("messages must be a list of Strands messages")
+    unanswered: list[str] = []
+    for position, message in enumerate(messages):
+        try:
+            unanswered = _check_message(message, unanswered, is_first=position == 0)
+        except ValueError as error:
+            raise InvalidRequestError(f"messages[{position}] {error}") from None
+    if unanswered:
+        raise InvalidRequestError(f"messages[{len(messages) - 1}] has a tool use with no result")
+
+
+def _check_message(message: Any, unanswered: list[str], *, is_first: bool) -> list[str]:
+    """Return the ids of the tool uses that the next message must answer."""
+    if not isinstance(message, dict) or message.get("role") not in ("user", "assistant"):
+        raise ValueError("must be an object whose role is 'user' or 'assistant'")
+    role, blocks = message["role"], message.get("content")
+    if is_first and role != "user":
+        raise ValueError("must be the user's, because it is the first")
+    if not (isinstance(blocks, list) and blocks and all(isinstance(b, dict) and b for b in blocks)):
+        raise ValueError('must have a list of content blocks, such as [{"text": "Hi"}]')
+    if not all(isinstance(block.get("text", ""), str) for block in blocks):
+        raise ValueError("has a text block that holds no string")
+    try:
+        decode(blocks)
+    except (TypeError, ValueError):
+        raise ValueError("has a $base64 value that is not valid base64") from None
+    uses = _ids(blocks, "toolUse", {"toolUseId": str, "name": str, "input": object})
+    results = _ids(blocks, "toolResult", {"toolUseId": str, "content": list})
+    if uses if role == "user" else results:
+        raise ValueError(f"is the {role}'s, so it cannot hold a tool {'use' if uses else 'result'}")
+    if sorted(results) != sorted(unanswered):
+        raise ValueError("must hold one result for each tool use in the message before it")
+    return uses
+
+
+def _ids(blocks: list[Json], kind: str, fields: dict[str, type]) -> list[str]:
+    found = [block[kind] for block in blocks if kind in block]
+    for it in found:
+        whole = isinstance(it, dict) and all(name in it for name in fields)
+        if not whole or not all(isinstance(it[name], type_) for name, type_ in fields.items()):
+            raise ValueError(f"has a {kind} without a valid {', '.join(fields)}")
+    return [it["toolUseId"] for it in found]
