@@ -31,7 +31,7 @@ compat: $(VENV)/.dev
 	$(UV) --python $(NEWEST) -e '.[dev]'
 	$(UV) --python $(NEWEST) --upgrade-package strands-agents strands-agents
 	@$(BIN)/uv pip freeze -q --python $(NEWEST) | grep '^strands-agents=='
-	$(NEWEST)/bin/pytest $(wildcard tests/compat tests/test_strands_internals.py) $(ARGS)
+	$(NEWEST)/bin/pytest tests/compat $(ARGS)
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -1,0 +1,26 @@
+"""Fails when Temporal changes where it keeps a workflow's name."""
+
+from temporalio import workflow
+
+from strands_belay.activities.compat.temporal import workflow_type
+
+
+@workflow.defn
+class Unnamed:
+    @workflow.run
+    async def run(self) -> None: ...
+
+
+@workflow.defn(name="given")
+class Named:
+    @workflow.run
+    async def run(self) -> None: ...
+
+
+class Undecorated(Named):
+    pass
+
+
+def test_a_workflows_type_is_read_from_its_own_decorator():
+    kinds = [Unnamed, Named, Undecorated, object]
+    assert [workflow_type(kind) for kind in kinds] == ["Unnamed", "given", None, None]

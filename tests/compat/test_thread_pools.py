@@ -1,0 +1,42 @@
+"""Fails when Python's thread pools stop passing through the method that Belay wraps."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+
+import pytest
+
+from strands_belay.activities.compat import thread_pools
+
+carried, other = ContextVar("carried", default=None), ContextVar("other", default=None)
+
+
+@pytest.fixture
+def pool(monkeypatch):
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", ThreadPoolExecutor.submit)
+    monkeypatch.setattr(thread_pools, "_variables", [])
+    thread_pools.carry_into_pools(carried)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()  # The thread starts here, so it inherits no variable.
+        yield pool
+
+
+def read(*arguments):
+    return carried.get(), other.get()
+
+
+def test_every_way_to_submit_a_job_carries_only_the_named_variables(pool):
+    async def on_a_loop():
+        return await asyncio.get_running_loop().run_in_executor(pool, read)
+
+    def in_a_run():
+        carried.set("run")
+        other.set("the app's")
+        return [pool.submit(read).result(), *pool.map(read, [1]), asyncio.run(on_a_loop())]
+
+    assert copy_context().run(in_a_run) == [("run", None)] * 3
+    assert pool.submit(read).result() == (None, None)
+
+
+def test_a_jobs_arguments_may_have_any_name(pool):
+    assert pool.submit(dict, fn=1, pool=2).result() == {"fn": 1, "pool": 2}
