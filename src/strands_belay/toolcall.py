@@ -23,6 +23,10 @@ class Journaled(Protocol):
     in_doubt: bool
     """An earlier attempt began the call, and its policy allows no repeat."""
 
+    @property
+    def owner(self) -> str | None:
+        """Whose run the call is part of."""
+
     async def save(self, note: Any) -> None:
         """Record where the call's remote work is. Returns once the workflow has it."""
 

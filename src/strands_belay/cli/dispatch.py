@@ -8,12 +8,22 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.commands import chat, control, demo, doctor, launch, reading, serving
+from strands_belay.cli.commands import (
+    chat,
+    control,
+    conversations,
+    demo,
+    doctor,
+    launch,
+    reading,
+    serve,
+    serving,
+)
 from strands_belay.contract.errors import BelayError, UnavailableError
 
 _COMMANDS: dict[str, list[Callable[..., int]]] = {
     "Try an agent": [demo.demo, launch.run, chat.chat],
-    "Serve an app": [serving.dev, serving.worker, serving.serve, doctor.doctor],
+    "Serve an app": [serving.dev, serving.worker, serve.serve, doctor.doctor],
     "Direct a run": [launch.start, control.stop, launch.resume, control.respond, control.steer],
     "Look": [
         *(reading.watch, reading.status, reading.result),
@@ -50,9 +60,11 @@ def _app() -> App:
         group = Group.create_ordered(title)
         for place, command in enumerate(commands):
             app.command(command, group=group, sort_key=place)
-    conversation = App(name="conversation", help="Read or close a conversation.", group=group)
-    conversation.command(reading.show)
-    conversation.command(control.close)
+    conversation = App(
+        name="conversation", help="List, read, import, close or delete conversations.", group=group
+    )
+    for place, command in enumerate(conversations.COMMANDS):
+        conversation.command(command, sort_key=place)
     app.command(conversation)
     return app
 

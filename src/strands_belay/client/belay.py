@@ -4,6 +4,7 @@ import builtins
 import uuid
 from collections.abc import AsyncIterator
 from datetime import timedelta
+from functools import partial
 from typing import Any, Self
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -16,7 +17,7 @@ from strands_belay.client import listing
 from strands_belay.client.conversation import Conversation
 from strands_belay.client.run import Run, launch
 from strands_belay.client.starting import checked_name
-from strands_belay.contract import names
+from strands_belay.contract import names, owners
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
 from strands_belay.contract.models import AgentInfo, RunSummary, Status
 from strands_belay.contract.request import IfBusy, Limits, Prompt
@@ -29,9 +30,21 @@ _CATALOG_TIMEOUT = timedelta(seconds=5)
 class Belay:
     """The runs of one task queue. It cannot see or touch any other workflow."""
 
-    def __init__(self, client: Client, *, task_queue: str = names.TASK_QUEUE) -> None:
+    def __init__(
+        self, client: Client, *, task_queue: str = names.TASK_QUEUE, owner: str | None = None
+    ) -> None:
         self.client = client
         self.task_queue = checked_name(task_queue, "task queue")
+        self.owner = None if owner is None else checked_name(owner, "owner")
+        """None for the operator, who sees the work of every owner."""
+
+    def as_owner(self, owner: str) -> "Belay":
+        """A client that sees only this owner's work, under ids and names of the owner's own."""
+        # A user id that is missing must not pass for the operator.
+        checked_name(owner, "owner")
+        if self.owner not in (None, owner):
+            raise InvalidRequestError("This client acts for one owner, and cannot act for another.")
+        return Belay(self.client, task_queue=self.task_queue, owner=owner)
 
     @classmethod
     async def connect(
@@ -69,29 +82,36 @@ class Belay:
         timeout: timedelta | None = None,
         conversation: str | None = None,
         if_busy: IfBusy = "queue",
+        replace: str | None = None,
         limits: Limits | None = None,
         context: Any = None,
     ) -> Run:
-        """Start a run, or attach to the one that this `id` and this same request started."""
+        """Start a run, or attach to the one that this `id` and this same request started.
+
+        `replace` names a turn of the conversation. That turn and all later ones are dropped from
+        the context, and stopped if they are open. Their tool calls are not undone.
+        """
         return await launch(
             self.client,
             self.task_queue,
+            self.owner,
             id,
             timeout,
             agent=agent,
             prompt=prompt,
-            conversation=conversation,
+            conversation=self._qualified(conversation, "conversation"),
             if_busy=if_busy,
+            replace=self._qualified(replace, "run id to replace"),
             limits=limits,
             context=context,
         )
 
     def get(self, id: str) -> Run:
         """A handle on a run. Whether it exists shows at the first call."""
-        return Run(self.client, self.task_queue, id)
+        return Run(self.client, self.task_queue, id, self.owner)
 
     def conversation(self, name: str) -> Conversation:
-        return Conversation(self.client, self.task_queue, name)
+        return Conversation(self.client, self.task_queue, name, self.owner)
 
     def list(
         self,
@@ -101,7 +121,9 @@ class Belay:
         conversation: str | None = None,
     ) -> AsyncIterator[RunSummary]:
         """Runs that match every filter: open ones first, then by their end, newest first."""
-        return listing.everything(self.client, self.task_queue, status, agent, conversation)
+        return listing.everything(
+            partial(self.list_page, status=status, agent=agent, conversation=conversation)
+        )
 
     async def list_page(
         self,
@@ -116,8 +138,8 @@ class Belay:
 
         A page can be short, or empty, and still have a token: one call scans only so many runs.
         """
-        return await listing.page(
-            self.client, self.task_queue, status, agent, conversation, size, token
+        return await listing.runs(
+            self.client, self.task_queue, self.owner, status, agent, conversation, size, token
         )
 
     async def agents(self) -> builtins.list[AgentInfo]:
@@ -150,3 +172,6 @@ class Belay:
                 request, retry=True, timeout=RPC_TIMEOUT
             )
         return [poller.identity for poller in reply.pollers]
+
+    def _qualified(self, name: str | None, what: str) -> str | None:
+        return None if name is None else owners.qualify(self.owner, checked_name(name, what))

@@ -6,7 +6,7 @@ from temporalio.client import Client
 
 from strands_belay.client.run import Run
 from strands_belay.client.starting import checked_name
-from strands_belay.contract import names, repairs, views
+from strands_belay.contract import names, owners, repairs, views
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.state import Checkpoint
 from strands_belay.contract.wire import Json, decode
@@ -22,8 +22,11 @@ from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 class Conversation:
     """The runs that were started with one `conversation=`. The first of them creates it."""
 
-    def __init__(self, client: Client, task_queue: str, name: str) -> None:
+    def __init__(
+        self, client: Client, task_queue: str, name: str, owner: str | None = None
+    ) -> None:
         self.name = checked_name(name, "conversation")
+        self._owner = owner
         self._client = client
         self._task_queue = task_queue
         self._what = f"conversation {name!r}"
@@ -43,15 +46,28 @@ class Conversation:
     async def latest(self) -> Run | None:
         """The turn that is running, or else the last one."""
         turn = (await self._read()).turn
-        return Run(self._client, self._task_queue, turn) if turn else None
+        return (
+            Run(
+                self._client,
+                self._task_queue,
+                turn.removeprefix(owners.prefix(self._owner)),
+                self._owner,
+            )
+            if turn
+            else None
+        )
 
     async def close(self) -> None:
         """Take no more turns. Those asked for still run, and then Temporal's retention applies."""
         await self._read()
-        id = await find_workflow_id(self._client, self._task_queue, self.name)
+        id = await find_workflow_id(
+            self._client, self._task_queue, owners.qualify(self._owner, self.name)
+        )
         handle = self._client.get_workflow_handle(id)
         with suppress(NotFoundError), translate_rpc_errors(self._what):
             await handle.signal(names.CLOSE, rpc_timeout=RPC_TIMEOUT)
 
     async def _read(self) -> ConversationRecord:
-        return await read_conversation(self._client, self._task_queue, self.name)
+        return await read_conversation(
+            self._client, self._task_queue, owners.qualify(self._owner, self.name)
+        )

@@ -3,14 +3,14 @@
 import base64
 import json
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import get_args
+from typing import TypeVar, get_args
 
 from temporalio.client import Client, WorkflowExecution
 from temporalio.client import WorkflowExecutionStatus as Temporal
 
-from strands_belay.contract import names
+from strands_belay.contract import names, owners
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import ENDINGS, RunSummary, Status
 from strands_belay.contract.protocol import Memo
@@ -29,58 +29,93 @@ _IMPOSED_ENDINGS: dict[Temporal | None, Status] = {
 }
 
 
-async def everything(
-    client: Client,
-    task_queue: str,
-    status: Status | None,
-    agent: str | None,
-    conversation: str | None,
-) -> AsyncIterator[RunSummary]:
+Row = TypeVar("Row")
+Page = tuple[list[Row], str | None]
+
+
+async def everything(read_page: Callable[..., Awaitable[Page[Row]]]) -> AsyncIterator[Row]:
     token = None
     while True:
-        rows, token = await page(client, task_queue, status, agent, conversation, 200, token)
+        rows, token = await read_page(size=200, token=token)
         for row in rows:
             yield row
         if token is None:
             return
 
 
-async def page(
+async def runs(
     client: Client,
     task_queue: str,
+    owner: str | None,
     status: Status | None,
     agent: str | None,
     conversation: str | None,
     size: int,
     token: str | None,
-) -> tuple[list[RunSummary], str | None]:
+) -> Page[RunSummary]:
     if status is not None and status not in get_args(Status):
         raise InvalidRequestError(f"No status {status!r}. Use: {', '.join(get_args(Status))}.")
-    if not 0 < size <= _MAX_PAGE:
-        raise InvalidRequestError(f"A page holds 1 to {_MAX_PAGE} runs, not {size}.")
-    position = _position(token) if token else b""
+    others = (names.CATALOG_WORKFLOW, names.CONVERSATION_WORKFLOW, names.PAGE_WORKFLOW)
+    clauses = [f"WorkflowType != '{workflow}'" for workflow in others]
+    if status:
+        clauses.append(f"ExecutionStatus {'!=' if status in ENDINGS else '='} 'Running'")
 
-    async def scan(count: int) -> tuple[list[tuple[int, RunSummary]], bytes | None]:
+    async def match(execution: WorkflowExecution) -> RunSummary | None:
+        if (row := await _summary(execution)) is None:
+            return None
+        row = owners.seen_by(owner, row)
+        # Filters are applied here, from the memo, so no caller's text reaches the query.
+        wanted = (
+            status in (None, row.status)
+            and agent in (None, row.agent)
+            and conversation in (None, row.conversation)
+        )
+        return row if wanted else None
+
+    return await _page(client, task_queue, owners.prefix(owner), clauses, match, size, token)
+
+
+def check_page_size(size: int) -> None:
+    if not 0 < size <= _MAX_PAGE:
+        raise InvalidRequestError(f"A page holds 1 to {_MAX_PAGE} rows, not {size}.")
+
+
+async def _page(
+    client: Client,
+    task_queue: str,
+    id_prefix: str,
+    clauses: list[str],
+    match: Callable[[WorkflowExecution], Awaitable[Row | None]],
+    size: int,
+    token: str | None,
+) -> Page[Row]:
+    check_page_size(size)
+    position = _position(token) if token else b""
+    clauses = [
+        f"TaskQueue = {json.dumps(task_queue, ensure_ascii=False)}",
+        "ExecutionStatus != 'ContinuedAsNew'",
+        *([f"WorkflowId STARTS_WITH '{id_prefix}'"] if id_prefix else []),
+        *clauses,
+    ]
+
+    async def scan(count: int) -> tuple[list[tuple[int, Row]], bytes | None]:
         """The matches among the next `count` workflows, with their places, and the new position."""
         executions = client.list_workflows(
-            _query(task_queue, status),
+            " AND ".join(clauses),
             page_size=count,
             next_page_token=position or None,
             rpc_timeout=RPC_TIMEOUT,
         )
         with translate_rpc_errors("runs"):
             await executions.fetch_next_page()
-        # Filters are applied here, from the memo, so no caller's text reaches the query.
+        # The prefix is checked again, because SQLite compares it without regard to case.
         return [
             (place, row)
             for place, execution in enumerate(executions.current_page or [])
-            if (row := await _summary(execution))
-            and status in (None, row.status)
-            and agent in (None, row.agent)
-            and conversation in (None, row.conversation)
+            if execution.id.startswith(id_prefix) and (row := await match(execution))
         ], executions.next_page_token
 
-    rows: list[RunSummary] = []
+    rows: list[Row] = []
     for count in [size] + [max(size, _SCAN_SIZE)] * (_MAX_SCANS - 1):
         room = size - len(rows)
         matches, after = await scan(count)
@@ -111,18 +146,6 @@ def _position(token: str) -> bytes:
     raise InvalidRequestError("The page token is not one that a listing gave.")
 
 
-def _query(task_queue: str, status: Status | None) -> str:
-    clauses = [
-        f"TaskQueue = {json.dumps(task_queue, ensure_ascii=False)}",
-        f"WorkflowType != '{names.CATALOG_WORKFLOW}'",
-        f"WorkflowType != '{names.CONVERSATION_WORKFLOW}'",
-        "ExecutionStatus != 'ContinuedAsNew'",
-    ]
-    if status:
-        clauses.append(f"ExecutionStatus {'!=' if status in ENDINGS else '='} 'Running'")
-    return " AND ".join(clauses)
-
-
 async def _summary(execution: WorkflowExecution) -> RunSummary | None:
     fields = await execution.memo_value(names.MEMO, None)
     if fields is None and execution.workflow_type != names.RUN_WORKFLOW:
@@ -133,6 +156,7 @@ async def _summary(execution: WorkflowExecution) -> RunSummary | None:
         agent=memo.agent,
         status=_IMPOSED_ENDINGS.get(execution.status, memo.status),
         conversation=memo.conversation,
+        owner=memo.owner,
         started_at=execution.start_time,
         ended_at=execution.close_time,
     )

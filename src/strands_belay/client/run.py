@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError
 
 from strands_belay.client.starting import checked_name, start_workflow
-from strands_belay.contract import errors, names, repairs, sizes, views
+from strands_belay.contract import errors, names, owners, repairs, sizes, views
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Event, Progress, RunResult
 from strands_belay.contract.request import (
@@ -29,7 +29,7 @@ from strands_belay.contract.request import (
 )
 from strands_belay.contract.wire import Json, decode, encode, size_of
 from strands_belay.history.conversations import read_conversation
-from strands_belay.history.runs import RunReader
+from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 from strands_belay.payloads import in_order
 
@@ -39,30 +39,37 @@ _ADMISSION_TIMEOUT_SECONDS = 10
 class Run:
     """Any number of processes can have a handle on the same run."""
 
-    def __init__(self, client: Client, task_queue: str, id: str) -> None:
+    def __init__(self, client: Client, task_queue: str, id: str, owner: str | None = None) -> None:
         self.id = checked_name(id, "run id")
+        self.workflow_id = owners.qualify(owner, id)
+        """Its id in Temporal, and for the operator. It is `id` unless the client is an owner's."""
+        self._owner = owner
         self._client = client
         self._task_queue = task_queue
-        self._reader = RunReader(client, id, task_queue)
-        self._handle = client.get_workflow_handle(id)
-        self._what = f"run with the id {id!r}"
+        self._reader = RunReader(client, self.workflow_id, task_queue)
+        self._handle = client.get_workflow_handle(self.workflow_id)
+        self._what = describe_run(self.workflow_id)
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
 
     async def progress(self) -> Progress:
-        return await self._reader.progress()
+        return owners.seen_by(self._owner, await self._reader.progress())
 
-    def events(self, *, after: str | None = None, follow: bool = True) -> AsyncIterator[Event]:
+    async def events(
+        self, *, after: str | None = None, follow: bool = True
+    ) -> AsyncIterator[Event]:
         """Events in order, from the first or from just past the cursor `after`.
 
         They end with `finished`. With `follow=False`, they end at the present.
         """
-        return self._reader.events(after, follow)
+        async with aclosing(self._reader.events(after, follow)) as events:
+            async for event in events:
+                yield owners.seen_by(self._owner, event)
 
     async def result(self) -> RunResult:
         """Wait for the run to end. A stop or a failure is a result too, and is not raised."""
-        return await self._reader.result()
+        return owners.seen_by(self._owner, await self._reader.result())
 
     async def messages(self, source: str = "") -> list[Json]:
         """The conversation as Strands messages, with one result for each tool use.
@@ -122,16 +129,18 @@ class Run:
         if state.conversation:
             with suppress(NotFoundError):
                 record = await read_conversation(self._client, self._task_queue, state.conversation)
-                if record.turn == self.id and not record.closed:
+                if record.turn == self.workflow_id and not record.closed:
                     conversation = state.conversation
         return await launch(
             self._client,
             self._task_queue,
+            self._owner,
             id,
             timeout,
+            inherited_owner=state.owner,
             agent=state.agent,
             prompt=prompt,
-            resume=self.id,
+            resume=self.workflow_id,
             conversation=conversation,
             limits=limits,
             context=context,
@@ -163,26 +172,43 @@ class Run:
 
 
 async def launch(
-    client: Client, task_queue: str, id: str | None, timeout: timedelta | None, **fields: Any
+    client: Client,
+    task_queue: str,
+    owner: str | None,
+    id: str | None,
+    timeout: timedelta | None,
+    inherited_owner: str | None = None,
+    **fields: Any,
 ) -> Run:
+    """Start a run through `owner`'s client. The ids and names in `fields` are qualified already.
+
+    A run that the operator resumes keeps its owner, who is then `inherited_owner`.
+    """
     if not isinstance(timeout, timedelta | None):
         raise InvalidRequestError(f"timeout must be a timedelta, not {type(timeout).__name__}.")
-    run = Run(client, task_queue, f"run-{uuid.uuid4().hex[:16]}" if id is None else id)
-    check_id(run.id, "run id")
+    id = f"run-{uuid.uuid4().hex[:16]}" if id is None else checked_name(id, "run id")
+    if owner is None and not owners.prefix_of(id):
+        id = owners.qualify(inherited_owner, id)
+    run = Run(client, task_queue, id, owner)
+    check_id(run.workflow_id, "run id")
     check_id(task_queue, "task queue")
-    if run.id.startswith(names.CONVERSATION_PREFIX):
-        raise InvalidRequestError(f"A run id must not start with {names.CONVERSATION_PREFIX!r}.")
+    for reserved in (names.CONVERSATION_PREFIX, names.PAGE_PREFIX):
+        if id.startswith(reserved):
+            raise InvalidRequestError(f"A run id must not start with {reserved!r}.")
     fields["timeout_seconds"] = None if timeout is None else timeout.total_seconds()
-    await start_workflow(client, task_queue, run.id, fields)
+    fields["owner"] = owner or inherited_owner
+    await start_workflow(client, task_queue, run.workflow_id, fields)
     run._reader.trust()
-    if fields.get("if_busy") not in ("reject", "steer"):
+    if fields.get("if_busy") not in ("reject", "steer") and not fields.get("replace"):
         return run
     # With no worker to give a verdict, the run's result will hold it.
     with suppress(TimeoutError):
         async with asyncio.timeout(_ADMISSION_TIMEOUT_SECONDS):
             state = await run._reader.admission()
-        if state.steered_into:
-            return Run(client, task_queue, state.steered_into)
-        if state.ending and state.failure and state.failure.type == ConflictError.__name__:
-            raise ConflictError(state.failure.message)
+        if state.ending:
+            result = owners.seen_by(owner, views.result(state))
+            if result.steered_into:
+                return Run(client, task_queue, result.steered_into, owner)
+            if result.error_type == ConflictError.__name__:
+                raise ConflictError(result.error)
     return run

@@ -9,19 +9,21 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from strands_belay.contract import chunks, names, protocol, sizes
+from strands_belay.contract import chunks, names, owners, protocol, sizes
 from strands_belay.contract.entries import Upload
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.protocol import Join, Memo
 from strands_belay.contract.request import Request, check_name
 from strands_belay.contract.wire import Json, encode, to_bytes
 from strands_belay.history.conversations import join_conversation
-from strands_belay.history.runs import RunReader
+from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 from strands_belay.payloads import in_order
 
 
 def checked_name(name: str, what: str) -> str:
+    if not isinstance(name, str):
+        raise InvalidRequestError(f"Invalid {what}: must be text, not {type(name).__name__}.")
     try:
         return check_name(name)
     except InvalidRequestError as error:
@@ -30,10 +32,11 @@ def checked_name(name: str, what: str) -> str:
 
 async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[str, Any]) -> None:
     request, upload = _prepare(client, fields)
-    memo = Memo(agent=request.agent or "", conversation=request.conversation)
+    request.check_owner(id)
+    memo = Memo(agent=request.agent or "", conversation=request.conversation, owner=request.owner)
     seconds = protocol.LARGE_TASK_TIMEOUT_SECONDS if upload else protocol.TASK_TIMEOUT_SECONDS
     handle = client.get_workflow_handle(id)
-    with translate_rpc_errors(f"run with the id {id!r}"):
+    with translate_rpc_errors(describe_run(id)):
         try:
             await client.start_workflow(
                 names.RUN_WORKFLOW,
@@ -64,7 +67,9 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
             # The run would ask by itself, but two runs' requests could then swap places.
             join = Join(conversation=request.conversation, run=id, if_busy=request.if_busy)
             if not await join_conversation(client, task_queue, join):
-                raise ConflictError(f"The conversation {request.conversation!r} is closed.")
+                raise ConflictError(
+                    f"The conversation {owners.unqualified(request.conversation)!r} is closed."
+                )
 
 
 def _prepare(client: Client, fields: dict[str, Any]) -> tuple[Request, list[Json]]:
@@ -88,4 +93,6 @@ async def _check_same(reader: RunReader, id: str, request: Request) -> None:
     except NotFoundError:
         same = False
     if not same:
-        raise ConflictError(f"The id {id!r} is taken by a different request. Use a new id.")
+        raise ConflictError(
+            f"The id {owners.unqualified(id)!r} is taken by a different request. Use a new id."
+        )

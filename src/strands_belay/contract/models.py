@@ -116,6 +116,7 @@ class Progress(View):
     agent: str
     status: Status
     conversation: str | None = None
+    owner: str | None = None
     steps: int = 0
     attempt: int = 0
     text: str = ""
@@ -163,6 +164,7 @@ class RunSummary(View):
     agent: str
     status: Status
     conversation: str | None = None
+    owner: str | None = None
     started_at: datetime
     ended_at: datetime | None = None
 

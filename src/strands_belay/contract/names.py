@@ -4,11 +4,14 @@ import hashlib
 from typing import Final
 from urllib.parse import quote
 
+from strands_belay.contract import owners
+
 TASK_QUEUE: Final = "belay"
 MEMO: Final = "belay"
 
 RUN_WORKFLOW: Final = "BelayRun"
 CONVERSATION_WORKFLOW: Final = "BelayConversation"
+PAGE_WORKFLOW: Final = "BelayConversationPage"
 CATALOG_WORKFLOW: Final = "BelayCatalog"
 
 # For people and their programs.
@@ -35,6 +38,9 @@ COLLECT_ACTIVITY: Final = "belay.collect"
 CATALOG_ACTIVITY: Final = "belay.catalog"
 
 CONVERSATION_PREFIX: Final = "belay-conversation:"
+BACKGROUND_PREFIX: Final = "background-"
+"""With the key of the tool call that starts a background run, it makes that run's id."""
+PAGE_PREFIX: Final = "belay-page:"
 MAX_ID_BYTES: Final = 255
 """What many clusters allow in the id of a workflow or an update, and in a task queue's name."""
 
@@ -56,13 +62,21 @@ def summary(agent: str | None) -> str | None:
 def conversation_workflow_id(task_queue: str, conversation: str) -> str:
     id = spelled_out_conversation_id(task_queue, conversation)
     # No spelled-out id can equal the second form, because `quote` escapes "#".
-    return id if fits(id) else f"{CONVERSATION_PREFIX}#{_digest(id)}"
+    return (
+        id if fits(id) else f"{conversation_prefix(owners.prefix_of(conversation))}#{_digest(id)}"
+    )
+
+
+def conversation_prefix(owner_prefix: str) -> str:
+    """What the workflow ids of one owner's conversations start with."""
+    return f"{CONVERSATION_PREFIX}#{owner_prefix}" if owner_prefix else CONVERSATION_PREFIX
 
 
 def spelled_out_conversation_id(task_queue: str, conversation: str) -> str:
     """The id at any length. Conversations in format 1 have it, where the server allowed that."""
     # The task queue is escaped, so that no name on one can reach a conversation on another.
-    return f"{CONVERSATION_PREFIX}{quote(task_queue)}:{conversation}"
+    prefix = conversation_prefix(owners.prefix_of(conversation))
+    return f"{prefix}{quote(task_queue)}:{owners.unqualified(conversation)}"
 
 
 def _utf8(text: str) -> bytes:

@@ -50,12 +50,13 @@ def open_state(
         if isinstance(value, dict) and workflow != names.RUN_WORKFLOW:
             value = {"agent": workflow, **value}
         request = Request.parse(value, "run input")
+        request.check_owner(id)
     except ValueError as error:
         state.failure = Failure(type=InvalidRequestError.__name__, message=str(error))
         return state, None
     state.fingerprint = request.fingerprint()
     state.agent = request.agent or ""
-    state.conversation = request.conversation
+    state.conversation, state.owner = request.conversation, request.owner
     state.context, state.limits = request.context, request.limits
     state.deadline = now + request.timeout_seconds if request.timeout_seconds else None
     state.loaded = request.resume is None and request.conversation is None
@@ -70,6 +71,7 @@ class Memo(Wire):
     status: Status = "queued"
     conversation: str | None = None
     cause: Cause | None = None
+    owner: str | None = None
 
 
 class AttemptInput(Wire):

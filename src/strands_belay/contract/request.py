@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
-from strands_belay.contract import names, sizes
+from strands_belay.contract import names, owners, sizes
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.validity import check_messages
 from strands_belay.contract.wire import Json, Wire, decode, size_of
@@ -23,7 +23,7 @@ _HUNDRED_YEARS = 100 * 365 * 86400
 
 
 def check_name(name: str) -> str:
-    if not (name.strip() and len(name) <= MAX_NAME and name.isprintable()):
+    if not (name.strip() and len(owners.unqualified(name)) <= MAX_NAME and name.isprintable()):
         raise InvalidRequestError(f"must be 1 to {MAX_NAME} printable characters")
     return name
 
@@ -31,9 +31,10 @@ def check_name(name: str) -> str:
 def check_id(id: str, what: str) -> None:
     """Refuse to create anything under an id that some clusters would not take."""
     if not names.fits(id):
-        size = len(id.encode(errors="surrogatepass"))
+        size = len(owners.unqualified(id).encode(errors="surrogatepass"))
+        limit = names.MAX_ID_BYTES - len(owners.prefix_of(id))
         raise InvalidRequestError(
-            f"Invalid {what}: it is {size} bytes of UTF-8, over the limit of {names.MAX_ID_BYTES}."
+            f"Invalid {what}: it is {size} bytes of UTF-8, over the limit of {limit}."
         )
 
 
@@ -63,6 +64,10 @@ class Request(Wire):
     if_busy: IfBusy = "queue"
     resume: Name | None = None
     """The id of an ended run to carry on from."""
+    replace: Name | None = None
+    """The id of the turn whose place this one takes."""
+    owner: Name | None = None
+    """With an owner, the run's id and every id and name above must be qualified for that owner."""
     upload: str | None = None
     """The digest of a prompt that is too large for one payload and follows in chunks."""
 
@@ -99,8 +104,21 @@ class Request(Wire):
             raise ValueError("prompt is required")
         if self.if_busy != "queue" and self.conversation is None:
             raise ValueError("if_busy needs a conversation")
+        if self.replace is not None and self.conversation is None:
+            raise ValueError("replace needs a conversation")
+        if self.replace is not None and (self.if_busy != "queue" or self.resume):
+            raise ValueError("replace stops the turns that it drops, so leave out if_busy")
         sizes.check_note(size_of(self.context), "context")
         return self
+
+    def check_owner(self, id: str) -> None:
+        """Refuse a run that would belong to one owner and reach the work of another."""
+        for name in filter(None, (id, self.conversation, self.resume, self.replace)):
+            if owners.prefix_of(name) != owners.prefix(self.owner):
+                raise InvalidRequestError(
+                    f"{name!r} does not belong to the run's owner. To act for an owner, use "
+                    "as_owner, and give ids and names as that owner knows them."
+                )
 
     def fingerprint(self) -> str:
         """Equal for requests that ask for the same thing."""

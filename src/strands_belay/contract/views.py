@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from strands_belay.contract import owners
 from strands_belay.contract.errors import ConflictError
 from strands_belay.contract.messages import text_of
 from strands_belay.contract.models import Progress, RunResult
@@ -42,6 +43,7 @@ def progress(state: State) -> Progress:
         agent=state.agent,
         status=state.status,
         conversation=state.conversation,
+        owner=state.owner,
         steps=state.steps,
         attempt=state.attempt,
         text=(result(state).text if state.ending else state.checkpoint.transcript.text)[-_TAIL:],
@@ -63,7 +65,7 @@ def owes_a_reply(state: State) -> bool:
 
 
 def check_resumable(state: State, *, has_prompt: bool) -> None:
-    run = f"The run {state.id!r}"
+    run = f"The run {owners.unqualified(state.id)!r}"
     if not state.ending:
         raise ConflictError(f"{run} is still {state.status}. Stop it, or wait for its end.")
     if state.ending == "completed" and not has_prompt:

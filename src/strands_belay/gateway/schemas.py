@@ -33,7 +33,7 @@ def _text_or_blocks(prompt: Any) -> Any:
     # Pydantic would report one fault for each side of the union.
     blocks = isinstance(prompt, list) and all(isinstance(block, dict) for block in prompt)
     if not (blocks or isinstance(prompt, str)):
-        raise ValueError("must be text or a list of Strands content blocks")
+        raise ValueError("must be text or a list of Strands content blocks or messages")
     return prompt
 
 
@@ -42,7 +42,7 @@ Prompt = Annotated[
     BeforeValidator(_text_or_blocks),
     AfterValidator(_with_bytes),
     Field(
-        description='Text, or Strands content blocks with bytes written as {"$base64": "..."}.',
+        description='Text, or Strands content blocks or messages. Bytes are {"$base64": "..."}.',
         examples=["Compare three databases."],
     ),
 ]

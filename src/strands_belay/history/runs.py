@@ -1,12 +1,12 @@
 """Reads one run, across all its segments."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from datetime import UTC
 
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowExecutionStatus
 
-from strands_belay.contract import names, views
+from strands_belay.contract import names, owners, views
 from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Event, Progress, RunResult
@@ -15,11 +15,15 @@ from strands_belay.history.segment import Segment
 from strands_belay.history.source import RPC_TIMEOUT, Source, not_found, translate_rpc_errors
 
 
+def describe_run(id: str) -> str:
+    return f"run with the id {owners.unqualified(id)!r}"
+
+
 class RunReader:
     """With `task_queue`, a run on any other queue counts as not found."""
 
     def __init__(self, client: Client, id: str, task_queue: str | None = None) -> None:
-        self._source = Source(client, id, f"run with the id {id!r}")
+        self._source = Source(client, id, describe_run(id))
         self._task_queue = task_queue
         self._checked = False
         self._read_so_far: tuple[Segment, HistoryEvent] | None = None
@@ -117,7 +121,7 @@ class RunReader:
                 return result
         return views.result(await self.state())
 
-    async def events(self, after: str | None, follow: bool) -> AsyncIterator[Event]:
+    async def events(self, after: str | None, follow: bool) -> AsyncGenerator[Event]:
         start = None if after is None else Cursor.parse(after)
         history = await self._history_holding(start, follow)
         while True:

@@ -11,6 +11,7 @@ from strands.types.tools import AgentTool, ToolContext
 from temporalio import activity
 
 from strands_belay.client import Belay, Run
+from strands_belay.contract import names
 from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import ENDINGS
 from strands_belay.contract.request import Limits
@@ -39,9 +40,11 @@ def background_tools(
     allowed = list(agents)
 
     def belay() -> Belay:
-        if not activity.in_activity():
+        call = current_call.get()
+        if not isinstance(call, Journaled):
             raise BelayError("Background runs can be used only by an agent that Belay runs.")
-        return Belay(activity.client(), task_queue=task_queue or activity.info().task_queue)
+        queue = task_queue or activity.info().task_queue
+        return Belay(activity.client(), task_queue=queue, owner=call.owner)
 
     def own(context: ToolContext, id: str) -> Run:
         if id not in _started(context):
@@ -60,10 +63,14 @@ def background_tools(
         assert isinstance(call, Journaled)
         # The id comes from the call, so a second attempt attaches to the first one's run.
         run = await client.start(
-            agent_name, prompt, id=f"background-{call.key}", timeout=timeout, limits=limits
+            agent_name,
+            prompt,
+            id=names.BACKGROUND_PREFIX + call.key,
+            timeout=timeout,
+            limits=limits,
         )
         tool_context.agent.state.set(_STARTED, _started(tool_context) | {run.id: agent_name})
-        await call.add_child_run(run.id, agent_name)
+        await call.add_child_run(run.workflow_id, agent_name)
         return {"id": run.id}
 
     @tool(context=True)

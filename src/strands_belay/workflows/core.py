@@ -99,7 +99,11 @@ class RunCore:
         workflow.set_current_details(views.details(state))
         cause = state.stop.cause if state.stop else None
         memo = Memo(
-            agent=state.agent, status=state.status, conversation=state.conversation, cause=cause
+            agent=state.agent,
+            status=state.status,
+            conversation=state.conversation,
+            cause=cause,
+            owner=state.owner,
         ).wire()
         if memo != self._memo:
             self._memo = memo

@@ -274,6 +274,10 @@ class ToolCall(ActiveCall):
         self.attempt.notify()
         await asyncio.wrap_future(written)
 
+    @property
+    def owner(self) -> str | None:
+        return self.attempt.state.owner
+
     async def add_child_run(self, run_id: str, agent: str) -> None:
         child = Child(id=run_id, source=run_id, agent=agent, status="running")
         await asyncio.wrap_future(self.attempt.journal.write_now(e.ChildRun(child=child)))

@@ -12,6 +12,7 @@ from strands_belay.activities.recording.root import invoke_root
 from strands_belay.activities.recording.scope import Tree
 from strands_belay.activities.runner.build import Root, build
 from strands_belay.activities.runtime.loop import TaskOwner, agent_loop, start_task
+from strands_belay.contract import owners
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import decode
 from strands_belay.spec import RunContext
@@ -91,4 +92,6 @@ class Driver:
 
 def context_of(state: State) -> RunContext:
     context = decode(state.context)
-    return RunContext(state.id, state.attempt, context, state.conversation, state.owner)
+    id = owners.unqualified(state.id)
+    conversation = state.conversation and owners.unqualified(state.conversation)
+    return RunContext(id, state.attempt, context, conversation, state.owner)

@@ -16,12 +16,12 @@ from strands_belay.cli.interactive.inline_worker import (
 from strands_belay.cli.interactive.keyboard import CtrlC
 from strands_belay.cli.render import formatting
 from strands_belay.cli.runtime.options import (
-    CONNECTION,
+    OWNER,
     RUN_OPTIONS,
     AgentName,
     AppName,
-    ConnectionOptions,
     Logs,
+    OwnerOptions,
     RunOptions,
 )
 from strands_belay.client import Run
@@ -40,7 +40,7 @@ def chat(
     conversation: str | None = None,
     log_level: Logs = None,
     options: RunOptions = RUN_OPTIONS,
-    connection: ConnectionOptions = CONNECTION,
+    connection: OwnerOptions = OWNER,
 ) -> int:
     """Talk with an agent. Ctrl-C stops its turn and keeps the conversation; Ctrl-D leaves.
 

@@ -10,7 +10,6 @@ from strands_belay.cli.runtime.options import (
     CLIENT,
     AsJson,
     ClientOptions,
-    ConversationName,
     InlineWorkerApp,
     Logs,
     RunId,
@@ -45,7 +44,7 @@ def stop(
             await show_result(session, handle, json=json)
             return exits.OK
         said = f"Asked {run} to stop." if asked else f"Run {run} had already ended."
-        return _done(json, said, id=run, stopping=asked)
+        return report_done(json, said, id=run, stopping=asked)
 
     return in_session(connection, work)
 
@@ -83,7 +82,7 @@ def respond(
         await reporting_stalls(session, run, handle.respond(answers))
         left = [asked.id for asked in (await handle.progress()).interrupts]
         more = f" The run also asks: {', '.join(left)}." if left else ""
-        return _done(json, f"Answered {question}.{more}", id=run, unanswered=left)
+        return report_done(json, f"Answered {question}.{more}", id=run, unanswered=left)
 
     return (
         with_inline_worker(load(worker), connection, log_level, here)
@@ -103,24 +102,12 @@ def steer(
 
     async def work(session: Session) -> int:
         await reporting_stalls(session, run, session.belay.get(run).steer(text))
-        return _done(json, f"The next model call of {run} will see it.", id=run)
+        return report_done(json, f"The next model call of {run} will see it.", id=run)
 
     return in_session(connection, work)
 
 
-def close(
-    name: ConversationName, /, *, json: AsJson = False, connection: ClientOptions = CLIENT
-) -> int:
-    """Close a conversation to new turns. Those already asked for still run."""
-
-    async def work(session: Session) -> int:
-        await session.belay.conversation(name).close()
-        return _done(json, f"Closed the conversation {name}.", conversation=name)
-
-    return in_session(connection, work)
-
-
-def _done(json: bool, said: str, **fields: Any) -> int:
+def report_done(json: bool, said: str, **fields: Any) -> int:
     if json:
         output.write_json(fields)
     else:

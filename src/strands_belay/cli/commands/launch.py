@@ -12,17 +12,17 @@ from strands_belay.cli.interactive.inline_worker import (
 )
 from strands_belay.cli.runtime.options import (
     CLIENT,
-    CONNECTION,
+    OWNER,
     RUN_OPTIONS,
     TURN_OPTIONS,
     AgentName,
     AppName,
     AsJson,
     ClientOptions,
-    ConnectionOptions,
     InlineWorkerApp,
     Logs,
     NewId,
+    OwnerOptions,
     PromptFile,
     PromptText,
     RunId,
@@ -49,7 +49,7 @@ def run(
     json: AsJson = False,
     log_level: Logs = None,
     options: TurnOptions = TURN_OPTIONS,
-    connection: ConnectionOptions = CONNECTION,
+    connection: OwnerOptions = OWNER,
 ) -> int:
     """Run an agent to its end here, with a server and a worker.
 

@@ -16,7 +16,6 @@ from strands_belay.cli.runtime.options import (
     CLIENT,
     AsJson,
     ClientOptions,
-    ConversationName,
     RunId,
 )
 from strands_belay.cli.runtime.session import Session, in_session
@@ -85,18 +84,7 @@ def messages(
     """
 
     async def work(session: Session) -> int:
-        return _show_messages(await session.belay.get(run).messages(source), json)
-
-    return in_session(connection, work)
-
-
-def show(
-    name: ConversationName, /, *, json: AsJson = False, connection: ClientOptions = CLIENT
-) -> int:
-    """Print what the agent remembers of a conversation."""
-
-    async def work(session: Session) -> int:
-        return _show_messages(await session.belay.conversation(name).messages(), json)
+        return show_messages(await session.belay.get(run).messages(source), json)
 
     return in_session(connection, work)
 
@@ -132,7 +120,7 @@ def list_(
             output.write_json([run.wire() for run in runs])
         elif runs:
             rows = [
-                (it.id, it.agent, it.status, _local(it.started_at), it.conversation or "")
+                (it.id, it.agent, it.status, local_time(it.started_at), it.conversation or "")
                 for it in runs
             ]
             output.write_table([("ID", "AGENT", "STATUS", "STARTED", "CONVERSATION"), *rows])
@@ -189,7 +177,7 @@ async def _questions(session: Session, run: Run) -> NoReturn:
         await first_of(read(), questions.announce())
 
 
-def _show_messages(messages: list[Json], json: bool) -> int:
+def show_messages(messages: list[Json], json: bool) -> int:
     if json:
         output.write_json(encode(messages))
     else:
@@ -210,9 +198,9 @@ def _facts(progress: Progress, ended: RunResult | None) -> Iterator[tuple[str, s
         "steps": f"{progress.steps:,}",
         "tokens": f"{progress.usage.total_tokens:,}",
         "attempt": progress.attempt,
-        "started": _local(progress.started_at),
-        "updated": _local(progress.updated_at),
-        "deadline": progress.deadline and _local(progress.deadline),
+        "started": local_time(progress.started_at),
+        "updated": local_time(progress.updated_at),
+        "deadline": progress.deadline and local_time(progress.deadline),
         "text": progress.text[-formatting.BRIEF :],
     }
     yield from ((name, str(fact)) for name, fact in facts.items() if fact)
@@ -224,5 +212,5 @@ def _facts(progress: Progress, ended: RunResult | None) -> Iterator[tuple[str, s
         yield "asks", formatting.question(question)
 
 
-def _local(time: datetime) -> str:
+def local_time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"

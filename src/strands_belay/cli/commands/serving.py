@@ -1,38 +1,36 @@
 """Commands that serve until they are told to stop."""
 
-import asyncio
 import logging
-import os
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Annotated, Any
 
-from cyclopts import Group, Parameter, validators
+from cyclopts import Parameter
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
 from strands_belay import worker as workers
 from strands_belay.cli import exits
+from strands_belay.cli.commands.serve import (
+    INSTALL_SERVER,
+    LISTEN,
+    LOG,
+    ListenOptions,
+    LogOptions,
+    has_gateway,
+    run_gateway,
+)
 from strands_belay.cli.interactive.inline_worker import claim_queue
 from strands_belay.cli.runtime.lifetime import first_of
-from strands_belay.cli.runtime.logs import core_log, log_to_stderr
+from strands_belay.cli.runtime.logs import core_log
 from strands_belay.cli.runtime.options import (
-    CLIENT,
     CONNECTION,
     AppName,
-    ClientOptions,
     ConnectionOptions,
-    LogLevel,
 )
-from strands_belay.cli.runtime.session import Session, client_options, in_session
+from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.devserver.process import HOST
 
 logger = logging.getLogger("strands_belay")
-
-_SERVER_EXTRA = ("fastapi", "uvicorn", "a2a")
-_INSTALL = "Install Belay with its `server` extra"
 
 Metrics = Annotated[
     str | None,
@@ -42,38 +40,6 @@ Metrics = Annotated[
         help="Serve Prometheus metrics at `/metrics` here. A port alone is on loopback.",
     ),
 ]
-
-
-@Parameter(name="*", group=Group("Log", sort_key=1))
-@dataclass(frozen=True, kw_only=True)
-class LogOptions:
-    log_level: Annotated[LogLevel, Parameter(env_var="BELAY_LOG_LEVEL")] = "info"
-    """The least that is logged."""
-    json: bool = False
-    """Log a JSON object to a line."""
-
-    def begin(self) -> None:
-        log_to_stderr(self.log_level, as_json=self.json)
-
-
-@Parameter(name="*", group=Group("Gateway", sort_key=0))
-@dataclass(frozen=True, kw_only=True)
-class ListenOptions:
-    host: str = HOST
-    """The address to listen on. Beyond loopback it needs a token in `BELAY_TOKEN`."""
-    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8000
-    """The port to listen on."""
-    allow_unauthenticated: bool = False
-    """Listen beyond loopback with no token, behind something else that checks callers."""
-    allow_host: tuple[str, ...] = ()
-    """Another host name that the gateway is reached by. It can be repeated."""
-    allow_origin: tuple[str, ...] = ()
-    """A web origin whose pages may call the gateway. It can be repeated."""
-    temporal_ui: str | None = None
-    """The URL of Temporal's UI, for the console's links."""
-
-
-LOG, LISTEN = LogOptions(), ListenOptions()
 
 
 def worker(
@@ -126,62 +92,14 @@ def dev(
                 "Its UI is at %s, its data in %s.", session.server.ui, session.server.folder
             )
         parts = [workers.serve(loaded, session.belay)]
-        if gateway and _has_gateway():
-            parts.append(_gateway(session, listen))
+        if gateway and has_gateway():
+            parts.append(run_gateway(session, listen))
         elif gateway:
-            logger.info("%s for the HTTP gateway and the console.", _INSTALL)
+            logger.info("%s for the HTTP gateway and the console.", INSTALL_SERVER)
         await first_of(*parts)
         return exits.OK
 
     return in_session(connection, work, _with_metrics(loaded.client_options, metrics), create=True)
-
-
-def serve(
-    *, listen: ListenOptions = LISTEN, log: LogOptions = LOG, connection: ClientOptions = CLIENT
-) -> int:
-    """Run the gateway: HTTP, server-sent events, WebSocket, A2A and the console."""
-    if not _has_gateway():
-        raise InvalidRequestError(f"The gateway's packages are missing. {_INSTALL}.")
-    options = client_options(connection)
-    log.begin()
-
-    async def work(session: Session) -> int:
-        logger.info("Connected to %s.", session.where)
-        # A signal is how a server is meant to end.
-        with suppress(asyncio.CancelledError):
-            await _gateway(session, listen)
-        return exits.OK
-
-    return in_session(connection, work, options)
-
-
-def _has_gateway() -> bool:
-    return all(map(find_spec, _SERVER_EXTRA))
-
-
-async def _gateway(session: Session, listen: ListenOptions) -> None:
-    """Serve the gateway. When this is cancelled, open requests are given time to end."""
-    from strands_belay import gateway
-
-    until = asyncio.Event()
-    serving = asyncio.create_task(
-        gateway.serve(
-            session.belay,
-            host=listen.host,
-            port=listen.port,
-            token=os.environ.get("BELAY_TOKEN") or None,
-            allow_unauthenticated=listen.allow_unauthenticated,
-            allowed_hosts=listen.allow_host,
-            allowed_origins=listen.allow_origin,
-            temporal_ui=listen.temporal_ui or (session.server.ui if session.server else None),
-            until=until,
-        )
-    )
-    try:
-        await asyncio.shield(serving)
-    finally:
-        until.set()
-        await serving
 
 
 def _with_metrics(options: Mapping[str, Any], metrics: str | None) -> Mapping[str, Any]:

@@ -72,15 +72,16 @@ class Follower:
             self._children[child] = asyncio.create_task(self._read_child(child, node.at(child)))
 
     async def _read_child(self, id: str, node: Node) -> None:
-        client = self._session.belay.client
+        own = self._session.belay
+        handle = own.client.get_workflow_handle(own.get(id).workflow_id)
         # A child that cannot be read keeps the status that its parent gives it.
         with suppress(BelayError):
             async with self._child_slots:
                 if node.status in ENDINGS:
                     return
                 with translate_rpc_errors(f"run with the id {id!r}"):
-                    found = await client.get_workflow_handle(id).describe(rpc_timeout=RPC_TIMEOUT)
-                belay = Belay(client, task_queue=found.task_queue)
+                    found = await handle.describe(rpc_timeout=RPC_TIMEOUT)
+                belay = Belay(own.client, task_queue=found.task_queue, owner=own.owner)
                 async for event in belay.get(id).events():
                     self._feed(belay, id, node, event)
 

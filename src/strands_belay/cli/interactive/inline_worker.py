@@ -13,7 +13,7 @@ from strands_belay.cli.runtime.lifetime import catching_ctrl_c
 from strands_belay.cli.runtime.logs import log_for_inline_worker
 from strands_belay.cli.runtime.options import ConnectionOptions, LogLevel
 from strands_belay.cli.runtime.session import Session, in_session
-from strands_belay.client import Run
+from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import ConflictError, NotFoundError
 from strands_belay.contract.models import AgentInfo, RunResult, Status
 from strands_belay.worker import App, load_app, working
@@ -110,7 +110,9 @@ async def claim_queue(session: Session, app: App) -> None:
 
 @asynccontextmanager
 async def _running_worker(session: Session, app: App) -> AsyncIterator[None]:
-    belay, known = session.belay, {"", *(info.name for info in app.plugin.agents)}
+    # The worker takes every owner's runs, so it looks at them as the operator.
+    belay = Belay(session.belay.client, task_queue=session.belay.task_queue)
+    known = {"", *(info.name for info in app.plugin.agents)}
     await claim_queue(session, app)
     for status in _NEEDS_A_WORKER:
         for row in (await belay.list_page(status=status))[0]:

@@ -24,7 +24,7 @@ _UNTAKEN_SECONDS = 3
 
 async def find_shortage(session: Session, id: str) -> Shortage | None:
     """Whether the run has no worker at all, or waits for a slot on workers that are full."""
-    handle = session.belay.client.get_workflow_handle(id)
+    handle = session.belay.client.get_workflow_handle(session.belay.get(id).workflow_id)
     with translate_rpc_errors(f"run with the id {id!r}"):
         description = await handle.describe(rpc_timeout=RPC_TIMEOUT)
     if description.close_time:

@@ -50,7 +50,14 @@ class ConnectionOptions:
 
 @Parameter(name="*", group=Group("Temporal", sort_key=2))
 @dataclass(frozen=True, kw_only=True)
-class ClientOptions(ConnectionOptions):
+class OwnerOptions(ConnectionOptions):
+    owner: Annotated[str | None, Parameter(env_var="BELAY_OWNER")] = None
+    """Act as this owner, and see only their runs and conversations."""
+
+
+@Parameter(name="*", group=Group("Temporal", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class ClientOptions(OwnerOptions):
     app: Annotated[str | None, Parameter(env_var="BELAY_APP")] = None
     """Connect with this module's `client_options`, such as a codec."""
 
@@ -87,15 +94,23 @@ class TurnOptions(RunOptions):
     """Make the run a turn of this conversation, which its first turn creates."""
     if_busy: IfBusy = "queue"
     """What to do if another turn of the conversation is running."""
+    replace: Annotated[str | None, Parameter(metavar="RUN")] = None
+    """Drop this turn and all later ones from the conversation, and take its place."""
 
     def arguments(self) -> dict[str, Any]:
         if self.if_busy != "queue" and self.conversation is None:
             raise InvalidRequestError("--if-busy needs --conversation.")
-        return super().arguments() | {"conversation": self.conversation, "if_busy": self.if_busy}
+        if self.replace is not None and self.conversation is None:
+            raise InvalidRequestError("--replace needs --conversation.")
+        turn = {"conversation": self.conversation, "if_busy": self.if_busy}
+        return (
+            super().arguments() | turn | ({} if self.replace is None else {"replace": self.replace})
+        )
 
 
-CONNECTION, CLIENT, RUN_OPTIONS, TURN_OPTIONS = (
+CONNECTION, OWNER, CLIENT, RUN_OPTIONS, TURN_OPTIONS = (
     ConnectionOptions(),
+    OwnerOptions(),
     ClientOptions(),
     RunOptions(),
     TurnOptions(),

@@ -14,7 +14,7 @@ from temporalio.envconfig import ClientConfig
 
 from strands_belay.cli.runtime.lifetime import run_until_signalled
 from strands_belay.cli.runtime.logs import set_default_runtime
-from strands_belay.cli.runtime.options import ClientOptions, ConnectionOptions
+from strands_belay.cli.runtime.options import ClientOptions, ConnectionOptions, OwnerOptions
 from strands_belay.client import Belay
 from strands_belay.client.starting import checked_name
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
@@ -104,6 +104,8 @@ async def connected(
             raise UnavailableError(
                 f"Temporal did not answer in {_CONNECT_SECONDS} s. Check TEMPORAL_ADDRESS."
             ) from None
+        if isinstance(connection, OwnerOptions) and connection.owner is not None:
+            belay = belay.as_owner(connection.owner)
         try:
             yield Session(belay, connection, server)
         except KeyError as error:

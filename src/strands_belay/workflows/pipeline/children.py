@@ -15,7 +15,7 @@ from temporalio.exceptions import (
 )
 from temporalio.exceptions import CancelledError as ChildCancelled
 
-from strands_belay.contract import names, protocol
+from strands_belay.contract import names, owners, protocol
 from strands_belay.contract.entries import ChildRun
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import Child, RunResult, Stop
@@ -69,7 +69,8 @@ class AgentHandle:
     def __init__(
         self, request: Request, id: str, task_queue: str | None, output: type[BaseModel] | None
     ) -> None:
-        self.id = id
+        self.id = id if request.owner is None else owners.unqualified(id)
+        self._workflow_id, self._owner = id, request.owner
         self._output = output
         self._child = Child(id=id, source=id, agent=request.agent or "", status="running")
         self._parent = Parent.current()
@@ -92,7 +93,7 @@ class AgentHandle:
     async def result(self) -> RunResult:
         """The run's result, whatever its ending. If the caller is cancelled, so is the run."""
         try:
-            return await asyncio.shield(self._ending)
+            return owners.seen_by(self._owner, await asyncio.shield(self._ending))
         except asyncio.CancelledError:
             if not (self._parent and self._parent.core.state.stop):
                 await self._cancel()
@@ -116,7 +117,7 @@ class AgentHandle:
         child = await workflow.start_child_workflow(
             names.RUN_WORKFLOW,
             in_order(request.wire()),
-            id=self.id,
+            id=self._workflow_id,
             task_queue=task_queue,
             task_timeout=timedelta(seconds=protocol.TASK_TIMEOUT_SECONDS),
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
@@ -182,13 +183,17 @@ async def start_agent(
 
     With `output`, the result's structured output is an instance of that model.
     """
+    parent = Parent.current()
+    owner = parent.core.state.owner if parent else None
+    id = id and owners.qualify(owner, id)
     fields = {
+        "owner": owner,
         "agent": agent,
         "prompt": encode(prompt),
         "timeout_seconds": None if timeout is None else timeout.total_seconds(),
         "limits": limits,
         "context": encode(context),
-        "conversation": conversation,
+        "conversation": conversation and owners.qualify(owner, conversation),
     }
     try:
         request = Request.parse(fields, f"request for {agent!r}")
@@ -198,7 +203,7 @@ async def start_agent(
     except BelayError as error:
         # Any other exception would make Temporal retry this workflow task for ever.
         raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
-    if (parent := Parent.current()) and parent.core.state.stop:
+    if parent and parent.core.state.stop:
         raise asyncio.CancelledError
     return await AgentHandle._started(request, id or _new_id(agent), task_queue, output)
 

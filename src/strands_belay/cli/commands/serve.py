@@ -1,0 +1,103 @@
+"""The `serve` command, and the options that it shares with `dev` and `worker`."""
+
+import asyncio
+import logging
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Annotated
+
+from cyclopts import Group, Parameter, validators
+
+from strands_belay.cli import exits
+from strands_belay.cli.runtime.logs import log_to_stderr
+from strands_belay.cli.runtime.options import CLIENT, ClientOptions, LogLevel
+from strands_belay.cli.runtime.session import Session, client_options, in_session
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.devserver.process import HOST
+
+logger = logging.getLogger("strands_belay")
+
+_SERVER_EXTRA = ("fastapi", "uvicorn", "a2a")
+INSTALL_SERVER = "Install Belay with its `server` extra"
+
+
+@Parameter(name="*", group=Group("Log", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class LogOptions:
+    log_level: Annotated[LogLevel, Parameter(env_var="BELAY_LOG_LEVEL")] = "info"
+    """The least that is logged."""
+    json: bool = False
+    """Log a JSON object to a line."""
+
+    def begin(self) -> None:
+        log_to_stderr(self.log_level, as_json=self.json)
+
+
+@Parameter(name="*", group=Group("Gateway", sort_key=0))
+@dataclass(frozen=True, kw_only=True)
+class ListenOptions:
+    host: str = HOST
+    """The address to listen on. Beyond loopback it needs a token in `BELAY_TOKEN`."""
+    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8000
+    """The port to listen on."""
+    allow_unauthenticated: bool = False
+    """Listen beyond loopback with no token, behind something else that checks callers."""
+    allow_host: tuple[str, ...] = ()
+    """Another host name that the gateway is reached by. It can be repeated."""
+    allow_origin: tuple[str, ...] = ()
+    """A web origin whose pages may call the gateway. It can be repeated."""
+    temporal_ui: str | None = None
+    """The URL of Temporal's UI, for the console's links."""
+
+
+LOG, LISTEN = LogOptions(), ListenOptions()
+
+
+def serve(
+    *, listen: ListenOptions = LISTEN, log: LogOptions = LOG, connection: ClientOptions = CLIENT
+) -> int:
+    """Run the gateway: HTTP, server-sent events, WebSocket, A2A and the console."""
+    if not has_gateway():
+        raise InvalidRequestError(f"The gateway's packages are missing. {INSTALL_SERVER}.")
+    options = client_options(connection)
+    log.begin()
+
+    async def work(session: Session) -> int:
+        logger.info("Connected to %s.", session.where)
+        # A signal is how a server is meant to end.
+        with suppress(asyncio.CancelledError):
+            await run_gateway(session, listen)
+        return exits.OK
+
+    return in_session(connection, work, options)
+
+
+def has_gateway() -> bool:
+    return all(map(find_spec, _SERVER_EXTRA))
+
+
+async def run_gateway(session: Session, listen: ListenOptions) -> None:
+    """Serve the gateway. When this is cancelled, open requests are given time to end."""
+    from strands_belay import gateway
+
+    until = asyncio.Event()
+    serving = asyncio.create_task(
+        gateway.serve(
+            session.belay,
+            host=listen.host,
+            port=listen.port,
+            token=os.environ.get("BELAY_TOKEN") or None,
+            allow_unauthenticated=listen.allow_unauthenticated,
+            allowed_hosts=listen.allow_host,
+            allowed_origins=listen.allow_origin,
+            temporal_ui=listen.temporal_ui or (session.server.ui if session.server else None),
+            until=until,
+        )
+    )
+    try:
+        await asyncio.shield(serving)
+    finally:
+        until.set()
+        await serving
