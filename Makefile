@@ -10,6 +10,8 @@ UV = $(BIN)/uv pip install -q
 COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 NEWEST = $(VENV)/newest-strands
 export AWS_EC2_METADATA_DISABLED = true
+# The tests start hundreds of processes, and with no cached bytecode each takes twice as long.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint compat chaos bench pins
 
