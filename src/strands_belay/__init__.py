@@ -12,11 +12,13 @@ if TYPE_CHECKING:
         NotFoundError,
         TooLargeError,
         UnavailableError,
+        UnknownOutcomeError,
     )
     from strands_belay.contract.models import Event, Progress, RunResult, RunSummary
     from strands_belay.contract.request import Limits
     from strands_belay.contract.transcript import Transcript
     from strands_belay.plugin import BelayPlugin
+    from strands_belay.recorded import once
     from strands_belay.spec import AgentSpec, RunContext, ToolPolicy
     from strands_belay.toolcall import idempotency_key, report_progress
 
@@ -40,7 +42,9 @@ __all__ = [
     "ToolPolicy",
     "Transcript",
     "UnavailableError",
+    "UnknownOutcomeError",
     "idempotency_key",
+    "once",
     "report_progress",
 ]
 
@@ -51,6 +55,7 @@ _HOMES = (
     "contract.models",
     "contract.transcript",
     "spec",
+    "recorded",
     "client",
     "plugin",
 )

@@ -14,6 +14,7 @@ from strands_belay.activities import conversation
 from strands_belay.activities.compat.temporal import workflow_type
 from strands_belay.activities.definitions import AgentActivities
 from strands_belay.activities.runner.exits import Settings
+from strands_belay.activities.runner.registration import register
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import AgentInfo
@@ -42,7 +43,9 @@ class BelayPlugin(SimplePlugin):
     """Pass it to a `Worker`, or to a `Replayer`. It leaves the data converter alone.
 
     Args:
-        agents: Factories, or `AgentSpec`s, by the name that runs ask for.
+        agents: Agents, graphs, swarms, their factories or `AgentSpec`s, by the name that runs ask
+            for. Each run has its own copy of an object, as it is now.
+        programs: Plain functions of the prompt that call agents, or `AgentSpec`s of them, by name.
         pipelines: `Pipeline` workflows. Runs ask for each by its workflow type.
         heartbeat_timeout: How soon a dead worker is noticed. It has no bearing on stops.
         drain_timeout: How long a step may take to finish when its worker shuts down.
@@ -54,6 +57,7 @@ class BelayPlugin(SimplePlugin):
         self,
         agents: Mapping[str, Callable[..., Any] | AgentSpec] | None = None,
         *,
+        programs: Mapping[str, Callable[..., Any] | AgentSpec] | None = None,
         pipelines: Sequence[type[Pipeline]] = (),
         heartbeat_timeout: timedelta = timedelta(seconds=10),
         drain_timeout: timedelta = timedelta(seconds=25),
@@ -67,10 +71,7 @@ class BelayPlugin(SimplePlugin):
         if not 5 <= rollover_after <= 1000:
             raise InvalidRequestError(f"rollover_after must be 5 to 1000, not {rollover_after}.")
         self.heartbeat_timeout = heartbeat_timeout
-        specs = {
-            name: spec if isinstance(spec, AgentSpec) else AgentSpec(spec)
-            for name, spec in (agents or {}).items()
-        }
+        specs = register(agents or {}, programs or {})
         named = {_workflow_type(pipeline): pipeline for pipeline in pipelines}
         for name in [*specs, *named]:
             try:
@@ -99,7 +100,7 @@ class BelayPlugin(SimplePlugin):
 
     @property
     def agents(self) -> list[AgentInfo]:
-        """The agents and pipelines that this plugin offers."""
+        """The agents, programs and pipelines that this plugin offers."""
         return self._activities.offered()
 
     def _move_after_every_step(self, enabled: bool) -> None:

@@ -44,10 +44,13 @@ class ToolPolicy:
 
 @dataclass(frozen=True)
 class AgentSpec:
-    """A factory, with the policies and the default budget of its runs."""
+    """An agent or a program, with the policies and the default budget of its runs."""
 
     factory: Callable[..., Any]
-    """Takes nothing or a `RunContext`, and builds a new `Agent`, `Graph` or `Swarm`."""
+    """An `Agent`, `Graph` or `Swarm`, or a function of nothing or a `RunContext` that builds one.
+
+    In `programs=`, it is the program.
+    """
     _: KW_ONLY
     tools: Mapping[str, ToolPolicy] = field(default_factory=dict)
     """By tool name, or by `sub-agent/tool` to single one out."""
@@ -56,13 +59,19 @@ class AgentSpec:
     """For listings and A2A cards. Left out, it is the factory's docstring."""
     text_interval: timedelta | None = timedelta(milliseconds=250)
     """How often streamed text is written. With None, only what the hooks leave is ever stored."""
+    invocation_state: Callable[[RunContext], Any] | None = None
+    """Gives the dict that tools and hooks get. It is called for each attempt, and never stored."""
 
     def __post_init__(self) -> None:
-        # Agents are callable too, and calling one would prompt its model.
-        if not callable(self.factory) or hasattr(self.factory, "stream_async"):
+        if not callable(self.factory):
             raise InvalidRequestError(
-                f"Give a function that builds the agent, not {type(self.factory).__name__!r}. "
-                "Each run needs an agent of its own."
+                "Give an Agent, a Graph, a Swarm or a function, "
+                f"not {type(self.factory).__name__!r}."
+            )
+        if self.invocation_state is not None and not callable(self.invocation_state):
+            raise InvalidRequestError(
+                "invocation_state must be a function of the RunContext, such as "
+                f"lambda run: {{...}}, not {type(self.invocation_state).__name__!r}."
             )
         for name, policy in self.tools.items():
             if not isinstance(policy, ToolPolicy):
@@ -71,6 +80,14 @@ class AgentSpec:
             check_duration("text_interval", self.text_interval)
         if self.limits is not None:
             object.__setattr__(self, "limits", Limits.parse(self.limits, "limits"))
+
+
+@dataclass(frozen=True)
+class ProgramSpec(AgentSpec):
+    """The spec of an entry in `programs=`."""
+
+    prints: bool = field(default=False, kw_only=True)
+    """Agents keep Strands' printing callback handler, as a script's user expects."""
 
 
 def check_duration(name: str, value: object) -> None:

@@ -10,6 +10,7 @@ from temporalio import activity
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.attempt import logger
 from strands_belay.activities.attempt.link import heartbeating
+from strands_belay.activities.compat.forwarding import Copies, current_copies
 from strands_belay.activities.recording.instrument import members_of
 from strands_belay.activities.runner.build import build
 from strands_belay.activities.runner.driver import context_of
@@ -25,7 +26,7 @@ from strands_belay.contract.state import Failure, State
 from strands_belay.contract.wire import Json
 from strands_belay.history.runs import RunReader
 from strands_belay.payloads import in_order
-from strands_belay.spec import AgentSpec
+from strands_belay.spec import AgentSpec, ProgramSpec
 
 
 class AgentActivities:
@@ -60,7 +61,10 @@ class AgentActivities:
             return AttemptResult(kind="done", entries=await asyncio.wrap_future(work)).wire()
 
     async def _abandon(self, state: State) -> list[Json]:
-        async with build(self._spec(state.agent).factory, context_of(state)) as root:
+        if isinstance(spec := self._spec(state.agent), ProgramSpec):
+            return []  # Its tools exist only while it runs, so the result names the tasks instead.
+        current_copies.set(Copies(lambda original, copy: None))
+        async with build(spec.factory, context_of(state)) as root:
             return [note.wire() for note in await abandon_all(state.checkpoint, members_of(root))]
 
     @activity.defn(name=names.CATALOG_ACTIVITY)
@@ -94,5 +98,6 @@ def _log(failure: Failure, *, private: bool) -> None:
 
 def _summary(thing: object) -> str:
     documented = inspect.isroutine(thing) or inspect.isclass(thing)
-    text = inspect.cleandoc(thing.__doc__ or "") if documented else ""
+    described = str(getattr(thing, "description", None) or "")
+    text = inspect.cleandoc(thing.__doc__ or "") if documented else described
     return " ".join(text.split("\n\n")[0].split())

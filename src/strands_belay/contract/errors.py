@@ -25,6 +25,14 @@ class UnavailableError(BelayError):
     """Temporal, or a worker that the call needs, did not answer."""
 
 
+class UnknownOutcomeError(BelayError):
+    """A crash or a stop cut a `once` function short, so it may or may not have taken effect."""
+
+
+class ChangedCourseError(BelayError):
+    """A program that ran again did not make the calls that it had made before."""
+
+
 _BY_NAME = {
     kind.__name__: kind
     for kind in (InvalidRequestError, TooLargeError, NotFoundError, ConflictError, UnavailableError)

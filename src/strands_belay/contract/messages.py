@@ -23,10 +23,10 @@ def diff(old: Sequence[Json], new: Sequence[Json]) -> list[Any]:
     """Write `new` as slices of `old` and the messages that `old` lacks."""
     if new[: len(old)] == old:
         return [*([[0, len(old)]] if old else []), *new[len(old) :]]
-    places = {message.get("tracking_id"): index for index, message in enumerate(old)}
+    places = {_identity(message): index for index, message in enumerate(old)}
     items: list[Any] = []
     for message in new:
-        index = places.get(message.get("tracking_id"))
+        index = places.get(_identity(message))
         if index is None or old[index] != message:
             items.append(message)
         elif items and isinstance(items[-1], list) and items[-1][1] == index:
@@ -34,6 +34,11 @@ def diff(old: Sequence[Json], new: Sequence[Json]) -> list[Any]:
         else:
             items.append([index, index + 1])
     return items
+
+
+def _identity(message: Json) -> object:
+    """A message that Belay made up, or that an app supplied, may have no id yet."""
+    return message.get("tracking_id") or repr(message)
 
 
 def patch(old: Sequence[Any], items: Sequence[Any]) -> list[Any]:

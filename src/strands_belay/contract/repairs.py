@@ -4,6 +4,9 @@ Later edits refer to these messages by position. So a rule that changes what `ne
 must apply only from a new `Checkpoint.format` on, or stored runs would read differently.
 """
 
+from collections.abc import Iterable
+from itertools import accumulate
+
 from strands_belay.contract.messages import (
     blocks_of,
     error_result,
@@ -21,6 +24,7 @@ from strands_belay.contract.state import (
     AgentRecord,
     Checkpoint,
 )
+from strands_belay.contract.transcript import Transcript
 from strands_belay.contract.wire import Json
 
 UNKNOWN = (
@@ -70,7 +74,7 @@ def valid_messages(checkpoint: Checkpoint, source: str = ROOT) -> list[Json]:
 def next_turn(checkpoint: Checkpoint) -> Checkpoint:
     """Close whatever `checkpoint` left open, so that a new prompt can follow."""
     agents = {}
-    calls = {source for source, record in checkpoint.agents.items() if CALL in record.values}
+    calls = sources_of_calls(checkpoint)
     for source in dict.fromkeys([ROOT, *checkpoint.agents]):
         if source in calls:
             continue
@@ -87,6 +91,29 @@ def next_turn(checkpoint: Checkpoint) -> Checkpoint:
         values = {k: v for k, v in record.values.items() if not k.startswith(PER_INVOCATION)}
         agents[source] = AgentRecord(messages=messages, values=values)
     return Checkpoint(agents=agents, asked=checkpoint.asked, format=checkpoint.format)
+
+
+def closed_messages(checkpoint: Checkpoint, source: str, draft: str) -> list[Json]:
+    """An agent's messages as the next turn will find them, for a stop that is still under way."""
+    calls = {
+        key: call.model_copy(update={"tool": call.tool.model_copy(update={"status": "stopped"})})
+        for key, call in checkpoint.calls.items()
+    }
+    changes = {"calls": calls, "prompt": None, "transcript": Transcript(drafts={source: draft})}
+    messages = valid_messages(checkpoint.model_copy(update=changes), source)
+    awaits_a_reply = bool(messages) and messages[-1]["role"] == "user"
+    return [*messages, text_message("assistant", NO_REPLY)] if awaits_a_reply else messages
+
+
+def sources_of_calls(checkpoint: Checkpoint, among: Iterable[str] | None = None) -> set[str]:
+    """The sources of a program's calls, and of all that is inside them."""
+    every = (source for source, record in checkpoint.agents.items() if CALL in record.values)
+    calls = set(every if among is None else among)
+    return {
+        source
+        for source in (checkpoint.agents if calls else ())
+        if not calls.isdisjoint(accumulate(source.split("/"), lambda a, b: f"{a}/{b}"))
+    }
 
 
 def _has_finished(checkpoint: Checkpoint, source: str) -> bool:

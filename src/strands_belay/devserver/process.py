@@ -20,7 +20,8 @@ _TUNING = (
     "history.transferProcessorMaxPollRPS=2000",
     "history.timerProcessorMaxPollRPS=2000",
     "system.enableActivityEagerExecution=true",
-    "frontend.activityAPIsEnabled=true",
+    # Without this, deleting a workflow that has just ended takes a minute.
+    "history.transferProcessorEnsureCloseBeforeDelete=false",
     # Each active run and each watcher holds a long poll.
     "frontend.namespaceCount=10000",
 )

@@ -43,6 +43,8 @@ class ActiveCall:
         """What `still_running` calls it."""
         self.parent = parent
         self.children: set[ActiveCall] = set()
+        self.recorded = False
+        """It is an invocation that a later attempt can carry on. Others are only watched."""
 
     @property
     def blocks_exit(self) -> bool:

@@ -27,7 +27,7 @@ class ModelCall(ActiveCall):
         self.reply: ModelStopReason | None = None
         self.message: Any = None
         """The reply as it stands in the agent's messages."""
-        self._agent, self._source = agent, source
+        self._agent, self.source = agent, source
         self._streamed: list[str] = []
         self._has_streamed = False
         self._threads, self._sockets = Threads(attempt.notify), Sockets()
@@ -76,7 +76,7 @@ class ModelCall(ActiveCall):
                 elif streams and (text := event.get("data") or event.get("reasoningText")):
                     self._has_streamed = True
                     self._streamed += [text] if "data" in event else []
-                    attempt.journal.add_text(self._source, text, reasoning="data" not in event)
+                    attempt.journal.add_text(self.source, text, reasoning="data" not in event)
                 yield event
         except Exception as error:
             self.advance(ModelEvent.ERROR_RAISED)
@@ -91,7 +91,7 @@ class ModelCall(ActiveCall):
 
     def step(self) -> Step:
         assert self.reply
-        return Step(source=self._source, tokens=self._tokens, stop_reason=self.reply.stop_reason)
+        return Step(source=self.source, tokens=self._tokens, stop_reason=self.reply.stop_reason)
 
     def discard(self) -> None:
         """The agent has gone on without this reply, so watchers must drop its text."""
@@ -99,7 +99,7 @@ class ModelCall(ActiveCall):
             return
         if self._has_streamed or self.reply:
             usage = Usage(**dict(zip(Usage.model_fields, self._tokens, strict=True)))
-            self.attempt.journal.add(Discard(source=self._source, usage=usage))
+            self.attempt.journal.add(Discard(source=self.source, usage=usage))
         self.advance(ModelEvent.ABANDONED)
 
     def interrupt(self) -> None:

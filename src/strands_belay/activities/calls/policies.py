@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 from collections.abc import Mapping
 
 from strands.types.tools import AgentTool
@@ -20,6 +21,7 @@ def policy_for(spec: AgentSpec, tool: AgentTool | None, path: str) -> ToolPolicy
     hints = (tool.tool_spec.get("annotations") if tool else None) or {}
     safe = hints.get("readOnlyHint") or hints.get("idempotentHint") or is_swarm_handoff(name)
     default = _RETRY if safe else _REPORT
+    path = re.sub(r"#\d+(?=/)", "", path)  # A program's second call of an agent is `name#2`.
     policy = spec.tools.get(path) or spec.tools.get(name) or default
     return policy if policy.on_crash else dataclasses.replace(policy, on_crash=default.on_crash)
 

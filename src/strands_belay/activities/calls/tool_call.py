@@ -15,6 +15,7 @@ from strands_belay.activities.attempt.lifecycle import Exit
 from strands_belay.activities.calls.recovery import CallKind
 from strands_belay.activities.calls.tool_phases import ToolEvent, ToolPhase, accepts, transition
 from strands_belay.activities.calls.tool_task import ToolTask
+from strands_belay.activities.calls.tool_yields import YieldsAsProgress
 from strands_belay.activities.compat import tool_kinds
 from strands_belay.contract import entries as e
 from strands_belay.contract.messages import error_result
@@ -48,6 +49,7 @@ class ToolCall(ActiveCall):
         """The error that Belay gives the model in place of the tool's result."""
         self._task: ToolTask | None = None
         self._asked_for_permit = False
+        self._yields = YieldsAsProgress(lambda text: self.report(text, None, None))
         attempt.begin_call(self)
 
     def advance(self, event: ToolEvent) -> bool:
@@ -121,12 +123,14 @@ class ToolCall(ActiveCall):
                 # Strands dropped the call: a graph's node timed out, or its sibling failed.
                 self.cancel()
             # Strands closes `events` next, which raises while a task is still inside it.
-            if not task.task.done() and self.own_result is None:
-                await asyncio.wait([task.task])
+            if self.own_result is None:
+                await task.wait()
 
     def _on_event(self, event: Any) -> None:
         if isinstance(event, ToolResultEvent):
             self.advance(ToolEvent.RESULT_GIVEN)
+        elif self.kind is not CallKind.SUB_AGENT and self.attempt.spec.text_interval:
+            self._yields.add(tool_kinds.yielded_by(event))
 
     def _check_ending(self, task: ToolTask) -> None:
         if task.task.cancelled() and self.attempt.lifecycle.stopped:
@@ -176,13 +180,18 @@ class ToolCall(ActiveCall):
             case ToolPhase.AWAITING_PERMIT:
                 # A draining worker runs no workflow tasks, so the permit might never come.
                 return Exit.SHUTDOWN not in self.attempt.lifecycle.exits
-            case ToolPhase.RUNNING if self.kind is CallKind.SUB_AGENT:
+            case ToolPhase.RUNNING if self._waits_for_recorded_calls:
                 return not self.children
             case ToolPhase.RUNNING:
                 return self.note is None  # A remote task with a note can be found again.
             case ToolPhase.NEW | ToolPhase.RETURNED | ToolPhase.REPORTED | ToolPhase.TIMED_OUT:
                 return True
         return False
+
+    @property
+    def _waits_for_recorded_calls(self) -> bool:
+        """Its work is being done by calls that a later attempt can carry on."""
+        return self.kind is CallKind.SUB_AGENT or any(it.recorded for it in list(self.children))
 
     @property
     def stop_grace(self) -> float | None:
@@ -217,7 +226,7 @@ class ToolCall(ActiveCall):
     def interrupt(self) -> None:
         # A sub-agent call is not cancelled here, because one of its tools may have
         # on_stop="finish". Its calls are interrupted one by one.
-        if self.kind is not CallKind.SUB_AGENT:
+        if not self._waits_for_recorded_calls:
             self.cancel()
 
     def cancel(self) -> None:

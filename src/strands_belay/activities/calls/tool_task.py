@@ -48,6 +48,17 @@ class ToolTask:
         self._attempt.later(_THREAD_GRACE_SECONDS, self.threads.interrupt)
         self._attempt.later(_LOOP_GRACE_SECONDS, self._interrupt_if_blocking)
 
+    async def wait(self) -> None:
+        """Until the tool's task ends. Strands and a stop can both cancel the caller meanwhile."""
+        loop = asyncio.get_running_loop()
+        patient_until = loop.time() + _LOOP_GRACE_SECONDS
+        while not self.task.done():
+            try:
+                await asyncio.wait([self.task])
+            except asyncio.CancelledError:
+                if loop.time() > patient_until:
+                    raise
+
     def _interrupt_if_blocking(self) -> None:
         if self._body:
             self._body.interrupt()
@@ -81,6 +92,7 @@ class ToolTask:
 
 
 def cancel_from_any_thread(task: asyncio.Task[Any] | None) -> None:
+    """A task that is being cancelled is left alone, so that its clean-up is not cut short."""
     if task:
         with suppress(RuntimeError):  # The loop of an `agent(prompt)` closes when it returns.
-            task.get_loop().call_soon_threadsafe(task.cancel)
+            task.get_loop().call_soon_threadsafe(lambda: task.cancelling() or task.cancel())

@@ -13,8 +13,14 @@ from strands_belay.contract.wire import Json
 _CYCLES_PER_RECURSION = 4
 
 
-def has_session_manager(agent: Agent) -> bool:
-    return agent._session_manager is not None
+def agent_of_tool_caller(caller: Any) -> Any:
+    return caller._agent
+
+
+def first_messages(node: Any) -> list[Any]:
+    """The list that a swarm gives its node's agent a copy of, each time that the node runs."""
+    messages: list[Any] = node._initial_messages
+    return messages
 
 
 def has_tool_providers(agent: Agent) -> bool:

@@ -13,6 +13,8 @@ from strands.hooks import HookRegistry
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph, GraphEdge
 
+from strands_belay.activities.compat.forwarding import own
+
 Wrapper = Callable[..., Any]
 
 
@@ -24,6 +26,8 @@ def patch_strands(
     invoke_multi_agent: Wrapper,
     check_edge: Wrapper,
     fire_hooks: Wrapper,
+    call_tool_directly: Wrapper,
+    get_structured_output: Wrapper,
 ) -> None:
     def wrap(kind: type, name: str, wrapper: Wrapper) -> None:
         original = getattr(kind, name)
@@ -32,12 +36,15 @@ def patch_strands(
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
             if not in_a_run():
                 return original(self, *args, **kwargs)
+            self = own(self)
             return wrapper(functools.partial(original, self), self, *args, **kwargs)
 
         setattr(kind, name, method)
 
     wrap(Agent, "stream_async", invoke_agent)
     wrap(Agent, "_execute_event_loop_cycle", run_event_loop)
+    wrap(Agent, "structured_output_async", get_structured_output)
+    wrap(Agent.ToolCaller, "__getattr__", call_tool_directly)
     wrap(Graph, "stream_async", invoke_multi_agent)
     wrap(Swarm, "stream_async", invoke_multi_agent)
     wrap(GraphEdge, "should_traverse", check_edge)

@@ -5,7 +5,9 @@ import sys
 from typing import Any
 
 from strands import Agent
+from strands.agent import AgentResult
 from strands.middleware import ExecuteToolContext
+from strands.multiagent import MultiAgentResult, NodeResult
 from strands.types.tools import AgentTool
 
 _SWARM_HANDOFF = "handoff_to_agent"
@@ -37,6 +39,20 @@ def function_of(tool: AgentTool) -> Any:
     """The Python function behind a `@tool`, or behind a module with a `TOOL_SPEC`."""
     function = getattr(tool, "_tool_func", None)
     return inspect.unwrap(function) if inspect.isfunction(function) else None
+
+
+def callable_of(tool: AgentTool) -> Any:
+    """Like `function_of`, but a method stays bound to its object."""
+    return getattr(tool, "_tool_func", None)
+
+
+def is_result(value: Any) -> bool:
+    return isinstance(value, AgentResult | MultiAgentResult | NodeResult)
+
+
+def yielded_by(event: Any) -> Any:
+    """What a generator tool yielded, if this is the event for that."""
+    return event.get("tool_stream_event", {}).get("data")
 
 
 def mcp_server_may_be_running(tool: AgentTool | None) -> bool:

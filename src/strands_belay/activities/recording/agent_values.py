@@ -12,7 +12,7 @@ from strands.tools.loader import load_tool_from_string
 from strands.types.tools import AgentTool
 
 from strands_belay.activities.attempt.attempt import logger
-from strands_belay.activities.compat import agent_internals, tool_kinds
+from strands_belay.activities.compat import agent_internals, session_internals, tool_kinds
 from strands_belay.contract.wire import Json, decode, encode, is_same
 
 _STATE = "state."
@@ -23,7 +23,8 @@ _OVERLAY = "overlay"
 class AgentValues:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._own_state: Json = agent.state.get()
+        # A session's state is whatever was last stored, so all of it is recorded.
+        self._own_state: Json = {} if session_internals.manager_of(agent) else agent.state.get()
         self._own_prompt = agent.system_prompt_content
         self._own_tools = _tools_of(agent)
         self._state_read: tuple[object, int, Json] = (None, 0, {})

@@ -10,15 +10,19 @@ from strands.agent import AgentResult
 
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.attempt import ActiveCall, wait_until_cancelled
+from strands_belay.activities.attempt.lifecycle import Phase
 from strands_belay.activities.calls.model_call import ModelCall
 from strands_belay.activities.calls.model_phases import ModelEvent, ModelPhase
 from strands_belay.activities.calls.recovery import CallKind
 from strands_belay.activities.calls.tool_call import ToolCall
 from strands_belay.activities.calls.tool_task import cancel_from_any_thread
 from strands_belay.activities.compat import agent_internals, interrupts
+from strands_belay.activities.compat.forwarding import own
 from strands_belay.activities.recording import results, swarms
 from strands_belay.activities.recording.progress import Progress
 from strands_belay.activities.recording.scope import Scope, current_scope, path, within
+from strands_belay.activities.recording.sessions import Session
+from strands_belay.activities.runtime.loop import agent_loop
 from strands_belay.activities.runtime.threads import ThreadPerJob
 from strands_belay.contract import messages
 from strands_belay.contract.entries import Ask, Enter, Entry, Exit, Rewrite, Text
@@ -36,9 +40,9 @@ class Invocation(ActiveCall):
         super().__init__(outer.tree.attempt, source, outer.call)
         self.tree, self.outer, self.source = outer.tree, outer, source
         self.recorded = recorded
-        """A later attempt can carry it on. An unrecorded one is only watched, and stopped."""
         self.key = outer.next_key(source)
         self._has_halted = False
+        self._task: asyncio.Task[Any] | None = None
 
     @property
     def known(self) -> InvocationRecord | None:
@@ -55,9 +59,34 @@ class Invocation(ActiveCall):
         allowed = lifecycle.starts_steps if self.recorded else lifecycle.continues_steps
         return allowed and not self.is_cancelled
 
+    def begin(self, *, cancels_own_task: bool = False) -> None:
+        """The driver cancels recorded agents on the agents' loop. Others cancel their own task."""
+        if (
+            not agent_loop().is_current
+            and asyncio.get_running_loop() is not self.attempt.worker_loop
+        ):
+            # `agent(prompt)` runs on a loop of its own, whose threads a stop must find too.
+            asyncio.get_running_loop().set_default_executor(ThreadPerJob())
+        if cancels_own_task or not self.recorded or not agent_loop().is_current:
+            self._task = asyncio.current_task()
+        self.attempt.begin_call(self)
+
+    def end(self) -> None:
+        self._task = None
+        self.attempt.end_call(self)
+
+    def cancel(self) -> None:
+        self.interrupt()
+        cancel_from_any_thread(self._task)
+
+    async def store_session(self, session: Session | None, *, at_the_end: bool) -> None:
+        if session and not await session.store(at_the_end=at_the_end):
+            await self.halt()
+
     async def halt(self) -> NoReturn:
         """Go no further. An unrecorded agent holds up a tool call, so it ends that call instead."""
-        if not self.recorded:
+        # From CLEANING_UP on, the cancellation may have come and gone.
+        if not self.recorded or self.attempt.lifecycle.phase >= Phase.CLEANING_UP:
             raise asyncio.CancelledError
         self._has_halted = True
         self.attempt.notify()
@@ -86,7 +115,7 @@ class Invocation(ActiveCall):
 
 class AgentInvocation(Invocation):
     def __init__(self, agent: Agent, outer: Scope) -> None:
-        recorded = outer.recorded and id(agent) in outer.tree.sources
+        recorded = outer.records(agent)
         source = outer.tree.sources[id(agent)] if recorded else _unrecorded_source(agent, outer)
         super().__init__(outer, source, recorded=recorded)
         self.agent = agent
@@ -102,7 +131,7 @@ class AgentInvocation(Invocation):
         self.moves_steers_into_results = False
         self._shown: tuple[Any, str] | None = None
         """The latest recorded reply, and the text that watchers have for it."""
-        self._task: asyncio.Task[Any] | None = None
+        self.session = self.tree.sessions.by_member.get(id(agent)) if recorded else None
 
     async def run(
         self, invoke: Callable[[Any], Any], prompt: Any, options: Json
@@ -114,16 +143,21 @@ class AgentInvocation(Invocation):
         if known and known.stop_reason:
             # A graph or swarm may have just reset the agent, as it did the first time.
             self.tree.trackers[self.source].restore()
+            if self.session and self.session.source == self.source:
+                await self.session.begin()
+                await self.store_session(self.session, at_the_end=True)
             model = options.get("structured_output_model")
             model = model or agent_internals.structured_output_model(self.agent)
             yield {"result": results.agent_result(known, model)}
             return
-        self._register()
+        self.begin()
         try:
             if not self.may_start_a_step:
                 await self.halt()
             if known:
                 prompt = await self._restore()
+            elif self.session:
+                await self.session.begin()
             async with aclosing(within(self.scope, invoke(prompt))) as events:
                 async for event in events:
                     if isinstance(result := event.get("result"), AgentResult):
@@ -133,7 +167,7 @@ class AgentInvocation(Invocation):
             await self._on_error(error)
             raise
         finally:
-            self._unregister()
+            self.end()
 
     def record(self, *entries: Entry, with_usage: bool = False) -> None:
         """Add the agent's changes to the journal, and then `entries`."""
@@ -168,11 +202,6 @@ class AgentInvocation(Invocation):
     def interrupt(self) -> None:
         self.agent.cancel()
 
-    def cancel(self) -> None:
-        self.agent.cancel()
-        # The driver cancels recorded agents. An unrecorded one may be on a loop of its own.
-        cancel_from_any_thread(self._task)
-
     def close_calls(self, *, nested_too: bool = True) -> None:
         """End the tool calls that Strands has left behind, unless a shutdown is doing that."""
         with self.attempt.lock:
@@ -181,24 +210,18 @@ class AgentInvocation(Invocation):
                     call.cancel()
                     call.record_unfinished()
 
-    def _register(self) -> None:
-        self.attempt.begin_call(self)
-        if not self.recorded:
-            self._task = asyncio.current_task()
-            # `agent(prompt)` runs on a loop of its own, whose threads a stop must find too.
-            asyncio.get_running_loop().set_default_executor(ThreadPerJob())
-
-    def _unregister(self) -> None:
-        self._task = None
+    def end(self) -> None:
         self.close_calls()
         if self.model_call:
             self.model_call.advance(ModelEvent.ABANDONED)
-        self.attempt.end_call(self)
+        super().end()
 
     async def _restore(self) -> Any:
         """Put the agent back where it was, and return the prompt that makes it go on."""
         answers, tracker = await self.answers(self.key), self.tree.trackers[self.source]
         tracker.restore()
+        if self.session:
+            await self.session.begin()
         self.progress.load(record := tracker.record)
         said: list[Any] = self.agent.messages
         asked = interrupts.save(self.agent)
@@ -263,6 +286,7 @@ class AgentInvocation(Invocation):
             await self.answers(self.key)
         else:
             self.record(self._exit(result))
+            await self.store_session(self.session, at_the_end=True)
 
     def _exit(self, result: AgentResult) -> Entry:
         said = self.agent.messages
@@ -293,6 +317,7 @@ class AgentInvocation(Invocation):
         if self.key != ROOT or (self.model_call and self.model_call.phase is ModelPhase.ACCEPTED):
             with suppress(TooLargeError):
                 self.record()
+            await self.store_session(self.session, at_the_end=True)
 
 
 def invocation_of(agent: object) -> AgentInvocation | None:
@@ -300,7 +325,7 @@ def invocation_of(agent: object) -> AgentInvocation | None:
     scope = current_scope.get()
     call = scope.call if scope else None
     call = call.parent if isinstance(call, ToolCall) else call
-    return call if isinstance(call, AgentInvocation) and call.agent is agent else None
+    return call if isinstance(call, AgentInvocation) and call.agent is own(agent) else None
 
 
 def _unrecorded_source(agent: Agent, outer: Scope) -> str:

@@ -72,6 +72,9 @@ async def _call(
         invocation.record()
     except TooLargeError as error:
         await invocation.fail(error)
+    if invocation.session and not await invocation.session.store(at_the_end=False):
+        call.discard()
+        await invocation.halt()
     if invocation.moves_steers_into_results:
         context = context.replace(messages=steers.inside_results(context.messages))
     try:

@@ -17,6 +17,7 @@ from strands.multiagent.graph import Graph, GraphEdge
 
 from strands_belay.activities.attempt.attempt import ActiveCall
 from strands_belay.activities.compat import interrupts
+from strands_belay.activities.compat.forwarding import own
 from strands_belay.activities.recording import nodes, results
 from strands_belay.activities.recording.hook_log import fire_once
 from strands_belay.activities.recording.invocation import Invocation
@@ -42,8 +43,11 @@ class MultiAgentInvocation(Invocation):
         replayed = known is not None and known.stop_reason is not None
         if known is None:
             journal.add(Enter(invocation=self.key, source=self.source, multi_agent=True))
-        self.attempt.begin_call(self)
+        session = self.tree.sessions.by_member.get(id(self.multi_agent))
+        self.begin()
         try:
+            if session:
+                await session.begin()
             for round in itertools.count():
                 async with aclosing(within(self.scope, invoke(task))) as events:
                     async for event in events:
@@ -59,8 +63,10 @@ class MultiAgentInvocation(Invocation):
             if not replayed and (self.key != ROOT or result.status == Status.COMPLETED):
                 changes = nodes.changed_fields(self.multi_agent, self.tree, self.source)
                 journal.add(*changes, exit_entry(self.key, self.source, result))
+            if session and session.source == self.source:
+                await self.store_session(session, at_the_end=True)
         finally:
-            self.attempt.end_call(self)
+            self.end()
         yield last
 
     def check_edge(self, edge: GraphEdge, state: Any, condition: Callable[[], object]) -> bool:
@@ -124,7 +130,9 @@ class MultiAgentInvocation(Invocation):
         ]
 
     def _node_sources(self) -> list[str]:
-        return [self.tree.sources[id(node.executor)] for node in self.multi_agent.nodes.values()]
+        return [
+            self.tree.sources[id(own(node.executor))] for node in self.multi_agent.nodes.values()
+        ]
 
     async def _responses(self, key: str, result: MultiAgentResult) -> list[Any]:
         """Answers to the interrupts of its own hooks. Its agents handle theirs themselves."""

@@ -4,6 +4,7 @@ Belay cannot see inside a custom node. It records the node's result and its plai
 when the node ends, and a crash before that runs the node again.
 """
 
+import functools
 import weakref
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
@@ -32,17 +33,22 @@ class _NodeInvocation(Invocation):
         return not self._has_halted
 
 
-def instrument_node(node: Any, source: str) -> None:
-    invoke = node.stream_async
+def instrument_node(node: Any) -> None:
+    """A node that is not a `MultiAgentBase`, such as a remote agent, may serve many runs."""
+    invoke = functools.partial(type(node).stream_async, node)
 
     async def stream_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         outer = current_scope.get()
-        assert outer
+        source = outer.tree.source_of(node) if outer and outer.recorded else None
+        if outer is None or source is None:
+            async for event in invoke(*args, **kwargs):
+                yield event
+            return
         invocation, tree = _NodeInvocation(outer, source, recorded=True), outer.tree
         if (known := invocation.known) and known.stop_reason:
             yield {"result": results.load_node_result(known)}
             return
-        tree.attempt.begin_call(invocation)
+        invocation.begin()
         try:
             if not invocation.may_start_a_step:
                 await invocation.halt()
@@ -54,7 +60,7 @@ def instrument_node(node: Any, source: str) -> None:
                         _record(invocation, node, result)
                     yield event
         finally:
-            tree.attempt.end_call(invocation)
+            invocation.end()
 
     node.stream_async = stream_async
 

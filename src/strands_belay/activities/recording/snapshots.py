@@ -1,7 +1,9 @@
 """Keeps the journal's record of one agent in step with the agent, and restores it from there."""
 
 import copy
-from collections.abc import Sequence
+import itertools
+import uuid
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from strands import Agent
@@ -10,12 +12,31 @@ from strands_belay.activities.attempt.attempt import Attempt
 from strands_belay.activities.recording.agent_values import AgentValues
 from strands_belay.contract import messages, sizes
 from strands_belay.contract.entries import Edit
-from strands_belay.contract.state import AgentRecord
+from strands_belay.contract.state import CALL, AgentRecord
 from strands_belay.contract.wire import Json, decode, encode, is_same, size_of
+
+_KEPT = "kept"
+"""The slices of the base that come before the recorded messages."""
 
 
 class SnapshotTracker:
-    def __init__(self, agent: Agent, source: str, attempt: Attempt) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        source: str,
+        attempt: Attempt,
+        base: list[Any] | None = None,
+        *,
+        is_over: bool = False,
+    ) -> None:
+        """`base` holds messages that every attempt builds the same, so the record refers to them.
+
+        With `is_over`, the agent is only restored, and nothing more will be recorded.
+        """
+        for message in base or ():
+            message.setdefault("tracking_id", str(uuid.uuid4()))
+        self._copy: Callable[[list[Any]], list[Any]] = list if is_over else copy.deepcopy
+        self._base = None if base is None else self._copy(base)
         self.values = AgentValues(agent)
         self.agent = agent
         self._source = source
@@ -48,7 +69,10 @@ class SnapshotTracker:
         self._sizes = [size_of(message) for message in record.messages]
         self._value_sizes = {key: size_of(value) for key, value in record.values.items()}
         if "manager" in record.values:
-            agent.messages = decode(record.messages)
+            kept = self._copy(messages.patch(self._base or [], record.values.get(_KEPT, [])))
+            if self._base is None:
+                agent.messages = []  # A factory may give every agent the same list.
+            agent.messages[:] = [*kept, *decode(record.messages)]
             self.values.load(record.values)
         elif record.messages:
             # It has never run, but its conversation holds prompts that were stopped early.
@@ -63,8 +87,10 @@ class SnapshotTracker:
         """
         values = self.values.read(self.record.values)
         values |= {key: encode(value, exact=True) for key, value in progress.items()}
-        edit: Json = self._changed_values(values)
         current: list[Any] = [*self.agent.messages, *extra_messages]
+        if self._base:
+            values[_KEPT], current = _split(self._base, current)
+        edit: Json = self._changed_values(values)
         self._check_tool_inputs(current)
         if current != self._seen:
             edit["messages"] = self._changed_messages(current)
@@ -114,7 +140,15 @@ class SnapshotTracker:
             else:
                 put[key] = value
         self._values_read = values
-        drop = [key for key in old if key not in values]
+        drop = [key for key in old if key not in values and key.partition(".")[0] != CALL]
         for key in drop:
             self._value_sizes.pop(key, None)
         return {"put": put, "extend": extend, "drop": drop} if put or extend or drop else {}
+
+
+def _split(base: list[Any], current: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The slices of `base` that `current` starts with, and the rest of it."""
+    # The last message is always recorded, because entries refer to it.
+    items = messages.diff(base, current[:-1])
+    slices = list(itertools.takewhile(lambda item: isinstance(item, list), items))
+    return slices, current[sum(end - start for start, end in slices) :]

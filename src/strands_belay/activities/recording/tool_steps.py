@@ -8,8 +8,8 @@ import asyncio
 import dataclasses
 import hashlib
 import uuid
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -23,14 +23,19 @@ from strands_belay.activities.calls.tool_call import ToolCall
 from strands_belay.activities.calls.tool_phases import ToolEvent, ToolPhase, accepts
 from strands_belay.activities.compat import hooks, interrupts, tool_kinds
 from strands_belay.activities.recording import tool_hooks
-from strands_belay.activities.recording.invocation import AgentInvocation, invocation_of
-from strands_belay.activities.recording.scope import Scope, current_scope, path
+from strands_belay.activities.recording.invocation import AgentInvocation, Invocation, invocation_of
+from strands_belay.activities.recording.scope import (
+    Scope,
+    active_scope,
+    path,
+    scope_of_call,
+)
 from strands_belay.activities.runtime.isolation import IsolatedTool
 from strands_belay.contract import entries as e
 from strands_belay.contract import messages, repairs, sizes
 from strands_belay.contract.errors import BelayError, TooLargeError
 from strands_belay.contract.wire import decode, encode, size_of
-from strands_belay.toolcall import DurableTool, current_call
+from strands_belay.toolcall import DurableTool
 
 _WITHHELD = "The call was made, but a hook failed on its result, so the result is not available."
 
@@ -47,6 +52,7 @@ class _Call(ToolCall):
         super().__init__(invocation.attempt, invocation, name, key, kind)
         self.invocation, self.slot, self.id = invocation, slot, use["toolUseId"]
         self.is_unknown = False
+        self.scope: Scope | None = None
 
 
 @dataclasses.dataclass
@@ -105,8 +111,9 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
     """The innermost middleware of every agent."""
     invocation = invocation_of(context.agent)
     if invocation is None or tool_kinds.is_structured_output(context.tool):
-        async for event in next_fn(context):
-            yield event
+        with nullcontext() if invocation else _stoppable():
+            async for event in next_fn(context):
+                yield event
         return
     call = _prepare(invocation, context)
     if reason := await _reason_not_to_run(call, context):
@@ -126,11 +133,10 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
         await _give_up(call)
     if call.policy.isolate and context.tool:
         context = context.replace(tool=IsolatedTool(context.tool))
-    scope = Scope(invocation.tree, call.key, call.name, call, call.kind is CallKind.SUB_AGENT)
+    call.scope = scope = scope_of_call(invocation.tree, call, call.name)
 
     def enter() -> None:
-        current_scope.set(scope)
-        current_call.set(call)
+        scope.enter()
         _current_use.set(None)
 
     async with aclosing(call.run(next_fn(context), call.id, enter)) as events:
@@ -186,6 +192,21 @@ async def after_tools(invocation: AgentInvocation, event: AfterToolsEvent) -> li
     return await hooks.fire_all(event)
 
 
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """Let a stop cancel a direct tool call, which runs on a loop of its own."""
+    if (scope := active_scope()) is None:
+        yield
+        return
+    (direct := Invocation(scope, scope.source, recorded=False)).begin()
+    try:
+        if direct.is_cancelled or direct.attempt.lifecycle.stopped:
+            raise asyncio.CancelledError
+        yield
+    finally:
+        direct.end()
+
+
 def _slot_of(invocation: AgentInvocation, use: Any) -> str | None:
     reply = invocation.progress.reply if invocation.recorded else None
     uses = messages.open_tool_uses([reply] if reply else [])
@@ -203,7 +224,7 @@ def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _Call:
     call, tool = use.call, context.tool
     call.tool, call.name = tool, path(invocation.source, context.tool_use["name"])
     call.policy = policies.policy_for(invocation.attempt.spec, tool, call.name)
-    if call.slot and id(tool_kinds.agent_of(tool)) in invocation.tree.sources:
+    if call.slot and invocation.tree.source_of(tool_kinds.agent_of(tool)) is not None:
         call.kind = CallKind.SUB_AGENT
     elif call.slot and isinstance(tool, DurableTool):
         call.kind = CallKind.REMOTE
@@ -244,7 +265,14 @@ async def _give_up(call: _Call) -> NoReturn:
 def _retry(call: _Call) -> bool:
     call.invocation.progress.hooks.pop(f"call:{call.slot}", None)
     call.invocation.progress.choices.pop(call.slot or "", None)
-    return call.advance(ToolEvent.RETRY_REQUESTED)
+    if retried := call.advance(ToolEvent.RETRY_REQUESTED):
+        # The new call has the same key, and must not be given what happened inside this one.
+        call.attempt.journal.add(*_forget_calls(call) or [e.Forget(key=call.key)])
+    return retried
+
+
+def _forget_calls(call: _Call) -> list[e.Entry]:
+    return call.scope.forget_calls() if call.scope else []
 
 
 def _record_result(call: _Call, result: Any) -> None:
@@ -259,7 +287,7 @@ def _record_result(call: _Call, result: Any) -> None:
     invocation.progress.hooks.pop(f"call:{call.slot}", None)
     invocation.progress.choices.pop(call.slot or "", None)
     if call.slot:
-        invocation.record(entry)
+        invocation.record(*_forget_calls(call), *invocation.tree.shared.changes(), entry)
     else:
         attempt.journal.add(entry)
     with attempt.lock:

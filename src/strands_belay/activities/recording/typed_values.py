@@ -14,6 +14,7 @@ import pathlib
 import sys
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, get_args
 
 from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr, TypeAdapter
@@ -22,7 +23,7 @@ from pydantic_core import to_jsonable_python
 from strands_belay.contract.wire import decode, encode
 
 _CONTAINERS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
-_TEXT_FORMS = (
+TEXT_FORMS = (
     datetime.date,
     datetime.time,
     datetime.timedelta,
@@ -71,7 +72,7 @@ def _freeze_instance(value: Any) -> dict[str, Any]:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value)]
         return {"fields": freeze({name: getattr(value, name) for name in names})}
-    if isinstance(value, _TEXT_FORMS):
+    if isinstance(value, TEXT_FORMS):
         return {"text": to_jsonable_python(value)}
     raise UnstorableError(value)
 
@@ -108,6 +109,40 @@ def _thaw(data: Any, classes: dict[str, Any]) -> Any:
         for field, item in _thaw(data["fields"], classes).items():
             object.__setattr__(value, field, item)
     return value
+
+
+def freeze_error(error: BaseException) -> dict[str, Any]:
+    """An exception's class, text and arguments, and those of its fields that can be stored."""
+    kind = type(error)
+    stored = {"class": f"{kind.__module__}:{kind.__qualname__}", "text": str(error)}
+    fields: dict[str, Any] = {}
+    for name, value in vars(error).items():
+        with suppress(UnstorableError, RecursionError):
+            is_error = isinstance(value, BaseException) and value is not error
+            fields[name] = {"error": freeze_error(value)} if is_error else freeze(value)
+    try:
+        arguments = freeze(
+            list(error.__reduce__()[1] if isinstance(error, OSError) else error.args)
+        )
+    except UnstorableError:
+        arguments = [str(error)]
+    return {**stored, "arguments": arguments, "fields": fields}
+
+
+def thaw_error(stored: dict[str, Any]) -> Exception:
+    """Undo `freeze_error`. A class that cannot be built again gives way to its nearest base."""
+    arguments, error = thaw(stored["arguments"]), Exception(stored["text"])
+    for kind in find_class(stored["class"]).__mro__:
+        with suppress(TypeError):
+            error = kind.__new__(kind, *arguments)
+            # A class's own `__init__` may take other arguments than the exception keeps.
+            built_in = next(it for it in kind.__mro__ if it.__module__ == "builtins")
+            built_in.__init__(error, *arguments)
+            break
+    for name, value in stored["fields"].items():
+        is_error = isinstance(value, dict) and "error" in value
+        vars(error)[name] = thaw_error(value["error"]) if is_error else thaw(value)
+    return error
 
 
 def find_class(name: str) -> Any:

@@ -1,8 +1,9 @@
-"""Calls a factory of any kind, and closes what it opened."""
+"""Copies an agent or calls a factory of any kind, and closes what that opened."""
 
 import asyncio
 import contextvars
 import inspect
+import weakref
 from collections.abc import AsyncIterator, Callable
 from contextlib import (
     AbstractAsyncContextManager,
@@ -17,23 +18,30 @@ from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
 
 from strands_belay.activities.compat import agent_internals
+from strands_belay.activities.compat.forwarding import own
 from strands_belay.activities.recording.instrument import members_of
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.spec import RunContext
 
 Root = Agent | Graph | Swarm
 
+_turns: weakref.WeakKeyDictionary[Any, asyncio.Lock] = weakref.WeakKeyDictionary()
+
+
+def take_turns(root: Root) -> None:
+    """Let only one attempt at a time in this process have a copy of `root`."""
+    _turns.setdefault(root, asyncio.Lock())
+
 
 @asynccontextmanager
 async def build(factory: Callable[..., Any], context: RunContext) -> AsyncIterator[Root]:
     async with AsyncExitStack() as stack:
-        arguments = [context] if _takes_context(factory) else []
-        if inspect.iscoroutinefunction(factory):
-            made = factory(*arguments)
-        else:
-            made = await _in_thread(lambda: factory(*arguments))
-        if inspect.isawaitable(made):
-            made = await made
+        made: Any = factory
+        if not isinstance(factory, Root):
+            made = await call_app(factory, *[context] * takes_context(factory, position=0))
+        elif factory in _turns:
+            await stack.enter_async_context(_turns[factory])
+            await _in_thread(lambda: members_of(factory))  # A copy reads its session's store.
         # An Agent is a context manager itself, but not one that a factory opened.
         if not isinstance(made, Root):
             if isinstance(made, AbstractAsyncContextManager):
@@ -42,21 +50,31 @@ async def build(factory: Callable[..., Any], context: RunContext) -> AsyncIterat
                 made = await _enter(made, stack)
         if not isinstance(made, Root):
             raise InvalidRequestError(
-                f"The factory returned {type(made).__name__!r}, not an Agent, a Graph or a Swarm."
+                f"The factory returned {type(made).__name__!r}, not an Agent, a Graph or a Swarm. "
+                "A function that calls agents itself goes in programs=."
             )
         for member in members_of(made).values():
             if isinstance(member, Agent):
                 if agent_internals.has_tool_providers(member):
                     stack.push_async_callback(asyncio.to_thread, member.cleanup)
                 stack.push_async_callback(member.shutdown_async)
-        yield made
+        yield own(made)
 
 
-def _takes_context(factory: Callable[..., Any]) -> bool:
-    first = next(iter(inspect.signature(factory).parameters.values()), None)
-    if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
+async def call_app(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function of the app's, sync or async, without blocking the agents' loop."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    made = await _in_thread(lambda: function(*arguments))
+    return await made if inspect.isawaitable(made) else made
+
+
+def takes_context(function: Callable[..., Any], position: int) -> bool:
+    parameters = list(inspect.signature(function).parameters.values())
+    it = parameters[position] if position < len(parameters) else None
+    if it is None or it.kind not in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD):
         return False
-    return first.default is first.empty or RunContext.__name__ in str(first.annotation)
+    return it.default is it.empty or RunContext.__name__ in str(it.annotation)
 
 
 async def _enter(manager: AbstractContextManager[Any], stack: AsyncExitStack) -> Any:

@@ -19,7 +19,7 @@ from strands_belay.activities.runner.shutdown import shut_down
 from strands_belay.contract import fold, messages
 from strands_belay.contract.entries import AttemptStarted, Result, Wait
 from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptInput, AttemptResult
-from strands_belay.contract.state import FORMAT, AgentRecord, Checkpoint, State
+from strands_belay.contract.state import CALL, FORMAT, AgentRecord, Checkpoint, State
 from strands_belay.history.runs import RunReader
 from strands_belay.spec import AgentSpec
 
@@ -163,7 +163,10 @@ class AttemptRunner:
 def _lost_nested_calls(checkpoint: Checkpoint) -> list[Result]:
     """Results for open calls that are in no recorded reply, since nothing will make them again."""
     results = []
+    of_programs = {it.values[CALL]["id"] for it in checkpoint.agents.values() if CALL in it.values}
     for key, call in checkpoint.calls.items():
+        if key in of_programs:
+            continue
         said = checkpoint.agents.get(call.tool.source, AgentRecord()).messages
         if (call.slot or call.tool.id) not in messages.open_tool_uses(said):
             running = call.tool.status == "running"

@@ -7,8 +7,9 @@ import asyncio
 import time
 from typing import Any
 
-from strands_belay.activities.attempt.attempt import ActiveCall, Attempt
+from strands_belay.activities.attempt.attempt import ActiveCall, Attempt, logger
 from strands_belay.activities.attempt.lifecycle import Milestone
+from strands_belay.activities.calls.model_call import ModelCall
 from strands_belay.activities.calls.tool_call import EXIT_SECONDS, abandon
 from strands_belay.activities.recording.instrument import tools_of
 from strands_belay.activities.runner.driver import Driver, DriverPhase
@@ -19,6 +20,7 @@ from strands_belay.toolcall import DurableTool
 
 # An MCP client takes 4 s to kill a server that hangs, and a worker that exits sooner leaves it.
 _CLOSING_SECONDS = 2.0
+_UNWINDING_SECONDS = 1.0
 
 
 async def shut_down(attempt: Attempt, driver: Driver) -> None:
@@ -65,12 +67,15 @@ async def _cancel_the_rest(attempt: Attempt, driver: Driver) -> set[ActiveCall]:
     with attempt.lock:
         calls = set(attempt.calls)
         attempt.cancelled |= calls
+        members = dict(driver.tree.members)
+        drafts = {it.source: it.streamed_text for it in calls if isinstance(it, ModelCall)}
     for call in calls:
         call.cancel()
     driver.cancel()
     deadline = time.monotonic() + EXIT_SECONDS
-    if attempt.lifecycle.stopped and driver.tree.members:
-        await _cancel_remote_tasks(attempt, driver.tree.members)
+    if attempt.lifecycle.stopped:
+        await _cancel_remote_tasks(attempt, members)
+        await _close_sessions(attempt, driver, drafts)
     driver.allow_close()
     await attempt.until(
         lambda: (
@@ -98,6 +103,19 @@ def _still_running(attempt: Attempt, driver: Driver) -> list[str]:
     if not names and driver.phase is not DriverPhase.ENDED and attempt.lifecycle.stopped:
         return [driver.phase.value]
     return names
+
+
+async def _close_sessions(attempt: Attempt, driver: Driver, drafts: dict[str, str]) -> None:
+    """This comes before the factory's clean-up, which may close a store's connection."""
+    if not driver.tree.sessions.by_member:
+        return
+    await attempt.until(lambda: not any(it.recorded for it in attempt.calls), _UNWINDING_SECONDS)
+    closing = driver.run_beside(driver.tree.sessions.close_conversations(drafts))
+    try:
+        await asyncio.wait_for(closing, EXIT_SECONDS)
+    except Exception as error:
+        kind, run = type(error).__name__, attempt.state.id
+        logger.warning("The session of run %r lacks its last messages: %s.", run, kind)
 
 
 async def _cancel_remote_tasks(attempt: Attempt, members: dict[str, Any]) -> None:

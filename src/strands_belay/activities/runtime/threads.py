@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
-from strands_belay.activities.compat.thread_pools import with_run_context
+from strands_belay.activities.compat.thread_pools import submit_in_run
 
 T = TypeVar("T")
 
@@ -109,11 +109,13 @@ class Threads:
     def __bool__(self) -> bool:
         return any(job.belongs_to_call for job in list(self._jobs))
 
-    def start(self, function: Callable[[], T]) -> Future[T]:
+    def start(
+        self, function: Callable[[], T], run: Callable[[Callable[[], None]], object] | None = None
+    ) -> Future[T]:
+        """`run` has a thread call what it is given. Left out, that is a new thread."""
         own = self.task is not None and asyncio.current_task(self.task.get_loop()) is self.task
         self._jobs.add(job := _Job(self, belongs_to_call=own))
-        # A daemon, so that a tool which cannot be stopped does not keep the worker from exiting.
-        threading.Thread(target=self._run, args=(function, job), name="belay", daemon=True).start()
+        (run or _run_in_new_thread)(lambda: self._run(function, job))
         return job
 
     def interrupt(self) -> None:
@@ -142,6 +144,11 @@ class Threads:
             self._on_exit()
 
 
+def _run_in_new_thread(function: Callable[[], None]) -> None:
+    # A daemon, so that a tool which cannot be stopped does not keep the worker from exiting.
+    threading.Thread(target=function, name="belay", daemon=True).start()
+
+
 current_threads: ContextVar[Threads | None] = ContextVar("belay_threads", default=None)
 
 
@@ -149,5 +156,6 @@ class ThreadPerJob(ThreadPoolExecutor):
     """The default executor of agents' loops. A pool would queue one run's tool behind another's."""
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        owner, function = current_threads.get(), with_run_context(fn)
-        return (Threads() if owner is None else owner).start(lambda: function(*args, **kwargs))
+        owner = current_threads.get()
+        threads = Threads() if owner is None else owner
+        return submit_in_run(lambda function: threads.start(lambda: function(*args, **kwargs)), fn)
