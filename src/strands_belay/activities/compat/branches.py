@@ -22,7 +22,7 @@ class Branch:
 
     def __init__(self, parent: "Branch | None" = None, name: str = "", *, is_thread: bool = False):
         self.parent, self.name, self.is_thread = parent, name, is_thread
-        self.line = parent.line if parent else None
+        self.line: str | None = parent.line if parent else None
         """The app's latest known line on the way here."""
         self.forked_at = 0.0
         self.on_move: Callable[[], None] | None = None

@@ -138,7 +138,7 @@ class _Copier:
         return copied
 
     def _object(self, value: Any) -> Any:
-        kind = type(value)
+        kind: type = type(value)
         if isinstance(value, Agent | MultiAgentBase | type):
             return value
         if _is_extension(kind):
@@ -152,7 +152,8 @@ class _Copier:
             return value
         if not hasattr(value, "__dict__") or "_instance" in vars(kind):
             return value
-        self._copies[id(value)] = copied = object.__new__(kind)
+        copied: Any = object.__new__(kind)
+        self._copies[id(value)] = copied
         # A graph's nodes refer to each other from sets, so their hashes must work at once.
         vars(copied).update(vars(value))
         vars(copied).update(self.fields(value, vars(value)))
@@ -164,7 +165,8 @@ class _Copier:
         for cell in getattr(function, "__closure__", None) or ():
             held += [cell.cell_contents] if cell != types.CellType() else []
         for value in held:
-            if _is_extension(type(value)) and id(value) not in self._copies:
+            kind: type = type(value)
+            if _is_extension(kind) and id(value) not in self._copies:
                 self._object(value)
 
 

@@ -56,7 +56,8 @@ class Copies:
         self.built.add(id(made))
         self._originals.append((original, template))
         for extension, _ in template.extensions:
-            _forward_extensions_of(type(extension))
+            kind: type = type(extension)
+            _forward_extensions_of(kind)
             self.made[id(extension)] = self._making[id(extension)]
         session_internals.restore_again(made)
         self._on_copy(original, made)

@@ -10,7 +10,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
@@ -62,16 +62,30 @@ def _submit(submit: Any, pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> An
 
 
 def _give_to_pool(give: Any, pool: Any, /, func: Any, *args: Any, **kwargs: Any) -> Any:
-    return give(pool, _with_run_context(func, _new_branch(func)), *args, **kwargs)
+    carried = _with_run_context(func, _new_branch(func))
+
+    def job(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return carried(*args, **kwargs)
+        except asyncio.CancelledError:
+            # This pool passes on only an `Exception`. Anything else leaves its caller waiting.
+            raise CancelledError from None
+
+    return give(pool, func if carried is func else job, *args, **kwargs)
 
 
 def _start_thread(start: Any, thread: Any) -> None:
     # A library's thread, such as a pool's or a client's, goes on to serve other runs.
     if is_app_code(sys._getframe(2).f_code.co_filename):
-        carried = _with_run_context(thread.run, _new_branch(thread.run))
-        if carried != thread.run:
-            thread.run = carried
+        carried = _with_run_context(run := thread.run, _new_branch(run))
+        if carried is not run:
+            thread.run = functools.partial(_end_quietly_if_cancelled, carried)
     start(thread)
+
+
+def _end_quietly_if_cancelled(run: Callable[[], None]) -> None:
+    with suppress(asyncio.CancelledError):
+        run()
 
 
 def _create_task(create: Any, loop: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 from strands import Agent
 from strands.agent import AgentResult
 from strands.middleware import ExecuteToolContext
-from strands.multiagent import MultiAgentResult, NodeResult
+from strands.multiagent import MultiAgentResult
+from strands.multiagent.base import NodeResult
 from strands.types.tools import AgentTool
 
 _SWARM_HANDOFF = "handoff_to_agent"

@@ -164,8 +164,8 @@ def _changed_names(code: types.CodeType) -> frozenset[str]:
     changed: set[str] = set()
     lines: dict[int | None, list[dis.Instruction]] = {}
     for instruction in _instructions(code):
-        line = instruction.positions.lineno if instruction.positions else None
-        lines.setdefault(line, []).append(instruction)
+        number = instruction.positions.lineno if instruction.positions else None
+        lines.setdefault(number, []).append(instruction)
     for line in lines.values():
         names = [it.argval for it in line if it.opname in ("LOAD_DEREF", "LOAD_ATTR")]
         for it in line:

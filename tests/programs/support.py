@@ -1,0 +1,74 @@
+"""Agents whose answers show exactly what they were asked, and ways to run a program with moves."""
+
+import asyncio
+import inspect
+from contextlib import asynccontextmanager
+
+from strands import Agent, tool
+
+from strands_belay import AgentSpec, BelayPlugin
+from strands_belay.testing import ScriptedModel, ToolUse
+from tests.cases.support import result_of
+from tests.support import blocks, said
+
+
+class Work:
+    """Builds agents, and notes each request to their models and each call of their tool."""
+
+    def __init__(self):
+        self.requests, self.effects = [], []
+
+    def agent(self, name="agent", *, uses_tool=False, before=None, **options):
+        """Its answer holds its name and every prompt so far. `before` gives parts to put first."""
+
+        def reply(messages):
+            asked = "+".join(said(messages))
+            has_result = bool(blocks(messages[-1:], "toolResult"))
+            self.requests.append((name, asked, has_result))
+            if uses_tool and not has_result:
+                return ToolUse("act", what=asked)
+            return [*(before(asked) if before else []), f"{name}({asked})"]
+
+        @tool
+        def act(what: str) -> str:
+            """Have an effect."""
+            self.effects.append(what)
+            return "done"
+
+        tools = [*[act] * uses_tool, *options.pop("tools", [])]
+        model = ScriptedModel(reply)
+        return Agent(model=model, name=name, tools=tools, callback_handler=None, **options)
+
+
+def text(result):
+    return str(result).strip()
+
+
+@asynccontextmanager
+async def serving(env, program, *, moves=True, **spec):
+    plugin = BelayPlugin(programs={"program": AgentSpec(program, **spec)})
+    async with env.worker(plugin, move_after_every_step=moves) as belay:
+        yield belay
+
+
+async def run_program(env, program, prompt="go", *, moves=True, **spec):
+    async with serving(env, program, moves=moves, **spec) as belay:
+        return await result_of(await belay.start("program", prompt))
+
+
+async def in_plain_python(program, prompt="go"):
+    if inspect.iscoroutinefunction(program):
+        return await program(prompt)
+    return await asyncio.to_thread(program, prompt)
+
+
+async def assert_same_as_plain(env, build):
+    """`build` makes a program from a `Work`. With a move after each step, it must do the same."""
+    plain, moved = Work(), Work()
+    expected = await in_plain_python(build(plain))
+    result = await run_program(env, build(moved))
+    assert result.status == "completed", result
+    assert (result.text if isinstance(expected, str) else result.output) == expected
+    assert sorted(moved.requests) == sorted(plain.requests)
+    assert sorted(moved.effects) == sorted(plain.effects)
+    return result
