@@ -11,7 +11,7 @@ EXPORTS = {
     "strands_belay": """
         AgentSpec Belay BelayError BelayPlugin ConflictError Conversation Event InvalidRequestError
         Limits NotFoundError Progress Run RunContext RunResult RunSummary TooLargeError ToolPolicy
-        Transcript UnavailableError idempotency_key report_progress
+        Transcript UnavailableError UnknownOutcomeError idempotency_key once report_progress
     """,
     "strands_belay.gateway": "Authorize create_app serve",
     "strands_belay.testing": "Environment Gate ScriptedModel Server ToolUse",
@@ -19,7 +19,7 @@ EXPORTS = {
     "strands_belay.workflows": "AgentHandle Pipeline run_agent start_agent",
 }
 METHODS = {
-    "Belay": "agents connect conversation get list list_page start workers",
+    "Belay": "agents as_owner connect conversation get list list_page start workers",
     "Conversation": "close latest messages",
     "Run": "events messages progress respond result resume steer stop",
 }

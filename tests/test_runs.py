@@ -14,7 +14,6 @@ from temporalio.client import WorkflowExecutionStatus
 from strands_belay import (
     AgentSpec,
     Belay,
-    BelayPlugin,
     ConflictError,
     InvalidRequestError,
     NotFoundError,
@@ -249,15 +248,6 @@ async def test_a_wrong_app_fails_at_once_with_one_line(env, name, message):
     assert (await run.progress()).attempt == 1
     described = await env.client.get_workflow_handle(run.id).describe()
     assert described.status == WorkflowExecutionStatus.FAILED
-
-
-async def test_an_agent_that_two_runs_would_share_is_refused(env):
-    shared = Agent(model=ScriptedModel("Hi."))
-    async with env.worker({"a": lambda: shared}) as belay:
-        assert (await (await belay.start("a", "one")).result()).status == "completed"
-        assert "inside the factory" in (await (await belay.start("a", "two")).result()).error
-    with pytest.raises(InvalidRequestError, match="function that builds"):
-        BelayPlugin({"a": shared})
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ class Work:
     def __init__(self):
         self.requests, self.effects = [], []
 
-    def agent(self, name="agent", *, uses_tool=False, before=None, **options):
+    def agent(self, name="agent", *, uses_tool=False, before=None, kind=Agent, **options):
         """Its answer holds its name and every prompt so far. `before` gives parts to put first."""
 
         def reply(messages):
@@ -37,7 +37,7 @@ class Work:
 
         tools = [*[act] * uses_tool, *options.pop("tools", [])]
         model = ScriptedModel(reply)
-        return Agent(model=model, name=name, tools=tools, callback_handler=None, **options)
+        return kind(model=model, name=name, tools=tools, callback_handler=None, **options)
 
 
 def text(result):
