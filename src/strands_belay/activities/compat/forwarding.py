@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
 from strands import Agent
@@ -107,9 +107,9 @@ def forward_agents() -> None:
             vars(agent)[_AS_BUILT] = {"messages": messages, "state": state}
 
     def delete(agent: Agent) -> None:
-        # The garbage collector calls this in whichever run happens to be at work.
-        with _outside_a_run():
-            release(agent)
+        # The garbage collector calls this in whichever run happens to be at work. It must not set
+        # a variable in that run's context: Python 3.11 crashes if it was setting one already.
+        Context().run(release, agent)
 
     setattr(Agent, "__init__", init)  # noqa: B010
     setattr(Agent, "__del__", delete)  # noqa: B010
