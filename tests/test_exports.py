@@ -9,9 +9,10 @@ from tests.processes import ROOT
 
 EXPORTS = {
     "strands_belay": """
-        AgentSpec Belay BelayError BelayPlugin ConflictError Conversation Event InvalidRequestError
-        Limits NotFoundError Progress Run RunContext RunResult RunSummary TooLargeError ToolPolicy
-        Transcript UnavailableError UnknownOutcomeError idempotency_key once report_progress
+        AgentSpec Belay BelayError BelayPlugin ConflictError Conversation ConversationSummary Event
+        InvalidRequestError Limits NotFoundError Progress Run RunContext RunResult RunSummary
+        TooLargeError ToolPolicy Transcript Turn UnavailableError UnknownOutcomeError
+        idempotency_key once report_progress
     """,
     "strands_belay.gateway": "Authorize create_app serve",
     "strands_belay.testing": "Environment Gate ScriptedModel Server ToolUse",
@@ -19,8 +20,11 @@ EXPORTS = {
     "strands_belay.workflows": "AgentHandle Pipeline run_agent start_agent",
 }
 METHODS = {
-    "Belay": "agents as_owner connect conversation get list list_page start workers",
-    "Conversation": "close latest messages",
+    "Belay": """
+        agents as_owner connect conversation conversations conversations_page get list list_page
+        start workers
+    """,
+    "Conversation": "close create delete latest messages turns turns_page",
     "Run": "events messages progress respond result resume steer stop",
 }
 

@@ -14,7 +14,14 @@ if TYPE_CHECKING:
         UnavailableError,
         UnknownOutcomeError,
     )
-    from strands_belay.contract.models import Event, Progress, RunResult, RunSummary
+    from strands_belay.contract.models import (
+        ConversationSummary,
+        Event,
+        Progress,
+        RunResult,
+        RunSummary,
+        Turn,
+    )
     from strands_belay.contract.request import Limits
     from strands_belay.contract.transcript import Transcript
     from strands_belay.plugin import BelayPlugin
@@ -29,6 +36,7 @@ __all__ = [
     "BelayPlugin",
     "ConflictError",
     "Conversation",
+    "ConversationSummary",
     "Event",
     "InvalidRequestError",
     "Limits",
@@ -41,6 +49,7 @@ __all__ = [
     "TooLargeError",
     "ToolPolicy",
     "Transcript",
+    "Turn",
     "UnavailableError",
     "UnknownOutcomeError",
     "idempotency_key",

@@ -36,6 +36,7 @@ _HEARTBEATING = (
     names.ABANDON_ACTIVITY,
     names.COLLECT_ACTIVITY,
     names.LOAD_ACTIVITY,
+    names.LOG_ACTIVITY,
 )
 
 
@@ -51,6 +52,7 @@ class BelayPlugin(SimplePlugin):
         drain_timeout: How long a step may take to finish when its worker shuts down.
         max_attempts: A run fails after this many attempts in a row with no progress.
         rollover_after: Journal writes after which a run continues in a fresh history.
+        conversation_idle_timeout: A conversation that has had no turn for this long is closed.
     """
 
     def __init__(
@@ -63,7 +65,10 @@ class BelayPlugin(SimplePlugin):
         drain_timeout: timedelta = timedelta(seconds=25),
         max_attempts: int = 10,
         rollover_after: int = 500,
+        conversation_idle_timeout: timedelta | None = None,
     ) -> None:
+        if conversation_idle_timeout is not None:
+            check_duration("conversation_idle_timeout", conversation_idle_timeout)
         check_duration("heartbeat_timeout", heartbeat_timeout)
         check_duration("drain_timeout", drain_timeout)
         if max_attempts < 1:
@@ -89,6 +94,7 @@ class BelayPlugin(SimplePlugin):
                 activities.abandon,
                 activities.catalog,
                 conversation.load,
+                conversation.LogActivity(conversation_idle_timeout).run,
                 conversation.collect,
                 conversation.join,
                 conversation.forward,

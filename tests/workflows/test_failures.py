@@ -142,13 +142,13 @@ async def test_a_failed_request_for_a_turn_is_shown_and_tried_again(env):
 async def test_a_conversation_that_cannot_copy_a_turn_says_so_and_recovers(env):
     broken = True
 
-    async def collect(proceed):
+    async def log(proceed):
         if broken:
             raise ApplicationError("no key", next_retry_delay=timedelta(milliseconds=1))
         return await proceed()
 
     factory = scripted(lambda messages: f"{len(messages)} messages")
-    async with env.worker({"a": factory}, interceptors=replacing(collect=collect)) as belay:
+    async with env.worker({"a": factory}, interceptors=replacing(log=log)) as belay:
         await (await belay.start("a", "one", conversation="c")).result()
         result = await (await belay.start("a", "two", conversation="c")).result()
         assert result.status == "failed" and "no key" in result.error

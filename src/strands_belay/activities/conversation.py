@@ -1,7 +1,8 @@
 """The short activities that move work and messages between runs and conversations."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
@@ -10,14 +11,17 @@ from temporalio.common import RawValue
 
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.link import heartbeating, own_workflow, send_entries
-from strands_belay.contract import names, views
-from strands_belay.contract.entries import LoadedCheckpoint
+from strands_belay.contract import changes, names, views
+from strands_belay.contract.conversations import LogRecord, LogReply, LogRequest, StoredTurn
+from strands_belay.contract.entries import Base, LoadedCheckpoint
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError
 from strands_belay.contract.protocol import AttemptResult, Collect, Collected, Forward, Join, Load
 from strands_belay.contract.request import check_id
-from strands_belay.contract.state import Failure, State
-from strands_belay.history.conversations import join_conversation, read_conversation, read_segment
-from strands_belay.history.runs import RunReader
+from strands_belay.contract.state import Checkpoint, Failure, State
+from strands_belay.history import format1, log, turns
+from strands_belay.history.conversations import join_conversation, read_conversation
+from strands_belay.history.pages import Pages
+from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import Source, translate_rpc_errors
 from strands_belay.payloads import in_order
 
@@ -26,13 +30,15 @@ _LEAVING_SECONDS = 5
 
 @activity.defn(name=names.LOAD_ACTIVITY)
 async def load(input: Any) -> RawValue:
-    """Copy earlier work into this run, so that it never depends on another's retention."""
+    """Give this run its earlier work, so that it never depends on another run's retention."""
     async with heartbeating():
         try:
-            loaded = await _checkpoint_for(Load.model_validate(input))
+            base, loaded = await _earlier_work(Load.model_validate(input))
         except Exception as error:
             return in_order(AttemptResult(kind="error", failure=_failure_to_load(error)).wire())
         entries, _ = await send_entries(own_workflow(), [loaded.wire()])
+        # The base stays outside the chunks, where a reader can see it and fetch the context.
+        entries = [base.wire(), *entries] if base else entries
         return in_order(AttemptResult(kind="done", entries=entries).wire())
 
 
@@ -44,40 +50,125 @@ def _failure_to_load(error: Exception) -> Failure:
     return failure.model_copy(update={"retryable": True, "private": True})
 
 
-async def _checkpoint_for(load: Load) -> LoadedCheckpoint:
+async def _earlier_work(load: Load) -> tuple[Base | None, LoadedCheckpoint]:
+    """Whatever the conversation's log holds is referred to, and the rest is copied."""
     client, info = activity.client(), activity.info()
     if load.segment:
         state = await RunReader(client, info.workflow_id or "").state(load.segment)
-        return LoadedCheckpoint(how="rollover", checkpoint=state.checkpoint)
-    last_turn = None
+        earlier = log.Context(state.base, state.earlier or Checkpoint())
+        return _relative_to(earlier, LoadedCheckpoint(how="rollover", checkpoint=state.checkpoint))
+    context = log.Context()
     if load.conversation:
-        last_turn = (await read_conversation(client, info.task_queue, load.conversation)).work
-    if not load.resume:
-        return last_turn or LoadedCheckpoint()
+        conversation = await read_conversation(client, info.task_queue, load.conversation)
+        context = await conversation.context()
+        if not load.resume and context.position:
+            return context.base(), LoadedCheckpoint(steers=context.steers)
+        if not load.resume:
+            return None, conversation.copy or LoadedCheckpoint()
+    assert load.resume
     state = await RunReader(client, load.resume, info.task_queue).state()
     views.check_resumable(state, has_prompt=load.has_prompt)
-    if last_turn and last_turn.origin != load.resume and views.is_worth_keeping(state):
+    if context.origin not in ("", load.resume) and views.is_worth_keeping(state):
         raise ConflictError(
             f"The conversation {load.conversation!r} has had a turn since {load.resume!r}. "
             "Resume again to fork from that run."
         )
     inherited = {"agent": state.agent, "context": state.context, "limits": state.limits}
-    return _checkpoint_of(state).model_copy(update={"how": "resume", **inherited})
+    loaded = _checkpoint_of(state).model_copy(update={"how": "resume", **inherited})
+    return _relative_to(context, loaded)
+
+
+def _relative_to(
+    context: log.Context, loaded: LoadedCheckpoint
+) -> tuple[Base | None, LoadedCheckpoint]:
+    if context.position is None or loaded.checkpoint is None:
+        return None, loaded
+    change = changes.diff(context.checkpoint, loaded.checkpoint, spell_out_ends=True)
+    base = log.base_of(context.position, context.checkpoint)
+    return base, loaded.model_copy(update={"checkpoint": None, "change": change})
 
 
 def _checkpoint_of(state: State) -> LoadedCheckpoint:
     return LoadedCheckpoint(origin=state.id, checkpoint=state.checkpoint, steers=state.steers)
 
 
+class LogActivity:
+    def __init__(self, idle_timeout: timedelta | None) -> None:
+        self._idle_seconds = idle_timeout.total_seconds() if idle_timeout else 0
+
+    @activity.defn(name=names.LOG_ACTIVITY)
+    async def run(self, input: Any) -> RawValue:
+        """Do what `LogRequest` describes. Every reply carries this worker's idle timeout."""
+        request, info = LogRequest.model_validate(input), activity.info()
+        pages = Pages(activity.client(), info.task_queue, request.conversation, _undo_if_deleted)
+        context = None
+        async with heartbeating():
+            match request.action:
+                case "record" | "discard":
+                    context = await _record(pages, request)
+                case "rewind":
+                    context = await _rewind(pages, request)
+                case "upgrade":
+                    context = log.Context()
+                    async for record in format1.records(_own_source()):
+                        context = await log.append(pages, context, record)
+                case "close":
+                    await pages.close(request.head.page if request.head else 1)
+        reply = LogReply(
+            head=context.base() if context else None,
+            origin=context.origin if context and request.action == "upgrade" else "",
+            idle_seconds=self._idle_seconds,
+        )
+        return in_order(reply.wire())
+
+
+async def _record(pages: Pages, request: LogRequest) -> log.Context | None:
+    if not await _has_ended(request.run, wait=request.leaving):
+        return None
+    # A page that is missing is an error. Only a run that is missing may be passed over.
+    head, keeps = await log.read_context(pages, request.head), request.action == "record"
+    try:
+        story = await RunReader(pages.client, request.run).story(whole=keeps)
+    except NotFoundError:
+        return head
+    if keeps:
+        return await log.append(pages, head, turns.record_of_run(story, head))
+    if story.children:
+        turn = StoredTurn(run=request.run, children=story.children)
+        await pages.write(LogRecord(parent=request.head, turn=turn))
+    return head
+
+
+async def _rewind(pages: Pages, request: LogRequest) -> log.Context | None:
+    async with aclosing(pages.lineage(request.head)) as records:
+        async for _, record, _ in records:
+            if record.turn and record.turn.run == request.run:
+                return await log.read_context(pages, record.parent)
+            if record.kind == "import" and (shorter := turns.import_before(record, request.run)):
+                return await log.append(pages, log.Context(), shorter)
+    return None
+
+
+async def _undo_if_deleted(page: Source) -> None:
+    """A delete ends the conversation and then looks for pages, so it may have missed this one."""
+    own = await _own_source().describe(activity.info().workflow_run_id or "")
+    if own is None or own.status == WorkflowExecutionStatus.TERMINATED:
+        await page.delete()
+        raise ConflictError("The conversation has been deleted.")
+
+
+def _own_source() -> Source:
+    return Source(activity.client(), activity.info().workflow_id or "", "conversation")
+
+
 @activity.defn(name=names.COLLECT_ACTIVITY)
 async def collect(input: Any) -> RawValue:
-    """Copy the work of an ended turn, or of the conversation's last segment, into its history."""
+    """Format 1's copy of a turn or segment. A worker of that format may have scheduled one."""
     wanted, client = Collect.model_validate(input), activity.client()
     async with heartbeating():
         loaded = None
         if wanted.segment:
-            source = Source(client, activity.info().workflow_id or "", "conversation")
-            loaded = (await read_segment(source, wanted.segment)).work
+            loaded, _ = await format1.read_latest(_own_source(), wanted.segment)
         elif wanted.run:
             with suppress(NotFoundError):
                 if not await _has_ended(wanted.run, wait=wanted.leaving):
@@ -89,15 +180,16 @@ async def collect(input: Any) -> RawValue:
 
 
 async def _has_ended(run: str, *, wait: bool) -> bool:
+    """A run that Temporal no longer has counts as ended."""
     client = activity.client()
     if wait:
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, NotFoundError):
             async with asyncio.timeout(_LEAVING_SECONDS):
                 await RunReader(client, run).ending()
                 return True
-    with translate_rpc_errors(f"run with the id {run!r}"):
-        status = (await client.get_workflow_handle(run).describe()).status
-    return status not in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+    description = await Source(client, run, describe_run(run)).describe()
+    open = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+    return description is None or description.status not in open
 
 
 @activity.defn(name=names.JOIN_ACTIVITY)
@@ -118,6 +210,7 @@ async def forward(input: Any) -> bool:
     except (WorkflowUpdateFailedError, NotFoundError):
         # An earlier try may have got through, before a rollover made Temporal forget its id.
         with suppress(NotFoundError):
-            return steer.id in (await RunReader(activity.client(), steer.run).state()).steer_ids
+            state = await RunReader(activity.client(), steer.run).state(whole=False)
+            return steer.id in state.steer_ids
         return False
     return True

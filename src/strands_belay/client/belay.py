@@ -19,7 +19,7 @@ from strands_belay.client.run import Run, launch
 from strands_belay.client.starting import checked_name
 from strands_belay.contract import names, owners
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
-from strands_belay.contract.models import AgentInfo, RunSummary, Status
+from strands_belay.contract.models import AgentInfo, ConversationSummary, RunSummary, Status
 from strands_belay.contract.request import IfBusy, Limits, Prompt
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
@@ -112,6 +112,18 @@ class Belay:
 
     def conversation(self, name: str) -> Conversation:
         return Conversation(self.client, self.task_queue, name, self.owner)
+
+    def conversations(self, *, agent: str | None = None) -> AsyncIterator[ConversationSummary]:
+        """Open conversations first, then closed ones. Sort by `updated_at` for the most recent."""
+        return listing.everything(partial(self.conversations_page, agent=agent))
+
+    async def conversations_page(
+        self, *, agent: str | None = None, size: int = 50, token: str | None = None
+    ) -> tuple[builtins.list[ConversationSummary], str | None]:
+        """Up to `size` rows of `conversations`, and a token, as `list_page` gives them."""
+        return await listing.conversations(
+            self.client, self.task_queue, self.owner, agent, size, token
+        )
 
     def list(
         self,

@@ -1,20 +1,23 @@
-"""Lists runs through Temporal's visibility store, with no search attribute to register."""
+"""Lists runs and conversations through Temporal's visibility store, with no set-up there."""
 
 import base64
 import json
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import TypeVar, get_args
 
 from temporalio.client import Client, WorkflowExecution
 from temporalio.client import WorkflowExecutionStatus as Temporal
 
-from strands_belay.contract import names, owners
-from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.models import ENDINGS, RunSummary, Status
-from strands_belay.contract.protocol import Memo
-from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+from strands_belay.contract import names, owners, signals
+from strands_belay.contract.errors import InvalidRequestError, NotFoundError
+from strands_belay.contract.models import ENDINGS, ConversationSummary, RunSummary, Status
+from strands_belay.contract.protocol import Join, Memo
+from strands_belay.history.conversations import is_being_deleted, memo_of
+from strands_belay.history.runs import RunReader
+from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
 
 _MAX_PAGE = 1000
 _SCAN_SIZE = 250
@@ -75,6 +78,26 @@ async def runs(
     return await _page(client, task_queue, owners.prefix(owner), clauses, match, size, token)
 
 
+async def conversations(
+    client: Client,
+    task_queue: str,
+    owner: str | None,
+    agent: str | None,
+    size: int,
+    token: str | None,
+) -> Page[ConversationSummary]:
+    async def match(execution: WorkflowExecution) -> ConversationSummary | None:
+        try:
+            row = await _conversation_summary(client, execution)
+        except NotFoundError:
+            return None  # Temporal's listing trails a delete.
+        return owners.seen_by(owner, row) if agent in (None, row.agent) else None
+
+    clauses = [f"WorkflowType = '{names.CONVERSATION_WORKFLOW}'"]
+    prefix = "" if owner is None else names.conversation_prefix(owners.prefix(owner))
+    return await _page(client, task_queue, prefix, clauses, match, size, token)
+
+
 def check_page_size(size: int) -> None:
     if not 0 < size <= _MAX_PAGE:
         raise InvalidRequestError(f"A page holds 1 to {_MAX_PAGE} rows, not {size}.")
@@ -90,7 +113,7 @@ async def _page(
     token: str | None,
 ) -> Page[Row]:
     check_page_size(size)
-    position = _position(token) if token else b""
+    position = position_in(token) if token else b""
     clauses = [
         f"TaskQueue = {json.dumps(task_queue, ensure_ascii=False)}",
         "ExecutionStatus != 'ContinuedAsNew'",
@@ -131,17 +154,17 @@ async def _page(
         position = after
         if overflowed or len(rows) == size:
             break
-    return rows, _token(position)
+    return rows, token_of(position)
 
 
-def _token(position: bytes) -> str:
+def token_of(position: bytes) -> str:
     # With a checksum, because Temporal's SDK retries a damaged token for ten seconds.
     return base64.urlsafe_b64encode(zlib.crc32(position).to_bytes(4) + position).decode()
 
 
-def _position(token: str) -> bytes:
+def position_in(token: str) -> bytes:
     with suppress(ValueError):
-        if _token(position := base64.urlsafe_b64decode(token)[4:]) == token:
+        if token_of(position := base64.urlsafe_b64decode(token)[4:]) == token:
             return position
     raise InvalidRequestError("The page token is not one that a listing gave.")
 
@@ -160,3 +183,37 @@ async def _summary(execution: WorkflowExecution) -> RunSummary | None:
         started_at=execution.start_time,
         ended_at=execution.close_time,
     )
+
+
+async def _conversation_summary(
+    client: Client, execution: WorkflowExecution
+) -> ConversationSummary:
+    memo, source = await memo_of(execution), Source(client, execution.id, "conversation")
+    agent, used = memo.agent, datetime.fromtimestamp(memo.updated_at, UTC)
+    if not memo.name:
+        agent, used = await _last_use(source, execution)
+    deleting = await is_being_deleted(source, execution)
+    return ConversationSummary(
+        name=memo.name or names.conversation_in(execution.id) or execution.id,
+        agent=agent,
+        status="deleting" if deleting else "closed" if memo.closed else "open",
+        owner=memo.owner,
+        created_at=datetime.fromtimestamp(memo.created_at, UTC)
+        if memo.name
+        else execution.start_time,
+        updated_at=used,
+    )
+
+
+async def _last_use(source: Source, execution: WorkflowExecution) -> tuple[str, datetime]:
+    """A conversation in format 1 has no memo, so its last request for a turn has to tell."""
+    async for event in source.events_newest_first(execution.run_id):
+        signal = event.workflow_execution_signaled_event_attributes
+        if signal.signal_name != names.JOIN:
+            continue
+        if join := signals.read(Join, await source.try_decode(signal.input.payloads) or []):
+            agent = ""
+            with suppress(NotFoundError):
+                agent = (await RunReader(source.client, join.run).opening()).state.agent
+            return agent, event.event_time.ToDatetime(UTC)
+    return "", execution.start_time

@@ -121,15 +121,15 @@ class Run:
 
         It stays in this run's conversation, unless that has had a later turn or is closed.
         """
-        state = await self._reader.state()
+        state = await self._reader.state(whole=False)
         if await self._reader.is_pipeline():
             raise ConflictError("A pipeline cannot be resumed. Resume its children, or start anew.")
         views.check_resumable(state, has_prompt=prompt is not None)
         conversation = None
         if state.conversation:
             with suppress(NotFoundError):
-                record = await read_conversation(self._client, self._task_queue, state.conversation)
-                if record.turn == self.workflow_id and not record.closed:
+                found = await read_conversation(self._client, self._task_queue, state.conversation)
+                if found.memo.latest == self.workflow_id and not await found.is_closed():
                     conversation = state.conversation
         return await launch(
             self._client,

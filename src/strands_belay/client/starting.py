@@ -1,6 +1,7 @@
 """Starts the workflow of a run: once for an id, and with a prompt of any allowed size."""
 
 import hashlib
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -11,13 +12,18 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract import chunks, names, owners, protocol, sizes
 from strands_belay.contract.entries import Upload
-from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
+from strands_belay.contract.errors import (
+    BelayError,
+    ConflictError,
+    InvalidRequestError,
+    NotFoundError,
+)
 from strands_belay.contract.protocol import Join, Memo
 from strands_belay.contract.request import Request, check_name
 from strands_belay.contract.wire import Json, encode, to_bytes
 from strands_belay.history.conversations import join_conversation
 from strands_belay.history.runs import RunReader, describe_run
-from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
 from strands_belay.payloads import in_order
 
 
@@ -36,6 +42,7 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
     memo = Memo(agent=request.agent or "", conversation=request.conversation, owner=request.owner)
     seconds = protocol.LARGE_TASK_TIMEOUT_SECONDS if upload else protocol.TASK_TIMEOUT_SECONDS
     handle = client.get_workflow_handle(id)
+    is_new = True
     with translate_rpc_errors(describe_run(id)):
         try:
             await client.start_workflow(
@@ -50,10 +57,10 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
                 rpc_timeout=RPC_TIMEOUT,
             )
         except WorkflowAlreadyStartedError:
-            reader = RunReader(client, id, task_queue)
+            reader, is_new = RunReader(client, id, task_queue), False
             await _check_same(reader, id, request)
             # Whoever started it may have died part of the way through the upload.
-            state = await reader.state() if upload else None
+            state = await reader.state(whole=False) if upload else None
             if state is None or state.claim or state.checkpoint.prompt or state.ending:
                 return
         try:
@@ -65,8 +72,19 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
                 raise
         if request.conversation:
             # The run would ask by itself, but two runs' requests could then swap places.
-            join = Join(conversation=request.conversation, run=id, if_busy=request.if_busy)
+            join = Join(
+                conversation=request.conversation,
+                run=id,
+                if_busy=request.if_busy,
+                replace=request.replace,
+                agent=memo.agent,
+                owner=request.owner,
+            )
             if not await join_conversation(client, task_queue, join):
+                if is_new:
+                    # The conversation has not heard of this run, so its delete would leave it.
+                    with suppress(BelayError):
+                        await Source(client, id, describe_run(id)).delete()
                 raise ConflictError(
                     f"The conversation {owners.unqualified(request.conversation)!r} is closed."
                 )

@@ -2,9 +2,10 @@
 
 from typing import Any, ClassVar, Literal
 
+from strands_belay.contract.changes import Change
 from strands_belay.contract.models import Cause, Child, Ending, RunResult, ToolStatus, Usage
 from strands_belay.contract.request import Limits, Prompt, StopMode
-from strands_belay.contract.state import DEFAULT_MAX_ATTEMPTS, FORMAT, Checkpoint, Failure
+from strands_belay.contract.state import DEFAULT_MAX_ATTEMPTS, FORMAT, Checkpoint, Failure, Position
 from strands_belay.contract.wire import Json, Wire, stored_as
 
 _KINDS: dict[str, type["Entry"]] = {}
@@ -233,6 +234,19 @@ class Upload(Entry, tag="upload"):
     prompt: Prompt
 
 
+class Base(Entry, tag="base"):
+    """Where the conversation's log has the context that a turn begins with, and its outline."""
+
+    position: Position | None = None
+    """None while the log is empty."""
+    lengths: dict[str, int] = {}
+    """How many messages each agent has."""
+    asked: int = 0
+    format: int = 1
+    steers: dict[str, str] = {}
+    """Those that the turn before left unread."""
+
+
 class LoadedCheckpoint(Entry, tag="seed"):
     """The checkpoint of an earlier run, turn or segment."""
 
@@ -242,6 +256,8 @@ class LoadedCheckpoint(Entry, tag="seed"):
     context: Any = None
     limits: Limits | None = None
     checkpoint: Checkpoint | None = stored_as("work", default=None)
+    change: Change = Change()
+    """After a `Base`, this takes the place of `checkpoint`: how that differs from the base."""
     steers: dict[str, str] = {}
 
 

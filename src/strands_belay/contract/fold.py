@@ -3,12 +3,15 @@
 The workflow, the activity and every reader of history call it, so it is pure: no clock, no I/O.
 Readers can see a signal or an activity's result in another order than the workflow did. An entry
 that comes by one of those must therefore have the same effect in either order.
+
+A turn's workflow folds over an outline of the earlier turns (see `changes.outline`). So nothing
+that the workflow acts on may depend on the content of an earlier turn's messages or values.
 """
 
 from functools import singledispatch
 from typing import Any
 
-from strands_belay.contract import chunks, messages, repairs, views
+from strands_belay.contract import changes, chunks, messages, repairs, views
 from strands_belay.contract import entries as e
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Child, Interrupt, Status, Stop, ToolCall, Usage
@@ -87,14 +90,23 @@ def _upload(entry: e.Upload, state: State) -> Events:
 
 
 @_apply.register
+def _base(entry: e.Base, state: State) -> Events:
+    if entry.position and not state.loaded:
+        state.base = entry.position
+        state.earlier = changes.outline(entry.lengths, entry.asked, entry.format)
+    return []
+
+
+@_apply.register
 def _loaded_checkpoint(entry: e.LoadedCheckpoint, state: State) -> Events:
     if state.loaded:
         return []
     state.loaded = True
     state.steers = entry.steers | state.steers
-    if entry.checkpoint is None:
+    loaded = changes.apply(state.earlier, entry.change) if state.earlier else entry.checkpoint
+    if loaded is None:
         return []
-    prompt, state.checkpoint = state.checkpoint.prompt, entry.checkpoint
+    prompt, state.checkpoint = state.checkpoint.prompt, loaded
     if entry.how == "resume":
         state.agent = state.agent or entry.agent
         state.limits = state.limits or entry.limits
@@ -110,6 +122,9 @@ def _loaded_checkpoint(entry: e.LoadedCheckpoint, state: State) -> Events:
     ):
         # A new prompt would start the graph again, so the node that was running hears it instead.
         state.steers[f"resume:{state.id}"] = text
+    elif entry.how == "turn" and state.earlier:
+        # The log holds contexts that have been closed already.
+        state.checkpoint.prompt = prompt
     elif prompt is not None:
         state.checkpoint = repairs.next_turn(state.checkpoint)
         state.checkpoint.prompt = prompt
@@ -195,7 +210,7 @@ def _edit(entry: e.Edit, state: State) -> Events:
             record.results = {}
     record.values.update(entry.put)
     for key, tail in entry.extend.items():
-        record.values[key] = record.values[key] + tail
+        record.values[key] = record.values.get(key, []) + tail
     for key in entry.drop:
         record.values.pop(key, None)
     for id in entry.steers:

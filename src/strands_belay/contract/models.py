@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from strands_belay.contract.wire import Json, Wire
+from strands_belay.contract.wire import Json, Wire, encode
 
 Ending = Literal["completed", "stopped", "timed_out", "failed"]
 Status = Literal[
@@ -167,6 +167,44 @@ class RunSummary(View):
     owner: str | None = None
     started_at: datetime
     ended_at: datetime | None = None
+
+
+class ConversationSummary(View):
+    """A row of a listing. It can trail the conversation by a moment."""
+
+    name: str
+    agent: str = ""
+    """That of the latest turn."""
+    status: Literal["open", "closed", "deleting"] = "open"
+    owner: str | None = None
+    created_at: datetime
+    updated_at: datetime
+    """When a turn last began or ended."""
+
+
+class Turn(View):
+    """One turn of a conversation. It outlives the context window, and the retention of its run."""
+
+    run_id: str
+    """What `replace=` takes. An imported turn has an id such as `imported-1`, and no run."""
+    agent: str = ""
+    status: Status = "completed"
+    prompt: str | list[Json] | None = None
+    """None for a resume that had no prompt."""
+    answer: str = ""
+    """The `text` of the run's result, or the text so far."""
+    output: Any = None
+    error: str | None = None
+    tool_calls: list[ToolCall] = []
+    """Those of sub-agents too. The inputs and results of the agent's own are in `messages`."""
+    messages: list[Json] = []
+    """The Strands messages that the turn left in the agent's context."""
+    usage: Usage = Usage()
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+
+    def wire(self) -> Json:
+        return super().wire() | {"prompt": encode(self.prompt), "messages": encode(self.messages)}
 
 
 class AgentInfo(View):

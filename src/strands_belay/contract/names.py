@@ -8,6 +8,9 @@ from strands_belay.contract import owners
 
 TASK_QUEUE: Final = "belay"
 MEMO: Final = "belay"
+CONVERSATION_MEMO: Final = "belay_conversation"
+DELETED: Final = "Deleted by Belay."
+"""The reason with which a conversation's workflows are terminated before they are deleted."""
 
 RUN_WORKFLOW: Final = "BelayRun"
 CONVERSATION_WORKFLOW: Final = "BelayConversation"
@@ -35,6 +38,7 @@ LOAD_ACTIVITY: Final = "belay.load"
 JOIN_ACTIVITY: Final = "belay.join"
 FORWARD_ACTIVITY: Final = "belay.forward"
 COLLECT_ACTIVITY: Final = "belay.collect"
+LOG_ACTIVITY: Final = "belay.log"
 CATALOG_ACTIVITY: Final = "belay.catalog"
 
 CONVERSATION_PREFIX: Final = "belay-conversation:"
@@ -77,6 +81,17 @@ def spelled_out_conversation_id(task_queue: str, conversation: str) -> str:
     # The task queue is escaped, so that no name on one can reach a conversation on another.
     prefix = conversation_prefix(owners.prefix_of(conversation))
     return f"{prefix}{quote(task_queue)}:{owners.unqualified(conversation)}"
+
+
+def conversation_in(workflow_id: str) -> str | None:
+    """The name in a spelled-out id of the operator's, which is all that format 1 has."""
+    rest = workflow_id.removeprefix(CONVERSATION_PREFIX)
+    return None if rest.startswith("#") else rest.partition(":")[2]
+
+
+def page_workflow_id(task_queue: str, conversation: str, page: int) -> str:
+    digest = _digest(spelled_out_conversation_id(task_queue, conversation))
+    return f"{PAGE_PREFIX}{owners.prefix_of(conversation)}{digest}:{page}"
 
 
 def _utf8(text: str) -> bytes:

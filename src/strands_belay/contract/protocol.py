@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from strands_belay.contract import names
-from strands_belay.contract.entries import Claim, Entry, parse_entry
+from strands_belay.contract.entries import Base, Claim, Entry, parse_entry
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.fold import check_format
 from strands_belay.contract.models import Cause, Status
@@ -59,6 +59,7 @@ def open_state(
     state.conversation, state.owner = request.conversation, request.owner
     state.context, state.limits = request.context, request.limits
     state.deadline = now + request.timeout_seconds if request.timeout_seconds else None
+    state.resumes = request.resume is not None
     state.loaded = request.resume is None and request.conversation is None
     state.checkpoint = Checkpoint(prompt=request.prompt)
     return state, request
@@ -156,15 +157,20 @@ class Join(Retryable):
     conversation: str
     run: str
     if_busy: IfBusy = "queue"
+    replace: str | None = None
+    agent: str = ""
+    owner: str | None = None
 
 
-class Turn(Wire):
+class Verdict(Wire):
     """The conversation's reply."""
 
-    verdict: Literal["go", "queued", "busy", "steer", "closed"]
+    verdict: Literal["go", "queued", "busy", "steer", "closed", "dropped", "unknown_turn"]
     current: str | None = None
     failure: Failure | None = None
     """With `busy`: why the conversation could not copy the work of the turn before."""
+    base: Base | None = None
+    """With `go`: the context. Format 1 leaves it out, and the run then loads a copy."""
 
 
 class Forward(Retryable):
@@ -176,7 +182,7 @@ class Forward(Retryable):
 
 
 class Collect(Wire):
-    """A conversation asks for the work of a turn, or of its own previous segment."""
+    """A conversation in format 1 asks for the work of a turn, or of its own previous segment."""
 
     run: str | None = None
     segment: str | None = None

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from strands_belay.contract import chunks
-from strands_belay.contract.entries import Chunk, Unpack, Upload
+from strands_belay.contract.entries import Chunk, Entry, LoadedCheckpoint, Unpack, Upload
+from strands_belay.contract.protocol import Verdict
 from strands_belay.contract.request import Request
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import Wire
@@ -33,6 +34,14 @@ def read_part(state: State, args: Sequence[Any]) -> Chunk | Unpack | None:
         return chunk
     unpack = read(Unpack, args)
     return unpack if unpack and _holds_a_prompt(state, unpack) else None
+
+
+def entries_of(verdict: Verdict, state: State) -> list[Entry]:
+    """What a run folds when its conversation gives it the turn."""
+    base = verdict.base
+    if verdict.verdict != "go" or base is None or state.resumes or state.segment:
+        return []
+    return [base, LoadedCheckpoint(steers=base.steers)]
 
 
 def _holds_a_prompt(state: State, unpack: Unpack) -> bool:

@@ -7,6 +7,8 @@ MIB = 1024 * KIB
 
 MESSAGE = 10 * MIB
 CONVERSATION = 20 * MIB
+# The same for a turn that has earlier turns, whose messages are not in its own history.
+CONVERSATION_IN_LOG = 32 * MIB
 # A context, a steer or an answer. These ride in payloads that are never split.
 NOTE = 64 * KIB
 # The most that goes into one payload. JSON escapes can triple it, and Temporal stops at 2 MB.
@@ -23,11 +25,11 @@ def check_message(size: int, what: str) -> None:
         )
 
 
-def check_conversation(size: int) -> None:
-    if size > CONVERSATION:
+def check_conversation(size: int, limit: int = CONVERSATION) -> None:
+    if size > limit:
         raise TooLargeError(
             f"The live conversation is {size / MIB:.1f} MiB, over the limit of "
-            f"{CONVERSATION // MIB} MiB. Give the agent a conversation manager that trims it "
+            f"{limit // MIB} MiB. Give the agent a conversation manager that trims it "
             f"on every step, {_STORAGE}."
         )
 

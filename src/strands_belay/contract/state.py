@@ -45,6 +45,13 @@ class Failure(Wire):
     """A payload codec is in use, so the message must stay out of Temporal's failure text."""
 
 
+class Position(Wire):
+    """Where a record is in a conversation's log."""
+
+    page: int
+    key: str
+
+
 class AgentRecord(Record):
     """One agent's messages and state."""
 
@@ -140,6 +147,12 @@ class State(Record):
     loaded: bool = True
     """False while `checkpoint` has yet to be copied from an earlier run, turn or segment."""
     checkpoint: Checkpoint = stored_as("work", default_factory=Checkpoint)
+    resumes: bool = False
+    """The checkpoint comes from the run that this one resumes, even in a conversation."""
+    base: Position | None = None
+    """The record in its conversation's log that holds the context which this turn began with."""
+    earlier: Checkpoint | None = Field(default=None, exclude=True)
+    """That context. The workflow, and a reader that needs no messages, have only its outline."""
     parts: dict[str, dict[int, str]] = Field(default_factory=dict, exclude=True)
     steers: dict[str, str] = Field(default_factory=dict)
     """Unread, by id."""

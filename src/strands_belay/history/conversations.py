@@ -1,28 +1,55 @@
-"""Reaches a conversation from outside a workflow: to ask for a turn, and to read its work."""
+"""Reaches a conversation from outside a workflow: to start it, ask for a turn, and read it."""
 
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass
 from datetime import timedelta
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from strands_belay.contract import chunks, names, signals
-from strands_belay.contract.entries import Chunk, LoadedCheckpoint, Unpack, parse_entry
-from strands_belay.contract.protocol import TASK_TIMEOUT_SECONDS, Collected, Join, Turn
-from strands_belay.contract.wire import Json
-from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
+from strands_belay.contract import names, owners, repairs
+from strands_belay.contract.conversations import ConversationMemo, TurnQueue
+from strands_belay.contract.entries import LoadedCheckpoint
+from strands_belay.contract.protocol import TASK_TIMEOUT_SECONDS, Join
+from strands_belay.history import format1
+from strands_belay.history.log import Context, read_context
+from strands_belay.history.pages import Pages
+from strands_belay.history.source import RPC_TIMEOUT, Source, not_found, translate_rpc_errors
 
 
-@dataclass
-class ConversationRecord:
-    work: LoadedCheckpoint | None = None
-    """The work of the last turn that ended with any."""
-    turn: str | None = None
-    """The run that was last given the turn. It may have ended and not been collected yet."""
-    closed: bool = False
-    chunks: dict[str, dict[int, str]] = field(default_factory=dict)
+@dataclass(frozen=True)
+class ConversationState:
+    """A conversation as of one moment, in either format."""
+
+    source: Source
+    pages: Pages
+    memo: ConversationMemo
+    copy: LoadedCheckpoint | None = None
+    """In format 1, the work of the last turn that ended with any."""
+
+    async def context(self) -> Context:
+        """What the turns that have ended leave to the next."""
+        if self.copy and self.copy.checkpoint:
+            closed = repairs.next_turn(self.copy.checkpoint)
+            return Context(None, closed, self.copy.steers, self.copy.origin)
+        return await read_context(self.pages, self.memo.head)
+
+    async def is_closed(self) -> bool:
+        """The memo tells of a close only once a worker has seen it, so history is read too."""
+        if self.memo.closed:
+            return True
+        async for event in self.source.events():
+            signal = event.workflow_execution_signaled_event_attributes
+            is_close = signal.signal_name == names.CLOSE
+            if is_close and await self.source.try_decode(signal.input.payloads) is not None:
+                return True
+            if payloads := event.workflow_execution_started_event_attributes.input.payloads:
+                [queue] = await self.source.decode(payloads)
+                if queue.get("closed"):
+                    return True
+        return False
 
 
 async def find_workflow_id(client: Client, task_queue: str, conversation: str) -> str:
@@ -31,7 +58,7 @@ async def find_workflow_id(client: Client, task_queue: str, conversation: str) -
     spelled_out = names.spelled_out_conversation_id(task_queue, conversation)
     if id == spelled_out:
         return id
-    with translate_rpc_errors(f"conversation {conversation!r}"):
+    with translate_rpc_errors(f"conversation {owners.unqualified(conversation)!r}"):
         try:
             await client.get_workflow_handle(spelled_out).describe(rpc_timeout=RPC_TIMEOUT)
         except RPCError as error:
@@ -41,18 +68,33 @@ async def find_workflow_id(client: Client, task_queue: str, conversation: str) -
     return spelled_out
 
 
+async def source_of(client: Client, task_queue: str, conversation: str) -> Source:
+    id = await find_workflow_id(client, task_queue, conversation)
+    return Source(client, id, f"conversation {owners.unqualified(conversation)!r}")
+
+
 async def join_conversation(client: Client, task_queue: str, join: Join) -> bool:
     """Ask for a turn, creating the conversation if need be. False if it has been closed."""
+    queue = TurnQueue(name=join.conversation, owner=join.owner, agent=join.agent)
+    return await start_conversation(client, task_queue, queue, join)
+
+
+async def start_conversation(
+    client: Client, task_queue: str, queue: TurnQueue, join: Join | None = None
+) -> bool:
+    """False if it exists. With `join`, one that is still open is sent that, and it is True."""
+    queue.created_at = queue.updated_at = time.time()
     try:
         await client.start_workflow(
             names.CONVERSATION_WORKFLOW,
-            {},
-            id=await find_workflow_id(client, task_queue, join.conversation),
+            queue.wire(),
+            id=await find_workflow_id(client, task_queue, queue.name),
             task_queue=task_queue,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             task_timeout=timedelta(seconds=TASK_TIMEOUT_SECONDS),
-            start_signal=names.JOIN,
-            start_signal_args=[join.model_copy(update={"retry": None}).wire()],
+            memo={names.CONVERSATION_MEMO: queue.memo().wire()},
+            start_signal=names.JOIN if join else None,
+            start_signal_args=[join.model_copy(update={"retry": None}).wire()] if join else [],
             rpc_timeout=RPC_TIMEOUT,
         )
     except WorkflowAlreadyStartedError:
@@ -60,57 +102,31 @@ async def join_conversation(client: Client, task_queue: str, join: Join) -> bool
     return True
 
 
-async def read_conversation(
-    client: Client, task_queue: str, conversation: str
-) -> ConversationRecord:
-    id = await find_workflow_id(client, task_queue, conversation)
-    return await read_segment(Source(client, id, f"conversation {conversation!r}"))
+async def read_conversation(client: Client, task_queue: str, name: str) -> ConversationState:
+    source, pages = await source_of(client, task_queue, name), Pages(client, task_queue, name)
+    description = await source.describe()
+    if description is None or await is_being_deleted(source, description):
+        raise not_found(source.what)
+    memo = await memo_of(description)
+    if memo.has_log:
+        return ConversationState(source, pages, memo)
+    copy, latest = await format1.read_latest(source, description.run_id)
+    # The worker may have upgraded it meanwhile, and then has given turns that this read would miss.
+    if (again := await source.describe()) and (newer := await memo_of(again)).has_log:
+        return ConversationState(source, pages, newer)
+    open = [latest] if latest and not (copy and copy.origin == latest) else []
+    memo = memo.model_copy(update={"latest": latest, "open": open})
+    return ConversationState(source, pages, memo, copy)
 
 
-async def read_segment(source: Source, run_id: str = "") -> ConversationRecord:
-    record, previous, contexts = ConversationRecord(), "", {}
-    entries: list[Json] = []
-    async for event in source.events(run_id):
-        match event.WhichOneof("attributes"):
-            case "workflow_execution_started_event_attributes":
-                started = event.workflow_execution_started_event_attributes
-                previous = started.continued_execution_run_id
-                [turns] = await source.decode(started.input.payloads)
-                record.turn, record.closed = turns.get("current"), turns.get("closed", False)
-            case "workflow_execution_signaled_event_attributes":
-                signal = event.workflow_execution_signaled_event_attributes
-                if signal.signal_name not in (names.CLOSE, names.PART):
-                    continue
-                if (args := await source.try_decode(signal.input.payloads)) is None:
-                    continue
-                if signal.signal_name == names.CLOSE:
-                    record.closed = True
-                elif chunk := signals.read(Chunk, args):
-                    record.chunks.setdefault(chunk.key, {})[chunk.index] = chunk.data
-            case "signal_external_workflow_execution_initiated_event_attributes":
-                sent = event.signal_external_workflow_execution_initiated_event_attributes
-                run = sent.workflow_execution.workflow_id
-                if sent.signal_name == names.TURN:
-                    [turn] = await source.decode(sent.input.payloads, source.context_of(run))
-                    if Turn.model_validate(turn).verdict == "go":
-                        record.turn = run
-            case "activity_task_scheduled_event_attributes":
-                contexts[event.event_id] = source.context_of_activity(
-                    event, names.CONVERSATION_WORKFLOW
-                )
-            case "activity_task_completed_event_attributes":
-                done = event.activity_task_completed_event_attributes
-                context = contexts[done.scheduled_event_id]
-                [collected] = await source.decode(done.result.payloads, context)
-                entries = Collected.model_validate(collected).entries or entries
-    if entries:
-        entry = parse_entry(entries[0])
-        if isinstance(entry, Unpack):
-            entry = parse_entry(chunks.unpack(record.chunks[entry.key], entry.count)[0])
-        assert isinstance(entry, LoadedCheckpoint)
-        record.work = entry
-    elif previous:
-        record.work = (await read_segment(source, previous)).work
-    if record.work and not record.turn:
-        record.turn = record.work.origin
-    return record
+async def memo_of(execution: WorkflowExecution) -> ConversationMemo:
+    memo = ConversationMemo.model_validate(await execution.memo_value(names.CONVERSATION_MEMO, {}))
+    has_ended = execution.status != WorkflowExecutionStatus.RUNNING
+    return memo.model_copy(update={"closed": True}) if has_ended else memo
+
+
+async def is_being_deleted(source: Source, execution: WorkflowExecution) -> bool:
+    if execution.status != WorkflowExecutionStatus.TERMINATED:
+        return False
+    close = await anext(source.events(execution.run_id, only_close=True))
+    return close.workflow_execution_terminated_event_attributes.reason == names.DELETED

@@ -1,6 +1,8 @@
 """Reads one run, across all its segments."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC
 
 from temporalio.api.history.v1 import HistoryEvent
@@ -9,14 +11,25 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from strands_belay.contract import names, owners, views
 from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
-from strands_belay.contract.models import Event, Progress, RunResult
+from strands_belay.contract.models import Event, Progress, RunResult, ToolCall
+from strands_belay.contract.request import Prompt
 from strands_belay.contract.state import State
+from strands_belay.contract.wire import Json
 from strands_belay.history.segment import Segment
 from strands_belay.history.source import RPC_TIMEOUT, Source, not_found, translate_rpc_errors
 
 
 def describe_run(id: str) -> str:
     return f"run with the id {owners.unqualified(id)!r}"
+
+
+@dataclass(frozen=True)
+class Story:
+    state: State
+    prompt: Prompt | None
+    tool_calls: list[ToolCall]
+    children: list[str]
+    """The ids of the runs that it started."""
 
 
 class RunReader:
@@ -38,10 +51,35 @@ class RunReader:
         """Skip `check`: the caller has just started this run."""
         self._checked = True
 
-    async def state(self, run_id: str = "") -> State:
-        """The state of the latest segment, or of the Temporal run `run_id`."""
-        segment, _ = await self._read(run_id)
-        return await self._with_checkpoint(segment)
+    async def state(self, run_id: str = "", *, whole: bool = True) -> State:
+        """The state of the latest segment, or of the Temporal run `run_id`.
+
+        Without `whole`, a turn's checkpoint has only an outline of the earlier turns.
+        """
+        segment, _ = await self._read(run_id, whole=whole)
+        return await self._with_checkpoint(segment, whole=whole)
+
+    async def story(self, *, whole: bool) -> Story:
+        """The state, with what the segments that are still kept tell of the run as a whole."""
+        segment, events = await self._read_events("", whole=whole)
+        state = await self._with_checkpoint(segment, whole=whole)
+        with suppress(NotFoundError):
+            while segment.previous:
+                segment, earlier = await self._read_events(segment.previous, whole=False)
+                events = earlier + events
+        calls = {event["tool"].key: event["tool"] for event in events if "tool" in event}
+        children = [event["child"].id for event in events if "child" in event]
+        children += [child.id for child in state.children.values()]
+        ids = [id for id in dict.fromkeys(children) if id]
+        return Story(state, segment.prompt, list(calls.values()), ids)
+
+    async def _read_events(self, run_id: str, *, whole: bool) -> tuple[Segment, list[Json]]:
+        segment, events = Segment(self._source, whole=whole), []
+        async for event in self._source.events(run_id):
+            if event.event_id == 1:
+                await self._check(event)
+            events += [it for it in await segment.feed(event) if "tool" in it or "child" in it]
+        return segment, events
 
     async def progress(self) -> Progress:
         """Where the run stands. A second call reads only the events since the first."""
@@ -53,13 +91,13 @@ class RunReader:
                 await segment.feed(event)
                 last = event if _is_durable(event) else last
         else:
-            segment, last = await self._read("")
+            segment, last = await self._read("", whole=False)
         if segment.state.loaded:
             self._read_so_far = segment, last
-        return views.progress(await self._with_checkpoint(segment))
+        return views.progress(await self._with_checkpoint(segment, whole=False))
 
-    async def _read(self, run_id: str) -> tuple[Segment, HistoryEvent]:
-        segment, last = Segment(self._source), HistoryEvent()
+    async def _read(self, run_id: str, *, whole: bool) -> tuple[Segment, HistoryEvent]:
+        segment, last = Segment(self._source, whole=whole), HistoryEvent()
         async for event in self._source.events(run_id):
             if event.event_id == 1:
                 await self._check(event)
@@ -67,11 +105,13 @@ class RunReader:
             last = event if _is_durable(event) else last
         return segment, last
 
-    async def _with_checkpoint(self, segment: Segment) -> State:
+    async def _with_checkpoint(self, segment: Segment, *, whole: bool) -> State:
         state = segment.state
         if not state.loaded and segment.previous:
             # The work is still being copied forward, or the run ended before that.
-            state.checkpoint, state.loaded = (await self.state(segment.previous)).checkpoint, True
+            previous = await self.state(segment.previous, whole=whole)
+            state.checkpoint, state.earlier = previous.checkpoint, previous.earlier
+            state.loaded = True
         return state
 
     async def opening(self, run_id: str = "") -> Segment:
@@ -119,7 +159,7 @@ class RunReader:
             result = RunResult.model_validate((await self._source.decode(payloads))[0])
             if not result.clipped:
                 return result
-        return views.result(await self.state())
+        return views.result(await self.state(whole=False))
 
     async def events(self, after: str | None, follow: bool) -> AsyncGenerator[Event]:
         start = None if after is None else Cursor.parse(after)
@@ -137,7 +177,7 @@ class RunReader:
                     if start is not None and cursor <= start:
                         continue
                     if fields["type"] == "finished" and not segment.state.loaded:
-                        fields["result"] = views.result(await self.state())
+                        fields["result"] = views.result(await self.state(whole=False))
                     time = source_event.event_time.ToDatetime(UTC)
                     yield Event(cursor=str(cursor), time=time, **fields)
             if not segment.next:

@@ -15,12 +15,14 @@ from strands_belay.contract.protocol import (
     AttemptInput,
     Memo,
     Retryable,
-    Turn,
+    Verdict,
     open_state,
     read_result,
 )
-from strands_belay.contract.request import StopRequest
+from strands_belay.contract.request import Prompt, StopRequest
 from strands_belay.contract.state import Failure, State
+from strands_belay.history.log import read_context
+from strands_belay.history.pages import Pages
 from strands_belay.history.source import Source
 
 _WRITERS = (names.AGENT_ACTIVITY, names.LOAD_ACTIVITY, names.ABANDON_ACTIVITY)
@@ -28,13 +30,19 @@ _RETRIED = (names.LOAD_ACTIVITY, names.JOIN_ACTIVITY, names.FORWARD_ACTIVITY)
 
 
 class Segment:
-    """Give it a run's history events in order, and `state` follows the workflow's."""
+    """Give it a run's history events in order, and `state` follows the workflow's.
+
+    With `whole`, a turn's checkpoint has the earlier turns' messages, and not their outline.
+    """
 
     state: State
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._workflow = ""
+    def __init__(self, source: Source, *, whole: bool = False) -> None:
+        self._source, self._whole = source, whole
+        self._workflow = self._task_queue = ""
+        self._awaits_upload = False
+        self.prompt: Prompt | None = None
+        """What the caller sent, if this is the first segment."""
         self._activities: dict[int, SerializationContext] = {}
         self._children: dict[str, Child] = {}
         self._admitted_updates: dict[str, UpdateRequest] = {}
@@ -54,15 +62,30 @@ class Segment:
         entries = await self._entries(kind, getattr(event, f"{kind}_event_attributes", None), event)
         if entries:
             self.state.updated_at = seconds_of(event)
-        return [fields for entry in entries for fields in fold.apply(self.state, entry)]
+        events: fold.Events = []
+        for entry in entries:
+            events += fold.apply(self.state, entry)
+            if isinstance(entry, e.Base) and self._whole and not self.state.loaded:
+                await self._read_earlier_turns()
+        if self._awaits_upload and self.state.checkpoint.prompt is not None:
+            self.prompt, self._awaits_upload = self.state.checkpoint.prompt, False
+        return events
+
+    async def _read_earlier_turns(self) -> None:
+        state = self.state
+        if state.base and state.conversation:
+            pages = Pages(self._source.client, self._task_queue, state.conversation)
+            state.earlier = (await read_context(pages, state.base)).checkpoint
 
     async def _open(self, event: HistoryEvent) -> fold.Events:
         started = event.workflow_execution_started_event_attributes
-        self._workflow = started.workflow_type.name
+        self._workflow, self._task_queue = started.workflow_type.name, started.task_queue.name
         args = await self._source.decode(started.input.payloads)
-        self.state, _ = open_state(
+        self.state, request = open_state(
             self._source.workflow_id, self._workflow, args, seconds_of(event)
         )
+        if request:
+            self.prompt, self._awaits_upload = request.prompt, request.upload is not None
         if self.state.segment:
             self.previous = started.continued_execution_run_id
             return []
@@ -120,9 +143,10 @@ class Segment:
             return [e.TakeStop(**StopRequest.from_signal(args).model_dump())]
         if name == names.PART:
             return [entry] if (entry := signals.read_part(self.state, args)) else []
-        if turn := signals.read(Turn, args):
-            self.admitted |= turn.verdict in ("go", "queued")
-        return []
+        if (verdict := signals.read(Verdict, args)) is None:
+            return []
+        self.admitted |= verdict.verdict in ("go", "queued")
+        return signals.entries_of(verdict, self.state)
 
     async def _scheduled(self, event: HistoryEvent) -> list[e.Entry]:
         scheduled = event.activity_task_scheduled_event_attributes

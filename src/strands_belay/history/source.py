@@ -1,7 +1,7 @@
 """One workflow's history events and their payloads, read so as to outlast a server restart."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -11,11 +11,12 @@ from temporalio.api.enums.v1 import HistoryEventFilterType
 from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import (
+    DeleteWorkflowExecutionRequest,
     GetWorkflowExecutionHistoryRequest,
     GetWorkflowExecutionHistoryResponse,
     GetWorkflowExecutionHistoryReverseRequest,
 )
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.common import RawValue
 from temporalio.converter import (
     ActivitySerializationContext,
@@ -31,6 +32,7 @@ RPC_TIMEOUT = timedelta(seconds=10)
 LONGEST_PAUSE_SECONDS = 0.5
 """Between retries of a call to Temporal. It bounds the delay after a server restart."""
 _NEWEST_PAGE = 16
+_LARGEST_PAGE = 256
 
 
 def not_found(what: str) -> NotFoundError:
@@ -132,6 +134,61 @@ class Source:
             if not page.next_page_token:
                 return None
             request.next_page_token, request.maximum_page_size = page.next_page_token, 0
+
+    async def events_newest_first(self, run_id: str = "") -> AsyncIterator[HistoryEvent]:
+        """Pages start at one event and grow, so a reader that stops early has fetched little."""
+        request = GetWorkflowExecutionHistoryReverseRequest(
+            namespace=self.client.namespace,
+            execution=WorkflowExecution(workflow_id=self.workflow_id, run_id=run_id),
+            maximum_page_size=1,
+        )
+        while True:
+            with translate_rpc_errors(self.what):
+                page = await self.client.workflow_service.get_workflow_execution_history_reverse(
+                    request, retry=True, timeout=RPC_TIMEOUT
+                )
+            for event in page.history.events:
+                yield event
+            if not page.next_page_token:
+                return
+            request.next_page_token = page.next_page_token
+            request.maximum_page_size = min(request.maximum_page_size * 4, _LARGEST_PAGE)
+
+    async def openings(self) -> list[tuple[str, HistoryEvent]]:
+        """The id and first event of each Temporal run that is still kept, latest first."""
+        found: list[tuple[str, HistoryEvent]] = []
+        latest = await self.describe()
+        run_id = latest.run_id if latest else ""
+        with suppress(NotFoundError):
+            while run_id:
+                found.append((run_id, first := await self.first(run_id)))
+                started = first.workflow_execution_started_event_attributes
+                run_id = started.continued_execution_run_id
+        return found
+
+    async def describe(self, run_id: str = "") -> WorkflowExecutionDescription | None:
+        """None if there is no such workflow."""
+        handle = self.client.get_workflow_handle(self.workflow_id, run_id=run_id or None)
+        with suppress(NotFoundError), translate_rpc_errors(self.what):
+            return await handle.describe(rpc_timeout=RPC_TIMEOUT)
+        return None
+
+    async def terminate(self, reason: str) -> None:
+        """It does nothing to a workflow that has ended."""
+        handle = self.client.get_workflow_handle(self.workflow_id)
+        with suppress(NotFoundError), translate_rpc_errors(self.what):
+            await handle.terminate(reason=reason, rpc_timeout=RPC_TIMEOUT)
+
+    async def delete(self, run_id: str = "") -> None:
+        """Ask Temporal to end and remove one Temporal run. It does so in the background."""
+        request = DeleteWorkflowExecutionRequest(
+            namespace=self.client.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=self.workflow_id, run_id=run_id),
+        )
+        with suppress(NotFoundError), translate_rpc_errors(self.what):
+            await self.client.workflow_service.delete_workflow_execution(
+                request, retry=True, timeout=RPC_TIMEOUT
+            )
 
     async def first(self, run_id: str = "") -> HistoryEvent:
         return await anext(self.events(run_id, page_size=1))

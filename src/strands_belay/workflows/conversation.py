@@ -1,27 +1,32 @@
-"""The `BelayConversation` workflow: it hands out turns, and keeps the work of the last one.
+"""The `BelayConversation` workflow: it hands out turns, and knows where its log's head is.
 
-The work is in its history and not in its memory. `history.conversations` reads it from there.
+It holds no message. Its activity writes each ended turn to the log, which `history.pages` keeps,
+and its memo tells readers where the head is and which turns are open.
 """
 
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from pydantic import Field
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
 from strands_belay.contract import names, signals, sizes
-from strands_belay.contract.protocol import Collect, Collected, Join, Turn
+from strands_belay.contract.conversations import Close, LogAction, LogReply, LogRequest, TurnQueue
+from strands_belay.contract.entries import Base
+from strands_belay.contract.protocol import Collect, Collected, Join, Verdict
 from strands_belay.contract.request import StopRequest
-from strands_belay.contract.state import Failure, Record
+from strands_belay.contract.state import Failure
 from strands_belay.contract.wire import Wire
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import describe
 
 _REMEMBERED = 200
-_COLLECT_RETRIES = RetryPolicy(maximum_attempts=4)
+_WAITING_SHOWN = 20
+_ACTIVITY_TIMEOUT = timedelta(minutes=10)
+_FEW_RETRIES = RetryPolicy(maximum_attempts=4)
+"""For work that turns wait on. When these run out, the turns fail and say why."""
 _MAX_HISTORY_EVENTS = 1000
 _MAX_HISTORY_BYTES = 8 * sizes.MIB
 # A terminated turn cannot say that it has ended, so the conversation checks now and then.
@@ -29,30 +34,22 @@ _CHECK_WITH_QUEUE_SECONDS = 30
 _CHECK_SECONDS = 1800
 
 
-class TurnQueue(Record):
-    """The running turn and those that wait. It is the input of the next segment."""
-
-    current: str | None = None
-    leaving: bool = False
-    """The running turn has said that it is ending."""
-    queue: list[str] = Field(default_factory=list)
-    inbox: list[Join] = Field(default_factory=list)
-    """Requests that have had no reply yet."""
-    seen: list[str] = Field(default_factory=list)
-    """Recent requests. The client and the run both send each one."""
-    closed: bool = False
-
-
 @workflow.defn(name=names.CONVERSATION_WORKFLOW, sandboxed=False)
 class BelayConversation:
     @workflow.init
     def __init__(self, input: Any) -> None:
-        self._turns = TurnQueue.model_validate(input)
+        info = workflow.info()
+        turns = self._turns = TurnQueue.model_validate(input)
+        turns.name = turns.name or names.conversation_in(info.workflow_id) or ""
+        turns.created_at = turns.created_at or info.workflow_start_time.timestamp()
+        turns.updated_at = turns.updated_at or turns.created_at
         self._refused: list[str] = []
         self._checks = 0
         self._has_new_turn = False
-        self._uncopied_segment = workflow.info().continued_run_id
-        """The segment before this one, until its work has been copied."""
+        self._memo: object = None
+        self._upgrade_points = 0
+        self._uncopied_segment = None if turns.head else info.continued_run_id
+        """In format 1, the segment before this one, until its work has been copied."""
         self._size_after_copy = 0
 
     @workflow.run
@@ -63,37 +60,43 @@ class BelayConversation:
                 await self._catch_up()
             except ActivityError as error:
                 await self._fail_waiting_turns(describe(error))
-            if turns.closed and not turns.current:
-                return
+            await self._close_if_idle()
+            self._publish()
+            if turns.closed and not turns.current and not turns.inbox:
+                return await self._end()
             if self._is_full():
-                workflow.continue_as_new(turns.wire())
+                workflow.continue_as_new(turns.wire(), memo=dict(workflow.memo()))
             with suppress(TimeoutError):
                 await workflow.wait_condition(self._has_work, timeout=self._seconds_to_next_check())
 
     async def _catch_up(self) -> None:
         turns = self._turns
+        await self._stop_turns_if_asked()
+        await self._upgrade()
         if self._uncopied_segment:
             await self._collect(Collect(segment=self._uncopied_segment))
             self._uncopied_segment = None
             self._size_after_copy = workflow.info().get_current_history_size()
         if turns.current:
-            await self._collect_if_ended(turns.current)
+            await self._record_if_ended(turns.current)
         await self._grant()
         while turns.inbox or self._refused:
             await self._reply()
             await self._grant()
 
     async def _fail_waiting_turns(self, failure: Failure) -> None:
-        """No turn can start without the last one's work. The next request tries the copy again."""
+        """No turn can start without the last one's work. The next request tries again."""
         turns = self._turns
         waiting = [*turns.queue, *(join.run for join in turns.inbox), *self._refused]
         turns.queue, turns.inbox, turns.leaving, self._refused = [], [], False, []
-        message = f"The conversation could not copy its last turn. {failure.message}"
+        message = f"The conversation could not read or write its turns. {failure.message}"
         failure = failure.model_copy(update={"message": message})
         for run in waiting:
             await _tell(
-                run, names.TURN, Turn(verdict="busy", current=turns.current, failure=failure)
+                run, names.TURN, Verdict(verdict="busy", current=turns.current, failure=failure)
             )
+
+    # What runs and people send.
 
     @workflow.signal(name=names.JOIN)
     def _on_join(self, *args: Any) -> None:
@@ -117,23 +120,32 @@ class BelayConversation:
         turns.leaving |= run == turns.current
         turns.queue = [queued for queued in turns.queue if queued != run]
         turns.inbox = [join for join in turns.inbox if join.run != run]
+        self._publish()
 
-    @workflow.signal(name=names.CLOSE, description="Take no new turns. Those asked for still run.")
+    @workflow.signal(
+        name=names.CLOSE,
+        description='Take no new turns. Those asked for still run, unless given {"stop": true}.',
+    )
     def _on_close(self, *args: Any) -> None:
         self._turns.closed = True
+        self._turns.stop_turns |= (signals.read(Close, args) or Close()).stop
+        self._publish()
 
     @workflow.signal(name=names.PART)
     def _on_chunk(self, *args: Any) -> None:
-        """Readers take chunks from history, so the workflow has nothing to do with one."""
+        """Readers of format 1 take chunks from history, so the workflow has no use for one."""
+
+    # When to wake, to roll over and to end.
 
     def _has_work(self) -> bool:
         turns = self._turns
-        idle_and_closed = turns.closed and not turns.current
-        return bool(turns.inbox or self._refused or turns.leaving or idle_and_closed)
+        is_over = turns.closed and not turns.current
+        return bool(turns.inbox or self._refused or turns.leaving or turns.stop_turns or is_over)
 
     def _seconds_to_next_check(self) -> float | None:
         if not self._turns.current and not self._uncopied_segment:
-            return None
+            left = self._idle_seconds_left()
+            return None if left is None else max(left, 0.001)
         if self._turns.queue:
             self._checks += 1
             return min(self._checks, _CHECK_WITH_QUEUE_SECONDS)
@@ -142,6 +154,25 @@ class BelayConversation:
             self._checks += 1
             return min(self._checks**2, _CHECK_SECONDS)
         return _CHECK_SECONDS
+
+    def _idle_seconds_left(self) -> float | None:
+        turns = self._turns
+        return (
+            turns.updated_at + turns.idle_seconds - workflow.time() if turns.idle_seconds else None
+        )
+
+    def _is_past_idle_timeout(self) -> bool:
+        left = self._idle_seconds_left()
+        return left is not None and left <= 0
+
+    async def _close_if_idle(self) -> None:
+        turns = self._turns
+        if turns.head is None or turns.current or self._has_work():
+            return
+        if turns.idle_seconds is None or self._is_past_idle_timeout():
+            # A deploy may have raised or removed the timeout since the timer was set.
+            await self._log("settings", retries=None)
+            turns.closed |= self._is_past_idle_timeout() and not turns.inbox
 
     def _is_full(self) -> bool:
         if self._uncopied_segment:
@@ -160,50 +191,169 @@ class BelayConversation:
             and workflow.patched(patches.HEED_SUGGESTED_ROLLOVER)
         )
 
-    async def _collect_if_ended(self, run: str) -> None:
-        collected = await self._collect(Collect(run=run, leaving=self._turns.leaving))
-        if collected.ended:
-            self._turns.current, self._turns.leaving = None, False
-            self._checks, self._has_new_turn = 0, True
+    async def _end(self) -> None:
+        if self._turns.head:
+            await self._log("close", retries=None)
+            while self._refused:
+                await self._reply()
 
-    async def _collect(self, collect: Collect) -> Collected:
-        return Collected.model_validate(
-            await workflow.execute_activity(
-                names.COLLECT_ACTIVITY,
-                collect.wire(),
-                start_to_close_timeout=timedelta(minutes=10),
-                retry_policy=_COLLECT_RETRIES,
-            )
-        )
+    def _publish(self) -> None:
+        if self._turns.head is None:
+            return
+        memo = self._turns.memo(waiting=_WAITING_SHOWN).wire()
+        if memo != self._memo:
+            self._memo = memo
+            workflow.upsert_memo({names.CONVERSATION_MEMO: memo})
+
+    # Turns.
 
     async def _reply(self) -> None:
         turns = self._turns
         if self._refused:
-            await _tell(self._refused.pop(0), names.TURN, Turn(verdict="closed"))
+            await _tell(self._refused.pop(0), names.TURN, Verdict(verdict="closed"))
             return
         if turns.current and turns.leaving:
-            await self._collect_if_ended(turns.current)
+            await self._record_if_ended(turns.current)
             return
-        join = turns.inbox.pop(0)
+        join = turns.inbox[0]
+        if join.replace:
+            return await self._replace(join, join.replace)
+        turns.inbox.remove(join)
         if turns.current and join.if_busy in ("reject", "steer"):
-            busy = Turn(
+            busy = Verdict(
                 verdict="busy" if join.if_busy == "reject" else "steer", current=turns.current
             )
             await _tell(join.run, names.TURN, busy)
             return
         ahead = [turns.current, *turns.queue] if turns.current else []
+        if await self._enqueue(join) and join.if_busy == "interrupt":
+            for run in ahead:
+                await _tell(run, names.STOP, _superseded_by(join.run))
+
+    async def _enqueue(self, join: Join) -> bool:
+        """True if the run has to wait, and has been told so."""
+        turns = self._turns
         turns.queue.append(join.run)
-        if ahead and await _tell(join.run, names.TURN, Turn(verdict="queued")):
-            stop = StopRequest(cause="superseded", reason=f"The run {join.run!r} took over.")
-            for run in ahead if join.if_busy == "interrupt" else []:
-                await _tell(run, names.STOP, stop)
+        turns.agent, turns.updated_at = join.agent or turns.agent, workflow.time()
+        if not turns.current:
+            return False
+        self._publish()
+        return await _tell(join.run, names.TURN, Verdict(verdict="queued"))
+
+    async def _replace(self, join: Join, replaced: str) -> None:
+        """Requests are answered one by one, so the second of two edits finds the turn gone."""
+        turns, head = self._turns, None
+        await self._upgrade()
+        if replaced == turns.current and not turns.dropped:
+            head = turns.head
+        elif replaced not in turns.queue:
+            head = (await self._log("rewind", replaced)).head
+        if join not in turns.inbox:
+            return  # It was stopped meanwhile.
+        turns.inbox.remove(join)
+        if head is None and replaced not in turns.queue:
+            await _tell(join.run, names.TURN, Verdict(verdict="unknown_turn"))
+            return
+        place = 0 if head else turns.queue.index(replaced)
+        turns.queue, waiting = turns.queue[:place], turns.queue[place:]
+        running = turns.current if head else None
+        if head:
+            turns.head, turns.latest, turns.dropped = head, join.run, running is not None
+        await self._enqueue(join)
+        if running:
+            await _tell(running, names.STOP, _superseded_by(join.run))
+        for run in waiting:
+            # A run that is only superseded would go on waiting for its turn.
+            await _tell(run, names.STOP, _superseded_by(join.run))
+            await _tell(run, names.TURN, Verdict(verdict="dropped"))
 
     async def _grant(self) -> None:
         turns = self._turns
+        await self._stop_turns_if_asked()
+        if turns.queue and not turns.current:
+            await self._upgrade()
         while turns.queue and not turns.current:
-            turns.current = turns.queue.pop(0)
-            if not await _tell(turns.current, names.TURN, Turn(verdict="go")):
-                turns.current, turns.leaving = None, False
+            latest = turns.latest
+            turns.current = turns.latest = turns.queue.pop(0)
+            self._publish()
+            if not await _tell(turns.current, names.TURN, Verdict(verdict="go", base=turns.head)):
+                turns.current, turns.leaving, turns.latest = None, False, latest
+
+    async def _stop_turns_if_asked(self) -> None:
+        turns = self._turns
+        if not turns.stop_turns:
+            return
+        open = [turns.current, *turns.queue, *(join.run for join in turns.inbox)]
+        turns.stop_turns, turns.queue, turns.inbox = False, [], []
+        for run in filter(None, open):
+            await _tell(run, names.STOP, StopRequest(reason="Its conversation was closed."))
+
+    # The log.
+
+    async def _record_if_ended(self, run: str) -> None:
+        turns = self._turns
+        await self._upgrade()
+        if turns.head is None:
+            if not (await self._collect(Collect(run=run, leaving=turns.leaving))).ended:
+                return
+        elif head := (await self._log("discard" if turns.dropped else "record", run)).head:
+            turns.head = head
+        else:
+            return
+        turns.current, turns.leaving, turns.dropped = None, False, False
+        turns.latest, turns.updated_at = turns.latest or run, workflow.time()
+        self._checks, self._has_new_turn = 0, True
+
+    async def _log(
+        self, action: LogAction, run: str = "", *, retries: RetryPolicy | None = _FEW_RETRIES
+    ) -> LogReply:
+        turns = self._turns
+        request = LogRequest(
+            action=action,
+            conversation=turns.name,
+            head=turns.head.position if turns.head else None,
+            run=run,
+            leaving=turns.leaving,
+        )
+        reply = LogReply.model_validate(
+            await workflow.execute_activity(
+                names.LOG_ACTIVITY,
+                request.wire(),
+                start_to_close_timeout=_ACTIVITY_TIMEOUT,
+                retry_policy=retries,
+            )
+        )
+        turns.idle_seconds = reply.idle_seconds
+        return reply
+
+    async def _upgrade(self) -> None:
+        """Move a conversation from format 1 to a log, unless that format's history is replaying."""
+        turns = self._turns
+        if turns.head:
+            return
+        # Temporal remembers its answer for each patch id, so each point has an id of its own.
+        self._upgrade_points += 1
+        if not workflow.patched(f"{patches.CONVERSATION_LOG}-{self._upgrade_points}"):
+            return
+        is_new = self._upgrade_points == 1 and not workflow.info().continued_run_id
+        reply = LogReply(head=Base()) if is_new else await self._log("upgrade")
+        turns.head, self._uncopied_segment = reply.head, None
+        turns.latest = turns.current or turns.latest or reply.origin or None
+
+    async def _collect(self, collect: Collect) -> Collected:
+        """Format 1's activity. It is reached only in replay."""
+        return Collected.model_validate(
+            await workflow.execute_activity(
+                names.COLLECT_ACTIVITY,
+                collect.wire(),
+                start_to_close_timeout=_ACTIVITY_TIMEOUT,
+                retry_policy=_FEW_RETRIES,
+            )
+        )
+
+
+def _superseded_by(run: str) -> StopRequest:
+    return StopRequest(cause="superseded", reason=f"The run {run!r} took over.")
 
 
 def _can_be_signalled(run: str) -> bool:

@@ -86,10 +86,11 @@ class Tree:
         if not self.attempt.has_size_limits:
             return
         live = more + sum(tracker.size for tracker in list(self.trackers.values()))
-        if live + self._root._replay_size > sizes.CONVERSATION:
+        limit = sizes.CONVERSATION_IN_LOG if self.attempt.state.base else sizes.CONVERSATION
+        if live + self._root._replay_size > limit:
             # The count only rises, and the records inside a tool call go when that call ends.
             self._root._replay_size = self._measure_replay()
-        sizes.check_conversation(live + self._root._replay_size)
+        sizes.check_conversation(live + self._root._replay_size, limit)
 
     def _measure_replay(self) -> int:
         with self.attempt.lock:

@@ -57,7 +57,8 @@ async def run_attempt(input: AttemptInput, spec: AgentSpec, settings: Settings) 
 async def _restore(input: AttemptInput) -> State:
     if input.state is not None:
         fold.check_format(input.state["format"])
-        return State.model_validate(input.state)
+        if "base" not in input.state:
+            return State.model_validate(input.state)
     info = activity.info()
     reader = RunReader(activity.client(), info.workflow_id or "")
     return await reader.state(info.workflow_run_id or "")

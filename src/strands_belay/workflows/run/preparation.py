@@ -10,7 +10,7 @@ from temporalio.exceptions import ActivityError, CancelledError, FailureError
 from strands_belay.contract import names
 from strands_belay.contract.entries import Claim, End
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
-from strands_belay.contract.protocol import Forward, Join, Load, Retryable, Turn
+from strands_belay.contract.protocol import Forward, Join, Load, Retryable, Verdict
 from strands_belay.contract.request import IfBusy, Request, as_text
 from strands_belay.contract.state import Failure
 from strands_belay.workflows import patches
@@ -42,12 +42,13 @@ class Preparation:
     def __init__(self, core: RunCore, lifecycle: Callable[[], Lifecycle]) -> None:
         self._core, self._lifecycle = core, lifecycle
         self._if_busy: IfBusy = "queue"
+        self._replace: str | None = None
         self._load = Load(segment=workflow.info().continued_run_id)
-        self._turn: Turn | None = None
+        self._turn: Verdict | None = None
         """The conversation's verdict, once it is anything but a place in the queue."""
         self._queued = False
 
-    def receive_turn(self, turn: Turn) -> None:
+    def receive_turn(self, turn: Verdict) -> None:
         if turn.verdict == "queued":
             self._queued = True
         else:
@@ -66,7 +67,7 @@ class Preparation:
                 )
             if state.checkpoint.prompt is None:
                 return _failed(InvalidRequestError, "The prompt did not arrive. Start a new run.")
-        self._if_busy = request.if_busy
+        self._if_busy, self._replace = request.if_busy, request.replace
         self._load = Load(
             resume=request.resume,
             conversation=request.conversation,
@@ -84,13 +85,16 @@ class Preparation:
                 turn = await self._ask_for_turn()
         except ActivityError as error:
             return self._retry(describe(error))
-        if turn is None:
+        if turn is None or turn.verdict == "dropped":
             return _STOPPED
         if turn.verdict == "go":
             return WaitEnded()
         if turn.failure:
             return Ended(End(status="failed", failure=turn.failure))
-        why = "is closed" if turn.verdict == "closed" else f"is busy with the run {turn.current!r}"
+        why = {
+            "closed": "is closed",
+            "unknown_turn": f"has no turn {self._replace!r}, which may have been replaced already",
+        }.get(turn.verdict, f"is busy with the run {turn.current!r}")
         return _failed(ConflictError, f"The conversation {self._core.state.conversation!r} {why}.")
 
     async def load(self) -> Event:
@@ -116,15 +120,22 @@ class Preparation:
         with suppress(FailureError):
             await workflow.get_external_workflow_handle(id).signal(names.LEAVE, state.id)
 
-    async def _ask_for_turn(self) -> Turn | None:
+    async def _ask_for_turn(self) -> Verdict | None:
         """The conversation's verdict, or None if the run was called off before it came."""
         state = self._core.state
         assert state.conversation
         if self._turn is None:
             # A Belay client has asked already, to fix the order. The Temporal CLI cannot.
-            join = Join(conversation=state.conversation, run=state.id, if_busy=self._if_busy)
+            join = Join(
+                conversation=state.conversation,
+                run=state.id,
+                if_busy=self._if_busy,
+                replace=self._replace,
+                agent=state.agent,
+                owner=state.owner,
+            )
             if await self._call(names.JOIN_ACTIVITY, join) is False:
-                return self._turn or Turn(verdict="closed")
+                return self._turn or Verdict(verdict="closed")
         # A superseded run still takes its turn, so that its message is in the conversation.
         await workflow.wait_condition(lambda: bool(self._turn) or self._lifecycle().called_off)
         first_stop_was_mild = state.stop and state.stop.cause in MILD_CAUSES

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from temporalio import workflow
@@ -20,7 +21,7 @@ from strands_belay.contract.protocol import (
     AttemptResult,
     PollReply,
     PollRequest,
-    Turn,
+    Verdict,
 )
 from strands_belay.contract.request import Request, StopRequest
 from strands_belay.contract.state import Checkpoint, Failure
@@ -139,8 +140,13 @@ class BelayRun:
 
     @workflow.signal(name=names.TURN)
     def _on_turn(self, *args: Any) -> None:
-        if turn := signals.read(Turn, args):
-            self._preparation.receive_turn(turn)
+        def apply(verdict: Verdict) -> None:
+            for entry in signals.entries_of(verdict, self._core.state):
+                self._core.apply(entry)
+            self._preparation.receive_turn(verdict)
+
+        if verdict := signals.read(Verdict, args):
+            self._core.when_open(partial(apply, verdict))
 
     @workflow.signal(name=names.PART)
     def _on_chunk(self, *args: Any) -> None:
@@ -240,7 +246,8 @@ class BelayRun:
     def _start_agent_activity(self, claim: Claim) -> activities.Activity:
         self._core.apply(claim)
         state = self._core.state
-        snapshot = state.wire()
+        # A turn's checkpoint is an outline here. Its format alone keeps an older worker from it.
+        snapshot = state.model_dump(include={"format", "base"}) if state.base else state.wire()
         input = AttemptInput(
             agent=state.agent,
             claim=claim,
@@ -285,7 +292,9 @@ class BelayRun:
         if self._is_closing():
             return WaitEnded()
         workflow_type = self._lifecycle.pipeline or workflow.info().workflow_type
-        if size_of(self._core.state.checkpoint.wire()) > sizes.INLINE:
+        state = self._core.state
+        is_outline = state.base is not None and not self._lifecycle.pipeline
+        if is_outline or size_of(state.checkpoint.wire()) > sizes.INLINE:
             self._core.continue_as_new(workflow_type, checkpoint=Checkpoint(), loaded=False)
         self._core.continue_as_new(workflow_type)
 

@@ -1,0 +1,180 @@
+"""Removes a conversation from Temporal: its runs, their children, its log and its workflow.
+
+Whatever names other workflows is removed after them. So a delete that was cut short can be
+repeated, and finds all that is left.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client
+
+from strands_belay.contract import names, owners, signals
+from strands_belay.contract.conversations import TurnQueue
+from strands_belay.contract.errors import NotFoundError, UnavailableError
+from strands_belay.contract.protocol import Join
+from strands_belay.contract.request import StopRequest
+from strands_belay.history import log
+from strands_belay.history.conversations import memo_of, source_of
+from strands_belay.history.pages import Pages
+from strands_belay.history.runs import RunReader, describe_run
+from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
+from strands_belay.retries import Backoff
+
+T = TypeVar("T")
+
+STOP_SECONDS = 10.0
+"""How long a run has to stop its tools and remote tasks before it is terminated."""
+_REMOVAL_SECONDS = 180
+_AT_ONCE = 8
+_START_TOOL = "start_run"
+
+
+async def delete(client: Client, task_queue: str, conversation: str, *, wait: bool) -> bool:
+    deletion = _Deletion(client, task_queue, conversation)
+    await deletion.run()
+    if wait:
+        await deletion.wait()
+    return bool(deletion.removed)
+
+
+class _Deletion:
+    def __init__(self, client: Client, task_queue: str, conversation: str) -> None:
+        self._client, self._task_queue, self._name = client, task_queue, conversation
+        self._pages = Pages(client, task_queue, conversation)
+        self._visited: set[str] = set()
+        self.removed: list[tuple[Source, str]] = []
+        """Each workflow that Temporal has been asked to remove, with its Temporal run id."""
+
+    async def run(self) -> None:
+        own = await source_of(self._client, self._task_queue, self._name)
+        # From here on it admits no turn, so the list of its runs is complete.
+        await own.terminate(names.DELETED)
+        latest = await own.describe()
+        head = (await memo_of(latest)).head if latest else None
+        segments = await own.openings()
+        # An import that was cut short leaves a page and no conversation.
+        pages = await self._pages.existing(head.page if head else 1)
+        now = await own.describe()
+        if now and not (latest and now.run_id == latest.run_id):
+            return  # Another delete has finished, and these pages are a new conversation's.
+
+        turns, children = await self._logged_runs(pages)
+        for run_id, _ in segments:
+            turns += await _joined_runs(own, run_id)
+        await _each(dict.fromkeys(turns), self._remove_turn)
+        await _each(children, lambda child: self._remove_run(child, parent=None))
+        for page in reversed(pages):
+            await self._remove(self._pages.source(page), pages[page].run_id)
+        await self._remove_segments(own, segments)
+        log.forget(self._pages)
+
+    async def wait(self) -> None:
+        backoff = Backoff(longest_pause=1)
+        for source, run_id in self.removed:
+            while await source.describe(run_id):
+                if backoff.exceeds(_REMOVAL_SECONDS):
+                    raise UnavailableError(
+                        f"Temporal has accepted the delete, and after {_REMOVAL_SECONDS} s has "
+                        "yet to carry it out. Call delete again to go on waiting."
+                    )
+                await backoff.pause()
+
+    async def _logged_runs(self, pages: Iterable[int]) -> tuple[list[str], list[str]]:
+        turns, children = [], []
+        for page in pages:
+            with suppress(NotFoundError):
+                for record in await self._pages.records_of(page):
+                    if record.turn:
+                        turns.append(record.turn.run)
+                        children += record.turn.children
+        return turns, children
+
+    async def _remove_turn(self, id: str) -> None:
+        with suppress(NotFoundError):
+            # Once a run has left retention, an unrelated one can take its id.
+            opening = await RunReader(self._client, id, self._task_queue).opening()
+            if opening.state.conversation == self._name:
+                await self._remove_run(id, parent=None)
+
+    async def _remove_run(self, id: str, *, parent: str | None) -> None:
+        """With `parent`, the run is left alone unless Temporal has it as that workflow's child."""
+        if id in self._visited:
+            return
+        source, reader = Source(self._client, id, describe_run(id)), RunReader(self._client, id)
+        description = await source.describe()
+        if description is None or parent not in (None, description.parent_id):
+            return
+        self._visited.add(id)
+        if description.close_time is None:
+            await _stop(source, reader)
+        with suppress(NotFoundError):
+            story = await reader.story(whole=False)
+            background = owners.prefix_of(id) + names.BACKGROUND_PREFIX
+            # A call that was cut short may have started its run and not recorded that.
+            unrecorded = [background + it.key for it in story.tool_calls if it.name == _START_TOOL]
+            await _each(
+                dict.fromkeys([*story.children, *unrecorded]),
+                lambda it: self._remove_run(it, parent=None if it.startswith(background) else id),
+            )
+        await self._remove_segments(source, await source.openings())
+
+    async def _remove_segments(
+        self, source: Source, openings: list[tuple[str, HistoryEvent]]
+    ) -> None:
+        for run_id, first in reversed(openings):
+            original = first.workflow_execution_started_event_attributes.original_execution_run_id
+            # After a reset, the Temporal run that it replaced is outside the chain.
+            if original not in ("", run_id):
+                await self._remove(source, original)
+            await self._remove(source, run_id)
+
+    async def _remove(self, source: Source, run_id: str) -> None:
+        await source.delete(run_id)
+        self.removed.append((source, run_id))
+
+
+async def _joined_runs(conversation: Source, run_id: str) -> list[str]:
+    """Every run that a segment heard of, including those that never had a turn."""
+    runs: list[str | None] = []
+    with suppress(NotFoundError):
+        async for event in conversation.events(run_id):
+            signal = event.workflow_execution_signaled_event_attributes
+            if payloads := event.workflow_execution_started_event_attributes.input.payloads:
+                queue = TurnQueue.model_validate((await conversation.decode(payloads))[0])
+                runs += [queue.current, *queue.queue, *(join.run for join in queue.inbox)]
+                runs += [key.partition(":")[2] for key in queue.seen]
+            elif signal.signal_name == names.JOIN:
+                args = await conversation.try_decode(signal.input.payloads) or []
+                runs += [join.run] if (join := signals.read(Join, args)) else []
+    return [run for run in runs if run and run.isprintable() and names.fits(run)]
+
+
+async def _stop(source: Source, reader: RunReader) -> None:
+    stop = StopRequest(reason="Its conversation was deleted.").wire()
+    handle = source.client.get_workflow_handle(source.workflow_id)
+    with suppress(NotFoundError, TimeoutError):
+        with translate_rpc_errors(source.what):
+            await handle.signal(names.STOP, stop, rpc_timeout=RPC_TIMEOUT)
+        async with asyncio.timeout(STOP_SECONDS):
+            await reader.ending()
+    await source.terminate(names.DELETED)
+
+
+async def _each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+    remaining = iter(items)
+
+    async def take_turns() -> None:
+        for item in remaining:
+            await work(item)
+
+    tasks = [asyncio.create_task(take_turns()) for _ in range(_AT_ONCE)]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
