@@ -14,6 +14,7 @@ from strands_belay.cli.commands import (
     conversations,
     demo,
     doctor,
+    execute,
     launch,
     reading,
     serve,
@@ -22,7 +23,7 @@ from strands_belay.cli.commands import (
 from strands_belay.contract.errors import BelayError, UnavailableError
 
 _COMMANDS: dict[str, list[Callable[..., int]]] = {
-    "Try an agent": [demo.demo, launch.run, chat.chat],
+    "Try an agent": [demo.demo, execute.exec_, launch.run, chat.chat],
     "Serve an app": [serving.dev, serving.worker, serve.serve, doctor.doctor],
     "Direct a run": [launch.start, control.stop, launch.resume, control.respond, control.steer],
     "Look": [
@@ -34,6 +35,7 @@ _COMMANDS: dict[str, list[Callable[..., int]]] = {
 
 def dispatch(arguments: Sequence[str]) -> int:
     output.prepare()
+    arguments = execute.end_options_at_the_script(arguments)
     try:
         command, bound, _ = _app().parse_args(arguments, print_error=False, exit_on_error=False)
         return int(command(*bound.args, **bound.kwargs) or exits.OK)

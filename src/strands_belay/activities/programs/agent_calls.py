@@ -112,18 +112,36 @@ def _recorded_events(call: ProgramCall, member: Any, follows: Any) -> Iterator[J
     ids = [message.get("tracking_id") for message in said]
     for message in said[ids.index(follows) + 1 if follows in ids else 0 :]:
         blocks = blocks_of(message)
-        for block in blocks if message["role"] == "assistant" else ():
-            if "text" in block:
-                yield {"data": block["text"], "delta": {"text": block["text"]}}
-            elif use := block.get("toolUse"):
-                text = json.dumps(use["input"], default=str)
-                yield {
-                    "type": "tool_use_stream",
-                    "delta": {"toolUse": {"input": text}},
-                    "current_tool_use": {**use, "input": text},
-                }
+        if message["role"] == "assistant":
+            yield from _events_of_reply(blocks)
         if message["role"] == "assistant" or any("toolResult" in block for block in blocks):
             yield {"message": copy.deepcopy(message)}
+
+
+def _events_of_reply(blocks: list[Json]) -> Iterator[Json]:
+    """The model's own chunks come too. Strands' printing handler finds tool uses only in those."""
+    yield {"event": {"messageStart": {"role": "assistant"}}}
+    for block in blocks:
+        delta: Json
+        if "text" in block:
+            delta = {"text": block["text"]}
+            event = {"data": block["text"]}
+        elif use := block.get("toolUse"):
+            start = {"toolUse": {"toolUseId": use["toolUseId"], "name": use["name"]}}
+            yield {"event": {"contentBlockStart": {"start": start}}}
+            text = json.dumps(use["input"], default=str)
+            delta = {"toolUse": {"input": text}}
+            event = {"type": "tool_use_stream", "current_tool_use": {**use, "input": text}}
+        elif thought := block.get("reasoningContent", {}).get("reasoningText", {}).get("text"):
+            delta = {"reasoningContent": {"text": thought}}
+            event = {"reasoningText": thought, "reasoning": True}
+        else:
+            continue
+        yield {"event": {"contentBlockDelta": {"delta": delta}}}
+        yield {**event, "delta": delta}
+        yield {"event": {"contentBlockStop": {}}}
+    uses_tools = any("toolUse" in block for block in blocks)
+    yield {"event": {"messageStop": {"stopReason": "tool_use" if uses_tools else "end_turn"}}}
 
 
 def _give_result(agent: Agent, result: Any) -> None:

@@ -10,7 +10,7 @@ from strands_belay.cli.interactive.questions import Questions
 from strands_belay.cli.interactive.stalls import report_stalls
 from strands_belay.cli.render import formatting
 from strands_belay.cli.render.printer import EventPrinter
-from strands_belay.cli.render.screen import open_screen
+from strands_belay.cli.render.screen import Screen, open_screen
 from strands_belay.cli.render.tree import Node
 from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.session import Session
@@ -101,6 +101,15 @@ async def watch_run(session: Session, run: Run, *, json: bool = False) -> int:
         raise
     assert result
     return report_ending(session, result)
+
+
+async def stop_on_ctrl_c(run: Run, ctrl_c: asyncio.Event, screen: Screen) -> None:
+    """It never returns, so that the caller follows the run until that has stopped."""
+    await ctrl_c.wait()
+    await run.stop("Ctrl-C")
+    await asyncio.sleep(1)
+    screen.note("Stopping. Ctrl-C again leaves at once.", "yellow")
+    await asyncio.Event().wait()
 
 
 def report_ending(session: Session, result: RunResult, *, stack: bool = False) -> int:

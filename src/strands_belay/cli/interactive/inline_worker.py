@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, redirect_stdout
 from dataclasses import dataclass, field
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.interactive.following import Follower, report_ending
+from strands_belay.cli.interactive.following import Follower, report_ending, stop_on_ctrl_c
 from strands_belay.cli.interactive.keyboard import Keyboard
 from strands_belay.cli.runtime.lifetime import catching_ctrl_c
 from strands_belay.cli.runtime.logs import log_for_inline_worker
@@ -36,16 +36,9 @@ class InlineWorker:
         with catching_ctrl_c() as ctrl_c:
             run = await begin()
             follower = Follower(self.session, run, text=text)
-
-            async def stop_on_ctrl_c() -> None:
-                await ctrl_c.wait()
-                await run.stop("Ctrl-C")
-                await asyncio.sleep(1)
-                follower.screen.note("Stopping. Ctrl-C again leaves at once.", "yellow")
-                await asyncio.Event().wait()
-
+            stopping = stop_on_ctrl_c(run, ctrl_c, follower.screen)
             asking = follower.questions.ask(self.keyboard, ctrl_c, "--worker", self.app.target)
-            return run, await follower.follow(asking, stop_on_ctrl_c(), has_worker=True)
+            return run, await follower.follow(asking, stopping, has_worker=True)
 
     async def follow_and_report(self, begin: Begin, *, json: bool) -> int:
         """Follow a command's one run, and report how it ended."""

@@ -1,6 +1,7 @@
 """Shows the questions of a run and its children, and asks them where there is a keyboard."""
 
 import asyncio
+from collections.abc import Callable
 
 from strands_belay.cli import output
 from strands_belay.cli.interactive.keyboard import CtrlC, Keyboard
@@ -14,8 +15,11 @@ from strands_belay.contract.models import Event, Interrupt
 
 
 class Questions:
-    def __init__(self, session: Session, screen: Screen) -> None:
-        self._session, self._screen = session, screen
+    def __init__(
+        self, session: Session, screen: Screen, command: Callable[[str], str] | None = None
+    ) -> None:
+        """`command` gives the command that answers a question, if that is not `belay respond`."""
+        self._session, self._screen, self._own_command = session, screen, command
         self._unshown: asyncio.Queue[tuple[Belay, str, Interrupt]] = asyncio.Queue()
         self._open: dict[str, dict[str, asyncio.Event]] = {}
         """By run and question. The event is set once the question needs no answer."""
@@ -66,6 +70,8 @@ class Questions:
                     return belay, id, question, settled
 
     def _command(self, belay: Belay, id: str, question: Interrupt, *flags: str) -> str:
+        if self._own_command:
+            return self._own_command(question.id)
         words = ("respond", id, question.id, "ANSWER", *flags)
         return self._session.command(*words, task_queue=belay.task_queue)
 

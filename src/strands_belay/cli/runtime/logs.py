@@ -57,6 +57,16 @@ def log_for_inline_worker(level: LogLevel | None) -> None:
         logging.basicConfig(handlers=[logging.NullHandler()])
 
 
+def log_beside_a_script(level: LogLevel | None) -> None:
+    """The root logger is the script's to set up, so Belay's own loggers keep away from it."""
+    handler = _Stderr() if level else logging.NullHandler()
+    handler.setFormatter(_Lines())
+    for logger in map(logging.getLogger, ("strands_belay", "temporalio")):
+        logger.addHandler(handler)
+        logger.setLevel((level or "error").upper())
+        logger.propagate = False
+
+
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:

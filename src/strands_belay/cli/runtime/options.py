@@ -64,15 +64,13 @@ class ClientOptions(OwnerOptions):
 
 @Parameter(name="*", group=Group("The run", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
-class RunOptions:
+class LimitOptions:
     timeout: Annotated[str | None, Parameter(metavar="TIME", allow_leading_hyphen=True)] = None
     """End the run after this long: `90`, `90s`, `1h30m` or `7d`."""
     max_steps: int | None = None
     """Stop the run after this many model replies."""
     max_tokens: int | None = None
     """Stop the run once it has used this many tokens."""
-    context: Annotated[str | None, Parameter(metavar="JSON")] = None
-    """A value for the agent's factory."""
 
     def arguments(self) -> dict[str, Any]:
         """For `start` and `resume`."""
@@ -83,8 +81,18 @@ class RunOptions:
         return {
             "timeout": None if self.timeout is None else _duration(self.timeout),
             "limits": Limits(**limits) if any(limits.values()) else None,
-            "context": None if self.context is None else parse_json(self.context, "--context"),
         }
+
+
+@Parameter(name="*", group=Group("The run", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(LimitOptions):
+    context: Annotated[str | None, Parameter(metavar="JSON")] = None
+    """A value for the agent's factory."""
+
+    def arguments(self) -> dict[str, Any]:
+        context = None if self.context is None else parse_json(self.context, "--context")
+        return super().arguments() | {"context": context}
 
 
 @Parameter(name="*", group=Group("The run", sort_key=1))
@@ -108,10 +116,11 @@ class TurnOptions(RunOptions):
         )
 
 
-CONNECTION, OWNER, CLIENT, RUN_OPTIONS, TURN_OPTIONS = (
+CONNECTION, OWNER, CLIENT, LIMIT_OPTIONS, RUN_OPTIONS, TURN_OPTIONS = (
     ConnectionOptions(),
     OwnerOptions(),
     ClientOptions(),
+    LimitOptions(),
     RunOptions(),
     TurnOptions(),
 )

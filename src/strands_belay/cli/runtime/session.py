@@ -37,14 +37,16 @@ class Session:
 
     def command(self, *words: str, task_queue: str | None = None) -> str:
         """A command line for the user to paste, which reaches the same server and task queue."""
+        return shlex.join(["belay", *words, *self.flags(task_queue)])
+
+    def flags(self, task_queue: str | None = None) -> list[str]:
         chosen = vars(self.connection) | {"task_queue": task_queue or self.belay.task_queue}
-        flags = [
+        return [
             word
             for name, value in chosen.items()
             if value != getattr(ClientOptions, name)
             for word in (f"--{name.replace('_', '-')}", value)
         ]
-        return shlex.join(["belay", *words, *flags])
 
 
 def in_session(

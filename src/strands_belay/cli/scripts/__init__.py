@@ -1,0 +1,1 @@
+"""Runs a whole Python script as a program, for `belay exec`."""
