@@ -87,7 +87,8 @@ class StoryModel(ScriptedModel):
 class Plan:
     """One agent while it is being built. Setups change `options`, `hooks` and `model`."""
 
-    def __init__(self, world, name, script, helper=None, last_use=None):
+    def __init__(self, world, name, script, helper=None, last_use=None, *, is_alone=False):
+        self.setups, self.is_alone = dict(script.setups), is_alone
         self.world, self.name, self._helper = world, name, helper
         self.note, self.count = partial(world.note, name), partial(world.count, name)
         self._script = script = copy.deepcopy(script)

@@ -159,7 +159,7 @@ CALLS = {
     "set_state": Call(body=set_state, is_shared=True),
     "count_in_state": Call("sync_tool", body=count_in_state, is_shared=True),
     "delete_state": Call(body=delete_state, is_shared=True),
-    "invocation_state": Call(body=set_invocation_state, is_shared=True),
+    "tool_sets_invocation_state": Call(body=set_invocation_state, is_shared=True),
     "request_state": Call(body=set_request_state, is_shared=True),
     "direct_call": Call("sync_tool", body=call_directly, is_shared=True),
     "set_system_prompt": Call(body=set_system_prompt, is_shared=True),

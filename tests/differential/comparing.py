@@ -4,7 +4,10 @@ import re
 from collections import Counter, defaultdict
 from itertools import zip_longest
 
+from strands_belay.activities.recording.scope import current_scope
+from strands_belay.contract.wire import encode
 from tests.differential.switches import SWITCHED_OFF
+from tests.programs.support import Rows
 
 _DIRECT_CALL_ID = re.compile(r"(tooluse_\w+_)\d{9}")
 
@@ -17,17 +20,47 @@ class World:
         """By sequence. Things that can happen at the same time are in separate sequences."""
         self.before_reply = None
         """An async function that every model awaits before it replies."""
+        self.sessions = Rows()
         self._counts = Counter()
 
     def note(self, sequence, kind, **fields):
-        if kind not in SWITCHED_OFF:
+        if kind not in SWITCHED_OFF and not _is_unwinding():
             kept = {name: _text(it) for name, it in fields.items() if name not in SWITCHED_OFF}
             self.notes[sequence].append((kind, kept))
+
+    def note_questions(self, questions, as_json=lambda reason: reason):
+        for question in questions:
+            self.note(f"questions {question.name} {as_json(question.reason)!a}", "question")
+
+    def answer(self, interrupts):
+        """In plain Strands. A caller of Belay gets each reason as JSON, so it is noted as that."""
+        self.note_questions(interrupts, encode)
+        answers = [{"interruptId": it.id, "response": answer_to(it)} for it in interrupts]
+        return [{"interruptResponse": it} for it in answers]
+
+    def note_sessions(self):
+        if stored := self.sessions.read_agent("one", "default"):
+            said = [it.to_message() for it in self.sessions.list_messages("one", "default")]
+            self.note("session", "store", messages=said, state=stored.state)
 
     def count(self, *key):
         """How many times this was called with that key before."""
         self._counts[key] += 1
         return self._counts[key] - 1
+
+
+def answer_to(question):
+    return {"z": "yes", "about": question.name, "a": 1.0}
+
+
+def _is_unwinding():
+    """A stop ends its run, so hooks hear of it. Plain Strands has no stop to compare that with."""
+    scope = current_scope.get()
+    return (
+        scope
+        and scope.tree.attempt.lifecycle.is_interrupted
+        and scope.tree.attempt.lifecycle.ends_the_run
+    )
 
 
 def _text(value):

@@ -2,14 +2,14 @@
 
 import asyncio
 import copy
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from strands import Agent
 from strands.multiagent import MultiAgentResult, Status
 from strands.types.exceptions import EventLoopException
 
-from strands_belay import BelayPlugin, Limits
-from tests.differential.comparing import World
+from strands_belay import BelayPlugin, ConflictError, Limits
+from tests.differential.comparing import World, answer_to
 from tests.differential.shapes import SHAPES, Cast
 from tests.support import unique
 
@@ -27,24 +27,18 @@ def build(story, world):
     return SHAPES[story.shape](Cast(story, world))
 
 
-def answer_to(world, question):
-    world.note(f"questions {question.name} {question.reason!a}", "question")
-    return {"z": "yes", "about": question.name, "a": 1.0}
-
-
 async def in_plain_strands(story):
     """One long-lived agent takes every turn. A failure ends the story."""
     world = World()
     root = build(story, world)
     for prompt in copy.deepcopy(story.prompts):
         try:
+            if story.is_program:
+                world.note("caller", "result", text=await root(prompt))
+                continue
             result = await root.invoke_async(prompt)
             while result.interrupts:
-                answers = [
-                    {"interruptId": it.id, "response": answer_to(world, it)}
-                    for it in result.interrupts
-                ]
-                result = await root.invoke_async([{"interruptResponse": it} for it in answers])
+                result = await root.invoke_async(world.answer(result.interrupts))
         except Exception as error:
             cause = error.original_exception if isinstance(error, EventLoopException) else error
             world.note("caller", "failure", error_type=type(cause).__name__)
@@ -60,6 +54,7 @@ async def in_plain_strands(story):
             world.note("caller", "result", text=text)
         if isinstance(root, Agent):
             world.note("caller", "ending", stop_reason=result.stop_reason, messages=root.messages)
+            world.note_sessions()
     return world
 
 
@@ -83,7 +78,8 @@ class Workers:
         async with AsyncExitStack() as stack:
 
             async def start(moves=False, **options):
-                plugin = BelayPlugin({"story": self._factory}, max_attempts=2, **options)
+                agents, programs = {"story": self._factory}, {"program": self._program}
+                plugin = BelayPlugin(agents, programs=programs, max_attempts=2, **options)
                 worker = env.worker(plugin, move_after_every_step=moves)
                 return await stack.enter_async_context(worker)
 
@@ -95,6 +91,9 @@ class Workers:
     def _factory(self, run):
         story, world = self._stories[run.conversation]
         return build(story, world)
+
+    async def _program(self, prompt, run):
+        return await self._factory(run)(prompt)
 
     async def under_belay(self, story):
         world, name = World(), unique("story")
@@ -113,6 +112,7 @@ class Workers:
             if story.shape == "agent":
                 messages = await turn.run.messages()
                 world.note("caller", "ending", stop_reason=result.stop_reason, messages=messages)
+                world.note_sessions()
         del self._stories[name]
         return world
 
@@ -122,6 +122,7 @@ class Turn:
 
     def __init__(self, story, world):
         self.run, self._world, self._has_run = None, world, asyncio.Event()
+        self._agent = "program" if story.is_program else "story"
         self._limits = Limits(steps=1) if story.move == "budget_and_resume" else None
         if story.move == "stop_and_resume":
             # Models run on another event loop than this client does.
@@ -132,7 +133,7 @@ class Turn:
 
     async def take(self, belay, prompt, conversation):
         self.run = await belay.start(
-            "story", prompt, conversation=conversation, limits=self._limits
+            self._agent, prompt, conversation=conversation, limits=self._limits
         )
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -149,9 +150,10 @@ class Turn:
         self._has_run.set()
         async for event in self.run.events():
             if event.type == "waiting":
-                await self.run.respond(
-                    {it.id: answer_to(self._world, it) for it in event.interrupts}
-                )
+                # A stop may end the run first. The resumed run then asks again.
+                with suppress(ConflictError):
+                    await self.run.respond({it.id: answer_to(it) for it in event.interrupts})
+                    self._world.note_questions(event.interrupts)
         return await self.run.result()
 
     async def _stop(self):

@@ -17,6 +17,7 @@ from strands.hooks import (
     BeforeModelCallEvent,
     MessageAddedEvent,
 )
+from strands.session import RepositorySessionManager
 from strands.tools.executors import SequentialToolExecutor
 from strands.types.exceptions import ContextWindowOverflowException, ModelThrottledException
 from strands.vended_plugins.context_injector import ContextInjector
@@ -179,6 +180,19 @@ def context_injector(plan, value):
 @setup
 def goal_plugin(plan, value):
     plan.options["plugins"].append(GoalLoop(lambda response, agent: False, max_attempts=2))
+
+
+@setup
+def goal_plugin_that_starts_afresh(plan, value):
+    goal = GoalLoop(lambda response, agent: False, max_attempts=2, preserve_context=False)
+    if "goal_plugin" not in plan.setups:
+        plan.options["plugins"].append(goal)
+
+
+@setup
+def session_manager(plan, value):
+    if plan.is_alone:
+        plan.options["session_manager"] = RepositorySessionManager("one", plan.world.sessions)
 
 
 @hook(BeforeInvocationEvent)

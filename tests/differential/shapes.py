@@ -1,7 +1,9 @@
 """How a story's agents are put together. Each shape takes a `Cast` and builds what is invoked."""
 
+import asyncio
 from itertools import cycle
 
+from strands import Agent
 from strands.hooks import (
     AfterMultiAgentInvocationEvent,
     AfterNodeCallEvent,
@@ -27,7 +29,9 @@ class Cast:
         self.world, self._story, self._scripts = world, story, cycle(story.scripts)
 
     def agent(self, name, last_use=None):
-        return Plan(self.world, name, next(self._scripts), self._story.helper, last_use).build()
+        script, is_alone = next(self._scripts), self._story.shape == "agent"
+        plan = Plan(self.world, name, script, self._story.helper, last_use, is_alone=is_alone)
+        return plan.build()
 
     def graph(self, name, nodes, *edges, reset_on_revisit=False):
         """A node that is None is an agent. The first node is the entry point."""
@@ -126,3 +130,32 @@ def swarm(cast):
 @shape
 def swarm_in_graph(cast):
     return cast.graph("graph", {"s": swarm(cast), "c": None}, "sc")
+
+
+async def _call(cast, member, prompt):
+    """A program gets each result as an object, whether the call ran or was replayed."""
+    result = await member.invoke_async(prompt)
+    while result.interrupts:
+        result = await member.invoke_async(cast.world.answer(result.interrupts))
+    return str(result) if isinstance(member, Agent) else sorted(map(str, result.results))
+
+
+@shape
+def program_in_sequence(cast):
+    async def program(prompt):
+        first, second = cast.agent("a"), cast.agent("b")
+        said = [await _call(cast, first, prompt)]
+        said += [await _call(cast, second, f"Read {said!a}.")]
+        said += [await _call(cast, first, f"Read {said!a}.")]
+        return ascii([said, first.state.get(), len(first.messages)])
+
+    return program
+
+
+@shape
+def program_in_parallel(cast):
+    async def program(prompt):
+        members = [cast.agent("c"), graph(cast)]
+        return ascii(await asyncio.gather(*[_call(cast, it, prompt) for it in members]))
+
+    return program

@@ -29,3 +29,7 @@ class Story:
     move: str = "every_step"
     prompts: list[Any] = field(default_factory=lambda: ["go"])
     """One for each turn of the conversation."""
+
+    @property
+    def is_program(self):
+        return self.shape.startswith("program")

@@ -1,10 +1,12 @@
 """Agents whose answers show exactly what they were asked, and ways to run a program with moves."""
 
 import asyncio
+import copy
 import inspect
 from contextlib import asynccontextmanager
 
 from strands import Agent, tool
+from strands.session import SessionRepository
 
 from strands_belay import AgentSpec, BelayPlugin
 from strands_belay.testing import ScriptedModel, ToolUse
@@ -38,6 +40,50 @@ class Work:
         tools = [*[act] * uses_tool, *options.pop("tools", [])]
         model = ScriptedModel(reply)
         return kind(model=model, name=name, tools=tools, callback_handler=None, **options)
+
+
+class Rows(SessionRepository):
+    """A repository of one's own, which refuses to create a message twice."""
+
+    def __init__(self):
+        self.rows = {}
+
+    def _put(self, value, *key):
+        self.rows[key] = copy.deepcopy(value)
+        return value
+
+    def _get(self, *key):
+        return copy.deepcopy(self.rows.get(key))
+
+    def create_session(self, session, **_):
+        return self._put(session, session.session_id)
+
+    def read_session(self, session_id, **_):
+        return self._get(session_id)
+
+    def create_agent(self, session_id, agent, **_):
+        self._put(agent, session_id, agent.agent_id)
+
+    update_agent = create_agent
+
+    def read_agent(self, session_id, agent_id, **_):
+        return self._get(session_id, agent_id)
+
+    def create_message(self, session_id, agent_id, message, **_):
+        assert self._get(session_id, agent_id, message.message_id) is None
+        self.update_message(session_id, agent_id, message)
+
+    def update_message(self, session_id, agent_id, message, **_):
+        self._put(message, session_id, agent_id, message.message_id)
+
+    def read_message(self, session_id, agent_id, message_id, **_):
+        return self._get(session_id, agent_id, message_id)
+
+    def list_messages(self, session_id, agent_id, limit=None, offset=0, **_):
+        keys = sorted(
+            key for key in self.rows if len(key) == 3 and key[:2] == (session_id, agent_id)
+        )
+        return [self._get(*key) for key in keys][offset:][:limit]
 
 
 def text(result):

@@ -15,7 +15,6 @@ from strands.session import (
     RepositorySessionManager,
     S3SessionManager,
     SessionManager,
-    SessionRepository,
     SnapshotSessionManager,
 )
 from strands.storage import LocalFileStorage
@@ -23,52 +22,8 @@ from strands.storage import LocalFileStorage
 from strands_belay import BelayPlugin
 from strands_belay.testing import Gate
 from tests.cases.support import contents, result_of, stop_at
-from tests.programs.support import Work, serving, text
+from tests.programs.support import Rows, Work, serving, text
 from tests.support import assert_valid, blocks, needing_approval, said, unique
-
-
-class Rows(SessionRepository):
-    """A repository of one's own, which refuses to create a message twice."""
-
-    def __init__(self):
-        self.rows = {}
-
-    def _put(self, value, *key):
-        self.rows[key] = copy.deepcopy(value)
-        return value
-
-    def _get(self, *key):
-        return copy.deepcopy(self.rows.get(key))
-
-    def create_session(self, session, **_):
-        return self._put(session, session.session_id)
-
-    def read_session(self, session_id, **_):
-        return self._get(session_id)
-
-    def create_agent(self, session_id, agent, **_):
-        self._put(agent, session_id, agent.agent_id)
-
-    update_agent = create_agent
-
-    def read_agent(self, session_id, agent_id, **_):
-        return self._get(session_id, agent_id)
-
-    def create_message(self, session_id, agent_id, message, **_):
-        assert self._get(session_id, agent_id, message.message_id) is None
-        self.update_message(session_id, agent_id, message)
-
-    def update_message(self, session_id, agent_id, message, **_):
-        self._put(message, session_id, agent_id, message.message_id)
-
-    def read_message(self, session_id, agent_id, message_id, **_):
-        return self._get(session_id, agent_id, message_id)
-
-    def list_messages(self, session_id, agent_id, limit=None, offset=0, **_):
-        keys = sorted(
-            key for key in self.rows if len(key) == 3 and key[:2] == (session_id, agent_id)
-        )
-        return [self._get(*key) for key in keys][offset:][:limit]
 
 
 class AppendOnly(SessionManager):
@@ -86,6 +41,11 @@ class AppendOnly(SessionManager):
 
     def sync_agent(self, agent, **_):
         pass
+
+
+class WithoutIds(AppendOnly):
+    def append_message(self, message, agent, **_):
+        self.append(copy.deepcopy({"role": message["role"], "content": message["content"]}))
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +71,7 @@ def manager(request, tmp_path):
         "own": lambda id: RepositorySessionManager(id, rows),
         "snapshot": lambda id: SnapshotSessionManager(id, storage=LocalFileStorage(str(tmp_path))),
         "append": lambda id: AppendOnly(logs.setdefault(id, [])),
+        "no ids": lambda id: WithoutIds(logs.setdefault(id, [])),
     }[kind]
 
 
@@ -143,7 +104,7 @@ async def plain(manager, *prompts, **options):
     return outline(stored(manager, "plain"))
 
 
-@stores("s3", "append")
+@stores("s3", "append", "no ids")
 async def test_runs_continue_the_session_and_store_each_message_once(env, manager):
     work = Work()
     agents = {"a": lambda: work.agent(uses_tool=True, session_manager=manager("belay"))}
@@ -233,7 +194,7 @@ async def test_runs_of_an_object_take_turns_on_its_session(env, manager, caplog)
     assert outline(stored(manager)) == await plain(manager, "x", "x")
 
 
-@stores("append")
+@stores("append", "no ids")
 async def test_a_programs_calls_are_stored_once(env, manager):
     work = Work()
 
@@ -247,6 +208,26 @@ async def test_a_programs_calls_are_stored_once(env, manager):
             "agent(x+y)",
         ]
     assert work.effects == ["x", "x+y"]
+    assert outline(stored(manager)) == await plain(manager, "x", "y")
+
+
+@stores("append")
+async def test_a_program_that_is_stopped_in_its_second_call_completes_the_store(env, manager):
+    work, gate = Work(), Gate()
+
+    def program(prompt):
+        agent = work.agent(
+            uses_tool=True,
+            before=lambda asked: [gate] * (asked == "x+y"),
+            session_manager=manager("belay"),
+        )
+        return [text(agent(it)) for it in "xy"]
+
+    async with serving(env, program, moves=False) as belay:
+        await stop_at(run := await belay.start("program", "go"), gate)
+        assert_valid(stored(manager))
+        gate.open()
+        assert (await result_of(await run.resume())).output == ["agent(x)", "agent(x+y)"]
     assert outline(stored(manager)) == await plain(manager, "x", "y")
 
 

@@ -35,7 +35,7 @@ from strands_belay.activities.recording.typed_values import (
 )
 from strands_belay.activities.runtime.isolation import IsolatedTool
 from strands_belay.activities.runtime.loop import agent_loop
-from strands_belay.activities.runtime.threads import current_threads
+from strands_belay.activities.runtime.threads import current_threads, result_of
 from strands_belay.contract import entries as e
 from strands_belay.contract import messages, sizes
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError, UnknownOutcomeError
@@ -80,19 +80,19 @@ def call(work: Work, outer: Scope) -> Any:
     async def in_calling_thread() -> Any:
         threads, context = current_threads.get(), contextvars.copy_context()
         assert threads is not None
-        return await asyncio.wrap_future(
-            threads.start(lambda: context.run(work.function), jobs.put)
-        )
+        return await result_of(threads.start(lambda: context.run(work.function), jobs.put))
 
     # An async tool that calls a sync function blocks the agents' loop until it returns.
     loop = outer.tree.attempt.worker_loop if agent_loop().is_current else agent_loop().loop
-    running = _FunctionCall(work, outer).run(in_calling_thread)
-    done = asyncio.run_coroutine_threadsafe(running, loop)
+    function_call = _FunctionCall(work, outer)
+    done = asyncio.run_coroutine_threadsafe(function_call.run(in_calling_thread), loop)
     done.add_done_callback(lambda _: jobs.put(None))
     while job := jobs.get():
         job()
     if done.cancelled():
         raise asyncio.CancelledError
+    if isinstance(done.exception(), TimeoutError) and function_call.error:
+        raise function_call.error  # The future holds only a copy of it.
     return done.result()
 
 
@@ -101,7 +101,7 @@ class _FunctionCall(ProgramCall):
         super().__init__(outer)
         self._work = work
         self._value: Any = None
-        self._error: Exception | None = None
+        self.error: Exception | None = None
 
     async def run(self, body: Callable[[], Awaitable[Any]]) -> Any:
         work = self._work
@@ -121,7 +121,7 @@ class _FunctionCall(ProgramCall):
                 self.record_cancellation(is_agent=False)
                 raise
             await self.wait_for_turn()
-        if (error := self._error) is None:
+        if (error := self.error) is None:
             return self._value
         if work.policy.on_crash != "retry":
             failures.forbid_retry(error)
@@ -130,7 +130,7 @@ class _FunctionCall(ProgramCall):
         raise error
 
     def _load_outcome(self) -> None:
-        self._error = self.recorded_error()
+        self.error = self.recorded_error()
         self._value = thaw((self.outcome or {}).get("value"), self._work.result_type)
 
     async def _call(self, body: Callable[[], Awaitable[Any]]) -> None:
@@ -145,7 +145,7 @@ class _FunctionCall(ProgramCall):
             status = attempt.calls_left_open.pop(key, None)
             if recover(status, work.policy, tool.kind) is Recovery.REPORT:
                 tool.advance(ToolEvent.NOT_TO_BE_RUN)
-                self._error = UnknownOutcomeError(
+                self.error = UnknownOutcomeError(
                     f"The call of {work.name!r} was cut short, so it may or may not have taken "
                     "effect. Catch UnknownOutcomeError and check, or use on_crash='retry' if it "
                     "is safe to repeat."
@@ -170,7 +170,7 @@ class _FunctionCall(ProgramCall):
             async for _ in events:
                 pass
         if tool.own_result:
-            self._error = TimeoutError(tool.own_result["content"][0]["text"])
+            self.error = TimeoutError(tool.own_result["content"][0]["text"])
         elif tool.phase is not ToolPhase.RETURNED:
             await self._give_up(tool)
         if scope.calls:
@@ -180,7 +180,7 @@ class _FunctionCall(ProgramCall):
         try:
             self._value = await (self._isolated() if self._work.policy.isolate else body())
         except Exception as error:
-            self._error = error
+            self.error = error
         yield ToolResultEvent(messages.error_result("", ""))  # type: ignore[arg-type]
 
     async def _isolated(self) -> Any:
@@ -205,8 +205,8 @@ class _FunctionCall(ProgramCall):
 
     async def _record(self, tool: ToolCall) -> None:
         outcome = self._stored_outcome()
-        unknown = isinstance(self._error, UnknownOutcomeError)
-        status: Any = "unknown" if unknown else "error" if self._error else "success"
+        unknown = isinstance(self.error, UnknownOutcomeError)
+        status: Any = "unknown" if unknown else "error" if self.error else "success"
         changes = self.tree.trackers[self.source].changes({}) if self._work.agent else []
         with self.attempt.lock:
             if recorded := tool.advance(ToolEvent.RESULT_RECORDED):
@@ -221,20 +221,20 @@ class _FunctionCall(ProgramCall):
 
     def _stored_outcome(self) -> Json:
         name = self._work.name
-        if self._error is None:
+        if self.error is None:
             try:
                 value = freeze(self._value)
                 if self.attempt.has_size_limits:
                     sizes.check_message(size_of(value), f"The result of {name!r}")
                 return {"value": value}
             except TooLargeError as error:
-                self._error = error
+                self.error = error
             except UnstorableError as error:
-                self._error = InvalidRequestError(
+                self.error = InvalidRequestError(
                     f"{name!r} returned a {error}, which cannot be recorded. Return plain data, "
                     "a dataclass or a pydantic model."
                 )
-        return {"error": freeze_error(self._error)}
+        return {"error": freeze_error(self.error)}
 
     async def _give_up(self, tool: ToolCall) -> None:
         tool.cancel()

@@ -11,7 +11,12 @@ from strands_belay.activities.programs.answers import Yields
 from strands_belay.activities.recording.call_records import ENDED, OUTCOME
 from strands_belay.activities.recording.invocation import Invocation
 from strands_belay.activities.recording.scope import Scope, Tree
-from strands_belay.activities.runtime.threads import ThreadPerJob, Threads, current_threads
+from strands_belay.activities.runtime.threads import (
+    ThreadPerJob,
+    Threads,
+    current_threads,
+    result_of,
+)
 from strands_belay.contract.entries import Edit
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.state import ROOT
@@ -52,7 +57,7 @@ class Program(Invocation):
                 context.run(current_threads.set, self._threads)
                 self._threads.task = asyncio.current_task()
                 job = self._threads.start(lambda: context.run(self._run_in_thread, function))
-                answer = await asyncio.wrap_future(job)
+                answer = await result_of(job)
             else:
                 answer = await asyncio.create_task(self._finish(function), context=context)
             if self.attempt.lifecycle.is_interrupted:

@@ -15,9 +15,8 @@ from strands_belay.contract.request import as_messages
 
 
 async def fire(invocation: AgentInvocation, event: Any) -> list[Interrupt]:
-    lifecycle = invocation.attempt.lifecycle
-    is_moving = invocation.recorded and lifecycle.is_interrupted and not lifecycle.ends_the_run
-    if is_moving and type(event) in _FIRED_BY_CANCELLATION:
+    invocation.restore_conversation_manager()
+    if invocation.is_moving and type(event) in _FIRED_BY_CANCELLATION:
         return []  # The invocation goes on in the next attempt, so for its hooks it has not ended.
     if (handler := _HANDLERS.get(type(event))) is None:
         return await fire_all(event)

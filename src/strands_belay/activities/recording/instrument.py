@@ -96,8 +96,8 @@ def _instrument(
 ) -> None:
     prepare(member, tree)
     tree.members[source], tree.sources[id(member)] = member, source
-    if session_internals.manager_of(member) and not is_over:
-        tree.sessions.open(member, source)
+    if session_internals.manager_of(member):
+        tree.sessions.open(member, None if is_over else source)
     if isinstance(member, Agent):
         tree.trackers[source] = SnapshotTracker(member, source, tree.attempt, base, is_over=is_over)
     else:

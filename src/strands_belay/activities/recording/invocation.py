@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from strands import Agent
 from strands.agent import AgentResult
+from strands.agent.conversation_manager import ConversationManager, NullConversationManager
 
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.attempt import ActiveCall, wait_until_cancelled
@@ -131,6 +132,8 @@ class AgentInvocation(Invocation):
         self.moves_steers_into_results = False
         self._shown: tuple[Any, str] | None = None
         """The latest recorded reply, and the text that watchers have for it."""
+        self._manager: ConversationManager | None = None
+        """The agent's own, while Strands unwinds from a move."""
         self.session = self.tree.sessions.by_member.get(id(agent)) if recorded else None
 
     async def run(
@@ -168,6 +171,27 @@ class AgentInvocation(Invocation):
             raise
         finally:
             self.end()
+
+    @property
+    def is_moving(self) -> bool:
+        lifecycle = self.attempt.lifecycle
+        return self.recorded and lifecycle.is_interrupted and not lifecycle.ends_the_run
+
+    async def unmanaged_if_moved(self, events: Any) -> AsyncIterator[Any]:
+        """Strands manages the conversation as an invocation ends, and a move does not end one."""
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+        except asyncio.CancelledError:
+            if self.is_moving:
+                self._manager = self.agent.conversation_manager
+                self.agent.conversation_manager = NullConversationManager()
+            raise
+
+    def restore_conversation_manager(self) -> None:
+        if self._manager is not None:
+            self.agent.conversation_manager, self._manager = self._manager, None
 
     def record(self, *entries: Entry, with_usage: bool = False) -> None:
         """Add the agent's changes to the journal, and then `entries`."""
@@ -211,6 +235,7 @@ class AgentInvocation(Invocation):
                     call.record_unfinished()
 
     def end(self) -> None:
+        self.restore_conversation_manager()
         self.close_calls()
         if self.model_call:
             self.model_call.advance(ModelEvent.ABANDONED)

@@ -8,7 +8,7 @@ from typing import Any
 
 from strands import Agent
 
-from strands_belay.activities.compat import interrupts
+from strands_belay.activities.compat import goal_loop, interrupts
 from strands_belay.activities.compat.agent_internals import EventLoop
 from strands_belay.activities.recording.hook_log import Fired
 from strands_belay.contract import messages
@@ -17,7 +17,7 @@ from strands_belay.contract.wire import Json, decode, encode
 
 _HOOKS, _CHOICES = "invocation.hooks.", "invocation.choice."
 _LOOP, _USAGE = "invocation.loop", "invocation.usage"
-_DETACHED = "invocation.detached"
+_DETACHED, _GOAL = "invocation.detached", "invocation.goal"
 _INTERRUPTS = "interrupts"
 
 
@@ -49,6 +49,8 @@ class Progress:
         if self.loop:
             if loop := self.loop.save(with_cancel_signal=with_cancel_signal):
                 values[_LOOP] = loop
+            if goal := goal_loop.save(self.agent):
+                values[_GOAL] = goal
             # Usage changes on every step, so it is left to orderly moves unless a limit needs it.
             if with_usage or self.loop.has_limits:
                 lifetime = dict(self.agent.event_loop_metrics.accumulated_usage)
@@ -69,7 +71,8 @@ class Progress:
         values = {key: decode(value) for key, value in record.values.items()}
         self.hooks = _with_prefix(values, _HOOKS)
         self.choices = _with_prefix(values, _CHOICES)
-        self._saved = {key: values[key] for key in (_LOOP, _USAGE, _DETACHED) if key in values}
+        later = (_LOOP, _USAGE, _DETACHED, _GOAL)
+        self._saved = {key: values[key] for key in later if key in values}
         saved, pending = values.get(_INTERRUPTS), None
         if saved and saved["active"] and messages.open_tool_uses(self.agent.messages):
             # Format 1 did not note which results came before the interrupt.
@@ -82,6 +85,8 @@ class Progress:
     def enter_loop(self, loop: EventLoop) -> None:
         self.loop = loop
         loop.load(self._saved.pop(_LOOP, {}))
+        if goal := self._saved.pop(_GOAL, None):
+            goal_loop.load(self.agent, goal)
         if usage := self._saved.pop(_USAGE, None):
             loop.load_usage(usage[0])
             self.agent.event_loop_metrics.accumulated_usage.update(usage[1])

@@ -38,7 +38,8 @@ class Sessions:
         self.by_member: dict[int, Session] = {}
         self._attempt = attempt
 
-    def open(self, member: Any, source: str) -> None:
+    def open(self, member: Any, source: str | None) -> None:
+        """Call it before the member is restored. A finished call has no source to store from."""
         internals.hold_writes(internals.manager_of(member), _hold)
         if id(member) not in self.by_member:
             kind = AgentSession if isinstance(member, Agent) else Session
@@ -49,14 +50,14 @@ class Sessions:
         """After a stop. `drafts` is the text that each source had streamed."""
         for session in list(self.by_member.values()):
             if isinstance(session, AgentSession) and session.is_holding:
-                await session.close_conversation(drafts.get(session.source, ""))
+                await session.close_conversation(drafts.get(session.source or "", ""))
 
 
 class Session:
     """That of a graph or a swarm. It is stored once, at the end, since Belay can resume it."""
 
     def __init__(self, attempt: Attempt, member: Any) -> None:
-        self.source = ""
+        self.source: str | None = None
         self.is_holding = False
         """The member is in a recorded invocation, or was when the attempt was interrupted."""
         self._attempt, self._member = attempt, member
@@ -95,8 +96,10 @@ class AgentSession(Session):
     def __init__(self, attempt: Attempt, agent: Agent) -> None:
         super().__init__(attempt, agent)
         self._manager = internals.manager_of(agent)
-        self._restored: list[Any] | None = list(agent.messages)
-        """What the manager restored, until it has been compared with the journal."""
+        self._stored: list[Any] = [{**message} for message in agent.messages]
+        """What the store has, as far as this attempt knows."""
+        self._rows: list[Any] | None = None
+        """What a repository had when the attempt first read it, with each message's index."""
         self._known: set[Any] = set()
         """The ids of the messages that are stored, or in `_unstored`."""
         self._unstored: list[Any] = []
@@ -110,20 +113,13 @@ class AgentSession(Session):
         if is_from_the_store and said and self._awaits_a_reply(said):
             # The run that stored this ended with no worker there to close the conversation.
             said.append(messages.text_message("assistant", repairs.NO_REPLY))
-        restored, self._restored = self._restored, None
-        if restored is None:
-            self._known.update(message.get("tracking_id") for message in said[:-1])
-            return
-        has_ids = all("tracking_id" in message for message in restored[-1:])
         _name_new_messages(said)
-        if internals.can_rewrite(self._manager):
-            stored = await _unheld(lambda: internals.stored_messages(self._member))
-            restored = [message.to_message() for message in stored]
-            has_ids = all("tracking_id" in message for message in restored[-1:])
-            count = _count_stored(said, restored, has_ids)
-            self._stand_ins = _stand_ins_after(said[count - 1], stored) if count else []
-        else:
-            count = _count_stored(said, restored, has_ids)
+        if self._rows is None and internals.can_rewrite(self._manager):
+            self._rows = await _unheld(lambda: internals.stored_messages(self._member))
+            self._stored = [row.to_message() for row in self._rows]
+        count = _count_stored(said, self._stored)
+        if self._rows and count and not self._stand_ins:
+            self._stand_ins = _stand_ins_after(said[count - 1], self._rows)
         if is_from_the_store:
             count = len(said) - (said[-1:] != [] and _is_made_up(said[-1]) and count < len(said))
         self._known = {message["tracking_id"] for message in said}
@@ -144,7 +140,7 @@ class AgentSession(Session):
         checkpoint, agent = self._attempt.state.checkpoint, self._member
         with self._attempt.lock:
             recorded = len(self._record.messages)
-            said = decode(repairs.closed_messages(checkpoint, self.source, draft))
+            said = decode(repairs.closed_messages(checkpoint, self.source or "", draft))
         can_replace = internals.can_rewrite(self._manager) or internals.saves_snapshots(
             self._manager
         )
@@ -163,15 +159,16 @@ class AgentSession(Session):
         for _ in range(ready):
             if self._stand_ins:
                 internals.rewrite(self._member, self._stand_ins[0], self._unstored[0])
-                del self._stand_ins[0]
+                index = self._stand_ins.pop(0)
+                self._rows = [row for row in self._rows or () if row.message_id != index]
             else:
                 self._manager.append_message(self._unstored[0], self._member)
-            del self._unstored[0]
+            self._stored.append(self._unstored.pop(0))
         super()._write(at_the_end)
 
     @property
     def _record(self) -> AgentRecord:
-        return self._attempt.state.checkpoint.agents.get(self.source) or AgentRecord()
+        return self._attempt.state.checkpoint.agents.get(self.source or "") or AgentRecord()
 
     def _add(self, message: Any) -> None:
         if message["tracking_id"] not in self._known:
@@ -227,12 +224,15 @@ def _is_made_up(message: Json) -> bool:
     return str(message.get("tracking_id")).endswith(_STANDS_IN)
 
 
-def _count_stored(said: list[Any], stored: list[Any], has_ids: bool) -> int:
+def _count_stored(said: list[Any], stored: list[Any]) -> int:
     """How many of the first messages in `said` the store has. Without ids, contents must do."""
-    if has_ids:
-        ids = {message.get("tracking_id") for message in stored}
-        return max((n + 1 for n, it in enumerate(said) if it["tracking_id"] in ids), default=0)
+    ids = {message.get("tracking_id") for message in stored}
+    count = max((n + 1 for n, it in enumerate(said) if it["tracking_id"] in ids), default=0)
+    if all("tracking_id" in message for message in stored[-1:]):
+        return count
     ours, theirs = ([(it["role"], it["content"]) for it in each] for each in (said, stored))
+    if any(theirs[start : start + len(ours)] == ours for start in range(len(theirs))):
+        return len(ours)  # The store also has what a program's later calls added.
     for count in range(len(ours), 0, -1):
         overlap = min(count, len(theirs))
         if ours[count - overlap : count] == theirs[-overlap:]:

@@ -13,6 +13,7 @@ import ipaddress
 import pathlib
 import sys
 import uuid
+import zoneinfo
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, get_args
@@ -72,6 +73,9 @@ def _freeze_instance(value: Any) -> dict[str, Any]:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value)]
         return {"fields": freeze({name: getattr(value, name) for name in names})}
+    if isinstance(value, datetime.datetime | datetime.time):
+        zone = value.tzinfo.key if isinstance(value.tzinfo, zoneinfo.ZoneInfo) else None
+        return {"time": value.isoformat(), "zone": zone, "fold": value.fold}
     if isinstance(value, TEXT_FORMS):
         return {"text": to_jsonable_python(value)}
     raise UnstorableError(value)
@@ -98,6 +102,9 @@ def _thaw(data: Any, classes: dict[str, Any]) -> Any:
     kind = classes[name]
     if "arguments" in data:
         return kind(*_thaw(data["arguments"], classes))
+    if "time" in data:
+        time = kind.fromisoformat(data["time"]).replace(fold=data["fold"])
+        return time.replace(tzinfo=zoneinfo.ZoneInfo(data["zone"])) if data["zone"] else time
     if "text" in data:
         is_path = issubclass(kind, pathlib.PurePath)
         return kind(data["text"]) if is_path else TypeAdapter(kind).validate_python(data["text"])

@@ -93,7 +93,7 @@ def _run_event_loop(original: Callable[..., Any], agent: Agent, *arguments: Any)
     if invocation is None or not invocation.recorded:
         return original(*arguments)
     invocation.progress.enter_loop(loop := agent_internals.EventLoop(agent, *arguments))
-    return loop.run_flat(original)
+    return invocation.unmanaged_if_moved(loop.run_flat(original))
 
 
 def _check_edge(original: Callable[..., bool], edge: GraphEdge, state: Any, **options: Any) -> bool:

@@ -144,6 +144,13 @@ class Threads:
             self._on_exit()
 
 
+async def result_of(job: Future[T]) -> T:
+    try:
+        return await asyncio.wrap_future(job)
+    except TimeoutError:
+        return job.result()  # asyncio passes on a copy of this one error, and not the error itself.
+
+
 def _run_in_new_thread(function: Callable[[], None]) -> None:
     # A daemon, so that a tool which cannot be stopped does not keep the worker from exiting.
     threading.Thread(target=function, name="belay", daemon=True).start()
