@@ -7,11 +7,12 @@ from strands import Agent, tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 from temporalio import workflow
 
-from strands_belay import BelayPlugin
+from strands_belay import BelayPlugin, RunContext
+from strands_belay.testing import ScriptedModel
 from strands_belay.workflows import Pipeline, run_agent
 
 with workflow.unsafe.imports_passed_through():
-    from benchmarks.work import BenchModel, fetch
+    from benchmarks.work import BenchModel, fetch, noise
 
 FETCH = tool(fetch)
 
@@ -26,6 +27,11 @@ def bounded() -> Agent:
         return Agent(model=BenchModel(), tools=[FETCH], conversation_manager=window)
 
 
+def chat(run: RunContext) -> Agent:
+    """It has Strands' default conversation manager. The run's context is the size of its reply."""
+    return Agent(model=ScriptedModel(noise(run.context)), callback_handler=None)
+
+
 @workflow.defn(name="fan")
 class Fan(Pipeline):
     @workflow.run
@@ -33,4 +39,4 @@ class Fan(Pipeline):
         await asyncio.gather(*(run_agent("plain", prompt) for _ in range(self.context)))
 
 
-plugin = BelayPlugin({"plain": plain, "bounded": bounded}, pipelines=[Fan])
+plugin = BelayPlugin({"plain": plain, "bounded": bounded, "chat": chat}, pipelines=[Fan])

@@ -245,16 +245,6 @@ async def long_run(arena: Arena) -> Rows:
     yield Row("Worker memory at step 10,000", "MB", {"Belay": memory[1:]})
 
 
-async def conversation(arena: Arena) -> Rows:
-    name = Job().id
-    times = [
-        await timed(arena.ours.run(Job(), agent="bounded", conversation=name)) * 1000
-        for _ in range(500)
-    ]
-    yield Row("A turn, 11th to 40th of a conversation", "ms", {"Belay": times[10:40]})
-    yield Row("A turn, 471st to 500th", "ms", {"Belay": times[-30:]})
-
-
 async def fan_out(arena: Arena) -> Rows:
     address, samples = arena.ours.address, []
     async with Ours(address) as one, Ours(address, one.queue) as two:
@@ -319,6 +309,6 @@ MEASURES = {
     measure.__name__: measure
     for measure in (
         *(start, steps, throughput, cancel, slow_model, actions, command_line, memory),
-        *(recovery, fan_out, conversation, tenfold, long_run),
+        *(recovery, fan_out, tenfold, long_run),
     )
 }

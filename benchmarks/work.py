@@ -1,6 +1,7 @@
 """The work that every contender does. Its prompt says how much."""
 
 import asyncio
+import base64
 import itertools
 import json
 import os
@@ -46,6 +47,12 @@ class Job:
 
 def mark(what: str, id: str, **more: Any) -> None:
     os.write(1, json.dumps({"mark": what, "id": id, "at": time.time(), **more}).encode() + b"\n")
+
+
+def noise(size: int) -> str:
+    """Text that does not compress: random base64, in words of 63 characters."""
+    letters = base64.b64encode(os.urandom(size)).decode()
+    return " ".join(letters[start : start + 63] for start in range(0, size, 63))[:size]
 
 
 async def fetch(job: str, step: int) -> str:

@@ -14,7 +14,7 @@ EXPORTS = {
         TooLargeError ToolPolicy Transcript Turn UnavailableError UnknownOutcomeError
         idempotency_key once report_progress
     """,
-    "strands_belay.gateway": "Authorize create_app serve",
+    "strands_belay.gateway": "Authorize Caller Identify JwtVerifier create_app serve",
     "strands_belay.testing": "Environment Gate ScriptedModel Server ToolUse",
     "strands_belay.tools": "background_tools remote_agent",
     "strands_belay.workflows": "AgentHandle Pipeline run_agent start_agent",

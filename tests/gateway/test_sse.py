@@ -107,8 +107,9 @@ async def test_a_stalled_watcher_holds_nothing_up_and_misses_nothing(belay, monk
         gates[gate].open()
         async for frame in quick:
             prompt.append(frame.event)
-            assert sum(held.size for held in shared._readers[run.id].window) <= 64 * KIB
-        assert len(shared._readers[run.id].window) < len(prompt) / 4
+            [reader] = shared._readers.values()
+            assert sum(held.size for held in reader.window) <= 64 * KIB
+        assert len(reader.window) < len(prompt) / 4
         late += [frame.event async for frame in slow]
     assert late == prompt == await all_events(run)
     assert not shared._readers

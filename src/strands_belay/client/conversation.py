@@ -14,7 +14,7 @@ from strands_belay.contract.conversations import Close, TurnQueue
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Turn
 from strands_belay.contract.state import FORMAT, ROOT, AgentRecord, Checkpoint, Position
-from strands_belay.contract.validity import check_messages
+from strands_belay.contract.validity import read_import
 from strands_belay.contract.wire import Json, decode, encode, size_of
 from strands_belay.history import format1, log, turns
 from strands_belay.history.conversations import (
@@ -141,7 +141,7 @@ class Conversation:
 
     def _checked(self, messages: Any) -> list[Json]:
         said: list[Json] = encode(messages)
-        check_messages(said)
+        read_import(said)
         if self._client.data_converter.external_storage is None:
             weights = [size_of(message) for message in said]
             for position, weight in enumerate(weights):

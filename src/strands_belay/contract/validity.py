@@ -5,15 +5,39 @@ from typing import Any
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.wire import Json, decode
 
+BLOCK_KINDS = frozenset(
+    {
+        *("audio", "cachePoint", "citationsContent", "document", "guardContent", "image"),
+        *("injected", "offloaded", "reasoningContent", "searchResult", "summary", "text"),
+        *("toolResult", "toolUse", "video"),
+    }
+)
+"""The keys of a Strands content block."""
 
-def check_messages(messages: Any) -> None:
-    """Raise `InvalidRequestError` with the position of the first bad message, counted from 0."""
+
+def read_import(messages: Any) -> list[Json]:
+    """The past of a new conversation, with its bytes decoded."""
+    try:
+        check_messages(messages, strict=True)
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"Invalid import: {error}.") from None
+    return list(decode(messages))
+
+
+def check_messages(messages: Any, *, strict: bool = False) -> None:
+    """Raise `InvalidRequestError` with the position of the first bad message, counted from 0.
+
+    `strict` also refuses what only some providers do. A bad prompt fails one run, but a bad import
+    would fail every turn.
+    """
     if not isinstance(messages, list):
         raise InvalidRequestError("messages must be a list of Strands messages")
     unanswered: list[str] = []
     for position, message in enumerate(messages):
         try:
             unanswered = _check_message(message, unanswered, is_first=position == 0)
+            if strict:
+                _check_for_every_provider(message, messages[position - 1] if position else None)
         except ValueError as error:
             raise InvalidRequestError(f"messages[{position}] {error}") from None
     if unanswered:
@@ -32,7 +56,7 @@ def _check_message(message: Any, unanswered: list[str], *, is_first: bool) -> li
     if not all(isinstance(block.get("text", ""), str) for block in blocks):
         raise ValueError("has a text block that holds no string")
     try:
-        decode(blocks)
+        decode(message)
     except (TypeError, ValueError):
         raise ValueError("has a $base64 value that is not valid base64") from None
     uses = _ids(blocks, "toolUse", {"toolUseId": str, "name": str, "input": object})
@@ -42,6 +66,18 @@ def _check_message(message: Any, unanswered: list[str], *, is_first: bool) -> li
     if sorted(results) != sorted(unanswered):
         raise ValueError("must hold one result for each tool use in the message before it")
     return uses
+
+
+def _check_for_every_provider(message: Json, before: Json | None) -> None:
+    blocks = message["content"]
+    if any(BLOCK_KINDS.isdisjoint(block) for block in blocks):
+        raise ValueError('has a block that is not in Strands\' format, such as {"text": "Hi"}')
+    if all(set(block) == {"text"} and not block["text"].strip() for block in blocks):
+        raise ValueError("is empty")
+    # A turn that ends in structured output ends with a tool result, and the next prompt follows.
+    follows_results = before and any("toolResult" in block for block in before["content"])
+    if before and before["role"] == message["role"] and not follows_results:
+        raise ValueError(f"is the {message['role']}'s, like the one before it; merge the two")
 
 
 def _ids(blocks: list[Json], kind: str, fields: dict[str, type]) -> list[str]:

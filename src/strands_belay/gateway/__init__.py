@@ -2,6 +2,8 @@
 
 from strands_belay.gateway.access import Authorize
 from strands_belay.gateway.app import create_app
+from strands_belay.gateway.callers import Caller, Identify
+from strands_belay.gateway.jwts import JwtVerifier
 from strands_belay.gateway.server import serve
 
-__all__ = ["Authorize", "create_app", "serve"]
+__all__ = ["Authorize", "Caller", "Identify", "JwtVerifier", "create_app", "serve"]

@@ -1,29 +1,47 @@
-"""Calls the `authorize` function of the app that embeds the gateway."""
+"""Calls the `identify` and `authorize` functions of the app that embeds the gateway."""
 
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
+from strands_belay.gateway.callers import Caller, Identify
+
 Authorize = Callable[[HTTPConnection, str, str | None], bool | Awaitable[bool]]
 """Takes the connection, an action, and the run id or conversation that the action is on."""
 
+_CALLER = "belay.caller"
+_OPERATOR = Caller.operator()
+
 
 class Access:
-    def __init__(self, authorize: Authorize | None) -> None:
-        self._authorize = authorize
-        self._is_async = inspect.iscoroutinefunction(authorize)
+    def __init__(self, identify: Identify | None, authorize: Authorize | None) -> None:
+        self._identify, self._authorize = identify, authorize
+
+    async def identify(self, connection: HTTPConnection) -> None:
+        """Find who is calling, for `caller`. An open WebSocket cannot change its owner."""
+        if self._identify is None:
+            return
+        caller, earlier = await _call(self._identify, connection), connection.scope.get(_CALLER)
+        if not isinstance(caller, Caller | None):
+            raise TypeError(f"identify must return a Caller or None, not {type(caller).__name__}.")
+        if caller is None or (earlier and earlier.owner != caller.owner):
+            raise HTTPException(401, "The request does not show who you are. Sign in.")
+        connection.scope[_CALLER] = caller
+
+    def caller(self, connection: HTTPConnection) -> Caller:
+        """On a route that skipped `identify`, this raises rather than give the operator."""
+        caller: Caller = _OPERATOR if self._identify is None else connection.scope[_CALLER]
+        return caller
 
     async def allows(self, connection: HTTPConnection, action: str, subject: str | None) -> bool:
         if self._authorize is None:
             return True
-        ask = partial(self._authorize, connection, action, subject)
-        answer = ask() if self._is_async else await run_in_threadpool(ask)
-        # A coroutine is truthy, so one that a lambda returns must not be taken for a yes.
-        return bool(await answer if inspect.isawaitable(answer) else answer)
+        return bool(await _call(self._authorize, connection, action, subject))
 
     async def require(
         self, connection: HTTPConnection, action: str, subject: str | None = None
@@ -31,3 +49,10 @@ class Access:
         if not await self.allows(connection, action, subject):
             target = "" if subject is None else f" on {subject!r}"
             raise HTTPException(403, f"You are not allowed the action {action!r}{target}.")
+
+
+async def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    ask = partial(function, *arguments)
+    answer = ask() if inspect.iscoroutinefunction(function) else await run_in_threadpool(ask)
+    # A coroutine is truthy, so one that a lambda returns must not be taken for a yes.
+    return await answer if inspect.isawaitable(answer) else answer

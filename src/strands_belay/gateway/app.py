@@ -14,9 +14,11 @@ from starlette.staticfiles import StaticFiles
 from strands_belay.client import Belay
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.gateway import a2a
-from strands_belay.gateway.access import Authorize
-from strands_belay.gateway.http import routes
-from strands_belay.gateway.middleware.checks import RequestChecks, check_token
+from strands_belay.gateway.access import Access, Authorize
+from strands_belay.gateway.callers import Identify, check_token
+from strands_belay.gateway.http import conversations, routes
+from strands_belay.gateway.jwts import JwtVerifier
+from strands_belay.gateway.middleware.checks import RequestChecks
 from strands_belay.gateway.middleware.limits import MAX_BODY
 from strands_belay.gateway.middleware.paths import KeepSlashes
 from strands_belay.gateway.responses import JsonResponse, handle_errors
@@ -30,6 +32,7 @@ def create_app(
     belay: Belay,
     *,
     token: str | None = None,
+    identify: Identify | None = None,
     authorize: Authorize | None = None,
     temporal_ui: str | None = None,
     allowed_hosts: Sequence[str] = (),
@@ -40,15 +43,19 @@ def create_app(
 
     Args:
         token: The bearer token that every route which reads or changes runs asks for.
-        authorize: Your own check of each action, made after the token's.
+        identify: Says who is calling, after the token's check. Each owner has only their own work.
+        authorize: Your own check of each action, made after those two.
         temporal_ui: The address of Temporal's UI, for the console's links.
         allowed_hosts: Host names to answer to, besides localhost and IP addresses. `*` is a
-            wildcard. With a token and none of these, any name is answered.
+            wildcard. With a token or JWTs and none of these, any name is answered.
         allowed_origins: Other sites whose pages may call it, such as `https://app.example.com`.
         max_body: The most bytes in a request body or a WebSocket message.
     """
     check_token(token)
     _check_addresses(temporal_ui, allowed_hosts, allowed_origins)
+    if identify and belay.owner is not None:
+        raise InvalidRequestError("A gateway that identifies callers needs a client with no owner.")
+    access, bearer = Access(identify, authorize), bool(token) or isinstance(identify, JwtVerifier)
     app = FastAPI(
         title="Belay",
         summary="Start, watch, stop and resume agent runs.",
@@ -58,13 +65,14 @@ def create_app(
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    service = app.state.service = Service(belay, authorize)
+    service = app.state.service = Service(belay, access)
     handle_errors(app)
     # This only declares the scheme in the OpenAPI document. `RequestChecks` enforces it.
-    declared = [Depends(HTTPBearer(auto_error=False))] if token else []
+    declared = [Depends(HTTPBearer(auto_error=False))] if bearer else []
     app.include_router(routes.api, dependencies=declared)
+    app.include_router(conversations.api, dependencies=declared)
     app.include_router(routes.probes)
-    app.router.routes += a2a.routes(service, bearer=bool(token))
+    app.router.routes += a2a.routes(service, bearer=bearer)
     _add_console(app, belay, temporal_ui)
 
     @app.websocket("/ws")
@@ -74,7 +82,13 @@ def create_app(
     # The last one added is the first to see a request.
     app.add_middleware(KeepSlashes)
     app.add_middleware(
-        RequestChecks, token=token, hosts=allowed_hosts, origins=allowed_origins, max_body=max_body
+        RequestChecks,
+        token=token,
+        access=access,
+        # A page that reaches us under its own name, by DNS rebinding, still lacks a token.
+        hosts=allowed_hosts or (["*"] if bearer else []),
+        origins=allowed_origins,
+        max_body=max_body,
     )
     if allowed_origins:
         app.add_middleware(

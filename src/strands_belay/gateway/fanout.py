@@ -23,6 +23,8 @@ from strands_belay.gateway.schemas import public_event
 WINDOW = 4 * MIB
 _BEGINNING = Cursor(0, 0, 0)
 
+_RunKey = tuple[str, str]
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -93,12 +95,12 @@ class _SharedReader:
 
 class EventFanout:
     def __init__(self) -> None:
-        self._readers: dict[str, _SharedReader] = {}
-        self._checks: dict[tuple[str, str | None], asyncio.Task[bool | BelayError]] = {}
+        self._readers: dict[_RunKey, _SharedReader] = {}
+        self._checks: dict[tuple[_RunKey, str | None], asyncio.Task[bool | BelayError]] = {}
 
     async def has_more(self, run: Run, after: str | None) -> bool:
         """False if the run ended at `after`. Raises for an unknown run or a bad cursor."""
-        position, shared, key = _position(after), self._readers.get(run.id), (run.id, after)
+        position, shared, key = _position(after), self._readers.get(_key(run)), (_key(run), after)
         if shared and shared.contains(position):
             return True
         # After a restart, all the watchers of a run reconnect at once. They share one check.
@@ -112,9 +114,9 @@ class EventFanout:
 
     async def watch(self, run: Run, after: str | None = None) -> AsyncGenerator[Frame]:
         """Every event past `after`, once and in order, until the run ends."""
-        position, shared = _position(after), self._readers.get(run.id)
+        position, shared = _position(after), self._readers.get(_key(run))
         if shared is None or shared.task.done():
-            shared = self._readers[run.id] = _SharedReader(run, after)
+            shared = self._readers[_key(run)] = _SharedReader(run, after)
         shared.watchers += 1
         try:
             while True:
@@ -140,8 +142,8 @@ class EventFanout:
             shared.watchers -= 1
             if not shared.watchers:
                 shared.task.cancel()
-                if self._readers.get(run.id) is shared:
-                    del self._readers[run.id]
+                if self._readers.get(_key(run)) is shared:
+                    del self._readers[_key(run)]
 
 
 async def _has_more(run: Run, after: str | None) -> bool | BelayError:
@@ -156,3 +158,8 @@ async def _has_more(run: Run, after: str | None) -> bool | BelayError:
 
 def _position(after: str | None) -> Cursor:
     return _BEGINNING if after is None else Cursor.parse(after)
+
+
+def _key(run: Run) -> _RunKey:
+    """Two owners can use one id, and the operator sees an owner's run under another id."""
+    return run.id, run.workflow_id

@@ -8,11 +8,13 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import (
     AgentInfo,
+    ConversationSummary,
     Event,
     Progress,
     RunSummary,
     Status,
     ToolCall,
+    Turn,
     View,
 )
 from strands_belay.contract.request import MAX_NAME, IfBusy, Limits, StopMode, check_name
@@ -79,6 +81,9 @@ class StartRun(RunOptions):
     if_busy: IfBusy = Field(
         default="queue", description="What to do if the conversation has a turn open."
     )
+    replace: Name | None = Field(
+        default=None, description="A turn to drop from the conversation, with all later ones."
+    )
 
 
 class ResumeRun(RunOptions):
@@ -96,6 +101,17 @@ class Respond(Body):
 
 class Steer(Body):
     text: str = Field(min_length=1)
+
+
+class CreateConversation(Body):
+    messages: list[Any] = Field(
+        default_factory=list,
+        description='Its past, as Strands messages. Bytes are {"$base64": "..."}.',
+    )
+
+
+class CloseConversation(Body):
+    stop: bool = Field(default=False, description="Stop the running turn and the queued ones.")
 
 
 class RunState(Progress):
@@ -132,12 +148,24 @@ class Stopping(Accepted):
     message: str
 
 
-class RunPage(View):
-    runs: list[RunSummary]
+class Page(View):
     next_page_token: str | None
 
     def wire(self) -> Json:
-        return {"runs": [run.wire() for run in self.runs], "next_page_token": self.next_page_token}
+        rows = {name: [row.wire() for row in it] for name, it in self if isinstance(it, list)}
+        return rows | {"next_page_token": self.next_page_token}
+
+
+class RunPage(Page):
+    runs: list[RunSummary]
+
+
+class ConversationPage(Page):
+    conversations: list[ConversationSummary]
+
+
+class TurnPage(Page):
+    turns: list[Turn]
 
 
 class Agents(View):

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from strands_belay.client import Belay
 from strands_belay.contract.errors import BelayError, InvalidRequestError, UnavailableError
 from strands_belay.gateway.app import create_app
+from strands_belay.gateway.callers import Identify
 from strands_belay.gateway.middleware.limits import MAX_BODY
 from strands_belay.gateway.responses import refuse
 
@@ -27,6 +28,7 @@ async def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
+    identify: Identify | None = None,
     allow_unauthenticated: bool = False,
     temporal_ui: str | None = None,
     allowed_hosts: Sequence[str] = (),
@@ -43,6 +45,7 @@ async def serve(
         create_app(
             belay,
             token=token,
+            identify=identify,
             temporal_ui=temporal_ui,
             allowed_hosts=allowed_hosts,
             allowed_origins=allowed_origins,
@@ -58,7 +61,7 @@ async def serve(
         ws_max_size=max_body,
     )
     server = _Server(config)
-    with await _listen(host, port, bool(token) or allow_unauthenticated) as listener:
+    with await _listen(host, port, bool(token or identify) or allow_unauthenticated) as listener:
         address = f"[{host}]" if ":" in host else host
         logger.info("Serving on http://%s:%d", address, listener.getsockname()[1])
         if listening:
@@ -88,7 +91,8 @@ async def _listen(host: str, port: int, may_be_public: bool) -> socket.socket:
         if not (may_be_public or ipaddress.ip_address(address[0]).is_loopback):
             raise InvalidRequestError(
                 f"Refusing to serve on {host} with no token: anyone who can reach it could run "
-                "your agents. Set a token (BELAY_TOKEN), or allow unauthenticated access."
+                "your agents. Set a token (BELAY_TOKEN), verify JWTs, or allow unauthenticated "
+                "access."
             )
         listener = socket.create_server(address, family=family)
         # Asyncio sets this only on sockets that name TCP as their protocol, and this one does not.

@@ -5,23 +5,33 @@ import hashlib
 import logging
 import time
 import uuid
+from collections.abc import Mapping
 from typing import Any, Literal
 
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
 from strands_belay.client import Belay, Conversation, Run
-from strands_belay.contract.errors import InvalidRequestError, NotFoundError
-from strands_belay.contract.models import ENDINGS, AgentInfo, Progress, RunSummary
+from strands_belay.contract.errors import InvalidRequestError, NotFoundError, UnavailableError
+from strands_belay.contract.models import (
+    ENDINGS,
+    AgentInfo,
+    ConversationSummary,
+    Progress,
+    RunSummary,
+)
 from strands_belay.contract.request import Prompt
-from strands_belay.gateway.access import Access, Authorize
+from strands_belay.gateway.access import Access
 from strands_belay.gateway.catalog import Catalog
 from strands_belay.gateway.fanout import EventFanout
 from strands_belay.gateway.responses import REFUSALS
 from strands_belay.gateway.schemas import RunState
+from strands_belay.history.runs import RunReader
 
 logger = logging.getLogger("strands_belay.gateway")
 
 RunAction = Literal["read", "stop", "resume", "respond", "steer"]
+ConversationAction = Literal["read", "create", "close", "stop", "delete"]
 
 _ENDED_OR_WAITING = (*ENDINGS, "waiting")
 _FIRST_PAUSE_SECONDS = 0.1
@@ -31,11 +41,22 @@ _LONGEST_PAUSE_SECONDS = 1.0
 class Service:
     """A method that takes the caller's connection raises `HTTPException` if it is not allowed."""
 
-    def __init__(self, belay: Belay, authorize: Authorize | None) -> None:
-        self.belay = belay
+    def __init__(self, belay: Belay, access: Access) -> None:
         self.catalog = Catalog(belay)
         self.fanout = EventFanout()
-        self._access = Access(authorize)
+        self._belay, self._access = belay, access
+
+    def client(self, connection: HTTPConnection) -> Belay:
+        """The only way to a run or a conversation. It sees nothing but the caller's own."""
+        owner = self._access.caller(connection).owner
+        return self._belay if owner is None else self._belay.as_owner(owner)
+
+    async def count_workers(self) -> int:
+        return len(await self._belay.workers())
+
+    async def check_still_signed_in(self, connection: HTTPConnection) -> None:
+        """A socket can outlast the token or session with which it was opened."""
+        await self._access.identify(connection)
 
     async def check_connect(self, connection: HTTPConnection) -> None:
         await self._access.require(connection, "connect")
@@ -49,16 +70,20 @@ class Service:
 
     async def agents(self, connection: HTTPConnection) -> list[AgentInfo]:
         await self._access.require(connection, "agents")
-        return await self.catalog.agents()
+        return await self.agents_for(connection)
+
+    async def agents_for(self, connection: HTTPConnection) -> list[AgentInfo]:
+        """Those that the caller may start. To show them to the caller, use `agents`."""
+        return [it for it in await self.catalog.agents() if self._may_use(connection, it.name)]
 
     async def find_agent(self, connection: HTTPConnection, name: str) -> AgentInfo | None:
         """Raise if the workers say that they lack `name`. None if they do not say in time."""
-        if await self.catalog.lacks(name):
+        if not self._may_use(connection, name) or await self.catalog.lacks(name):
             raise NotFoundError(f"No agent named {name!r}.{await self._agents_hint(connection)}")
         return self.catalog.get(name)
 
     async def only_agent(self, connection: HTTPConnection) -> str:
-        agents = await self.catalog.agents()
+        agents = await self.agents_for(connection)
         if len(agents) != 1:
             raise InvalidRequestError(f"Name the agent.{await self._agents_hint(connection)}")
         return agents[0].name
@@ -67,12 +92,22 @@ class Service:
         self, connection: HTTPConnection, **query: Any
     ) -> tuple[list[RunSummary], str | None]:
         await self.check_list(connection)
-        rows, token = await self.belay.list_page(**query)
+        rows, token = await self.client(connection).list_page(**query)
         return [row for row in rows if await self.may_read(connection, row.id)], token
+
+    async def conversations_page(
+        self, connection: HTTPConnection, **query: Any
+    ) -> tuple[list[ConversationSummary], str | None]:
+        await self._access.require(connection, "conversation.list")
+        rows, token = await self.client(connection).conversations_page(**query)
+        allows = self._access.allows
+        return [
+            row for row in rows if await allows(connection, "conversation.read", row.name)
+        ], token
 
     async def run(self, connection: HTTPConnection, action: RunAction, id: str) -> Run:
         """The run's handle, if the caller may do `action` to it."""
-        run = self.belay.get(id)
+        run = self.client(connection).get(id)
         await self._access.require(connection, action, id)
         return run
 
@@ -85,9 +120,10 @@ class Service:
         return run
 
     async def conversation(
-        self, connection: HTTPConnection, action: Literal["read", "close"], name: str
+        self, connection: HTTPConnection, name: str, action: ConversationAction
     ) -> Conversation:
-        conversation = self.belay.conversation(name)
+        """The conversation's handle, if the caller may do `action` to it."""
+        conversation = self.client(connection).conversation(name)
         await self._access.require(connection, f"conversation.{action}", name)
         return conversation
 
@@ -99,18 +135,22 @@ class Service:
         *,
         id: str,
         conversation: str | None,
+        context: Any,
+        replace: str | None = None,
         stop_on_disconnect: bool = False,
         **options: Any,
     ) -> Run:
         """`options` are those of `Belay.start`. Starting a run gives no right to read it."""
         await self._check_new_run(connection, id, conversation)
+        if conversation and replace:
+            await self._access.require(connection, "conversation.replace", conversation)
         if stop_on_disconnect:
             await self._access.require(connection, "stop", id)
         await self.find_agent(connection, agent)
+        options |= {"conversation": conversation, "replace": replace}
+        options["context"] = _overridden(context, self._access.caller(connection).context)
         # A large prompt is sent in chunks, and a client that hangs up must not leave half of them.
-        return await asyncio.shield(
-            self.belay.start(agent, prompt, id=id, conversation=conversation, **options)
-        )
+        return await asyncio.shield(self.client(connection).start(agent, prompt, id=id, **options))
 
     async def resume(
         self,
@@ -119,13 +159,23 @@ class Service:
         prompt: Prompt | None,
         *,
         new_id: str,
+        context: Any,
         **options: Any,
     ) -> Run:
         """`options` are those of `Run.resume`."""
         run = await self.run(connection, "resume", id)
+        progress = await run.progress()
+        if not self._may_use(connection, progress.agent):
+            raise HTTPException(403, f"You are not allowed to start the agent {progress.agent!r}.")
         # Whether the new run stays in the conversation is decided later, so assume that it will.
-        await self._check_new_run(connection, new_id, (await run.progress()).conversation)
-        return await asyncio.shield(run.resume(prompt, id=new_id, **options))
+        await self._check_new_run(connection, new_id, progress.conversation)
+        trusted = self._access.caller(connection).context
+        if trusted is not None and context is None:
+            # The resume would inherit this context, with what was true of the caller back then.
+            reader = RunReader(self._belay.client, run.workflow_id)
+            context = (await reader.state(whole=False)).context
+        context = _overridden(context, trusted)
+        return await asyncio.shield(run.resume(prompt, id=new_id, context=context, **options))
 
     async def state(self, run: Run, wait: float = 0) -> RunState:
         """First wait up to `wait` seconds for the run to end or to ask a question."""
@@ -146,12 +196,16 @@ class Service:
             logger.warning("Could not stop %r after its client disconnected: %s", run.id, error)
 
     def new_id(self, key: str | None = None) -> str:
-        """An id for a new run. The same idempotency key gives the same id."""
+        """An id for a new run. The same idempotency key gives the same id, of each owner's own."""
         if key is None:
             return f"run-{uuid.uuid4().hex[:16]}"
         # Ids are unique in a namespace, where another task queue may be given the same key.
-        digest = hashlib.sha256(f"{self.belay.task_queue}\n{key}".encode()).hexdigest()
+        digest = hashlib.sha256(f"{self._belay.task_queue}\n{key}".encode()).hexdigest()
         return f"run-{digest[:32]}"
+
+    def _may_use(self, connection: HTTPConnection, agent: str) -> bool:
+        allowed = self._access.caller(connection).agents
+        return allowed is None or agent in allowed
 
     async def _check_new_run(
         self, connection: HTTPConnection, id: str, conversation: str | None
@@ -165,8 +219,18 @@ class Service:
         """The end of an error message. It is empty for a caller who may not list the agents."""
         if not await self._access.allows(connection, "agents", None):
             return ""
-        names = ", ".join(agent.name for agent in await self.catalog.agents())
+        try:
+            names = ", ".join(agent.name for agent in await self.agents_for(connection))
+        except UnavailableError:
+            return ""
         return f" The workers have: {names or 'none'}."
+
+
+def _overridden(asked: Any, trusted: Any) -> Any:
+    """The context of a run: what its request `asked` for, under what `identify` said."""
+    if isinstance(asked, dict) and isinstance(trusted, Mapping):
+        return {**asked, **trusted}
+    return asked if trusted is None else trusted
 
 
 async def _wait_for_end_or_question(run: Run, deadline: float) -> Progress:

@@ -1,9 +1,9 @@
 """Commands that only read. All but `agents` answer with no worker up."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import datetime
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.following import report_ending, watch_run
@@ -22,8 +22,17 @@ from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.cli.runtime.workers import describe_shortage, explain_silence
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
-from strands_belay.contract.models import ENDINGS, Progress, RunResult, RunSummary, Status
+from strands_belay.contract.models import (
+    ENDINGS,
+    ConversationSummary,
+    Progress,
+    RunResult,
+    RunSummary,
+    Status,
+)
 from strands_belay.contract.wire import Json, encode
+
+Row = TypeVar("Row", RunSummary, ConversationSummary)
 
 
 def watch(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
@@ -106,29 +115,17 @@ def list_(
         conversation: Only turns of this conversation.
         limit: The most runs to list.
     """
-    if limit < 1:
-        raise InvalidRequestError(f"--limit must be at least 1, not {limit}.")
+    check_limit(limit)
 
     async def work(session: Session) -> int:
-        runs: list[RunSummary] = []
-        more = False
-        async for run in session.belay.list(status=status, agent=agent, conversation=conversation):
-            if more := len(runs) == limit:
-                break
-            runs.append(run)
-        if json:
-            output.write_json([run.wire() for run in runs])
-        elif runs:
-            rows = [
-                (it.id, it.agent, it.status, local_time(it.started_at), it.conversation or "")
-                for it in runs
-            ]
-            output.write_table([("ID", "AGENT", "STATUS", "STARTED", "CONVERSATION"), *rows])
-        else:
-            output.note(f"No runs on the task queue {connection.task_queue!r} of {session.where}.")
-        if more:
-            output.note(f"There are more than {limit}. Raise --limit to see them.")
-        return exits.OK
+        return await show_listing(
+            session.belay.list(status=status, agent=agent, conversation=conversation),
+            ("ID", "AGENT", "STATUS", "STARTED", "CONVERSATION"),
+            lambda it: (it.id, it.agent, it.status, local_time(it.started_at), it.conversation),
+            f"No runs on the task queue {connection.task_queue!r} of {session.where}.",
+            limit=limit,
+            json=json,
+        )
 
     return in_session(connection, work)
 
@@ -175,6 +172,40 @@ async def _questions(session: Session, run: Run) -> NoReturn:
     await asyncio.sleep(1)
     while True:
         await first_of(read(), questions.announce())
+
+
+def check_limit(limit: int) -> None:
+    if limit < 1:
+        raise InvalidRequestError(f"--limit must be at least 1, not {limit}.")
+
+
+async def show_listing(
+    listing: AsyncIterator[Row],
+    headings: tuple[str, ...],
+    cells_of: Callable[[Row], tuple[str | None, ...]],
+    if_empty: str,
+    *,
+    limit: int,
+    json: bool,
+) -> int:
+    rows: list[Row] = []
+    more = False
+    async for row in listing:
+        if more := len(rows) == limit:
+            break
+        rows.append(row)
+    if json:
+        output.write_json([row.wire() for row in rows])
+    elif rows:
+        table: list[list[str | None]] = [[*headings, "OWNER"]]
+        table += [[*cells_of(row), row.owner] for row in rows]
+        width = len(headings) + any(row.owner for row in rows)
+        output.write_table([[cell or "" for cell in cells[:width]] for cells in table])
+    else:
+        output.note(if_empty)
+    if more:
+        output.note(f"There are more than {limit}. Raise --limit to see them.")
+    return exits.OK
 
 
 def show_messages(messages: list[Json], json: bool) -> int:

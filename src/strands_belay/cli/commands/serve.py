@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Group, Parameter, validators
 
@@ -17,9 +17,12 @@ from strands_belay.cli.runtime.session import Session, client_options, in_sessio
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.devserver.process import HOST
 
+if TYPE_CHECKING:
+    from strands_belay.gateway import JwtVerifier
+
 logger = logging.getLogger("strands_belay")
 
-_SERVER_EXTRA = ("fastapi", "uvicorn", "a2a")
+_SERVER_EXTRA = ("fastapi", "uvicorn", "a2a", "jwt")
 INSTALL_SERVER = "Install Belay with its `server` extra"
 
 
@@ -39,7 +42,7 @@ class LogOptions:
 @dataclass(frozen=True, kw_only=True)
 class ListenOptions:
     host: str = HOST
-    """The address to listen on. Beyond loopback it needs a token in `BELAY_TOKEN`."""
+    """The address to listen on. Beyond loopback it needs a token in `BELAY_TOKEN`, or JWTs."""
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8000
     """The port to listen on."""
     allow_unauthenticated: bool = False
@@ -50,6 +53,38 @@ class ListenOptions:
     """A web origin whose pages may call the gateway. It can be repeated."""
     temporal_ui: str | None = None
     """The URL of Temporal's UI, for the console's links."""
+    jwks_url: Annotated[str | None, Parameter(env_var="BELAY_JWKS_URL")] = None
+    """Verify callers' JWTs with the keys at this address, or else with `BELAY_JWT_SECRET`."""
+    jwt_audience: Annotated[str | None, Parameter(env_var="BELAY_JWT_AUDIENCE")] = None
+    """What a JWT's `aud` must hold."""
+    jwt_issuer: Annotated[str | None, Parameter(env_var="BELAY_JWT_ISSUER")] = None
+    """What a JWT's `iss` must be."""
+    jwt_owner_claim: Annotated[str | None, Parameter(env_var="BELAY_JWT_OWNER_CLAIM")] = None
+    """The claim that names the owner. Left out, it is `sub`."""
+    jwt_context_claim: tuple[str, ...] = ()
+    """A claim to put in each run's context, over the request's. It can be repeated."""
+
+    def jwt_verifier(self, operator_token: str | None) -> "JwtVerifier | None":
+        from strands_belay.gateway import JwtVerifier
+
+        # An empty variable is a mistake to report. It must not leave the gateway open.
+        secret = os.environ.get("BELAY_JWT_SECRET")
+        given = (secret, self.jwks_url, self.jwt_audience, self.jwt_issuer, self.jwt_owner_claim)
+        if all(value is None for value in given) and not self.jwt_context_claim:
+            return None
+        if (secret is None) == (self.jwks_url is None) or not self.jwt_audience:
+            raise InvalidRequestError(
+                "To verify JWTs, give --jwt-audience, and one of BELAY_JWT_SECRET and --jwks-url."
+            )
+        return JwtVerifier(
+            audience=self.jwt_audience,
+            secret=secret,
+            jwks_url=self.jwks_url,
+            issuer=self.jwt_issuer,
+            owner_claim=self.jwt_owner_claim or "sub",
+            context_claims=self.jwt_context_claim,
+            operator_token=operator_token,
+        )
 
 
 LOG, LISTEN = LogOptions(), ListenOptions()
@@ -82,13 +117,15 @@ async def run_gateway(session: Session, listen: ListenOptions) -> None:
     """Serve the gateway. When this is cancelled, open requests are given time to end."""
     from strands_belay import gateway
 
-    until = asyncio.Event()
+    until, token = asyncio.Event(), os.environ.get("BELAY_TOKEN") or None
+    verifier = listen.jwt_verifier(operator_token=token)
     serving = asyncio.create_task(
         gateway.serve(
             session.belay,
             host=listen.host,
             port=listen.port,
-            token=os.environ.get("BELAY_TOKEN") or None,
+            token=None if verifier else token,
+            identify=verifier,
             allow_unauthenticated=listen.allow_unauthenticated,
             allowed_hosts=listen.allow_host,
             allowed_origins=listen.allow_origin,

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from strands_belay.cli import output
-from strands_belay.contract.models import Child, Interrupt, RunResult, Stop, ToolCall
+from strands_belay.contract.models import Child, Interrupt, RunResult, Stop, ToolCall, Turn
+from strands_belay.contract.request import as_messages
 from strands_belay.contract.wire import Json
 
 BRIEF = 160
@@ -89,6 +90,17 @@ def dialogue(messages: Sequence[Json]) -> Iterator[str]:
                 yield output.one_line(f"{result.get('status', 'result')}: {said}", BRIEF)
             else:
                 yield f"{message['role']}: {_kind(block)}"
+
+
+def turn(turn: Turn) -> Iterator[str]:
+    yield output.one_line(f"{turn.run_id} {turn.status.replace('_', ' ')}")
+    lines = [*dialogue(as_messages(turn.prompt) if turn.prompt else [])]
+    lines += [output.one_line(f"call: {call.path} {call.status}") for call in turn.tool_calls]
+    if reply := turn.answer if turn.output is None else output.as_text(turn.output):
+        lines += dialogue([{"role": "assistant", "content": [{"text": reply}]}])
+    if turn.error:
+        lines.append(output.one_line(f"error: {turn.error}"))
+    yield from (f"  {line}".replace("\n", "\n  ") for line in lines)
 
 
 def _kind(block: Json) -> str:

@@ -1,9 +1,11 @@
-"""Reads a prompt from an argument, a file or stdin."""
+"""Reads a prompt, or a conversation to import, from an argument, a file or stdin."""
 
 import io
 import os
 from pathlib import Path
+from typing import Any
 
+from strands_belay.cli.runtime.options import parse_json
 from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
 
@@ -25,18 +27,26 @@ def read_prompt(text: str | None, file: Path | None) -> str:
     return text
 
 
-def _read(source: Path | int, name: str) -> str:
+def read_messages(file: Path) -> Any:
+    source, name = (_STDIN, "stdin") if str(file) == "-" else (file, str(file))
+    what = "The conversation"
+    return parse_json(_read(source, name, what, sizes.CONVERSATION), f"{what} in {name}")
+
+
+def _read(
+    source: Path | int, name: str, what: str = "The prompt", limit: int = sizes.MESSAGE
+) -> str:
     try:
         with open(source, "rb", closefd=source != _STDIN) as stream:
-            data = stream.read(sizes.MESSAGE + 1)
+            data = stream.read(limit + 1)
     except OSError as error:
         raise InvalidRequestError(f"Cannot read {name}: {error.strerror}.") from None
-    if len(data) > sizes.MESSAGE:
+    if len(data) > limit:
         raise TooLargeError(
-            f"The prompt in {name} is over the limit of {sizes.MESSAGE // sizes.MIB} MiB. "
+            f"{what} in {name} is over the limit of {limit // sizes.MIB} MiB. "
             "Pass a reference to the data instead."
         )
-    not_text = InvalidRequestError(f"The prompt in {name} is not UTF-8 text. Save it as UTF-8.")
+    not_text = InvalidRequestError(f"{what} in {name} is not UTF-8 text. Save it as UTF-8.")
     # UTF-16 with no mark would pass for UTF-8.
     if b"\0" in data:
         raise not_text

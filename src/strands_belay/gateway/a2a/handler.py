@@ -33,11 +33,10 @@ from strands_belay.a2a.extensions import IDEMPOTENCY_HEADER
 from strands_belay.a2a.parts import block_of, data_of
 from strands_belay.a2a.questions import answers_in, names_a_question
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.models import AgentInfo
 from strands_belay.contract.request import Prompt, as_text
 from strands_belay.contract.wire import Json
 from strands_belay.gateway.a2a import listing
-from strands_belay.gateway.a2a.caller import Caller
+from strands_belay.gateway.a2a.call import Call
 from strands_belay.gateway.a2a.task import TaskView
 from strands_belay.gateway.service import Service
 
@@ -48,20 +47,13 @@ class Handler(RequestHandler):
     """The SDK's own handlers keep tasks in one process, where another replica's cancel is lost."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._belay = service, service.belay
-
-    async def agent_of(self, caller: Caller) -> AgentInfo:
-        """This needs a worker. Reading or cancelling a task must work with none, so avoids it."""
-        offered = {agent.name: agent for agent in await self._service.catalog.agents()}
-        if caller.agent not in offered:
-            raise caller.refusal(404, f"No worker offers an agent named {caller.agent[:200]!r}.")
-        return offered[caller.agent]
+        self._service = service
 
     async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
-        caller = Caller.of(context)
-        with caller.errors():
+        call = Call.of(context)
+        with call.errors():
             follows = not params.configuration.return_immediately
-            view = await self._deliver(caller, params, follows=follows)
+            view = await self._deliver(call, params, follows=follows)
             if follows and not view.ended_or_waiting:
                 async for _ in view.follow():
                     pass
@@ -70,9 +62,9 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        caller = Caller.of(context)
-        with caller.errors():
-            view = await self._deliver(caller, params, follows=True)
+        call = Call.of(context)
+        with call.errors():
+            view = await self._deliver(call, params, follows=True)
             yield apply_history_length(view.task(), params.configuration)
             if view.ended_or_waiting:
                 yield view.status_update()
@@ -84,9 +76,9 @@ class Handler(RequestHandler):
         self, params: SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         validate_proto_required_fields(params)
-        caller = Caller.of(context)
-        with caller.errors():
-            view = await self._read(caller, params.id)
+        call = Call.of(context)
+        with call.errors():
+            view = await self._read(call, params.id)
             if view.ended:
                 raise a2a.UnsupportedOperationError("The task has ended. Get it instead.")
             yield view.task()
@@ -96,24 +88,24 @@ class Handler(RequestHandler):
     async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
         validate_proto_required_fields(params)
         validate_history_length(params)
-        caller = Caller.of(context)
-        with caller.errors():
-            return apply_history_length((await self._read(caller, params.id)).task(), params)
+        call = Call.of(context)
+        with call.errors():
+            return apply_history_length((await self._read(call, params.id)).task(), params)
 
     async def on_list_tasks(
         self, params: ListTasksRequest, context: ServerCallContext
     ) -> ListTasksResponse:
-        caller = Caller.of(context)
-        with caller.errors():
-            return await listing.list_tasks(self._service, caller, params)
+        call = Call.of(context)
+        with call.errors():
+            return await listing.list_tasks(self._service, call, params)
 
     async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
         """It says "canceled" only once the run has ended, since a final state must not change."""
         validate_proto_required_fields(params)
-        caller = Caller.of(context)
-        with caller.errors():
-            view = await self._open(caller, params.id)
-            run = await self._service.run(caller.request, "stop", view.id)
+        call = Call.of(context)
+        with call.errors():
+            view = await self._open(call, params.id)
+            run = await self._service.run(call.request, "stop", view.id)
             if not await run.stop("An A2A client cancelled it."):
                 raise a2a.TaskNotCancelableError("The task has ended.")
             with suppress(TimeoutError):
@@ -135,23 +127,22 @@ class Handler(RequestHandler):
     on_list_task_push_notification_configs = _refuse_push
     on_delete_task_push_notification_config = _refuse_push
 
-    async def _open(self, caller: Caller, id: str) -> TaskView:
+    async def _open(self, call: Call, id: str) -> TaskView:
+        belay = self._service.client(call.request)
         try:
-            self._belay.get(id)
+            belay.get(id)
         except InvalidRequestError:
             raise a2a.TaskNotFoundError from None
-        if not await self._service.may_read(caller.request, id):
+        if not await self._service.may_read(call.request, id):
             raise a2a.TaskNotFoundError
-        return await TaskView.open(self._belay, caller.agent, id)
+        return await TaskView.open(belay, call.agent, id)
 
-    async def _read(self, caller: Caller, id: str) -> TaskView:
-        view = await self._open(caller, id)
+    async def _read(self, call: Call, id: str) -> TaskView:
+        view = await self._open(call, id)
         await view.catch_up()
         return view
 
-    async def _deliver(
-        self, caller: Caller, params: SendMessageRequest, *, follows: bool
-    ) -> TaskView:
+    async def _deliver(self, call: Call, params: SendMessageRequest, *, follows: bool) -> TaskView:
         validate_proto_required_fields(params)
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
@@ -159,41 +150,41 @@ class Handler(RequestHandler):
         if params.message.role != Role.ROLE_USER:
             raise a2a.InvalidParamsError("The role of a message to an agent must be ROLE_USER.")
         if params.message.task_id:
-            return await self._continue(caller, params.message)
-        return await self._start(caller, params, follows=follows)
+            return await self._continue(call, params.message)
+        return await self._start(call, params, follows=follows)
 
-    async def _start(
-        self, caller: Caller, params: SendMessageRequest, *, follows: bool
-    ) -> TaskView:
+    async def _start(self, call: Call, params: SendMessageRequest, *, follows: bool) -> TaskView:
         message = params.message
         if names_a_question(message.parts):
             raise a2a.InvalidParamsError("An answer needs the taskId of the task that asked.")
         prompt = _prompt_of(message)
         # The message id cannot be the key: clients reuse those, and would get one another's tasks.
-        key = caller.request.headers.get(IDEMPOTENCY_HEADER)
-        seed = json.dumps([self._belay.task_queue, caller.agent, key or uuid.uuid4().hex])
+        key = call.request.headers.get(IDEMPOTENCY_HEADER)
+        belay = self._service.client(call.request)
+        seed = json.dumps([belay.task_queue, call.agent, key or uuid.uuid4().hex])
         id = f"a2a-{hashlib.sha256(seed.encode()).hexdigest()[:32]}"
-        conversation = await self._conversation(caller, message.context_id, id)
+        conversation = await self._conversation(call, message.context_id, id)
         context = {"a2a": {"message_id": message.message_id, "metadata": _metadata_of(params)}}
         await self._service.start(
-            caller.request, caller.agent, prompt, id=id, conversation=conversation, context=context
+            call.request, call.agent, prompt, id=id, conversation=conversation, context=context
         )
         if key:  # The key may belong to an old task, which may be someone else's.
-            return await self._read(caller, id)
+            return await self._read(call, id)
         if follows:
-            return await self._open(caller, id)
+            return await self._open(call, id)
         # This reply holds only what the caller has just sent, so it needs no right to read.
-        return await TaskView.open(self._belay, caller.agent, id)
+        return await TaskView.open(belay, call.agent, id)
 
-    async def _conversation(self, caller: Caller, context_id: str, run_id: str) -> str | None:
-        if (await self.agent_of(caller)).kind == "pipeline":
+    async def _conversation(self, call: Call, context_id: str, run_id: str) -> str | None:
+        # This needs a worker. Reading or cancelling a task must work with none, so avoids it.
+        if call.agent_among(await self._service.agents_for(call.request)).kind == "pipeline":
             if context_id:
                 raise a2a.InvalidParamsError("A pipeline keeps no context. Leave out contextId.")
             return None
         return context_id or f"{run_id}-context"
 
-    async def _continue(self, caller: Caller, message: Message) -> TaskView:
-        view = await self._read(caller, message.task_id)
+    async def _continue(self, call: Call, message: Message) -> TaskView:
+        view = await self._read(call, message.task_id)
         if message.context_id not in ("", view.context_id):
             raise a2a.InvalidParamsError(f"The task is in the context {view.context_id!r}.")
         if view.ended:
@@ -201,14 +192,14 @@ class Handler(RequestHandler):
                 "The task has ended. To follow it up, send its contextId and no taskId."
             )
         if view.questions:
-            run = await self._service.run(caller.request, "respond", view.id)
+            run = await self._service.run(call.request, "respond", view.id)
             await run.respond(answers_in(message.parts, view.questions[0].id))
         elif names_a_question(message.parts):
             raise a2a.UnsupportedOperationError("The task is not waiting for an answer.")
         elif not isinstance(text := _prompt_of(message), str):
             raise a2a.ContentTypeNotSupportedError("A task that is under way takes text only.")
         else:
-            run = await self._service.run(caller.request, "steer", view.id)
+            run = await self._service.run(call.request, "steer", view.id)
             await run.steer(text)
         await view.catch_up()
         return view

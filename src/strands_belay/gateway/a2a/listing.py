@@ -19,7 +19,7 @@ from a2a.utils.task import (
 
 from strands_belay.client import Belay
 from strands_belay.contract.errors import NotFoundError
-from strands_belay.gateway.a2a.caller import Caller
+from strands_belay.gateway.a2a.call import Call
 from strands_belay.gateway.a2a.task import ENDED_AS, TaskView
 from strands_belay.gateway.service import Service
 
@@ -31,18 +31,16 @@ SortKey = tuple[int, str]
 """Where a task sorts in a listing: the time of its status in nanoseconds, and its id."""
 
 
-async def list_tasks(
-    service: Service, caller: Caller, params: ListTasksRequest
-) -> ListTasksResponse:
-    await service.check_list(caller.request)
+async def list_tasks(service: Service, call: Call, params: ListTasksRequest) -> ListTasksResponse:
+    await service.check_list(call.request)
     validate_history_length(params)
     size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
     validate_page_size(size)
     start = _start_of(params.page_token)
     since = params.status_timestamp_after.ToNanoseconds()
-    keys, open_ids = await _scan(service, caller, params, start)
+    keys, open_ids = await _scan(service, call, params, start)
     # Temporal's listing has neither the status nor its time for a run that is still open.
-    tasks = await _read(service.belay, caller, open_ids)
+    tasks = await _read(service.client(call.request), call, open_ids)
     keys += [
         (task.status.timestamp.ToNanoseconds(), id)
         for id, task in tasks.items()
@@ -51,7 +49,7 @@ async def list_tasks(
     keys = sorted((key for key in keys if key[0] >= since), reverse=True)
     rest = [key for key in keys if start is None or key < start]
     ids = [id for _, id in rest[:size]]
-    tasks |= await _read(service.belay, caller, [id for id in ids if id not in tasks])
+    tasks |= await _read(service.client(call.request), call, [id for id in ids if id not in tasks])
     token = encode_list_tasks_cursor(ListTasksCursor(*rest[size - 1])) if rest[size:] else ""
     return ListTasksResponse(
         tasks=[apply_history_length(tasks[id], params) for id in ids if id in tasks],
@@ -70,38 +68,38 @@ def _start_of(token: str) -> SortKey | None:
 
 
 async def _scan(
-    service: Service, caller: Caller, params: ListTasksRequest, start: SortKey | None
+    service: Service, call: Call, params: ListTasksRequest, start: SortKey | None
 ) -> tuple[list[SortKey], set[str]]:
     """The sort keys of the ended tasks that match, and the ids of open ones that might."""
     keys: list[SortKey] = []
     open_ids, counted = set(), 0
     since = params.status_timestamp_after.ToNanoseconds()
     only_open = params.status and params.status not in TERMINAL_TASK_STATES
-    async for row in service.belay.list(agent=caller.agent):
+    async for row in service.client(call.request).list(agent=call.agent):
         if params.context_id not in ("", row.conversation or row.id):
             continue
         if row.ended_at is None:
-            if await service.may_read(caller.request, row.id):
+            if await service.may_read(call.request, row.id):
                 open_ids.add(row.id)
             continue
         key = (_nanoseconds(row.ended_at), row.id)
         wanted = params.status in (0, ENDED_AS.get(row.status))
         if only_open or counted == COUNTED or key[0] < since:
             break
-        if wanted and await service.may_read(caller.request, row.id):
+        if wanted and await service.may_read(call.request, row.id):
             keys.append(key)
             counted += start is None or key < start
     # A run that ends during the scan can be seen twice.
     return [key for key in keys if key[1] not in open_ids], open_ids
 
 
-async def _read(belay: Belay, caller: Caller, ids: Iterable[str]) -> dict[str, Task]:
+async def _read(belay: Belay, call: Call, ids: Iterable[str]) -> dict[str, Task]:
     tasks, wanted = {}, iter(ids)
 
     async def reader() -> None:
         for id in wanted:
             with suppress(NotFoundError):  # It has just left Temporal's retention.
-                view = await TaskView.open(belay, caller.agent, id)
+                view = await TaskView.open(belay, call.agent, id)
                 await view.catch_up()
                 tasks[id] = view.task()
 

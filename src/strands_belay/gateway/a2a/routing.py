@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from strands_belay.gateway.a2a.caller import Caller, ContextBuilder
+from strands_belay.gateway.a2a.call import Call, ContextBuilder
 from strands_belay.gateway.a2a.card import card_of
 from strands_belay.gateway.a2a.handler import Handler
 from strands_belay.gateway.service import Service
@@ -41,16 +41,16 @@ def routes(service: Service, *, bearer: bool) -> list[BaseRoute]:
     handler, contexts = Handler(service), ContextBuilder()
 
     async def card(request: Request) -> Response:
-        caller = Caller(request)
+        call = Call(request)
         try:
-            with caller.errors():
-                agent = await handler.agent_of(caller)
+            with call.errors():
+                agent = call.agent_among(await service.catalog.agents())
         except A2AError as error:
-            return _rest_error(error, caller.http_status)
+            return _rest_error(error, call.http_status)
         path = quote(request.scope.get("root_path", "") + _BASE.format(agent=agent.name))
         url = f"{request.url.scheme}://{request.url.netloc}{path}"
         [route] = create_agent_card_routes(
-            card_of(agent, url, bearer=bearer, protocol=caller.version), cache_control="max-age=60"
+            card_of(agent, url, bearer=bearer, protocol=call.version), cache_control="max-age=60"
         )
         response: Response = await route.endpoint(request)
         response.headers.add_vary_header(VERSION_HEADER)
@@ -58,7 +58,7 @@ def routes(service: Service, *, bearer: bool) -> list[BaseRoute]:
 
     def serving(endpoint: Endpoint, *, rest: bool) -> Endpoint:
         async def a2a(request: Request) -> Response:
-            return await _serve(Caller(request), endpoint, rest=rest)
+            return await _serve(Call(request), endpoint, rest=rest)
 
         return a2a
 
@@ -80,8 +80,8 @@ def routes(service: Service, *, bearer: bool) -> list[BaseRoute]:
     ]
 
 
-async def _serve(caller: Caller, endpoint: Endpoint, *, rest: bool) -> Response:
-    request = caller.request
+async def _serve(call: Call, endpoint: Endpoint, *, rest: bool) -> Response:
+    request = call.request
     try:
         await request.body()
     except ClientDisconnect:
@@ -90,10 +90,10 @@ async def _serve(caller: Caller, endpoint: Endpoint, *, rest: bool) -> Response:
         error = ContentTypeNotSupportedError("The body must be JSON, sent as application/json.")
         return _rest_error(error, 415) if rest else JSONResponse(build_error_response(None, error))
     response = await _unless_the_client_leaves(request, endpoint)
-    if caller.http_status and isinstance(response, JSONResponse):
+    if call.http_status and isinstance(response, JSONResponse):
         if rest:
-            return _with_status(json.loads(bytes(response.body)), caller.http_status)
-        response.status_code = caller.http_status
+            return _with_status(json.loads(bytes(response.body)), call.http_status)
+        response.status_code = call.http_status
     # Version 1.0.0 of the protocol insists on plain JSON, and 1.0.1 prefers its own type.
     asked = request.headers.get("accept", "") + request.headers.get("content-type", "")
     if response.media_type == A2A_JSON_MEDIA_TYPE and A2A_JSON_MEDIA_TYPE not in asked:

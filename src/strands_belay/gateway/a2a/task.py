@@ -21,6 +21,7 @@ from strands_belay.a2a.extensions import STILL_RUNNING
 from strands_belay.a2a.parts import data_part, parts_of, text_part
 from strands_belay.a2a.questions import answer_parts, plain_answer, question_parts
 from strands_belay.client import Belay
+from strands_belay.contract import owners
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.models import Event, Interrupt, RunResult, Status
 from strands_belay.contract.request import as_blocks
@@ -44,9 +45,10 @@ _ARTIFACT = "answer"
 
 class TaskView:
     def __init__(self, belay: Belay, opening: State) -> None:
-        self._run = belay.get(opening.id)
-        self.id = opening.id
-        self.context_id = opening.conversation or opening.id
+        prefix = owners.prefix(belay.owner)
+        self.id = opening.id.removeprefix(prefix)
+        self.context_id = (opening.conversation or opening.id).removeprefix(prefix)
+        self._run = belay.get(self.id)
         self.status = TaskStatus(state=TaskState.TASK_STATE_SUBMITTED)
         self.status.timestamp.FromMicroseconds(round(opening.started_at * 1e6))
         self.questions: list[Interrupt] = []
@@ -67,7 +69,7 @@ class TaskView:
     @classmethod
     async def open(cls, belay: Belay, agent: str, id: str) -> Self:
         """The task as it began. Another agent's run counts as not found."""
-        reader = RunReader(belay.client, id, belay.task_queue)
+        reader = RunReader(belay.client, belay.get(id).workflow_id, belay.task_queue)
         segment = await reader.opening()
         if segment.state.agent != agent:
             raise NotFoundError(f"The agent {agent!r} has no run with the id {id!r}.")

@@ -1,10 +1,10 @@
-"""The HTTP routes. Their docstrings are the descriptions in the OpenAPI document."""
+"""The HTTP routes of runs. Their docstrings are the descriptions in the OpenAPI document."""
 
 import asyncio
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BeforeValidator
 
 from strands_belay.client import Run
@@ -13,21 +13,15 @@ from strands_belay.contract.models import Status
 from strands_belay.contract.wire import encode
 from strands_belay.gateway import fanout, schemas
 from strands_belay.gateway.http import sse
+from strands_belay.gateway.http.parameters import REFUSED, Gateway, PageSize, problems
 from strands_belay.gateway.middleware.paths import Segment, url_of_run
-from strands_belay.gateway.responses import JsonResponse, Problem
+from strands_belay.gateway.responses import JsonResponse
 from strands_belay.gateway.schemas import RunState
-from strands_belay.gateway.service import Service
 
 MAX_WAIT_SECONDS = 300
 _READY_SECONDS = 2
 
 
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
-Gateway = Annotated[Service, Depends(_service)]
 Key = Annotated[
     str | None,
     Header(
@@ -39,12 +33,8 @@ Key = Annotated[
 ]
 
 
-def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Problem} for status in statuses}
-
-
-api = APIRouter(responses=_problems(401, 403, 404, 409, 413, 422, 502, 503))
-probes = APIRouter(responses=_problems(403))
+api = APIRouter(responses=REFUSED)
+probes = APIRouter(responses=problems(403))
 
 
 @api.get("/agents", response_model=schemas.Agents)
@@ -68,6 +58,7 @@ async def start_run(
         id=body.id or gateway.new_id(key),
         conversation=body.conversation,
         if_busy=body.if_busy,
+        replace=body.replace,
         **body.arguments(),
     )
     return await _accepted(request, run)
@@ -80,7 +71,7 @@ async def list_runs(
     status: Status | None = None,
     agent: str | None = None,
     conversation: str | None = None,
-    page_size: Annotated[int, Query(ge=1, le=1000)] = 50,
+    page_size: PageSize = 50,
     page_token: str | None = None,
 ) -> JsonResponse:
     """Open runs first, then ended ones, newest first. The list can trail a run by a moment."""
@@ -206,35 +197,18 @@ async def steer_run(
     await (await gateway.run(request, "steer", id)).steer(body.text)
 
 
-@api.get("/conversations/{name}", response_model=schemas.ConversationState)
-async def get_conversation(request: Request, gateway: Gateway, name: Segment) -> JsonResponse:
-    """What the agent remembers of every turn so far."""
-    conversation = await gateway.conversation(request, "read", name)
-    latest, messages = await conversation.latest(), encode(await conversation.messages())
-    latest_run = latest.id if latest else None
-    return JsonResponse(
-        schemas.ConversationState(name=name, latest_run=latest_run, messages=messages)
-    )
-
-
-@api.post("/conversations/{name}/close", status_code=204)
-async def close_conversation(request: Request, gateway: Gateway, name: Segment) -> None:
-    """Take no more turns. Those that were asked for still run."""
-    await (await gateway.conversation(request, "close", name)).close()
-
-
 @probes.get("/healthz", response_model=schemas.Health)
 async def health() -> JsonResponse:
     """The gateway is up. Temporal may not be."""
     return JsonResponse(schemas.Health())
 
 
-@probes.get("/readyz", response_model=schemas.Readiness, responses=_problems(502, 503))
+@probes.get("/readyz", response_model=schemas.Readiness, responses=problems(502, 503))
 async def readiness(gateway: Gateway) -> JsonResponse:
     """Temporal answers. With no worker, runs are accepted and wait for one."""
     try:
         async with asyncio.timeout(_READY_SECONDS):
-            return JsonResponse(schemas.Readiness(workers=len(await gateway.belay.workers())))
+            return JsonResponse(schemas.Readiness(workers=await gateway.count_workers()))
     except TimeoutError:
         raise UnavailableError(f"Temporal did not answer in {_READY_SECONDS} s.") from None
 

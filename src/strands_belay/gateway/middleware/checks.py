@@ -1,7 +1,5 @@
-"""Checks every request before any route sees it: its host, origin, token, size and nesting."""
+"""Checks every request before any route sees it: its host, origin, caller, size and nesting."""
 
-import base64
-import hmac
 import ipaddress
 import re
 from collections.abc import Sequence
@@ -9,15 +7,16 @@ from fnmatch import fnmatchcase
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.gateway.access import Access
+from strands_belay.gateway.callers import offers_token
 from strands_belay.gateway.middleware import limits
 from strands_belay.gateway.middleware.paths import route_path
 from strands_belay.gateway.responses import REFUSALS, refuse
 
-# Whatever is not listed needs the token, so a new route is closed until someone opens it.
+# Whatever is not listed needs a known caller, so a new route is closed until someone opens it.
 _PUBLIC = re.compile(
     r"/|/console/[\w.-]+|/openapi\.json|/healthz|/readyz"
     r"|(/a2a/[^/]+)?/\.well-known/agent(-card)?\.json"
@@ -33,26 +32,21 @@ _HEADERS = {
 }
 
 
-def check_token(token: str | None) -> None:
-    # An unset variable in `token=os.getenv(..., "")` must not pass for "no token wanted".
-    if token is not None and not re.fullmatch(r"[!-~]+", token):
-        raise InvalidRequestError("The token must be visible ASCII with no spaces, and not empty.")
-
-
 class RequestChecks:
     def __init__(
         self,
         app: ASGIApp,
         *,
         token: str | None,
+        access: Access,
         hosts: Sequence[str],
         origins: Sequence[str],
         max_body: int,
     ) -> None:
         self._app = app
         self._token = token
-        # A page that reaches us under its own name, by DNS rebinding, still lacks the token.
-        self._hosts = [host.lower() for host in hosts] or (["*"] if token else [])
+        self._access = access
+        self._hosts = [host.lower() for host in hosts]
         self._origins = origins
         self._max_body = max_body
 
@@ -68,7 +62,7 @@ class RequestChecks:
             if not public or "origin" in headers:
                 self._check_origin(headers)
             if not public:
-                self._check_token(scope, headers)
+                await self._check_caller(HTTPConnection(scope))
                 if scope["type"] == "http":
                     receive = await self._read_body(Request(scope, receive))
         except REFUSALS as error:
@@ -106,21 +100,14 @@ class RequestChecks:
                 "Add its origin to the gateway's allowed origins.",
             )
 
-    def _check_token(self, scope: Scope, headers: Headers) -> None:
-        if self._token is None:
-            return
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and _same(given.strip(), self._token):
-            return
-        # A browser can set no header on a WebSocket, and a token in the URL would reach logs.
-        encoded = base64.urlsafe_b64encode(self._token.encode()).decode().rstrip("=")
-        if any(_same(offer, f"bearer.{encoded}") for offer in scope.get("subprotocols", [])):
-            return
-        raise HTTPException(
-            401,
-            "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`.",
-            {"WWW-Authenticate": "Bearer"},
-        )
+    async def _check_caller(self, connection: HTTPConnection) -> None:
+        if self._token is not None and not offers_token(connection, self._token):
+            raise HTTPException(
+                401,
+                "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`.",
+                {"WWW-Authenticate": "Bearer"},
+            )
+        await self._access.identify(connection)
 
     async def _read_body(self, request: Request) -> Receive:
         declared = request.headers.get("content-length", "")
@@ -161,7 +148,3 @@ def _is_address(name: str) -> bool:
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def _same(given: str, secret: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())

@@ -33,6 +33,7 @@ class Start(schemas.RunOptions):
     message: schemas.Prompt
     agent: Name | None = None
     conversation: Name | None = None
+    replace: Name | None = None
     on_disconnect: OnDisconnect = "continue"
 
 
@@ -84,6 +85,7 @@ class WebSocketSession:
             await self._service.stop_after_disconnect(turn.run)
 
     async def _act(self, frame: bytes) -> None:
+        await self._service.check_still_signed_in(self._socket)
         limits.check_size(len(frame), self._max_size)
         limits.check_shape(frame)
         try:
@@ -121,8 +123,9 @@ class WebSocketSession:
             start.message,
             id=start.id or service.new_id(),
             conversation=conversation,
+            replace=start.replace,
             stop_on_disconnect=start.on_disconnect == "stop",
-            if_busy="interrupt" if conversation else "queue",
+            if_busy="interrupt" if conversation and not start.replace else "queue",
             **start.arguments(),
         )
         if old and old.run.id == run.id:
@@ -139,7 +142,7 @@ class WebSocketSession:
         if id and await service.may_read(self._socket, id):
             # A start that is sent again, on a new socket, must make the same request.
             with suppress(NotFoundError):
-                return (await service.belay.get(id).progress()).conversation
+                return (await service.client(self._socket).get(id).progress()).conversation
         if agent in self._conversations:
             return self._conversations[agent]
         # A pipeline fails if it is given a conversation, so this answer is worth waiting for.

@@ -113,21 +113,8 @@ def _ending_of(body: asyncio.Future[Any], core: RunCore) -> End:
             stack="".join(traceback.format_exception(error))[-MAX_STACK:],
         )
         return End(status="failed", failure=failure)
-    output = None if isinstance(value, str) else _without_stacks(encode(value))
+    output = None if isinstance(value, str) else encode(value)
     text = value if isinstance(value, str) else ""
     core.apply(Enter(multi_agent=True))
     core.apply(Exit(message={"role": "assistant", "content": [{"text": text}]}, output=output))
     return End(status="completed")
-
-
-def _without_stacks(output: Any) -> Any:
-    """Blank the stack of each child's result in `output`, which reaches the gateway's callers."""
-    if isinstance(output, list):
-        return [_without_stacks(item) for item in output]
-    if not isinstance(output, dict):
-        return output
-    is_result = {"id", "status", "error_stack"} <= output.keys()
-    return {
-        key: None if is_result and key == "error_stack" else _without_stacks(item)
-        for key, item in output.items()
-    }

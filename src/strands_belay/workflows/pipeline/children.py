@@ -91,7 +91,7 @@ class AgentHandle:
         return handle
 
     async def result(self) -> RunResult:
-        """The run's result, whatever its ending. If the caller is cancelled, so is the run."""
+        """The run's result, without `error_stack`. If the caller is cancelled, so is the run."""
         try:
             return owners.seen_by(self._owner, await asyncio.shield(self._ending))
         except asyncio.CancelledError:
@@ -136,6 +136,8 @@ class AgentHandle:
             result = RunResult.model_validate(await child)
         except ChildWorkflowError as error:
             result = self._result_of(error)
+        # A pipeline can put this result in its own, in any form, and that reaches the gateway.
+        result = result.model_copy(update={"error_stack": None})
         if self._parent:
             self._parent.core.apply(ChildRun.ended(self._child, result))
         if self._output and result.status == "completed":
@@ -161,10 +163,7 @@ class AgentHandle:
 
     def _failed(self, error: BaseException) -> RunResult:
         kind = type(error).__name__
-        stack = getattr(getattr(error, "failure", None), "stack_trace", None) or None
-        return RunResult(
-            id=self.id, status="failed", error=str(error), error_type=kind, error_stack=stack
-        )
+        return RunResult(id=self.id, status="failed", error=str(error), error_type=kind)
 
 
 async def start_agent(

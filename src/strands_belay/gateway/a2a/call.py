@@ -11,12 +11,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from strands_belay.contract import errors
+from strands_belay.contract.models import AgentInfo
 from strands_belay.gateway.a2a.card import PROTOCOLS
 
-_KEY = "belay.a2a.caller"
+_KEY = "belay.a2a.call"
 
 
-class Caller:
+class Call:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.agent: str = request.path_params["agent"]
@@ -25,15 +26,21 @@ class Caller:
         request.scope[_KEY] = self
 
     @staticmethod
-    def of(context: ServerCallContext) -> "Caller":
-        caller: Caller = context.state[_KEY]
-        return caller
+    def of(context: ServerCallContext) -> "Call":
+        call: Call = context.state[_KEY]
+        return call
 
     @property
     def version(self) -> str:
         headers, query = self.request.headers, self.request.query_params
         given = headers.get(VERSION_HEADER) or query.get(VERSION_HEADER) or "0.3"
         return ".".join(given.split(".")[:2])
+
+    def agent_among(self, offered: list[AgentInfo]) -> AgentInfo:
+        for agent in offered:
+            if agent.name == self.agent:
+                return agent
+        raise self.refusal(404, f"No worker offers an agent named {self.agent[:200]!r}.")
 
     def refusal(self, http_status: int, message: str) -> a2a.A2AError:
         self.http_status = http_status
@@ -61,12 +68,12 @@ class Caller:
 
 class ContextBuilder(DefaultServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
-        context, caller = super().build(request), request.scope[_KEY]
+        context, call = super().build(request), request.scope[_KEY]
         # The SDK compares major versions only, and looks in the header only.
-        if caller.version not in PROTOCOLS:
+        if call.version not in PROTOCOLS:
             raise a2a.VersionNotSupportedError(
-                f"A2A version {caller.version[:20]!r} is not served. Use: {', '.join(PROTOCOLS)}."
+                f"A2A version {call.version[:20]!r} is not served. Use: {', '.join(PROTOCOLS)}."
             )
-        context.state["headers"][VERSION_HEADER.lower()] = caller.version
-        context.state[_KEY] = caller
+        context.state["headers"][VERSION_HEADER.lower()] = call.version
+        context.state[_KEY] = call
         return context
