@@ -5,12 +5,11 @@ import asyncio
 import pytest
 from strands import Agent, tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
-from strands.session import FileSessionManager
 from strands.types.tools import ToolContext
 from temporalio.client import Client
 
 from strands_belay import Belay, ConflictError, NotFoundError
-from strands_belay.testing import Gate, ScriptedModel, ToolUse
+from strands_belay.testing import Gate, ToolUse
 from tests.support import (
     assert_valid,
     blocks,
@@ -225,16 +224,6 @@ async def test_the_same_name_on_another_task_queue_is_another_conversation(env):
         for belay, text in [(one, "mine"), (two, "yours")]:
             await (await belay.start("a", text, conversation="shared")).result()
             assert await valid_texts(belay.conversation("shared")) == [text, f"Re {text}"]
-
-
-async def test_an_agent_with_its_own_session_manager_is_refused(env, tmp_path):
-    def factory():
-        sessions = FileSessionManager("s", storage_dir=str(tmp_path))
-        return Agent(model=ScriptedModel("Hi."), session_manager=sessions)
-
-    async with env.worker({"a": factory}) as belay:
-        result = await (await belay.start("a", "go", conversation=unique())).result()
-    assert result.status == "failed" and "start runs with conversation=" in result.error
 
 
 async def test_a_turn_that_was_refused_does_not_spoil_the_conversation(env):

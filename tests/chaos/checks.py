@@ -25,6 +25,12 @@ class Evidence:
         ours = [record for record in records if getattr(record, "run", None) in ids]
         self.requests = {record.reply: record for record in ours if record.kind == "request"}
         self.calls = [record for record in ours if record.kind == "call"]
+        edits = {seen.id: seen.edits for seen in story.runs}
+        for request in self.requests.values():
+            # An edit rightly asks for replies at the places of those that it dropped.
+            request.place += "/edited" * edits[request.run]
+        deleted = story.deletion.runs if story.deletion else []
+        self.of_deleted = [record for record in records if getattr(record, "run", None) in deleted]
         self.thaws = [record for record in records if record.kind == "thaw"]
         self.returned = {record.call for record in records if record.kind == "return"}
         self.steps = [step for seen in self.agents for step in steps_of(seen)]
@@ -61,7 +67,7 @@ def repeated(items):
 
 
 def every_run_ends_once(it):
-    refusable = {turn.seen.id for turn in it.story.turns if turn.if_busy == "reject"}
+    refusable = {turn.seen.id for turn in it.story.turns if turn.if_busy in ("reject", "replace")}
     for seen in it.runs:
         result, endings = seen.result, [e.result for e in seen.events if e.type == "finished"]
         if endings != [result] or seen.events[-1].type != "finished" or seen.late_result != result:
@@ -168,7 +174,10 @@ def no_recorded_work_is_lost(it):
         if event.source == "aide":
             continue
         holders = [seen.messages.get(event.source, [])]
-        if it.story.turns:
+        if seen.replaced:
+            if text in "\n".join(said(it.story.remembered, "assistant")):
+                yield f"{text[:18]} of {seen.id} was replaced, and is still remembered"
+        elif it.story.turns:
             holders.append(it.story.remembered)
         elif it.story.kind != "pipeline":
             holders.append(it.runs[-1].messages.get(event.source, []))
@@ -251,15 +260,45 @@ def turns_were_taken_in_order(it):
     except AssertionError:
         yield "the conversation is invalid"
     for turn in it.story.turns:
-        if heard.count(turn.prompt) != (turn.seen.result.status != "failed"):
+        is_kept = turn.seen.result.status != "failed" and not turn.seen.replaced
+        if heard.count(turn.prompt) != is_kept:
             yield f"{turn.prompt} ({turn.if_busy}) is there {heard.count(turn.prompt)} times"
-        elif turn.if_busy in ("queue", "interrupt"):
+        elif is_kept and turn.if_busy in ("queue", "interrupt", "replace"):
             places.append(heard.index(turn.prompt))
     if places != sorted(places):
         yield f"the turns are out of order: {script.TASK.findall(heard)}"
     speakers = [seen.id for seen, event, _ in sorted(it.steps, key=lambda step: step[1].time)]
     for id in repeated(after for before, after in pairwise([None, *speakers]) if before != after):
         yield f"another turn took a step in the middle of {id}"
+
+
+def an_edit_leaves_one_conversation(it):
+    edits = [turn.seen for turn in it.story.turns if turn.if_busy == "replace"]
+    if not edits:
+        return
+    if (fates := sorted(seen.result.status for seen in edits)) != ["completed", "failed"]:
+        yield f"two edits of one turn are {fates}"
+    kept = [seen for seen in it.runs if seen.result.status != "failed" and not seen.replaced]
+    listed = [(turn.run_id, turn.answer) for turn in it.story.listed]
+    if listed != [(seen.id, seen.result.text) for seen in kept]:
+        yield f"the conversation lists the turns {listed}"
+
+
+def a_delete_leaves_nothing(it):
+    if not (deletion := it.story.deletion):
+        return
+    for id in deletion.left:
+        yield f"{id} is left after the delete"
+    asked = {record.reply: record.time for record in it.of_deleted if record.kind == "request"}
+    calls = [record for record in it.of_deleted if record.kind == "call"]
+    for record in calls:
+        if asked[record.call.partition(".")[0]] > deletion.time:
+            yield f"{record.call} ran in {record.run} for a reply requested after the delete"
+    for call in repeated(record.call for record in calls if record.tool not in script.MAY_REPEAT):
+        yield f"{call} ran more than once"
+    heard = [task for task, _ in script.TASK.findall("\n".join(said(it.story.remembered)))]
+    if not heard == [turn.run_id for turn in it.story.listed] == [seen.id for seen in it.runs]:
+        yield f"a new conversation of that name has the turns {heard}"
 
 
 def children_end_with_their_pipeline(it):
@@ -285,5 +324,7 @@ CHECKS = (
     each_steer_was_read_once,
     only_approved_calls_ran,
     turns_were_taken_in_order,
+    an_edit_leaves_one_conversation,
+    a_delete_leaves_nothing,
     children_end_with_their_pipeline,
 )

@@ -5,11 +5,14 @@ import time
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay import ConflictError, Limits, UnavailableError
+from strands_belay.contract import names
+from strands_belay.history.source import Source
 from strands_belay.retries.judge import TRANSIENT_RPC_STATUS
 from tests.chaos import script
 
@@ -24,6 +27,9 @@ class Seen:
     causes: set[str] = field(default_factory=set)
     """Of every stop that it may have been sent."""
     parent: "Seen | None" = None
+    edits: int = 0
+    """How many edits its conversation had had when it began."""
+    replaced: bool = False
     stopped_at: float | None = None
     """When Temporal confirmed a stop."""
     events: list = field(default_factory=list)
@@ -46,7 +52,17 @@ class Seen:
 class Turn:
     prompt: str
     if_busy: str
+    """Or `replace`, for an edit."""
     seen: Seen
+
+
+@dataclass
+class Deletion:
+    runs: list[str]
+    time: float
+    """When the delete returned."""
+    left: list[str]
+    """The conversation's workflows that Temporal still had then."""
 
 
 async def insist(call):
@@ -70,6 +86,9 @@ class Story:
         """The tool call, each time that an answer about it was accepted."""
         self.remembered: list = []
         """The conversation's messages at the end."""
+        self.listed: list = []
+        """The conversation's `turns()` at the end."""
+        self.deletion: Deletion | None = None
         self.told = False
         self._belay, self._chance = belay, chance
 
@@ -130,12 +149,64 @@ class Story:
             if if_busy == "interrupt":
                 for earlier in self.runs:
                     earlier.causes.add("superseded")
-            seen = await self._start("clerk", 2, id=id, conversation=self.name, if_busy=if_busy)
-            self.turns.append(Turn(script.task(id, 2), if_busy, seen))
+            await self._take_turn(id, if_busy=if_busy)
             await asyncio.sleep(self._chance.choice([0, 0.3, 1, 3]))
+        await self._read_and_close()
+
+    async def edited(self):
+        """Two people edit one turn at once. It may have ended, be running, or still wait."""
+        earlier = [await self._take_turn(f"{self.name}.{number}") for number in range(3)]
+        await self._some_way_into(self._chance.choice(earlier), 30)
+        dropped = earlier[self._chance.randrange(3) :]
+        for seen in dropped:
+            seen.replaced = True
+            seen.causes.add("superseded")
+        edits = [self._take_turn(f"{self.name}.{it}", replace=dropped[0].id) for it in "ab"]
+        for seen in [*await asyncio.gather(*edits), await self._take_turn(f"{self.name}.last")]:
+            seen.edits = 1
+        await self._read_and_close()
+
+    async def deleted(self):
+        """A conversation is deleted with turns open, and its name is used again."""
+        ids = [f"{self.name}.{number}" for number in range(3)]
+        for id in ids:
+            start = partial(self._belay.start, "clerk", script.task(id, 2), id=id)
+            await insist(partial(start, conversation=self.name))
+        watched, wanted = self._belay.get(self._chance.choice(ids)), self._chance.randrange(20)
+
+        async def watch():
+            async with aclosing(watched.events()) as events:
+                for _ in range(wanted):
+                    await anext(events, None)
+
+        await insist(watch)
+        conversation, queue = self._belay.conversation(self.name), self._belay.task_queue
+        with suppress(TimeoutError, UnavailableError):
+            async with asyncio.timeout(self._chance.random() / 4):
+                await conversation.delete()
+        await insist(conversation.delete)
+        own = names.conversation_workflow_id(queue, self.name)
+        self.deletion = Deletion(ids, time.time(), [])
+        for id in [*ids, own, names.page_workflow_id(queue, self.name, 1)]:
+            if await insist(Source(self._belay.client, id, id).describe):
+                self.deletion.left.append(id)
+        await self._take_turn(f"{self.name}.again")
+        await self._read_and_close()
+
+    async def _take_turn(self, id, **options):
+        seen = await self._start("clerk", 2, id=id, conversation=self.name, **options)
+        way = "replace" if "replace" in options else options.get("if_busy", "queue")
+        self.turns.append(Turn(script.task(id, 2), way, seen))
+        return seen
+
+    async def _read_and_close(self):
         await asyncio.wait([seen.following for seen in self.runs])
         conversation = self._belay.conversation(self.name)
-        self.remembered = await insist(conversation.messages)
+
+        async def turns():
+            return [turn async for turn in conversation.turns()]
+
+        self.remembered, self.listed = await insist(conversation.messages), await insist(turns)
         await insist(conversation.close)
 
     async def _stop_and_resume(self, agent, steps, always=False):
@@ -155,7 +226,7 @@ class Story:
         try:
             await insist(lambda: self._belay.start(agent, script.task(id, steps), id=id, **options))
         except ConflictError:
-            if options.get("if_busy") != "reject":
+            if options.get("if_busy") != "reject" and "replace" not in options:
                 raise
         return self._follow(id, agent)
 
@@ -239,5 +310,6 @@ KINDS = {
     for story in (
         *(Story.plain, Story.stopped, Story.steered, Story.budget, Story.approval),
         *(Story.conversation, Story.delegation, Story.graph, Story.pipeline),
+        *(Story.edited, Story.deleted),
     )
 }
