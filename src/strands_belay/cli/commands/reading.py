@@ -198,7 +198,7 @@ async def show_listing(
         output.write_json([row.wire() for row in rows])
     elif rows:
         table: list[list[str | None]] = [[*headings, "OWNER"]]
-        table += [[*cells_of(row), row.owner] for row in rows]
+        table += [[*cells_of(it), it.owner] for it in rows]
         width = len(headings) + any(row.owner for row in rows)
         output.write_table([[cell or "" for cell in cells[:width]] for cells in table])
     else:
