@@ -21,7 +21,7 @@ from strands_belay.contract.errors import (
 from strands_belay.contract.protocol import Join, Memo
 from strands_belay.contract.request import Request, check_name
 from strands_belay.contract.wire import Json, encode, to_bytes
-from strands_belay.history.conversations import join_conversation
+from strands_belay.history.conversations import join_conversation, source_of
 from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
 from strands_belay.payloads import in_order
@@ -39,6 +39,8 @@ def checked_name(name: str, what: str) -> str:
 async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[str, Any]) -> None:
     request, upload = _prepare(client, fields)
     request.check_owner(id)
+    if request.replace and request.conversation:
+        await _check_exists(client, task_queue, request.conversation, request.replace)
     memo = Memo(agent=request.agent or "", conversation=request.conversation, owner=request.owner)
     seconds = protocol.LARGE_TASK_TIMEOUT_SECONDS if upload else protocol.TASK_TIMEOUT_SECONDS
     handle = client.get_workflow_handle(id)
@@ -103,6 +105,15 @@ def _prepare(client: Client, fields: dict[str, Any]) -> tuple[Request, list[Json
     digest = hashlib.sha256(raw).hexdigest()
     request = request.model_copy(update={"prompt": None, "upload": digest})
     return request, [*(part.wire() for part in parts), *closing]
+
+
+async def _check_exists(client: Client, task_queue: str, conversation: str, replace: str) -> None:
+    """Asking for the turn would create the conversation, or bring back one that was deleted."""
+    source = await source_of(client, task_queue, conversation)
+    if await source.describe() is None:
+        raise ConflictError(
+            f"The {source.what} does not exist, so it has no turn {owners.unqualified(replace)!r}."
+        )
 
 
 async def _check_same(reader: RunReader, id: str, request: Request) -> None:

@@ -13,6 +13,7 @@ BLOCK_KINDS = frozenset(
     }
 )
 """The keys of a Strands content block."""
+_MEDIA = ("audio", "document", "image", "video")
 
 
 def read_import(messages: Any) -> list[Json]:
@@ -74,10 +75,31 @@ def _check_for_every_provider(message: Json, before: Json | None) -> None:
         raise ValueError('has a block that is not in Strands\' format, such as {"text": "Hi"}')
     if all(set(block) == {"text"} and not block["text"].strip() for block in blocks):
         raise ValueError("is empty")
+    results = [block["toolResult"] for block in blocks if "toolResult" in block]
+    for result in results:
+        if result.get("status") not in ("success", "error"):
+            raise ValueError("has a toolResult whose status is not 'success' or 'error'")
+        if not all(isinstance(block, dict) and block for block in result["content"]):
+            raise ValueError("has a toolResult whose content is not a list of blocks")
+    for block in [*blocks, *(block for result in results for block in result["content"])]:
+        for kind in _MEDIA:
+            if kind in block:
+                _check_media(kind, block[kind])
     # A turn that ends in structured output ends with a tool result, and the next prompt follows.
     follows_results = before and any("toolResult" in block for block in before["content"])
     if before and before["role"] == message["role"] and not follows_results:
         raise ValueError(f"is the {message['role']}'s, like the one before it; merge the two")
+
+
+def _check_media(kind: str, media: Any) -> None:
+    if not (
+        isinstance(media, dict) and "format" in media and isinstance(media.get("source"), dict)
+    ):
+        raise ValueError(f"has a block of the kind {kind!r} with no format or no source")
+    if not isinstance(decode(media["source"].get("bytes", b"")), bytes):
+        raise ValueError(
+            f'has {kind} bytes that are not bytes. In JSON, write {{"$base64": "..."}}'
+        )
 
 
 def _ids(blocks: list[Json], kind: str, fields: dict[str, type]) -> list[str]:

@@ -32,7 +32,7 @@ from strands_belay.contract.models import (
 )
 from strands_belay.contract.wire import Json, encode
 
-Row = TypeVar("Row", RunSummary, ConversationSummary)
+Row = TypeVar("Row", bound=RunSummary | ConversationSummary)
 
 
 def watch(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
@@ -197,8 +197,7 @@ async def show_listing(
     if json:
         output.write_json([row.wire() for row in rows])
     elif rows:
-        table: list[list[str | None]] = [[*headings, "OWNER"]]
-        table += [[*cells_of(it), it.owner] for it in rows]
+        table = [(*headings, "OWNER"), *((*cells_of(row), row.owner) for row in rows)]
         width = len(headings) + any(row.owner for row in rows)
         output.write_table([[cell or "" for cell in cells[:width]] for cells in table])
     else:
