@@ -41,24 +41,36 @@ class App:
     worker_options: Mapping[str, Any]
     target: str
     file: str
+    agent: str | None = None
+    """Set if the target names an agent, a factory or a program, and not a plugin."""
 
 
 def load_app(target: str) -> App:
-    """`target` is `app.py`, `app.py:name`, `package.module` or `package.module:name`."""
+    """`target` is `app.py`, `app.py:name`, `package.module` or `package.module:name`.
+
+    `name` is a plugin, or else an agent, a factory or a program, which is offered under that name.
+    """
     place, name = _split(target)
     module = _import(place)
+    from strands_belay import targets
     from strands_belay.plugin import BelayPlugin
 
     plugins = {key: it for key, it in vars(module).items() if isinstance(it, BelayPlugin)}
     if not name and (len(plugins) == 1 or "plugin" in plugins):
         name = "plugin" if "plugin" in plugins else next(iter(plugins))
-    if name not in plugins:
-        wanted = f"no BelayPlugin named {name!r}" if name else "no single BelayPlugin"
-        fix = f"Name one, as {place}:NAME, of: {', '.join(plugins)}."
-        fix = fix if plugins else "Add `plugin = BelayPlugin(agents={...})` to it."
-        raise InvalidRequestError(f"{place} has {wanted}. {fix}")
+    if not hasattr(module, name):
+        wanted = "no single BelayPlugin"
+        wanted = f"no BelayPlugin named {name!r}, and no such agent or function" if name else wanted
+        choices = targets.names_in(module) if name or not plugins else plugins
+        fix = f"Name one, as {place}:NAME, of: {', '.join(choices)}."
+        fix = fix if choices else "Add `plugin = BelayPlugin(agents={...})` to it."
+        whole = "" if plugins else " `belay exec` runs a whole script."
+        raise InvalidRequestError(f"{place} has {wanted}. {fix}{whole}")
     client, worker = (_options(module, key) for key in ("client_options", "worker_options"))
-    return App(plugins[name], client, worker, target, module.__file__ or place)
+    file = module.__file__ or place
+    if name in plugins:
+        return App(plugins[name], client, worker, target, file)
+    return App(targets.plugin_for(module, name, place), client, worker, target, file, name)
 
 
 def load_client_options(target: str) -> Mapping[str, Any]:

@@ -46,7 +46,7 @@ def stop(
         said = f"Asked {run} to stop." if asked else f"Run {run} had already ended."
         return report_done(json, said, id=run, stopping=asked)
 
-    return in_session(connection, work)
+    return in_session(connection, work, run=run)
 
 
 def respond(
@@ -87,7 +87,7 @@ def respond(
     return (
         with_inline_worker(load(worker), connection, log_level, here)
         if worker
-        else in_session(connection, elsewhere)
+        else in_session(connection, elsewhere, run=run)
     )
 
 
@@ -104,7 +104,7 @@ def steer(
         await reporting_stalls(session, run, session.belay.get(run).steer(text))
         return report_done(json, f"The next model call of {run} will see it.", id=run)
 
-    return in_session(connection, work)
+    return in_session(connection, work, run=run)
 
 
 def report_done(json: bool, said: str, **fields: Any) -> int:

@@ -19,6 +19,7 @@ from strands_belay.cli.runtime.options import (
     LimitOptions,
     Logs,
 )
+from strands_belay.cli.runtime.queues import script_queue
 from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.client.starting import checked_name
 from strands_belay.contract.errors import InvalidRequestError
@@ -50,14 +51,15 @@ def exec_(
     """
     options, answers = limits.arguments(), _parse_answers(answer)
     name = f"run-{uuid.uuid4().hex[:12]}" if id is None else _checked_id(id)
+    source = _read(script)
     try:
-        code = compile(_read(script), os.path.abspath(script), "exec", dont_inherit=True)
+        code = compile(source, os.path.abspath(script), "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
         output.note_lines("".join(traceback.format_exception_only(error)))
         return exits.FAILED
     # These import Strands, which the other commands must not wait for.
     from strands_belay.cli.scripts.execution import Execution
-    from strands_belay.cli.scripts.runs import ScriptRuns, task_queue_of
+    from strands_belay.cli.scripts.runs import ScriptRuns
     from strands_belay.cli.scripts.script import Script
 
     async def work(session: Session) -> int:
@@ -71,7 +73,7 @@ def exec_(
         )
 
     log_beside_a_script(log_level)
-    queue = task_queue_of(name, connection.owner, connection.task_queue)
+    queue = script_queue(connection.task_queue, connection.owner, name)
     return in_session(replace(connection, task_queue=queue), work, create=True)
 
 

@@ -7,6 +7,7 @@ from strands_belay.cli.interactive.following import watch_run
 from strands_belay.cli.interactive.inline_worker import (
     InlineWorker,
     check_agent,
+    choose_agent,
     load,
     with_inline_worker,
 )
@@ -16,6 +17,7 @@ from strands_belay.cli.runtime.options import (
     RUN_OPTIONS,
     TURN_OPTIONS,
     AgentName,
+    AgentOfApp,
     AppName,
     AsJson,
     ClientOptions,
@@ -40,7 +42,7 @@ from strands_belay.contract.models import AgentInfo
 
 def run(
     app: AppName,
-    agent: AgentName,
+    agent: AgentOfApp = None,
     prompt: PromptText = None,
     /,
     *,
@@ -53,18 +55,23 @@ def run(
 ) -> int:
     """Run an agent to its end here, with a server and a worker.
 
+    Give `belay run script.py:agent PROMPT`, or `belay run app.py AGENT PROMPT` for a plugin.
+
     Ctrl-C stops the run and keeps its work. If the command is killed, give it again with the
     same `--id` and the run carries on.
     """
-    arguments, text = options.arguments(), read_prompt(prompt, file)
+    arguments, loaded = options.arguments(), load(app)
+    if loaded.agent and prompt is None:
+        agent, prompt = None, agent
+    name, text = choose_agent(loaded, agent), read_prompt(prompt, file)
 
     async def work(inline: InlineWorker) -> int:
         belay = inline.session.belay
         return await inline.follow_and_report(
-            lambda: belay.start(agent, text, id=id, **arguments), json=json
+            lambda: belay.start(name, text, id=id, **arguments), json=json
         )
 
-    return with_inline_worker(load(app, agent), connection, log_level, work)
+    return with_inline_worker(loaded, connection, log_level, work)
 
 
 def start(
@@ -130,7 +137,7 @@ def resume(
     return (
         with_inline_worker(load(worker), connection, log_level, here)
         if worker
-        else in_session(connection, elsewhere)
+        else in_session(connection, elsewhere, run=run)
     )
 
 

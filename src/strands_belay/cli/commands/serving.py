@@ -18,7 +18,7 @@ from strands_belay.cli.commands.serve import (
     has_gateway,
     run_gateway,
 )
-from strands_belay.cli.interactive.inline_worker import claim_queue
+from strands_belay.cli.interactive.claims import claim_queue
 from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.logs import core_log
 from strands_belay.cli.runtime.options import (

@@ -4,22 +4,21 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from strands_belay.cli import exits, output
+from strands_belay.cli.interactive.claims import check_open_runs, claim_queue
 from strands_belay.cli.interactive.following import Follower, report_ending, stop_on_ctrl_c
 from strands_belay.cli.interactive.keyboard import Keyboard
 from strands_belay.cli.runtime.lifetime import catching_ctrl_c
 from strands_belay.cli.runtime.logs import log_for_inline_worker
 from strands_belay.cli.runtime.options import ConnectionOptions, LogLevel
+from strands_belay.cli.runtime.queues import script_queue
 from strands_belay.cli.runtime.session import Session, in_session
-from strands_belay.client import Belay, Run
-from strands_belay.contract.errors import ConflictError, NotFoundError
-from strands_belay.contract.models import AgentInfo, RunResult, Status
+from strands_belay.client import Run
+from strands_belay.contract.errors import InvalidRequestError, NotFoundError
+from strands_belay.contract.models import AgentInfo, RunResult
 from strands_belay.worker import App, load_app, working
-
-_NEEDS_A_WORKER: tuple[Status, ...] = ("queued", "running")
-_OWN_QUEUE = "Give this app a queue of its own, with --task-queue NAME"
 
 Begin = Callable[[], Awaitable[Run]]
 
@@ -73,6 +72,14 @@ def load(target: str, agent: str | None = None) -> App:
     return app
 
 
+def choose_agent(app: App, agent: str | None) -> str:
+    if (name := app.agent if agent is None else agent) is None:
+        offered = ", ".join(info.name for info in app.plugin.agents)
+        raise InvalidRequestError(f"Give the name of an agent after {app.target}, of: {offered}.")
+    check_agent(name, app.plugin.agents, app.target)
+    return name
+
+
 def check_agent(agent: str, offered: list[AgentInfo], owner: str) -> None:
     if agent not in (known := [info.name for info in offered]):
         raise NotFoundError(f"No agent named {agent!r}. {owner} has: {', '.join(known)}.")
@@ -88,35 +95,18 @@ def with_inline_worker(
         async with _running_worker(session, app):
             return await work(InlineWorker(session, app))
 
+    if app.agent:
+        queue = script_queue(connection.task_queue, app.file, app.agent)
+        connection = replace(connection, task_queue=queue)
     log_for_inline_worker(log_level)
     # What a tool prints must not end up in the answer, or in the JSON.
     with redirect_stdout(sys.stderr):
         return in_session(connection, hosted, app.client_options, create=True)
 
 
-async def claim_queue(session: Session, app: App) -> None:
-    """Temporal hands a run to any worker on its queue, and one that lacks the agent fails it."""
-    queue = session.belay.task_queue
-    if session.server and (other := await session.server.claim(queue, app.file)):
-        raise ConflictError(f"{other} is being served on the task queue {queue!r}. {_OWN_QUEUE}.")
-
-
 @asynccontextmanager
 async def _running_worker(session: Session, app: App) -> AsyncIterator[None]:
-    # The worker takes every owner's runs, so it looks at them as the operator.
-    belay = Belay(session.belay.client, task_queue=session.belay.task_queue)
-    known = {"", *(info.name for info in app.plugin.agents)}
     await claim_queue(session, app)
-    for status in _NEEDS_A_WORKER:
-        for row in (await belay.list_page(status=status))[0]:
-            # A listing shows a stop only once a worker has seen it, so read the run too.
-            if (
-                row.agent not in known
-                and (await belay.get(row.id).progress()).status in _NEEDS_A_WORKER
-            ):
-                raise ConflictError(
-                    f"The run {row.id!r} on the task queue {belay.task_queue!r} needs the agent "
-                    f"{row.agent!r}, which {app.target} lacks. {_OWN_QUEUE}, or stop that run."
-                )
-    async with working(app, belay):
+    await check_open_runs(session, app)
+    async with working(app, session.belay):
         yield

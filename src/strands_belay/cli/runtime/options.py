@@ -13,7 +13,16 @@ from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.request import IfBusy, Limits
 
-AppName = Annotated[str, Parameter(help="`app.py`, `app.py:name` or `package.module:name`.")]
+AppName = Annotated[
+    str,
+    Parameter(
+        help="`app.py`, `app.py:name` or `package.module:name`. "
+        "The name is that of a plugin, an agent, a factory or a program."
+    ),
+]
+AgentOfApp = Annotated[
+    str | None, Parameter(help="One of the plugin's agents. Leave it out after `script.py:agent`.")
+]
 AgentName = Annotated[str, Parameter(help="The name of an agent or a pipeline.")]
 RunId = Annotated[str, Parameter(help="The run's id.")]
 ConversationName = Annotated[str, Parameter(help="The conversation's name.")]

@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from temporalio.client import Client
@@ -15,6 +15,7 @@ from temporalio.envconfig import ClientConfig
 from strands_belay.cli.runtime.lifetime import run_until_signalled
 from strands_belay.cli.runtime.logs import set_default_runtime
 from strands_belay.cli.runtime.options import ClientOptions, ConnectionOptions, OwnerOptions
+from strands_belay.cli.runtime.queues import on_the_queue_of
 from strands_belay.client import Belay
 from strands_belay.client.starting import checked_name
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
@@ -55,13 +56,19 @@ def in_session(
     options: Mapping[str, Any] | None = None,
     *,
     create: bool = False,
+    run: str | None = None,
 ) -> int:
-    """Do a command's work while connected. `options` replace those of `--app`."""
+    """Do a command's work while connected. `options` replace those of `--app`.
+
+    If the command is about one `run`, that is also looked for on the task queues of scripts.
+    """
     if options is None:
         options = client_options(connection)
 
     async def main() -> int:
         async with connected(connection, options, create=create) as session:
+            if run is not None:
+                session = replace(session, belay=await on_the_queue_of(session.belay, run))
             return await work(session)
 
     return run_until_signalled(main())

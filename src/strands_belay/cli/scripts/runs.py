@@ -5,8 +5,6 @@ on. They share a task queue that no other id has, so no other command's worker c
 """
 
 import errno
-import hashlib
-import json
 import os
 import socket
 from collections.abc import Iterator, Sequence
@@ -16,11 +14,10 @@ from typing import Any
 
 from temporalio.exceptions import ApplicationError
 
+from strands_belay.cli.runtime.queues import digest
 from strands_belay.client import Belay, Run
-from strands_belay.contract import owners
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Progress
-from strands_belay.contract.request import MAX_NAME
 from strands_belay.devserver.embedded import data_folder
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
@@ -29,16 +26,11 @@ from strands_belay.workflows.activity_errors import WORKER_LOST
 AGENT = "script"
 
 
-def task_queue_of(id: str, owner: str | None, base: str) -> str:
-    name = f"{base}-exec-{owners.qualify(owner, id)}"
-    return name if len(name.encode()) <= MAX_NAME else f"exec-{_digest(name)}"
-
-
 class ScriptRuns:
     def __init__(self, belay: Belay, id: str, script: Path, arguments: Sequence[str]) -> None:
         self.id, self._belay = id, belay
         # Arguments can hold secrets, so only their digest is stored.
-        self._command = {"script": str(script), "arguments": _digest(list(arguments))}
+        self._command = {"script": str(script), "arguments": digest(list(arguments))}
         self._count = 0
 
     @contextmanager
@@ -52,7 +44,7 @@ class ScriptRuns:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             file = os.open(folder / "scripts.lock", os.O_RDWR | os.O_CREAT, 0o600)
             # Each id locks one byte. The script's child processes do not inherit such a lock.
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(_digest(key)[:15], 16))
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(digest(key)[:15], 16))
         except OSError as error:
             if error.filename is None and error.errno in (errno.EAGAIN, errno.EACCES):
                 raise ConflictError(
@@ -145,7 +137,3 @@ class ScriptRuns:
         raise ConflictError(
             f"The id {self.id!r} belongs to {difference}. Give the same command, or a new id."
         )
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
