@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 from strands import Agent, tool
+from strands.hooks import BeforeInvocationEvent
 
 from strands_belay import AgentSpec, BelayPlugin, ConflictError, Limits, NotFoundError
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
@@ -83,7 +84,11 @@ async def test_follow_ups_fork_and_inherit_state_and_context(env):
     def factory(run):
         seen.append(run.context)
         agent = Agent(model=ScriptedModel(lambda said: f"Re {said[-1]['content'][0]['text']}"))
-        agent.state.set("born", run.run_id)
+
+        def note_first_run(event):
+            agent.state.set("born", agent.state.get("born") or run.run_id)
+
+        agent.add_hook(note_first_run, BeforeInvocationEvent)
         seen.append(agent)
         return agent
 

@@ -30,9 +30,10 @@ class WithAlias(BaseModel):
     total: int = Field(validation_alias="amount")
 
 
-def approver(model=None):
+def approver(model=None, pay=None):
     model = model or ScriptedModel(ToolUse("pay"), "Paid.")
-    return needing_approval(Agent(name="approver", model=model, tools=[Counted("pay").tool]), "pay")
+    tools = [(pay or Counted("pay")).tool]
+    return needing_approval(Agent(name="approver", model=model, tools=tools), "pay")
 
 
 @pytest.mark.parametrize("output", [InCents, WithExcludedField, WithAlias])
@@ -87,10 +88,10 @@ class Tally(MultiAgentBase):
 
 @pytest.mark.parametrize("move", ["approval", "every step"])
 async def test_a_custom_node_keeps_its_plain_data_attributes(env, move):
-    def build(model):
+    def build(model, pay):
         builder, tally = GraphBuilder(), Tally()
         builder.add_node(tally, "tally")
-        builder.add_node(approver(model), "check")
+        builder.add_node(approver(model, pay), "check")
         builder.add_edge("tally", "check")
         builder.add_edge("check", "tally", lambda state: tally.rounds < 3)
         builder.set_entry_point("tally")
@@ -99,8 +100,9 @@ async def test_a_custom_node_keeps_its_plain_data_attributes(env, move):
 
     script = [ToolUse("pay"), "Paid."] * 5 if move == "approval" else ["Checked."]
     plain, model = Provider(*script), Provider(*script)
-    assert len((await in_plain_strands(build(plain))).execution_order) == 6
-    agents = {"g": lambda: build(model)}
+    assert len((await in_plain_strands(build(plain, Counted("pay")))).execution_order) == 6
+    pay = Counted("pay")
+    agents = {"g": lambda: build(model, pay)}
     async with env.worker(agents, move_after_every_step=move == "every step") as belay:
         result = await result_of(await belay.start("g", "go"))
     assert (result.status, model.requests) == ("completed", plain.requests)

@@ -144,7 +144,6 @@ def graph(run: RunContext):
 def switch_fencing_off():
     """An attempt that has lost its run is never told, and is cleared for whatever it asks."""
     from strands_belay.activities.attempt import journal, link
-    from strands_belay.activities.runner import runner
     from strands_belay.contract.protocol import STOPPING, PollReply
 
     async def unfenced(*arguments):
@@ -158,8 +157,8 @@ def switch_fencing_off():
     async def carry_on(*arguments, **options):
         pass
 
-    assert journal.update is link.update and runner.AttemptRunner._lose_the_run
-    journal.update, runner.AttemptRunner._lose_the_run = unfenced, carry_on
+    assert journal.update is link.update and exits.ExitWatcher._on_run_lost
+    journal.update, exits.ExitWatcher._on_run_lost = unfenced, carry_on
 
 
 if os.environ["CHAOS_FENCING"] == "False":

@@ -7,8 +7,6 @@ import pytest
 from pydantic import BaseModel
 from strands import Agent, ModelRetryStrategy, ToolContext, tool
 from strands.hooks import AfterToolsEvent, BeforeInvocationEvent, BeforeModelCallEvent
-from strands.session import SnapshotSessionManager
-from strands.storage import InMemoryStorage
 from strands.tools import ToolProvider
 
 from strands_belay.activities.compat import agent_internals
@@ -53,17 +51,15 @@ def test_what_an_agent_was_built_with_can_be_read():
         def remove_consumer(self, *arguments, **options): ...
 
     readers = (
-        agent_internals.has_session_manager,
         agent_internals.has_tool_providers,
         agent_internals.structured_output_model,
     )
     full = agent_of(
-        session_manager=SnapshotSessionManager("s", storage=InMemoryStorage()),
         tools=[Tools()],
         structured_output_model=Answer,
     )
-    assert [read(agent_of()) for read in readers] == [False, False, None]
-    assert [read(full) for read in readers] == [True, True, Answer]
+    assert [read(agent_of()) for read in readers] == [False, None]
+    assert [read(full) for read in readers] == [True, Answer]
 
 
 def test_an_agent_whose_retries_are_off_is_told_from_others():

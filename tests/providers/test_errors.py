@@ -136,9 +136,14 @@ async def check_carried_on(it):
     assert_valid(await it.run.messages())
 
 
+class LeftToBelay(ModelRetryStrategy):
+    def is_retryable(self, exception):
+        return False
+
+
 @cases(TRANSIENT)
 async def test_an_error_that_may_pass_is_retried_from_the_last_step(start, provider, reply):
-    it = await start(provider, ADDING, reply, ANSWER, agent={"retry_strategy": None})
+    it = await start(provider, ADDING, reply, ANSWER, agent={"retry_strategy": LeftToBelay()})
     await check_carried_on(it)
     assert (await it.run.progress()).attempt == 2
 

@@ -7,39 +7,69 @@ comes to the same process, it records those results, instead of calling their ou
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import Context
 
 from temporalio import activity
 
 from strands_belay.activities.attempt.attempt import Attempt
-from strands_belay.activities.attempt.lifecycle import Exit
 from strands_belay.contract.entries import Edit, Result
-from strands_belay.contract.wire import Json
+from strands_belay.contract.wire import Json, size_of
 
 _KEPT_SECONDS = 600
-_by_run: dict[tuple[str, str], dict[str, tuple[Result, Json]]] = {}
+_KEPT_BYTES = 8 * 2**20
+_BYTES_FOR_A_RUN = 4096
+"""What is counted for a run besides its results, so that many small ones have a bound too."""
+
+_Run = tuple[str, str]
+_Results = dict[str, tuple[Result, Json]]
+
+
+class _Held:
+    """An attempt cannot tell whether its return arrived, so each one's last results are kept."""
+
+    def __init__(self) -> None:
+        self.by_run: dict[_Run, _Results] = {}
+        self._ended: dict[_Run, tuple[int, asyncio.TimerHandle]] = {}
+        self._size = 0
+
+    def keep_for_a_while(self, run: _Run, results: _Results) -> None:
+        if self.by_run.get(run) is not results:
+            return  # A later attempt has them.
+        size = _BYTES_FOR_A_RUN + sum(size_of([it.result, state]) for it, state in results.values())
+        # The activity's own context would keep the whole attempt in memory.
+        timer = asyncio.get_running_loop().call_later(
+            _KEPT_SECONDS, self.take, run, context=Context()
+        )
+        self._ended[run], self._size = (size, timer), self._size + size
+        if not results:
+            self.take(run)
+        while self._size > _KEPT_BYTES:
+            self.take(next(iter(self._ended)))
+
+    def take(self, run: _Run) -> _Results:
+        if run in self._ended:
+            size, timer = self._ended.pop(run)
+            self._size -= size
+            timer.cancel()
+        return self.by_run.pop(run, {})
+
+
+_held = _Held()
 
 
 @contextmanager
 def shared_with_next_attempt(attempt: Attempt) -> Iterator[None]:
     """Record what the last attempt left, and leave this attempt's results for the next."""
     run = (activity.info().namespace, attempt.state.id)
-    for key, (result, values) in list(_by_run.get(run, {}).items()):
+    for key, (result, values) in list(_held.take(run).items()):
         if attempt.calls_left_open.get(key) == "running":
             del attempt.calls_left_open[key]
             record = attempt.state.checkpoint.agents[result.source]
             dropped = [name for name in record.values if name not in values]
             attempt.journal.add(Edit(source=result.source, put=values, drop=dropped), result)
             attempt.unconfirmed_results[key] = (result, values)
-    _by_run[run] = results = attempt.unconfirmed_results
-
-    def forget() -> None:
-        if _by_run.get(run) is results:
-            del _by_run[run]
-
+    _held.by_run[run] = attempt.unconfirmed_results
     try:
         yield
     finally:
-        if results and attempt.lifecycle.exit in (Exit.FENCED, Exit.TRANSIENT_ERROR):
-            asyncio.get_running_loop().call_later(_KEPT_SECONDS, forget)
-        else:
-            forget()
+        _held.keep_for_a_while(run, attempt.unconfirmed_results)

@@ -17,6 +17,7 @@ from strands.hooks import AfterToolCallEvent, AfterToolsEvent, BeforeToolCallEve
 from strands.interrupt import Interrupt
 from strands.middleware import ExecuteToolContext, ToolResultEvent
 
+from strands_belay.activities.attempt import failures
 from strands_belay.activities.calls import policies
 from strands_belay.activities.calls.recovery import CallKind, Recovery, recover
 from strands_belay.activities.calls.tool_call import ToolCall
@@ -164,7 +165,11 @@ async def after_tool_call(
     if call.own_result and event.exception:
         # Strands failed to close a tool that ignores cancellation. That is not the tool's result.
         event.result = call.own_result
-    asked = await hooks.fire_all(event)
+    try:
+        asked = await hooks.fire_all(event)
+    except Exception as error:
+        failures.forbid_retry(error)  # A retry could not give the hook this result again.
+        raise
     try:
         if hooks.will_retry(event) and _retry(call):
             invocation.record(e.Withdraw(key=call.key))
