@@ -1,6 +1,7 @@
 """Belay's side: the defaults, with every guarantee on."""
 
 import asyncio
+import json
 import warnings
 
 from strands import Agent, tool
@@ -39,4 +40,16 @@ class Fan(Pipeline):
         await asyncio.gather(*(run_agent("plain", prompt) for _ in range(self.context)))
 
 
-plugin = BelayPlugin({"plain": plain, "bounded": bounded, "chat": chat}, pipelines=[Fan])
+def many_calls(prompt: str, run: RunContext) -> str:
+    """Make short calls, of one agent or of a new one each time, and then do the job."""
+    agent = plain()
+    for number in range(run.context["calls"]):
+        (agent if run.context["reuse"] else plain())(json.dumps({"words": 20, "id": str(number)}))
+    return str(plain()(prompt))
+
+
+plugin = BelayPlugin(
+    {"plain": plain, "bounded": bounded, "chat": chat, "object": plain()},
+    programs={"many_calls": many_calls},
+    pipelines=[Fan],
+)

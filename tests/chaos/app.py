@@ -5,6 +5,9 @@ import os
 import random
 import time
 import uuid
+import zlib
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from datetime import timedelta
 
 from strands import Agent, ToolContext, tool
@@ -18,7 +21,9 @@ from strands_belay import (
     BelayPlugin,
     RunContext,
     ToolPolicy,
+    UnknownOutcomeError,
     idempotency_key,
+    once,
     report_progress,
 )
 from strands_belay.testing import ScriptedModel, ToolUse
@@ -74,7 +79,7 @@ def ask_before_wiring(event: BeforeToolCallEvent):
         event.cancel_tool = "Refused."
 
 
-def agent(run, name, *, first=None, helper=None):
+def agent(run, name, *, first=None, helper=None, **options):
     """`first` is a tool that it calls on each of its first two steps."""
 
     def reply(messages):
@@ -113,6 +118,7 @@ def agent(run, name, *, first=None, helper=None):
         model=ScriptedModel(reply, delay=0.01, tokens=script.TOKENS),
         tools=[*TOOLS, *([helper.as_tool()] if helper else [])],
         conversation_manager=NullConversationManager(),
+        **options,
     )
     made.add_hook(ask_before_wiring, BeforeToolCallEvent)
     return made
@@ -141,9 +147,45 @@ def graph(run: RunContext):
     return builder.build()
 
 
+def keeper(run: RunContext):
+    return agent(run, "keeper", session_manager=script.session_of(run.run_id, ledger.path.parent))
+
+
+@once(on_crash="retry")
+def draw():
+    return uuid.uuid4().hex[:6]
+
+
+@once
+def stamp(run_id):
+    ledger.write("once", run=run_id)
+    time.sleep(0.2)
+
+
+def program(prompt, run: RunContext):
+    """Its prompts depend on a random value and on earlier answers, in their order of arrival."""
+
+    def ask(name, *notes):
+        made = agent(run, name, first="wire" if name == "left" else None)
+        return made(f"{prompt} {notes}").message["content"][0]["text"]
+
+    plan = ask("plan", draw())
+    with suppress(UnknownOutcomeError):
+        stamp(run.run_id.partition(".")[0])
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(ask, name, hash_of(plan)) for name in ("left", "right")]
+        answers = [hash_of(job.result()) for job in as_completed(jobs)]
+    return ask("write", *answers)
+
+
+def hash_of(text):
+    return zlib.crc32(text.encode())
+
+
 def switch_fencing_off():
     """An attempt that has lost its run is never told, and is cleared for whatever it asks."""
     from strands_belay.activities.attempt import journal, link
+    from strands_belay.activities.runner import exits
     from strands_belay.contract.protocol import STOPPING, PollReply
 
     async def unfenced(*arguments):
@@ -165,7 +207,8 @@ if os.environ["CHAOS_FENCING"] == "False":
     switch_fencing_off()
 
 plugin = BelayPlugin(
-    {it.__name__: AgentSpec(it, tools=POLICIES) for it in (clerk, banker, boss, graph)},
+    {it.__name__: AgentSpec(it, tools=POLICIES) for it in (clerk, banker, boss, graph, keeper)},
+    programs={"program": AgentSpec(program, tools=POLICIES)},
     pipelines=[FanOut],
     heartbeat_timeout=timedelta(seconds=3),
     # No run here is poison, so giving up on one would only hide what the faults did to it.

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.repairs import NOT_RUN, UNKNOWN
+from tests.cases.support import contents
 from tests.chaos import script
 from tests.support import assert_valid, said, watched_text
 
@@ -25,6 +26,7 @@ class Evidence:
         ours = [record for record in records if getattr(record, "run", None) in ids]
         self.requests = {record.reply: record for record in ours if record.kind == "request"}
         self.calls = [record for record in ours if record.kind == "call"]
+        self.stamps = [record for record in ours if record.kind == "once"]
         edits = {seen.id: seen.edits for seen in story.runs}
         for request in self.requests.values():
             # An edit rightly asks for replies at the places of those that it dropped.
@@ -188,7 +190,12 @@ def no_recorded_work_is_lost(it):
         good = {result["toolUseId"] for result in kept.values() if result["status"] == "success"}
         for event in seen.events:
             done = event.type == "tool_finished" and event.tool.status == "success"
-            if done and "aide" not in event.tool.path and event.tool.id not in good:
+            if (
+                done
+                and event.tool.name not in script.ONCE
+                and "aide" not in event.tool.path
+                and event.tool.id not in good
+            ):
                 yield f"{seen.id} lost the result of {event.tool.id}"
 
 
@@ -301,6 +308,22 @@ def a_delete_leaves_nothing(it):
         yield f"a new conversation of that name has the turns {heard}"
 
 
+def a_program_calls_each_function_once(it):
+    if it.story.kind != "program":
+        return
+    is_unknown = any(call.name == "stamp" for seen in it.runs for call in seen.result.unknown_calls)
+    was_stopped = any(seen.result.stop for seen in it.runs)
+    if len(it.stamps) > 1 or not (it.stamps or is_unknown or was_stopped):
+        yield f"a `once` function ran {len(it.stamps)} times"
+
+
+def the_session_holds_the_conversation(it):
+    if it.story.kind == "session":
+        stored, said = contents(it.story.stored), contents(it.runs[-1].messages[""])
+        if stored != said:
+            yield f"the store has {len(stored)} messages that are not the run's {len(said)}"
+
+
 def children_end_with_their_pipeline(it):
     if it.story.kind != "pipeline":
         return
@@ -326,5 +349,7 @@ CHECKS = (
     turns_were_taken_in_order,
     an_edit_leaves_one_conversation,
     a_delete_leaves_nothing,
+    a_program_calls_each_function_once,
+    the_session_holds_the_conversation,
     children_end_with_their_pipeline,
 )

@@ -90,6 +90,10 @@ async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None):
         report.count("faults", *saboteur.done.elements())
         records = ledger.read()
         for story in told:
+            if story.kind == "session":
+                repository = script.session_of(story.name, folder)
+                rows = repository.list_messages(repository.session_id, "default")
+                story.stored = [row.to_message() for row in rows]
             await judge(env.client, story, records, report)
             if any(violation.story == story.name for violation in report.violations):
                 await keep_histories(env.client, story, folder)

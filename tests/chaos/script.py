@@ -2,12 +2,16 @@
 
 import re
 
+from strands.session import FileSessionManager
+
 from tests.support import blocks
 
 TOKENS = (10, 5)
 MAY_REPEAT = {"lookup"}
 """The tools whose policy is `retry`."""
 MEMBERS = {"boss": ["aide"], "graph": ["plan", "left", "right", "write"]}
+MEMBERS["program"] = MEMBERS["graph"]
+ONCE = {"draw", "stamp"}
 
 TASK = re.compile(r"<task (\S+) (\d+)>")
 STEER = re.compile(r"<steer \S+>")
@@ -17,6 +21,11 @@ REPLY = re.compile(r"<reply (\w+)>")
 def task(name, steps):
     """A prompt that makes an agent call tools for that many steps, and then answer."""
     return f"<task {name} {steps}>"
+
+
+def session_of(run_id, folder):
+    """A run and its resumes have one session."""
+    return FileSessionManager(run_id.partition(".")[0], str(folder / "sessions"))
 
 
 def outcomes(messages):

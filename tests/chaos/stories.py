@@ -89,6 +89,8 @@ class Story:
         self.listed: list = []
         """The conversation's `turns()` at the end."""
         self.deletion: Deletion | None = None
+        self.stored: list = []
+        """What its session's store holds at the end."""
         self.told = False
         self._belay, self._chance = belay, chance
 
@@ -111,6 +113,12 @@ class Story:
 
     async def graph(self):
         await self._stop_and_resume("graph", 2)
+
+    async def program(self):
+        await self._stop_and_resume("program", 2)
+
+    async def session(self):
+        await self._stop_and_resume("keeper", 6)
 
     async def pipeline(self):
         seen = await self._start("pipeline", 0)
@@ -310,6 +318,6 @@ KINDS = {
     for story in (
         *(Story.plain, Story.stopped, Story.steered, Story.budget, Story.approval),
         *(Story.conversation, Story.delegation, Story.graph, Story.pipeline),
-        *(Story.edited, Story.deleted),
+        *(Story.edited, Story.deleted, Story.program, Story.session),
     )
 }
