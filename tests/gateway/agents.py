@@ -5,10 +5,11 @@ from datetime import timedelta
 
 from strands import Agent, tool
 from temporalio import workflow
+from temporalio.exceptions import ApplicationError
 
 from strands_belay import BelayPlugin, RunContext, report_progress
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
-from strands_belay.workflows import Pipeline
+from strands_belay.workflows import Pipeline, run_agent
 from tests.support import Counted, needing_approval, said
 
 gates = defaultdict(Gate)
@@ -87,6 +88,19 @@ class Shout(Pipeline):
         return prompt.upper()
 
 
+@workflow.defn(sandboxed=False)
+class Relay(Pipeline):
+    """Passes on all that it is told of a failed child, in the form that the prompt names."""
+
+    @workflow.run
+    async def run(self, prompt):
+        result = await run_agent("broken", "go")
+        if prompt == "error":
+            raise ApplicationError(f"The child failed: {result!r}")
+        return result.model_dump_json() if prompt == "text" else {"child": result}
+
+
 def plugin():
     factories = (echo, held, searcher, payer, boss, broken, stumbler, reporter)
-    return BelayPlugin({factory.__name__: factory for factory in factories}, pipelines=[Shout])
+    agents = {factory.__name__: factory for factory in factories}
+    return BelayPlugin(agents, pipelines=[Shout, Relay])

@@ -9,7 +9,7 @@ import uvicorn
 from websockets.asyncio.client import connect
 
 from strands_belay.devserver.process import free_port
-from strands_belay.gateway import serve
+from strands_belay.gateway import Caller, serve
 from tests.support import eventually
 
 
@@ -50,6 +50,12 @@ async def hosting(app):
     finally:
         server.should_exit = True
         await task
+
+
+def by_header(connection):
+    """An `identify` function that believes the header `X-User`."""
+    user = connection.headers.get("x-user")
+    return Caller(user) if user else None
 
 
 async def start(http, agent, prompt="go", **fields):

@@ -94,6 +94,15 @@ async def test_no_route_gives_the_stack_of_a_failure(belay, http):
     assert not [reply for reply in replies if "Traceback" in reply or "error_stack" in reply]
 
 
+@pytest.mark.parametrize("form", ["error", "text", "output"])
+async def test_a_pipeline_passes_on_no_stack_of_its_own_or_of_a_child(http, form):
+    id = await start(http, "Relay", form)
+    replies = [str(await settled(http, id)), str(await watched(http, id))]
+    replies.append((await http.get(f"/a2a/Relay/tasks/{id}", headers=A2A)).text)
+    assert all("The key is wrong." in reply for reply in replies)
+    assert not [reply for reply in replies if "Traceback" in reply or ".py" in reply]
+
+
 async def test_a_result_says_why_the_last_reply_ended(http):
     id = await start(http, "echo")
     assert (await watched(http, id))[-1]["result"]["stop_reason"] == "end_turn"

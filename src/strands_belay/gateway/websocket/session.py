@@ -43,6 +43,16 @@ class Attach(schemas.Body):
     on_disconnect: OnDisconnect = "continue"
 
 
+MESSAGES: dict[str, type[schemas.Body]] = {
+    "start": Start,
+    "cancel": schemas.StopRun,
+    "attach": Attach,
+    "respond": schemas.Respond,
+    "steer": schemas.Steer,
+}
+"""What a client can send, by its `type`."""
+
+
 @dataclass
 class _Turn:
     run: Run
@@ -92,23 +102,23 @@ class WebSocketSession:
             fields = json.loads(frame)
         except ValueError as error:
             raise InvalidRequestError(f"The message is not JSON: {error}.") from None
-        match kind := fields.pop("type", None) if isinstance(fields, dict) else None:
-            case "start":
-                await self._start(Start.parse(fields, kind))
-            case "attach":
-                await self._attach(Attach.parse(fields, kind))
-            case "cancel":
-                await self._cancel(schemas.StopRun.parse(fields, kind))
-            case "respond":
-                answers = schemas.Respond.parse(fields, kind).answers
+        kind = fields.pop("type", None) if isinstance(fields, dict) else None
+        if not isinstance(kind, str) or kind not in MESSAGES:
+            *others, last = MESSAGES
+            raise InvalidRequestError(
+                f'Send a JSON object whose "type" is {", ".join(others)} or {last}.'
+            )
+        match MESSAGES[kind].parse(fields, kind):
+            case Start() as start:
+                await self._start(start)
+            case Attach() as attach:
+                await self._attach(attach)
+            case schemas.StopRun() as stop:
+                await self._cancel(stop)
+            case schemas.Respond(answers=answers):
                 await (await self._current("respond")).respond(answers)
-            case "steer":
-                text = schemas.Steer.parse(fields, kind).text
+            case schemas.Steer(text=text):
                 await (await self._current("steer")).steer(text)
-            case _:
-                raise InvalidRequestError(
-                    'Send a JSON object whose "type" is start, cancel, attach, respond or steer.'
-                )
 
     async def _start(self, start: Start) -> None:
         service, old = self._service, self._turn
