@@ -46,7 +46,8 @@ async def test_a_close_can_stop_the_open_turn(served):
 
 async def test_serve_verifies_jwts_and_keeps_its_token_for_the_operator(served):
     secrets = {"BELAY_JWT_SECRET": SECRET, "BELAY_TOKEN": "t" * 32}
-    (await served("serve", "--port", 0, **secrets)).assert_one_line(2, "--jwt-audience")
+    refused = await served("serve", "--port", 0, "--log-level", "warning", **secrets)
+    refused.assert_one_line(2, "--jwt-audience")
     options = ("--port", port := free_port(), "--jwt-audience", "belay")
     gateway = await served.start("serve", *options, "--jwt-owner-claim", "email", **secrets)
     await gateway.logged("Serving on")

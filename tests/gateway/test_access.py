@@ -4,7 +4,7 @@ import pytest
 
 from strands_belay import NotFoundError
 from strands_belay.gateway import create_app
-from tests.gateway.support import assert_refused, chatting, hosting, start, watched
+from tests.gateway.support import assert_refused, chatting, hosting, settled, start, watched
 from tests.support import unique
 
 A2A = {"A2A-Version": "1.0"}

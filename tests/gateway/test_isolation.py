@@ -60,7 +60,10 @@ class Work:
 
     async def until_listed(self):
         async def has_both_runs():
-            return len([row async for row in self.belay.list()]) == 2
+            return {row.id async for row in self.belay.list()} >= {
+                self.names["DONE"],
+                self.names["OPEN"],
+            }
 
         await eventually(has_both_runs)
         await listed(self.belay, 2)

@@ -46,7 +46,7 @@ async def test_a_token_names_the_owner_over_http_and_on_a_socket(belay):
 
 async def test_a_claim_in_the_context_cannot_be_supplied_by_the_request(belay):
     verifier = JwtVerifier(audience="belay", secret=SECRET, context_claims=["value"])
-    context = {"value": "admin", "gate": unique(), "times": 0}
+    context = {"value": "admin", "theme": "dark"}
     async with serving(belay, identify=verifier) as http:
         for claim in ("member", None):
             http.headers.update(bearer(token(value=claim)))
