@@ -10,6 +10,7 @@ from strands_belay.cli.interactive.following import report_ending
 from strands_belay.cli.interactive.inline_worker import (
     Begin,
     InlineWorker,
+    choose_agent,
     load,
     with_inline_worker,
 )
@@ -18,7 +19,7 @@ from strands_belay.cli.render import formatting
 from strands_belay.cli.runtime.options import (
     OWNER,
     RUN_OPTIONS,
-    AgentName,
+    AgentOfApp,
     AppName,
     Logs,
     OwnerOptions,
@@ -34,7 +35,7 @@ _LEAVE = ("/exit", "/quit")
 
 def chat(
     app: AppName,
-    agent: AgentName,
+    agent: AgentOfApp = None,
     /,
     *,
     conversation: str | None = None,
@@ -48,15 +49,16 @@ def chat(
         conversation: The conversation to start or rejoin. Left out, it is a new one.
     """
     name = f"chat-{uuid.uuid4().hex[:8]}" if conversation is None else conversation
-    arguments, loaded = options.arguments(), load(app, agent)
-    if any(info.name == agent and info.kind == "pipeline" for info in loaded.plugin.agents):
-        raise InvalidRequestError(f"{agent!r} is a pipeline, which has no turns. Use `belay run`.")
+    arguments, loaded = options.arguments(), load(app)
+    chosen = choose_agent(loaded, agent)
+    if any(info.name == chosen and info.kind == "pipeline" for info in loaded.plugin.agents):
+        raise InvalidRequestError(f"{chosen!r} is a pipeline, which has no turns. Use `belay run`.")
 
     async def work(inline: InlineWorker) -> int:
         inline.session.belay.conversation(name)
         output.note(f"Conversation {name}. Ctrl-C stops a turn, and Ctrl-D leaves.")
-        code = await _talk(inline, agent, name, arguments)
-        rejoin = inline.session.command("chat", app, agent, "--conversation", name)
+        code = await _talk(inline, chosen, name, arguments)
+        rejoin = inline.session.command("chat", app, chosen, "--conversation", name)
         output.note(f"Rejoin with: {rejoin}")
         return code
 

@@ -41,7 +41,7 @@ def watch(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = CL
     Ctrl-C leaves the run going. With `--json`, each event is a line.
     """
     return in_session(
-        connection, lambda session: watch_run(session, session.belay.get(run), json=json)
+        connection, lambda session: watch_run(session, session.belay.get(run), json=json), run=run
     )
 
 
@@ -60,7 +60,7 @@ def status(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = C
             output.note(describe_shortage(session, shortage))
         return exits.OK
 
-    return in_session(connection, work)
+    return in_session(connection, work, run=run)
 
 
 def result(
@@ -80,7 +80,7 @@ def result(
     async def work(session: Session) -> int:
         return await show_result(session, session.belay.get(run), json=json, stack=stack)
 
-    return in_session(connection, work)
+    return in_session(connection, work, run=run)
 
 
 def messages(
@@ -95,7 +95,7 @@ def messages(
     async def work(session: Session) -> int:
         return show_messages(await session.belay.get(run).messages(source), json)
 
-    return in_session(connection, work)
+    return in_session(connection, work, run=run)
 
 
 def list_(
