@@ -9,6 +9,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 
 from strands import Agent, ToolContext, tool
 from strands.agent.conversation_manager import NullConversationManager
@@ -32,7 +33,7 @@ from tests.chaos.ledger import Ledger
 from tests.chaos.pipeline import FanOut
 from tests.support import said
 
-ledger = Ledger(os.environ["CHAOS_LEDGER"])
+ledger = Ledger(Path(os.environ["CHAOS_LEDGER"]))
 
 
 def begin(name, call):

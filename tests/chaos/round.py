@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from strands.types.exceptions import SessionException
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause as Cause
 from temporalio.runtime import Runtime, TelemetryConfig
 
@@ -92,8 +93,9 @@ async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None):
         for story in told:
             if story.kind == "session":
                 repository = script.session_of(story.name, folder)
-                rows = repository.list_messages(repository.session_id, "default")
-                story.stored = [row.to_message() for row in rows]
+                with suppress(SessionException):  # No agent was ever built on it.
+                    rows = repository.list_messages(repository.session_id, "default")
+                    story.stored = [row.to_message() for row in rows]
             await judge(env.client, story, records, report)
             if any(violation.story == story.name for violation in report.violations):
                 await keep_histories(env.client, story, folder)

@@ -34,6 +34,7 @@ class Chat:
     def __init__(self, provider, server, options):
         self.server, self.gate, self.name, self.payments = server, Gate(), unique(), 0
         self._model, self._options = DIALECTS[provider].model(server.url), options
+        self._provider = provider
 
     def agent(self):
         @tool
@@ -70,8 +71,14 @@ class Chat:
         result = await run.result()
         assert result.status == "completed", result.error
         for text in heard:
-            assert text in "\n".join(self.heard("user"))
+            assert text in "\n".join(self.heard("user") + self._heard_in_results())
         return result
+
+    def _heard_in_results(self):
+        """Llama refuses text beside a tool's result, so a steer goes inside the result."""
+        said = self.server.exchanges[-1].body["messages"] if self._provider == "llama" else []
+        results = [it["toolResult"] for one in said for it in one["content"] if "toolResult" in it]
+        return [part.get("text", "") for result in results for part in result["content"]]
 
     def heard(self, role):
         messages = self.server.exchanges[-1].messages

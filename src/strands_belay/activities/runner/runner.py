@@ -136,7 +136,8 @@ class AttemptRunner:
         attempt = self._attempt
         exit = attempt.lifecycle.exit
         assert exit
-        logger.info("Run %r leaves this worker: %s.", attempt.state.id, _RESULTS[exit]["kind"])
+        reason = _RESULTS[exit].get("cause", _RESULTS[exit]["kind"])
+        logger.info("Run %r leaves this worker: %s.", attempt.state.id, reason)
         try:
             entries = [] if exit is Exit.FENCED else await attempt.journal.unsent_entries()
         except Refused:
