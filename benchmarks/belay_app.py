@@ -29,8 +29,10 @@ def bounded() -> Agent:
 
 
 def chat(run: RunContext) -> Agent:
-    """It has Strands' default conversation manager. The run's context is the size of its reply."""
-    return Agent(model=ScriptedModel(noise(run.context)), callback_handler=None)
+    """It has Strands' default conversation manager. The run's context describes its reply."""
+    reply = noise(run.context["size"])
+    model = ScriptedModel(reply, delay=run.context["seconds"] / len(reply.split()))
+    return Agent(model=model, callback_handler=None)
 
 
 @workflow.defn(name="fan")

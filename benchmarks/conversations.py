@@ -21,9 +21,9 @@ class Chat:
         self._belay = ours.belay.as_owner(owner := uuid.uuid4().hex)
         self.conversation = self._belay.conversation(owner)
 
-    async def say(self, prompt: Any, reply_size: int = 100) -> None:
-        name = self.conversation.name
-        run = await self._belay.start("chat", prompt, conversation=name, context=reply_size)
+    async def say(self, prompt: Any, reply_size: int = 100, seconds: float = 0) -> None:
+        name, reply = self.conversation.name, {"size": reply_size, "seconds": seconds}
+        run = await self._belay.start("chat", prompt, conversation=name, context=reply)
         result = await run.result()
         assert (result.status, len(result.text)) == ("completed", reply_size), result
 
@@ -49,7 +49,7 @@ def _row(title: str, unit: str, *samples: float) -> Row:
 
 async def storage(arena: Arena) -> Rows:
     ours = arena.ours
-    for prompt, reply in [(4000, 4000), (7900, 100), (100, 7900)]:
+    for prompt, reply in [(4000, 4000), (100, 7900)]:
         chat, before = Chat(ours), await stored(ours)
         for turn in range(1, 201):
             await chat.say(noise(prompt), reply)
@@ -57,6 +57,13 @@ async def storage(arena: Arena) -> Rows:
                 ratio = (await stored(ours) - before) / (turn * (prompt + reply))
                 title = f"Stored over said, {turn} turns of {prompt:,} + {reply:,} bytes"
                 yield _row(title, "times", ratio)
+
+    sizes = []
+    for seconds in (0, 20):
+        before = await stored(ours)
+        await Chat(ours).say(noise(100), 7900, seconds)
+        sizes.append(await stored(ours) - before)
+    yield _row("Stored for each second that a reply streams", "kB", (sizes[1] - sizes[0]) / 20e3)
 
 
 async def photos(arena: Arena) -> Rows:

@@ -68,6 +68,8 @@ async def test_they_take_turns_and_edits_and_then_delete(belay):
         assert (await say(belay, "again", "idle", "writer")).text == "go more again"
         assert (await say(belay, "edit", "idle", "writer", replace="resumed")).text == "go edit"
         assert await prompts_of(belay, "idle") == ["go", "edit"]
+        await belay.get("open-queued").result()
+        await listed(belay, 3, agent="writer")
         third = await say(belay, "third", "busy", "writer")
         assert [it.run_id for it in await turns_of(belay, "busy")] == [*TURNS["busy"], third.id]
         assert await prompts_of(belay, "busy") == ["go", "next", "third"]

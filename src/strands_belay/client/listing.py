@@ -192,6 +192,9 @@ async def _conversation_summary(
     agent, used = memo.agent, datetime.fromtimestamp(memo.updated_at, UTC)
     if not memo.name:
         agent, used = await _last_use(source, execution)
+    elif not agent and memo.latest:
+        # Its turns were asked for in format 1, whose requests do not name the agent.
+        agent = await _agent_of(client, memo.latest)
     deleting = await is_being_deleted(source, execution)
     return ConversationSummary(
         name=memo.name or names.conversation_in(execution.id) or execution.id,
@@ -212,8 +215,11 @@ async def _last_use(source: Source, execution: WorkflowExecution) -> tuple[str, 
         if signal.signal_name != names.JOIN:
             continue
         if join := signals.read(Join, await source.try_decode(signal.input.payloads) or []):
-            agent = ""
-            with suppress(NotFoundError):
-                agent = (await RunReader(source.client, join.run).opening()).state.agent
-            return agent, event.event_time.ToDatetime(UTC)
+            return await _agent_of(source.client, join.run), event.event_time.ToDatetime(UTC)
     return "", execution.start_time
+
+
+async def _agent_of(client: Client, run: str) -> str:
+    with suppress(NotFoundError):
+        return (await RunReader(client, run).opening()).state.agent
+    return ""
