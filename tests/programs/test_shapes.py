@@ -7,10 +7,10 @@ from multiprocessing.pool import ThreadPool
 
 import pytest
 from pydantic import BaseModel
-from strands import Agent
+from strands import Agent, tool
 from strands.multiagent import Swarm
 
-from strands_belay import RunContext
+from strands_belay import RunContext, once
 from strands_belay.testing import ScriptedModel, ToolUse
 from tests.cases.support import chain, result_of
 from tests.programs.support import Work, assert_same_as_plain, run_program, serving, text
@@ -208,6 +208,29 @@ def error_that_the_program_catches(work):
             return text(broken(prompt))
         except Exception as error:
             return text(work.agent("fallback", uses_tool=True)(type(error).__name__))
+
+    return program
+
+
+@shape
+def helper_that_the_program_builds_for_its_tools(work):
+    def program(prompt):
+        helper = work.agent("helper", uses_tool=True)
+
+        @tool
+        def consult(question: str) -> str:
+            """Ask the helper."""
+            return text(helper(question))
+
+        def manager(*questions):
+            uses = [ToolUse("consult", question=it) for it in questions]
+            return Agent(model=ScriptedModel(*uses, "Done."), tools=[consult])(prompt)
+
+        manager("a", "b")
+        counts = [len(helper.messages), text(helper("c"))]
+        counts.append(once(lambda: text(helper("d")))())
+        manager("e")
+        return [*counts, text(helper("f")), len(helper.messages)]
 
     return program
 

@@ -93,7 +93,8 @@ def keep_before_first_use(member: Any) -> None:
 
 
 @functools.cache
-def forward_agents() -> None:
+def forward_agents(on_build: Callable[[Agent], None]) -> None:
+    """`on_build` is given each agent that a run builds."""
     for kind in (Agent, MultiAgentBase):
         _forward(kind, _copy_of_member)
         setattr(kind, "__new__", staticmethod(_new_member))  # noqa: B010
@@ -105,6 +106,7 @@ def forward_agents() -> None:
         if current_copies.get():
             messages, state = copy.deepcopy(agent.messages), AgentState(agent.state.get())
             vars(agent)[_AS_BUILT] = {"messages": messages, "state": state}
+            on_build(agent)
 
     def delete(agent: Agent) -> None:
         # The garbage collector calls this in whichever run happens to be at work. It must not set

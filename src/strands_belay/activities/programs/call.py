@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from strands import Agent
+
 from strands_belay.activities.compat.branches import Branch, current_branch
+from strands_belay.activities.programs.program import Program
 from strands_belay.activities.recording.call_records import OUTCOME, CallRecord
 from strands_belay.activities.recording.invocation import Invocation
 from strands_belay.activities.recording.scope import Scope, path
@@ -16,6 +19,15 @@ from strands_belay.contract.entries import Abort, Entry
 from strands_belay.contract.errors import ChangedCourseError
 from strands_belay.contract.state import ROOT
 from strands_belay.contract.wire import Json
+
+
+def note_use_of(agent: Agent, outer: Scope) -> None:
+    """`agent` is about to be invoked. If a program built it for a tool, it must be recorded."""
+    call = None if outer.tree.source_of(agent) is not None else outer.call
+    while call and not isinstance(call.parent, Program):
+        call = call.parent
+    if isinstance(call, ProgramCall) and isinstance(call.parent, Program):
+        call.parent.helpers.on_use(agent, call.source)
 
 
 class ProgramCall(Invocation):
@@ -31,6 +43,7 @@ class ProgramCall(Invocation):
         self.branch.note_line()
         self._line = self.branch.line
         self._began_at = time.monotonic()
+        self._helpers = outer.call.helpers if isinstance(outer.call, Program) else None
 
     @property
     def blocks_exit(self) -> bool:
@@ -48,6 +61,8 @@ class ProgramCall(Invocation):
         try:
             yield
         finally:
+            if self._helpers:
+                self._helpers.release(self.source)
             self.end()
 
     async def match(self, asked: str, name: str, *, is_agent: bool) -> None:
@@ -64,6 +79,11 @@ class ProgramCall(Invocation):
             base = self.outer.source if in_a_tool else path(self.outer.source, name)
             self.record = found or self.calls.add(self.tree.new_source(base), asked, self.branch)
         self.source, self.key = self.record.source, f"{self.outer.key}/{self.record.id}"
+        if self._helpers:
+            try:
+                self._helpers.restore(self.source)
+            except ChangedCourseError as error:
+                await self.fail(error)
 
     async def wait_if_it_was_cancelled(self) -> None:
         """The program cancelled this call before, as after a timeout, and is likely to again."""
@@ -74,6 +94,8 @@ class ProgramCall(Invocation):
                 self.calls.skip_turn(self.record)
 
     def record_outcome(self, outcome: Json, *entries: Entry) -> None:
+        if self._helpers:
+            self.attempt.journal.add(*self._helpers.changes(self.source))
         self.tree.add_for_replay(self.calls.end(self.record, outcome, *entries))
 
     def record_error(self, error: Exception, *entries: Entry) -> None:

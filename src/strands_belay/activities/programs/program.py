@@ -8,6 +8,7 @@ from typing import Any
 
 from strands_belay.activities.calls.tool_task import cancel_from_any_thread
 from strands_belay.activities.programs.answers import Yields
+from strands_belay.activities.programs.helpers import Helpers
 from strands_belay.activities.recording.call_records import ENDED, OUTCOME
 from strands_belay.activities.recording.invocation import Invocation
 from strands_belay.activities.recording.scope import Scope, Tree
@@ -33,6 +34,7 @@ class Program(Invocation):
         self.name = "the program"
         self.scope = Scope(tree, call=self, calls=tree.calls_of(ROOT))
         self.scope.invocation_state = invocation_state
+        self.helpers = Helpers(self.attempt, tree.shared)
         self._threads = Threads(self.attempt.notify)
         self._main: asyncio.Task[Any] | None = None
         self._yields = Yields()

@@ -34,9 +34,16 @@ class SharedAgents:
         name = source = f"/{_name_of(original, copy)}"
         while source in self._trackers:
             source = f"{name}#{len(self._sources)}"
-        self._sources[id(copy)] = source
-        self._trackers[source] = SnapshotTracker(copy, source, self._attempt)
+        self.track(copy, source)
+
+    def track(self, agent: Agent, source: str, base: list[Any] | None = None) -> bool:
+        """Restore the agent from `source`, and record it there. False if it is recorded already."""
+        if id(agent) in self._sources:
+            return False
+        self._trackers[source] = SnapshotTracker(agent, source, self._attempt, base)
         self._trackers[source].restore()
+        self._sources[id(agent)] = source
+        return True
 
     def leave_out(self, members: Iterable[Any]) -> None:
         """These are recorded as members of the run's tree."""

@@ -17,7 +17,9 @@ from strands_belay.activities.compat.patches import patch_strands
 from strands_belay.activities.compat.thread_pools import carry_into_pools
 from strands_belay.activities.programs import asked, function_calls
 from strands_belay.activities.programs.agent_calls import call_member
+from strands_belay.activities.programs.call import note_use_of
 from strands_belay.activities.programs.function_calls import Work
+from strands_belay.activities.programs.program import Program
 from strands_belay.activities.recording import agent_hooks
 from strands_belay.activities.recording.instrument import prepare
 from strands_belay.activities.recording.invocation import AgentInvocation, invocation_of
@@ -41,7 +43,7 @@ def _patch_once() -> None:
     carry_into_pools(
         current_scope, current_call, current_copies, current_recorder, current_sessions
     )
-    forward_agents()
+    forward_agents(_on_build)
     patch_strands(
         active_scope,
         invoke_agent=_invoke_agent,
@@ -54,11 +56,17 @@ def _patch_once() -> None:
     )
 
 
+def _on_build(agent: Agent) -> None:
+    if (scope := current_scope.get()) and isinstance(scope.call, Program):
+        scope.call.helpers.on_build(agent)
+
+
 def _invoke_agent(
     original: Callable[..., Any], agent: Agent, prompt: Any = None, **options: Any
 ) -> AsyncIterator[Any]:
     outer = _scope()
     prepare(agent, outer.tree)
+    note_use_of(agent, outer)
 
     def invoke(scope: Scope) -> AsyncIterator[Any]:
         start = functools.partial(original, **outer.with_invocation_state(options))
