@@ -1,0 +1,62 @@
+"""Apps in the shapes of real Strands code. What each does under plain Python is the oracle."""
+
+import ast
+import asyncio
+import signal
+
+import pytest
+
+from tests.gallery.catalog import APPS
+from tests.gallery.trial import FOLDER, trial
+from tests.support import unique
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("app", APPS, ids=lambda app: app.name)
+async def test_a_script_does_what_it_does_under_python(app, env, tmp_path):
+    script, id = FOLDER / f"{app.name}.py", unique()
+
+    async def plain():
+        async with trial(env, app, tmp_path / "plain") as it:
+            done = await it.python(script)
+            assert done.code == 0, done
+            return done.out, done.err, it.traces
+
+    async def undisturbed():
+        async with trial(env, app, tmp_path / "undisturbed") as it:
+            done = await it.sh("exec", script)
+            assert done.code == 0, done
+            return done.out, it.traces
+
+    async def stopped_and_killed():
+        async with trial(env, app, tmp_path / "disturbed") as it:
+            words = ("exec", "--id", id, script)
+            stopped = await it.interrupt(words, id, app.stop, signal.SIGINT)
+            assert (stopped.code, "Its work is kept" in stopped.err) == (130, True), stopped
+            assert "Traceback" not in stopped.err, stopped
+            await it.interrupt(words, f"{id}~2", app.kill, signal.SIGKILL)
+            done = await it.sh(*words)
+            assert done.code == 0, done
+            assert set(done.err.splitlines()) <= set(warnings.splitlines())
+            return done.out, it.traces
+
+    out, warnings, traces = await plain()
+    whole, (last_out, last_traces) = await asyncio.gather(undisturbed(), stopped_and_killed())
+    assert whole == (out, traces)
+    assert last_traces == traces
+    if app.prints_inside_calls:
+        assert last_out.strip().splitlines()[-1] == out.strip().splitlines()[-1]
+    else:
+        assert last_out == out
+
+
+def test_every_app_is_tried_and_imports_nothing_from_belay_but_once():
+    files = sorted(FOLDER.glob("*.py"))
+    assert {file.stem for file in files} == {"common", "mcp_server", *(app.name for app in APPS)}
+    imports = {
+        ast.unparse(node)
+        for file in files
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Import | ast.ImportFrom) and "belay" in ast.unparse(node)
+    }
+    assert imports == {"from strands_belay import once"}
