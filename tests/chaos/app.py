@@ -173,7 +173,9 @@ def program(prompt, run: RunContext):
     plan = ask("plan", draw())
     with suppress(UnknownOutcomeError):
         stamp(run.run_id.partition(".")[0])
-    with ThreadPoolExecutor() as pool:
+    # The model and the tools ask Temporal which attempt they are in, and a pool would not know.
+    context = activity._Context.current()
+    with ThreadPoolExecutor(initializer=activity._Context.set, initargs=[context]) as pool:
         jobs = [pool.submit(ask, name, hash_of(plan)) for name in ("left", "right")]
         answers = [hash_of(job.result()) for job in as_completed(jobs)]
     return ask("write", *answers)

@@ -2,6 +2,8 @@
 
 from contextvars import copy_context
 
+from strands.plugins import Plugin
+
 from strands_belay.activities.compat.forwarding import Copies, current_copies, own
 from strands_belay.activities.runner.patching import patch_process
 from tests.compat.support import agent_of
@@ -32,3 +34,17 @@ def test_a_run_changes_its_own_copy_of_an_agent_that_it_did_not_build():
 
 def test_an_agent_that_a_run_built_is_its_own():
     assert in_a_run(lambda: own(agent := agent_of()) is agent)
+
+
+def test_a_plugins_classes_gain_no_key_once_strands_has_begun_to_search_them():
+    class Searched(Plugin):
+        name = "searched"
+
+        @property
+        def meddles(self):
+            return Searched.__annotations__
+
+        def last(self): ...
+
+    patch_process()
+    assert Searched().hooks == []

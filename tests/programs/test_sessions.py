@@ -185,6 +185,23 @@ async def test_an_approval_leaves_no_question_in_the_store(env, manager):
     )
 
 
+async def test_a_run_is_not_over_until_the_store_has_its_answer(env):
+    class Flaky(Rows):
+        failures = 1
+
+        def create_message(self, session_id, agent_id, message, **_):
+            if message.message["role"] == "assistant" and self.failures:
+                self.failures -= 1
+                raise ConnectionError("The store is down.")
+            super().create_message(session_id, agent_id, message)
+
+    rows, work = Flaky(), Work()
+    agents = {"a": lambda: work.agent(session_manager=RepositorySessionManager("s", rows))}
+    async with env.worker(agents) as belay:
+        assert (await result_of(await belay.start("a", "x"))).text == "agent(x)"
+    assert (len(rows.list_messages("s", "default")), len(work.requests), rows.failures) == (2, 1, 0)
+
+
 async def test_runs_of_an_object_take_turns_on_its_session(env, manager, caplog):
     with caplog.at_level(logging.WARNING):
         plugin = BelayPlugin({"a": Work().agent(uses_tool=True, session_manager=manager("belay"))})

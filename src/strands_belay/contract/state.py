@@ -24,6 +24,8 @@ PER_INVOCATION = ("invocation.", "interrupts")
 """Keys of `AgentRecord.values` that start with one of these last only until the invocation ends."""
 REFUSED = "invocation.refused"
 """The key that is set when the model's provider refused the last request for good."""
+UNSTORED = "session.unstored"
+"""The key that is set from the run's answer until its session manager has stored that answer."""
 CALL = "call"
 """The key that marks a record as part of one call that a program made. It lasts for the run."""
 DEFAULT_MAX_ATTEMPTS = 10

@@ -6,7 +6,7 @@ from strands_belay.contract import owners
 from strands_belay.contract.errors import ConflictError
 from strands_belay.contract.messages import text_of
 from strands_belay.contract.models import Progress, RunResult
-from strands_belay.contract.state import State
+from strands_belay.contract.state import ROOT, UNSTORED, State
 
 _TAIL = 2000
 
@@ -62,6 +62,13 @@ def progress(state: State) -> Progress:
 def owes_a_reply(state: State) -> bool:
     """A steer came in while the agent gave its answer, so the run is not over yet."""
     return bool(state.checkpoint.answer and state.steers and not state.checkpoint.multi_agent)
+
+
+def is_answered(state: State) -> bool:
+    """Nothing is left for another attempt to do."""
+    root = state.checkpoint.agents.get(ROOT)
+    is_unstored = root is not None and UNSTORED in root.values
+    return bool(state.checkpoint.answer) and not owes_a_reply(state) and not is_unstored
 
 
 def check_resumable(state: State, *, has_prompt: bool) -> None:

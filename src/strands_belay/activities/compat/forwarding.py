@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from strands import Agent
 from strands.agent.state import AgentState
 from strands.multiagent import MultiAgentBase
+from strands.plugins import _discovery
 
 from strands_belay.activities.compat import session_internals
 from strands_belay.activities.compat.copying import TEMPLATE, Template, make_copy, take_template
@@ -24,6 +25,7 @@ from strands_belay.activities.compat.copying import TEMPLATE, Template, make_cop
 T = TypeVar("T")
 
 _AS_BUILT = "_belay_as_built"
+_class_lock = threading.RLock()
 
 
 class Copies:
@@ -98,6 +100,7 @@ def forward_agents(on_build: Callable[[Agent], None]) -> None:
     for kind in (Agent, MultiAgentBase):
         _forward(kind, _copy_of_member)
         setattr(kind, "__new__", staticmethod(_new_member))  # noqa: B010
+    _discovery._discover_methods = functools.partial(_discover_safely, _discovery._discover_methods)
     build, release = Agent.__init__, Agent.__del__
 
     @functools.wraps(build)
@@ -150,8 +153,17 @@ def _forward(kind: Any, copy_of: Callable[[Copies, Any], Any]) -> None:
     def delete_attribute(self: Any, name: str) -> None:
         delete(copy_of(copies, self) if (copies := current()) else self, name)
 
-    kind.__getattribute__, kind.__setattr__ = get_attribute, set_attribute
-    kind.__delattr__ = delete_attribute
+    with _class_lock:
+        kind.__getattribute__, kind.__setattr__ = get_attribute, set_attribute
+        kind.__delattr__ = delete_attribute
+
+
+def _discover_safely(discover: Callable[..., Any], plugin: Any, *args: Any, **kwargs: Any) -> Any:
+    """Strands loops over the dicts of a plugin's classes, which no other thread may then change."""
+    with _class_lock:
+        for kind in type(plugin).__mro__:
+            getattr(kind, "__annotations__", None)  # Python adds this key when it is first read.
+        return discover(plugin, *args, **kwargs)
 
 
 @contextmanager

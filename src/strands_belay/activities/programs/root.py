@@ -12,8 +12,8 @@ from strands_belay.activities.programs.answers import exit_entry
 from strands_belay.activities.programs.program import Program
 from strands_belay.activities.recording import multiagent
 from strands_belay.activities.recording.scope import Scope, Tree, within
-from strands_belay.contract.entries import Enter
-from strands_belay.contract.state import ROOT
+from strands_belay.contract.entries import Edit, Enter
+from strands_belay.contract.state import ROOT, UNSTORED
 from strands_belay.contract.wire import Json, decode
 
 _ENTRY_POINTS = ("__call__", "invoke_async", "stream_async")
@@ -38,6 +38,9 @@ async def invoke_root(root: Any, tree: Tree, state: Json | None) -> None:
     # In format 1 a subclass's call of `super().stream_async` was itself the root invocation.
     if not overridden or ROOT in tree.attempt.state.checkpoint.invocations:
         await _read(root, tree, state)
+        record = tree.attempt.state.checkpoint.agents.get(ROOT)
+        if record and UNSTORED in record.values:
+            tree.attempt.journal.add(Edit(source=ROOT, drop=[UNSTORED]))
         return
     # A subclass may invoke its base any number of times. After a move its code runs again from
     # the top, and the calls that had finished return their recorded results.

@@ -26,9 +26,9 @@ from strands_belay.activities.recording.sessions import Session
 from strands_belay.activities.runtime.loop import agent_loop
 from strands_belay.activities.runtime.threads import ThreadPerJob
 from strands_belay.contract import messages
-from strands_belay.contract.entries import Ask, Enter, Entry, Exit, Rewrite, Text
+from strands_belay.contract.entries import Ask, Edit, Enter, Entry, Exit, Rewrite, Text
 from strands_belay.contract.errors import TooLargeError
-from strands_belay.contract.state import ROOT, InvocationRecord
+from strands_belay.contract.state import ROOT, UNSTORED, InvocationRecord
 from strands_belay.contract.wire import Json, decode, encode
 
 _CONTINUE = "Your last reply reached its limit on length. Continue from where it was cut off."
@@ -79,6 +79,10 @@ class Invocation(ActiveCall):
     def cancel(self) -> None:
         self.interrupt()
         cancel_from_any_thread(self._task)
+
+    def until_stored(self, session: Session | None) -> list[Edit]:
+        """The workflow must not take the answer as the end while the session's store lacks it."""
+        return [Edit(source=ROOT, put={UNSTORED: True})] if session and self.key == ROOT else []
 
     async def store_session(self, session: Session | None, *, at_the_end: bool) -> None:
         if session and not await session.store(at_the_end=at_the_end):
@@ -310,7 +314,7 @@ class AgentInvocation(Invocation):
             self.record(self.ask(self.key, result.interrupts or []))
             await self.answers(self.key)
         else:
-            self.record(self._exit(result))
+            self.record(*self.until_stored(self.session), self._exit(result))
             await self.store_session(self.session, at_the_end=True)
 
     def _exit(self, result: AgentResult) -> Entry:

@@ -62,6 +62,7 @@ class MultiAgentInvocation(Invocation):
                 await self.halt()
             if not replayed and (self.key != ROOT or result.status == Status.COMPLETED):
                 changes = nodes.changed_fields(self.multi_agent, self.tree, self.source)
+                changes += self.until_stored(session)
                 journal.add(*changes, exit_entry(self.key, self.source, result))
             if session and session.source == self.source:
                 await self.store_session(session, at_the_end=True)

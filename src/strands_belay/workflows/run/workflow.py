@@ -218,7 +218,7 @@ class BelayRun:
         state, segment = self._core.state, self._segment_start()
         # This lets the last attempt's open poll reply before anything else is begun.
         await workflow.wait_condition(lambda: True)
-        has_answer = bool(state.checkpoint.answer) and not views.owes_a_reply(state)
+        has_answer = views.is_answered(state)
         if state.stop or state.waiting or has_answer:
             return JournalRead(has_questions=state.waiting, has_answer=has_answer)
         return JournalRead(history_full=segment.is_full(state))
