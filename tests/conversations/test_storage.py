@@ -11,10 +11,10 @@ from strands_belay import Belay, BelayPlugin
 from strands_belay.contract import names, sizes
 from strands_belay.history.conversations import memo_of
 from strands_belay.history.source import Source
-from strands_belay.testing import ScriptedModel
-from tests.conversations.support import prompts_of, recalling, say, turns_of
+from strands_belay.testing import ScriptedModel, ToolUse
+from tests.conversations.support import note, prompts_of, recalling, say, turns_of
 from tests.converters import storing
-from tests.support import blocks, eventually, own_worker, said, stored_bytes
+from tests.support import blocks, eventually, own_worker, said, scripted, stored_bytes
 
 
 def noise(size):
@@ -53,6 +53,27 @@ async def test_twenty_turns_store_five_times_what_was_said_and_later_ones_no_mor
         for _ in range(2):
             results += [await say(belay, noise(4000), context=4000) for _ in range(20)]
             assert await stored(env, belay, results) < 5 * 8000 * len(results)
+
+
+@pytest.mark.parametrize("moves", [False, True])
+async def test_a_reply_that_refers_to_its_streamed_text_reads_back_the_same(env, moves):
+    first, halves = "é🙂 " + noise(100), [noise(100) + "\ud83d", "\ude00"]
+
+    def agent():
+        thinking = [first, ToolUse("note", text="a"), " and more"]
+        failing_once = [first, ConnectionError("Reset.")]
+        model = ScriptedModel(thinking, lambda _: [first, first] if tried.pop(0) else failing_once)
+        return Agent(model=model, tools=[note])
+
+    tried = [False, True]
+    agents = {"a": agent, "halves": scripted(halves)}
+    async with env.worker(agents, move_after_every_step=moves) as belay:
+        result = await say(belay, "go")
+        assert result.text == first * 2
+        messages = await belay.conversation("c").messages()
+        assert said(messages, "assistant") == [first, " and more", first * 2]
+        assert b"$streamed" in await stored_bytes(env, result.id)
+        assert (await say(belay, "go", None, "halves")).text.startswith(halves[0][:-1])
 
 
 async def test_text_turns_do_not_store_an_earlier_photo_again(env):

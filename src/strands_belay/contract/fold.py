@@ -11,7 +11,7 @@ that the workflow acts on may depend on the content of an earlier turn's message
 from functools import singledispatch
 from typing import Any
 
-from strands_belay.contract import changes, chunks, messages, repairs, views
+from strands_belay.contract import changes, chunks, messages, repairs, streamed, views
 from strands_belay.contract import entries as e
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Child, Interrupt, Status, Stop, ToolCall, Usage
@@ -199,8 +199,11 @@ def _edit(entry: e.Edit, state: State) -> Events:
     checkpoint = state.checkpoint
     record = _record(state, entry.source)
     if entry.messages is not None:
+        draft = checkpoint.transcript.drafts.get(entry.source, "")
         items = [
-            item if isinstance(item, list) else messages.expand(item, record, checkpoint)
+            item
+            if isinstance(item, list)
+            else messages.expand(streamed.expand(item, draft), record, checkpoint)
             for item in entry.messages
         ]
         reply = record.messages[-1].get("tracking_id") if record.messages else None

@@ -17,6 +17,7 @@ from strands_belay.contract import fold, names
 from strands_belay.contract.entries import Batch, Call, Entry, Report, Text
 from strands_belay.contract.protocol import STOPPING, PollReply
 from strands_belay.contract.state import State
+from strands_belay.contract.streamed import StreamedText
 from strands_belay.contract.wire import Json
 from strands_belay.payloads import in_order
 
@@ -51,6 +52,7 @@ class Journal:
         self._wake = asyncio.Event()
         self._pending: list[Entry] = []
         self._streams: dict[tuple[str, str], tuple[int, list[str]]] = {}
+        self._streamed = StreamedText()
         self._waiters: list[Future[bool]] = []
         self._sending: list[Entry] = []
         self._seq = 0
@@ -90,6 +92,8 @@ class Journal:
             if key not in self._streams:
                 self._open_stream(key, Text(source=source, text="", reasoning=reasoning))
             self._streams[key][1].append(text)
+            if not reasoning:
+                self._streamed.add(source, text)
 
     def add_report(self, report: Report) -> None:
         """Only the latest report of a call is written."""
@@ -152,7 +156,7 @@ class Journal:
         self._close_streams()
         for entry in entries:
             fold.apply(self.state, entry)
-        self._pending += entries
+        self._pending += map(self._streamed.abridge, entries)
 
     def _open_stream(self, key: tuple[str, str], entry: Entry) -> None:
         self._streams[key] = (len(self._pending), [])
