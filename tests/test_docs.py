@@ -79,8 +79,8 @@ class Reader:
 @pytest.mark.parametrize("page", [*filter(blocks_of, PAGES)], ids=lambda page: page.name)
 async def test_a_pages_examples_run(page, tmp_path):
     blocks, port = blocks_of(page), free_port()
-    if not blocks[0][1].startswith("# app.py"):
-        blocks.insert(0, blocks_of(PAGES[0])[0])
+    if page != PAGES[0] and not blocks[0][1].startswith("# app.py"):
+        blocks.insert(0, next(it for it in blocks_of(PAGES[0]) if it[1].startswith("# app.py")))
     async with Server() as server, AsyncExitStack() as stack:
         programs = [Path(sys.executable).parent, (await temporal_binary()).parent]
         path = os.pathsep.join([*map(str, programs), os.environ["PATH"]])

@@ -101,6 +101,12 @@ async def test_a_factory_and_a_program_run_by_name(sh):
     assert (called.code, called.out) == (0, "ONE HEARD HELLO\n")
 
 
+async def test_chat_takes_a_name(sh):
+    write(sh.folder)
+    done = await sh("chat", "one.py:agent", stdin=b"hello\n")
+    assert (done.code, done.out) == (0, "one heard hello\n")
+
+
 async def test_a_call_at_import_is_pointed_out(sh):
     (sh.folder / "eager.py").write_text(f"{SCRIPT}\nagent('at import')\n")
     done = await sh("run", "eager.py:agent", "hello")
@@ -134,6 +140,7 @@ async def test_another_terminal_stops_a_scripts_run_by_its_id_alone(sh):
     (sh.folder / "hold").touch()
     running = await sh.start("run", "one.py:agent", "hello", "--id", id := unique())
     await running.logged("> wait")
+    assert (await sh("status", id, "--json")).json["status"] == "running"
     assert (await sh("stop", id)).code == 0
     assert (await running.ended()).code == 3
     suggested = running.err.rpartition("Carry on with: belay ")[2].split()

@@ -25,8 +25,6 @@ class App:
     longest: int | None = None
     prints_inside_calls: bool = False
     """A later command lacks what a finished tool call, or a finished node, printed."""
-    target: str | None = None
-    """What `belay run` is to run, if the app is also tested that way."""
 
 
 def search(query):

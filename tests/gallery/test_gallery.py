@@ -50,6 +50,32 @@ async def test_a_script_does_what_it_does_under_python(app, env, tmp_path):
         assert last_out == out
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "target", "prompt"),
+    [
+        ("agent_as_tool", "agent", "Is the route safe?"),
+        ("graph", "graph", "Plan a climb."),
+        ("sequence", "report", "Knots."),
+        ("agentcore", "program", "Which knot?"),
+    ],
+)
+async def test_a_name_in_a_script_does_what_the_script_does(name, target, prompt, env, tmp_path):
+    app, script = next(it for it in APPS if it.name == name), FOLDER / f"{name}.py"
+    first, second, target = unique(), unique(), f"{script}:{target}"
+    async with trial(env, app, tmp_path / "plain") as it:
+        plain, traces = await it.python(script), it.traces
+    async with trial(env, app, tmp_path / "disturbed") as it:
+        start = ("run", target, prompt, "--id", first)
+        stopped = await it.interrupt(start, first, app.stop, signal.SIGINT)
+        assert stopped.code == 3, stopped
+        resume = ("resume", first, "--worker", target, "--id", second, "--json")
+        await it.interrupt(resume, second, app.kill, signal.SIGKILL)
+        done = await it.sh(*resume)
+        assert (done.code, it.traces) == (0, traces), done
+        assert done.json["text"].strip() == plain.out.strip().splitlines()[-1]
+
+
 def test_every_app_is_tried_and_imports_nothing_from_belay_but_once():
     files = sorted(FOLDER.glob("*.py"))
     assert {file.stem for file in files} == {"common", "mcp_server", *(app.name for app in APPS)}
