@@ -10,7 +10,7 @@ from subprocess import PIPE
 from strands_belay.cli.runtime.queues import on_the_queue_of
 from tests.cli.conftest import shell_on
 from tests.gallery.model import Model
-from tests.processes import Process
+from tests.processes import PATIENCE, Process
 from tests.support import eventually
 
 FOLDER = Path(__file__).with_name("apps")
