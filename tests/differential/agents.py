@@ -1,5 +1,6 @@
 """Builds one agent of a story, with a model, tools and hooks that note all that they are given."""
 
+import asyncio
 import copy
 import json
 from functools import partial
@@ -55,6 +56,10 @@ class StoryModel(ScriptedModel):
         )
         if error := self.errors.get(plan.count("request")):
             raise error
+        # Strands leaves a finished sub-agent tool for asyncio to close, and the tool is locked
+        # until then. A real model always gives the event loop these few turns.
+        for _ in range(10):
+            await asyncio.sleep(0)
         if plan.world.before_reply:
             await plan.world.before_reply()
         number = plan.count("reply")
