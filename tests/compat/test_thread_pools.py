@@ -1,12 +1,17 @@
 """Fails when Python's thread pools stop passing through the method that Belay wraps."""
 
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 
 import pytest
+from opentelemetry.instrumentation.threading import ThreadingInstrumentor
+from wrapt import FunctionWrapper
 
 from strands_belay.activities.compat import thread_pools
+from strands_belay.activities.runner.patching import patch_process
+from strands_belay.toolcall import current_call
 
 carried, other = ContextVar("carried", default=None), ContextVar("other", default=None)
 
@@ -40,3 +45,15 @@ def test_every_way_to_submit_a_job_carries_only_the_named_variables(pool):
 
 def test_a_jobs_arguments_may_have_any_name(pool):
     assert pool.submit(dict, fn=1, pool=2).result() == {"fn": 1, "pool": 2}
+
+
+def test_an_apps_thread_joins_its_run_when_opentelemetry_has_patched_threads_too(monkeypatch):
+    patch_process()
+    wrap = ThreadingInstrumentor._ThreadingInstrumentor__wrap_threading_start
+    monkeypatch.setattr(threading.Thread, "start", FunctionWrapper(threading.Thread.start, wrap))
+    seen, token = [], current_call.set("the call")
+    thread = threading.Thread(target=lambda: seen.append(current_call.get()))
+    thread.start()
+    thread.join()
+    current_call.reset(token)
+    assert seen == ["the call"]

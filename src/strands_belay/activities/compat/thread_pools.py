@@ -13,6 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.pool import ThreadPool
+from types import FrameType
 from typing import Any, TypeVar
 
 from strands_belay.activities.compat.branches import Branch, current_branch, is_app_code
@@ -52,9 +53,23 @@ def _wrap(kind: type, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(kind, name, method)
 
 
+def _caller_of(target: object) -> FrameType:
+    """The code that called a patched method of `target`.
+
+    OpenTelemetry and others patch these methods too. Their wrappers are given `target`.
+    """
+    frame = sys._getframe(3)
+    while frame.f_back and not is_app_code(frame.f_code.co_filename):
+        parameters = frame.f_code.co_varnames[: frame.f_code.co_argcount]
+        if not any(frame.f_locals.get(name) is target for name in parameters):
+            break
+        frame = frame.f_back
+    return frame
+
+
 def _submit(submit: Any, pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     # Strands makes every sync call in a pool of its own, and waits for it. That is no new branch.
-    if sys._getframe(2).f_globals.get("__name__") == "strands._async":
+    if _caller_of(pool).f_globals.get("__name__") == "strands._async":
         if branch := current_branch.get():
             branch.note_line()
         return submit(pool, fn, *args, **kwargs)
@@ -76,7 +91,7 @@ def _give_to_pool(give: Any, pool: Any, /, func: Any, *args: Any, **kwargs: Any)
 
 def _start_thread(start: Any, thread: Any) -> None:
     # A library's thread, such as a pool's or a client's, goes on to serve other runs.
-    if is_app_code(sys._getframe(2).f_code.co_filename):
+    if is_app_code(_caller_of(thread).f_code.co_filename):
         carried = _with_run_context(run := thread.run, _new_branch(run))
         if carried is not run:
             thread.run = functools.partial(_end_quietly_if_cancelled, carried)
