@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from strands_belay.contract.request import Limits
     from strands_belay.contract.transcript import Transcript
     from strands_belay.plugin import BelayPlugin
-    from strands_belay.recorded import once
+    from strands_belay.recorded import once, sleep
     from strands_belay.spec import AgentSpec, RunContext, ToolPolicy
     from strands_belay.toolcall import idempotency_key, report_progress
 
@@ -55,6 +55,7 @@ __all__ = [
     "idempotency_key",
     "once",
     "report_progress",
+    "sleep",
 ]
 
 # Cheapest first. Strands takes over a second to import, and a client never needs it.

@@ -1,6 +1,7 @@
 """The Temporal plugin that adds Belay's workflows and activities to a worker."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
@@ -10,8 +11,8 @@ from temporalio.common import VersioningBehavior
 from temporalio.plugin import SimplePlugin
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from strands_belay.activities import conversation
-from strands_belay.activities.compat.temporal import workflow_type
+from strands_belay.activities import conversation, pipeline
+from strands_belay.activities.compat.temporal import activity_type, workflow_type
 from strands_belay.activities.definitions import AgentActivities
 from strands_belay.activities.runner.exits import Settings
 from strands_belay.activities.runner.registration import register
@@ -34,6 +35,7 @@ _ACTIVITY_SLOTS = 1000
 _HEARTBEATING = (
     names.AGENT_ACTIVITY,
     names.ABANDON_ACTIVITY,
+    names.CHILDREN_ACTIVITY,
     names.COLLECT_ACTIVITY,
     names.LOAD_ACTIVITY,
     names.LOG_ACTIVITY,
@@ -48,11 +50,14 @@ class BelayPlugin(SimplePlugin):
             for. Each run has its own copy of an object, as it is now.
         programs: Plain functions of the prompt that call agents, or `AgentSpec`s of them, by name.
         pipelines: `Pipeline` workflows. Runs ask for each by its workflow type.
+        activities: Further Temporal activities for this worker, for pipelines or activity tools.
         heartbeat_timeout: How soon a dead worker is noticed. It has no bearing on stops.
         drain_timeout: How long a step may take to finish when its worker shuts down.
         max_attempts: A run fails after this many attempts in a row with no progress.
         rollover_after: Journal writes after which a run continues in a fresh history.
         conversation_idle_timeout: A conversation that has had no turn for this long is closed.
+        missing_agent_timeout: How long a run whose agent this worker lacks waits for a worker
+            that has it, as in a rolling deploy. With zero, it fails at once.
     """
 
     def __init__(
@@ -61,12 +66,19 @@ class BelayPlugin(SimplePlugin):
         *,
         programs: Mapping[str, Callable[..., Any] | AgentSpec] | None = None,
         pipelines: Sequence[type[Pipeline]] = (),
+        activities: Sequence[Callable[..., Any]] = (),
         heartbeat_timeout: timedelta = timedelta(seconds=10),
         drain_timeout: timedelta = timedelta(seconds=25),
         max_attempts: int = 10,
         rollover_after: int = 500,
         conversation_idle_timeout: timedelta | None = None,
+        missing_agent_timeout: timedelta = timedelta(minutes=2),
     ) -> None:
+        if missing_agent_timeout != timedelta(0):
+            check_duration("missing_agent_timeout", missing_agent_timeout)
+        for function in activities:
+            if not (callable(function) and activity_type(function)):
+                raise InvalidRequestError(f"{function!r} is not under @activity.defn.")
         if conversation_idle_timeout is not None:
             check_duration("conversation_idle_timeout", conversation_idle_timeout)
         check_duration("heartbeat_timeout", heartbeat_timeout)
@@ -77,7 +89,7 @@ class BelayPlugin(SimplePlugin):
             raise InvalidRequestError(f"rollover_after must be 5 to 1000, not {rollover_after}.")
         self.heartbeat_timeout = heartbeat_timeout
         specs = register(agents or {}, programs or {})
-        named = {_workflow_type(pipeline): pipeline for pipeline in pipelines}
+        named = {_workflow_type(it): it for it in pipelines}
         for name in [*specs, *named]:
             try:
                 check_name(name)
@@ -85,14 +97,18 @@ class BelayPlugin(SimplePlugin):
                 raise InvalidRequestError(f"The agent name {name!r} {error}.") from None
             if name in specs and name in named:
                 raise InvalidRequestError(f"{name!r} names both an agent and a pipeline.")
-        settings = Settings(heartbeat_timeout, drain_timeout, max_attempts, rollover_after)
-        self._activities = activities = AgentActivities(specs, named, settings)
+        settings = Settings(
+            heartbeat_timeout, drain_timeout, max_attempts, rollover_after, missing_agent_timeout
+        )
+        self._activities = own = AgentActivities(specs, named, settings)
         super().__init__(
             "strands_belay",
             activities=[
-                activities.run,
-                activities.abandon,
-                activities.catalog,
+                *activities,
+                own.run,
+                own.abandon,
+                own.catalog,
+                pipeline.earlier_children,
                 conversation.load,
                 conversation.LogActivity(conversation_idle_timeout).run,
                 conversation.collect,
@@ -142,6 +158,9 @@ class _HeartbeatTimeout(worker.Interceptor):
             ) -> workflow.ActivityHandle[Any]:
                 if input.activity in _HEARTBEATING:
                     input.heartbeat_timeout = timeout
+                if input.activity == names.AGENT_ACTIVITY and _was_missing(input):
+                    # Temporal would hand the activity straight back to this worker.
+                    input.disable_eager_execution = True
                 return super().start_activity(input)
 
         class Inbound(worker.WorkflowInboundInterceptor):
@@ -154,6 +173,10 @@ class _HeartbeatTimeout(worker.Interceptor):
         self, input: worker.WorkflowInterceptorClassInput
     ) -> type[worker.WorkflowInboundInterceptor]:
         return self._inbound
+
+
+def _was_missing(input: worker.StartActivityInput) -> bool:
+    return "missing_for" in json.loads(input.args[0].payload.data)
 
 
 def _let_through(runner: worker.WorkflowRunner | None) -> worker.WorkflowRunner:

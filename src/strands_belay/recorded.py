@@ -1,5 +1,6 @@
-"""`once`, which records the result of a plain function that a program calls."""
+"""`once` and `sleep`: what a program or a tool calls so that a move repeats no work and no wait."""
 
+import asyncio
 import functools
 import inspect
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from datetime import timedelta
 from typing import Any, Literal, Protocol, TypeVar, cast, overload
 
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.spec import ToolPolicy
+from strands_belay.spec import OnCrash, ToolPolicy, check_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,8 +18,22 @@ class Recorder(Protocol):
     def call(self, function: Any, policy: ToolPolicy, args: Any, kwargs: Any) -> Any:
         """Call the function, or give its recorded result. For an async one, give an awaitable."""
 
+    async def sleep(self, seconds: float) -> None: ...
+
 
 current_recorder: ContextVar[Recorder | None] = ContextVar("belay_recorder", default=None)
+
+
+async def sleep(duration: timedelta) -> None:
+    """Wait, in a tool or a program, until a time that survives moves.
+
+    For more than a few seconds the run leaves its worker, and the tool or program runs again from
+    its top when it wakes. Outside Belay it only sleeps.
+    """
+    if duration != timedelta(0):
+        check_duration("A sleep's duration", duration)
+    recorder = current_recorder.get()
+    await (recorder.sleep if recorder else asyncio.sleep)(duration.total_seconds())
 
 
 @overload
@@ -28,7 +43,7 @@ def once(function: F, /) -> F: ...
 @overload
 def once(
     *,
-    on_crash: Literal["report", "retry"] | None = None,
+    on_crash: OnCrash | None = None,
     on_stop: Literal["interrupt", "finish"] = "interrupt",
     timeout: timedelta | None = None,
     isolate: bool = False,

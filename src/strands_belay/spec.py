@@ -1,12 +1,17 @@
 """How an app describes its agents and their tools."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 
+from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.request import Limits
+from strands_belay.contract.request import MAX_SECONDS, Limits
+from strands_belay.contract.wire import encode, size_of
+
+OnCrash = Literal["report", "retry", "ask"] | Callable[[dict[str, Any], str], Any]
 
 
 @dataclass(frozen=True)
@@ -27,15 +32,23 @@ class RunContext:
 class ToolPolicy:
     """What a crash, a stop and the clock do to calls of one tool."""
 
-    on_crash: Literal["report", "retry"] | None = None
-    """Left out, it is "retry" for an MCP tool marked read-only or idempotent, else "report"."""
+    on_crash: OnCrash | None = None
+    """Left out, it is "retry" for an MCP tool marked read-only or idempotent, else "report".
+
+    With "ask" a person says what became of the call. So does a function, which is given the call
+    and its idempotency key. Either answers `{"result": ...}`, "retry" or "unknown".
+    """
     on_stop: Literal["interrupt", "finish"] = "interrupt"
     timeout: timedelta | None = None
     isolate: bool = False
 
     def __post_init__(self) -> None:
-        if self.on_crash not in (None, "report", "retry"):
-            raise InvalidRequestError(f"on_crash is 'report' or 'retry', not {self.on_crash!r}.")
+        if callable(self.on_crash):
+            _check_settles(self.on_crash)
+        elif self.on_crash not in (None, "report", "retry", "ask"):
+            raise InvalidRequestError(
+                f"on_crash is 'report', 'retry', 'ask' or a function, not {self.on_crash!r}."
+            )
         if self.on_stop not in ("interrupt", "finish"):
             raise InvalidRequestError(f"on_stop is 'interrupt' or 'finish', not {self.on_stop!r}.")
         if self.timeout is not None:
@@ -61,6 +74,14 @@ class AgentSpec:
     """How often streamed text is written. With None, only what the hooks leave is ever stored."""
     invocation_state: Callable[[RunContext], Any] | None = None
     """Gives the dict that tools and hooks get. It is called for each attempt, and never stored."""
+    answer_timeout: timedelta | None = None
+    """How long a question stays open. Then it gets `default_answer`, or else the run stops."""
+    default_answer: Any = None
+    """For the agents' own interrupts. Belay's questions have no default."""
+    model_timeout: timedelta | None = timedelta(minutes=10)
+    """The longest that a model may send nothing. Past it, the call is retried."""
+    prices: Sequence[Any] = ()
+    """Strands' `ModelPrice`s. They take the place of the price table's."""
 
     def __post_init__(self) -> None:
         if not callable(self.factory):
@@ -76,8 +97,12 @@ class AgentSpec:
         for name, policy in self.tools.items():
             if not isinstance(policy, ToolPolicy):
                 raise InvalidRequestError(f"The policy for {name!r} must be a ToolPolicy.")
-        if self.text_interval is not None:
-            check_duration("text_interval", self.text_interval)
+        for name in ("text_interval", "answer_timeout", "model_timeout"):
+            if getattr(self, name) is not None:
+                check_duration(name, getattr(self, name))
+        if self.default_answer is not None and self.answer_timeout is None:
+            raise InvalidRequestError("default_answer needs an answer_timeout.")
+        sizes.check_note(size_of(encode(self.default_answer)), "default_answer")
         if self.limits is not None:
             object.__setattr__(self, "limits", Limits.parse(self.limits, "limits"))
 
@@ -93,3 +118,14 @@ class ProgramSpec(AgentSpec):
 def check_duration(name: str, value: object) -> None:
     if not isinstance(value, timedelta) or value <= timedelta(0):
         raise InvalidRequestError(f"{name} must be a timedelta above zero, not {value!r}.")
+    if value.total_seconds() > MAX_SECONDS:
+        raise InvalidRequestError(f"{name} must be at most 100 years, not {value.days:,} days.")
+
+
+def _check_settles(function: Callable[..., Any]) -> None:
+    try:
+        inspect.signature(function).bind({}, "key")
+    except TypeError:
+        raise InvalidRequestError(
+            "A function in on_crash must take the call and its idempotency key."
+        ) from None

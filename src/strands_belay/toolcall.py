@@ -4,6 +4,9 @@ import uuid
 from contextvars import ContextVar
 from typing import Any, Protocol, runtime_checkable
 
+from strands_belay.contract.state import ActivityCall
+from strands_belay.contract.wire import Json
+
 
 class Reporter(Protocol):
     key: str
@@ -30,6 +33,9 @@ class Journaled(Protocol):
     async def save(self, note: Any) -> None:
         """Record where the call's remote work is. Returns once the workflow has it."""
 
+    async def run_activity(self, activity: ActivityCall) -> Json:
+        """Have the workflow run it. The answer has its `result` or its `error`."""
+
     async def add_child_run(self, run_id: str, agent: str) -> None:
         """Record a run as a child of this one, so that a stop reaches it."""
 
@@ -43,6 +49,13 @@ class DurableTool(Protocol):
 
     async def abandon(self, note: Any) -> bool:
         """End the remote work, and say whether it is known to have ended."""
+
+
+@runtime_checkable
+class WaitingTool(Protocol):
+    """A tool that only pauses for an answer, so a move can always call it again."""
+
+    only_waits: bool
 
 
 current_call: ContextVar[Reporter | None] = ContextVar("belay_call", default=None)

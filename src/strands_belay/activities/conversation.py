@@ -66,14 +66,16 @@ async def _earlier_work(load: Load) -> tuple[Base | None, LoadedCheckpoint]:
         if not load.resume:
             return None, conversation.copy or LoadedCheckpoint()
     assert load.resume
-    state = await RunReader(client, load.resume, info.task_queue).state()
-    views.check_resumable(state, has_prompt=load.has_prompt)
+    reader = RunReader(client, load.resume, info.task_queue)
+    state = await reader.state_to_resume(load.from_step, has_prompt=load.has_prompt)
     if context.origin not in ("", load.resume) and views.is_worth_keeping(state):
         raise ConflictError(
             f"The conversation {load.conversation!r} has had a turn since {load.resume!r}. "
             "Resume again to fork from that run."
         )
-    inherited = {"agent": state.agent, "context": state.context, "limits": state.limits}
+    inherited = {
+        name: getattr(state, name) for name in ("agent", "context", "limits", "client_tools")
+    }
     loaded = _checkpoint_of(state).model_copy(update={"how": "resume", **inherited})
     return _relative_to(context, loaded)
 

@@ -22,7 +22,7 @@ from strands_belay.contract import names
 from strands_belay.contract.errors import BelayError, NotFoundError
 from strands_belay.contract.models import AgentInfo
 from strands_belay.contract.protocol import AttemptInput, AttemptResult
-from strands_belay.contract.state import Failure, State
+from strands_belay.contract.state import MISSING_AGENT, Failure, State
 from strands_belay.contract.wire import Json
 from strands_belay.history.runs import RunReader
 from strands_belay.payloads import in_order
@@ -40,6 +40,8 @@ class AgentActivities:
         attempt = AttemptInput.model_validate(input)
         if attempt.agent in self._pipelines:
             return AttemptResult(kind="pipeline", workflow=attempt.agent).wire()
+        if attempt.agent not in self._agents:
+            return in_order(self._lacks_the_agent(attempt).wire())
         try:
             async with heartbeating():
                 result = await run_attempt(attempt, self._spec(attempt.agent), self.settings)
@@ -51,6 +53,21 @@ class AgentActivities:
             failure = failure.model_copy(update={"private": private})
             result = result.model_copy(update={"failure": failure})
         return in_order(result.wire())
+
+    def _lacks_the_agent(self, attempt: AttemptInput) -> AttemptResult:
+        """In a rolling deploy, another worker may have it, or be about to start."""
+        left = self.settings.missing_agent_timeout.total_seconds() - attempt.missing_for
+        waits = f" The run waits up to {left:.0f} s more for one that has it." if left > 0 else ""
+        message = f"{self._not_found(attempt.agent)}{waits}"
+        kind = MISSING_AGENT if left > 0 else NotFoundError.__name__
+        failure = Failure(type=kind, message=message, retryable=left > 0)
+        if left <= 0 or not attempt.missing_for:
+            _log(failure, private=False)
+        return AttemptResult(kind="error", failure=failure)
+
+    def _not_found(self, name: str) -> NotFoundError:
+        known = ", ".join([*self._agents, *self._pipelines])
+        return NotFoundError(f"No agent named {name!r}. This worker has: {known}.")
 
     @activity.defn(name=names.ABANDON_ACTIVITY)
     async def abandon(self) -> Json:
@@ -83,8 +100,7 @@ class AgentActivities:
 
     def _spec(self, name: str) -> AgentSpec:
         if name not in self._agents:
-            known = ", ".join([*self._agents, *self._pipelines])
-            raise NotFoundError(f"No agent named {name!r}. This worker has: {known}.")
+            raise self._not_found(name)
         return self._agents[name]
 
 

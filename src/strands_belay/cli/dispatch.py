@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from strands_belay.cli import exits, output
 from strands_belay.cli.commands import (
+    bulk,
     chat,
     control,
     conversations,
@@ -25,7 +26,10 @@ from strands_belay.contract.errors import BelayError, UnavailableError
 _COMMANDS: dict[str, list[Callable[..., int]]] = {
     "Try an agent": [demo.demo, execute.exec_, launch.run, chat.chat],
     "Serve an app": [serving.dev, serving.worker, serve.serve, doctor.doctor],
-    "Direct a run": [launch.start, control.stop, launch.resume, control.respond, control.steer],
+    "Direct a run": [
+        *(launch.start, control.stop, launch.resume, control.respond, control.steer),
+        *(bulk.stop_all, bulk.resume_all),
+    ],
     "Look": [
         *(reading.watch, reading.status, reading.result),
         *(reading.messages, reading.list_, reading.agents),

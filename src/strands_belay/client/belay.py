@@ -2,7 +2,7 @@
 
 import builtins
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, Self
@@ -16,12 +16,15 @@ from temporalio.envconfig import ClientConfig
 from strands_belay.client import listing
 from strands_belay.client.conversation import Conversation
 from strands_belay.client.run import Run, launch
+from strands_belay.client.selection import Selection
 from strands_belay.client.starting import checked_name
 from strands_belay.contract import names, owners
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
 from strands_belay.contract.models import AgentInfo, ConversationSummary, RunSummary, Status
 from strands_belay.contract.request import IfBusy, Limits, Prompt
+from strands_belay.contract.wire import Json
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+from strands_belay.spec import check_duration
 
 _DEFAULT_ADDRESS = "localhost:7233"
 _CATALOG_TIMEOUT = timedelta(seconds=5)
@@ -85,11 +88,15 @@ class Belay:
         replace: str | None = None,
         limits: Limits | None = None,
         context: Any = None,
+        client_tools: Sequence[Json] = (),
     ) -> Run:
         """Start a run, or attach to the one that this `id` and this same request started.
 
         `replace` names a turn of the conversation. That turn and all later ones are dropped from
         the context, and stopped if they are open. Their tool calls are not undone.
+
+        Each of `client_tools` has a `name`, a `description` and an `input_schema`. The model's call
+        of one becomes a question, and the answer its result.
         """
         return await launch(
             self.client,
@@ -104,6 +111,7 @@ class Belay:
             replace=self._qualified(replace, "run id to replace"),
             limits=limits,
             context=context,
+            client_tools=client_tools,
         )
 
     def get(self, id: str) -> Run:
@@ -124,6 +132,24 @@ class Belay:
         return await listing.conversations(
             self.client, self.task_queue, self.owner, agent, size, token
         )
+
+    async def select(
+        self,
+        *,
+        status: Status | None = None,
+        agent: str | None = None,
+        conversation: str | None = None,
+        since: timedelta | None = None,
+    ) -> Selection:
+        """The runs that match every filter now, to look over and then to stop or resume.
+
+        `since` keeps those that are open, or that ended no longer ago than that.
+        """
+        listing.check_status(status)
+        if since is not None:
+            check_duration("since", since)
+        rows = [row async for row in self.list(agent=agent)]
+        return Selection.among(rows, self.get, status, conversation, since)
 
     def list(
         self,

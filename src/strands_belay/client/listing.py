@@ -56,8 +56,7 @@ async def runs(
     size: int,
     token: str | None,
 ) -> Page[RunSummary]:
-    if status is not None and status not in get_args(Status):
-        raise InvalidRequestError(f"No status {status!r}. Use: {', '.join(get_args(Status))}.")
+    check_status(status)
     others = (names.CATALOG_WORKFLOW, names.CONVERSATION_WORKFLOW, names.PAGE_WORKFLOW)
     clauses = [f"WorkflowType != '{workflow}'" for workflow in others]
     if status:
@@ -96,6 +95,11 @@ async def conversations(
     clauses = [f"WorkflowType = '{names.CONVERSATION_WORKFLOW}'"]
     prefix = "" if owner is None else names.conversation_prefix(owners.prefix(owner))
     return await _page(client, task_queue, prefix, clauses, match, size, token)
+
+
+def check_status(status: Status | None) -> None:
+    if status is not None and status not in get_args(Status):
+        raise InvalidRequestError(f"No status {status!r}. Use: {', '.join(get_args(Status))}.")
 
 
 def check_page_size(size: int) -> None:
@@ -182,6 +186,8 @@ async def _summary(execution: WorkflowExecution) -> RunSummary | None:
         owner=memo.owner,
         started_at=execution.start_time,
         ended_at=execution.close_time,
+        resumes=await execution.memo_value(names.RESUMES_MEMO, None),
+        parent=execution.parent_id,
     )
 
 

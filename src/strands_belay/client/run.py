@@ -2,36 +2,33 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 from temporalio.client import (
     Client,
-    WorkflowUpdateFailedError,
-    WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.exceptions import ApplicationError
 
+from strands_belay.client.sending import Sender
 from strands_belay.client.starting import checked_name, start_workflow
-from strands_belay.contract import errors, names, owners, repairs, sizes, views
+from strands_belay.contract import names, owners, repairs, views
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Event, Progress, RunResult
 from strands_belay.contract.request import (
     MAX_REASON,
     Limits,
     Prompt,
+    Request,
     StopMode,
     StopRequest,
     check_id,
 )
-from strands_belay.contract.wire import Json, decode, encode, size_of
+from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.history.conversations import read_conversation
 from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
-from strands_belay.payloads import in_order
 
 _ADMISSION_TIMEOUT_SECONDS = 10
 
@@ -48,6 +45,7 @@ class Run:
         self._task_queue = task_queue
         self._reader = RunReader(client, self.workflow_id, task_queue)
         self._handle = client.get_workflow_handle(self.workflow_id)
+        self._sender = Sender(self._handle, self._reader)
         self._what = describe_run(self.workflow_id)
 
     def __repr__(self) -> str:
@@ -95,18 +93,17 @@ class Run:
         return True
 
     async def respond(self, answers: Mapping[str, Any]) -> None:
-        """Answer questions by their ids. The run goes on when none is left. It needs a worker."""
-        send = partial(self._update, names.RESPOND, encode(dict(answers)), "The answer")
-        try:
-            await send()
-        except ConflictError:
-            # A watcher sees a question before the workflow does, and one workflow task takes its
-            # updates before its activity results. The next task knows of the question.
-            await send()
+        """Answer questions by their ids. The run goes on when none is left. It needs no worker."""
+        await self._sender.answer(encode(dict(answers)))
 
     async def steer(self, text: str) -> None:
-        """Give the next model call a line of text. It needs a worker."""
-        await self._update(names.STEER, text, "The steer")
+        """Give the next model call a line of text. It needs no worker."""
+        await self._sender.steer(text)
+
+    async def child_results(self) -> list[RunResult]:
+        """The results of a pipeline's children that have ended, however the pipeline did."""
+        results = (child.result for child in await self._reader.children())
+        return [owners.seen_by(self._owner, result) for result in results if result]
 
     async def resume(
         self,
@@ -116,17 +113,30 @@ class Run:
         timeout: timedelta | None = None,
         limits: Limits | None = None,
         context: Any = None,
+        client_tools: Sequence[Json] = (),
+        from_step: int | None = None,
     ) -> "Run":
         """Start a new run from where this one ended, with a budget of its own.
 
         It stays in this run's conversation, unless that has had a later turn or is closed.
+
+        With `from_step` it is a fork, in no conversation. It keeps that many of this run's steps,
+        with their tools' results. What followed is dropped, and may run again.
         """
         state = await self._reader.state(whole=False)
-        if await self._reader.is_pipeline():
-            raise ConflictError("A pipeline cannot be resumed. Resume its children, or start anew.")
-        views.check_resumable(state, has_prompt=prompt is not None)
+        asks_for_more = prompt is not None or from_step is not None or state.ending == "completed"
+        if asks_for_more and await self._reader.is_pipeline():
+            raise ConflictError(
+                "A pipeline can be resumed only if it did not complete, and with no prompt or "
+                "step. Start a new one."
+            )
+        if from_step is None:
+            views.check_resumable(state, has_prompt=prompt is not None)
+        else:
+            Request.parse({"resume": self.workflow_id, "from_step": from_step}, "resume")
+            await self._reader.state_to_resume(from_step, has_prompt=prompt is not None)
         conversation = None
-        if state.conversation:
+        if state.conversation and from_step is None:
             with suppress(NotFoundError):
                 found = await read_conversation(self._client, self._task_queue, state.conversation)
                 if found.memo.latest == self.workflow_id and not await found.is_closed():
@@ -144,31 +154,9 @@ class Run:
             conversation=conversation,
             limits=limits,
             context=context,
+            client_tools=client_tools,
+            from_step=from_step,
         )
-
-    async def _update(self, name: str, value: Any, what: str) -> None:
-        sizes.check_note(size_of(value), what)
-        await self._reader.check()
-        ended = ConflictError(f"Too late to {name}: the run has ended. Resume it to carry on.")
-        try:
-            with translate_rpc_errors(self._what):
-                await self._handle.execute_update(name, in_order(value), rpc_timeout=RPC_TIMEOUT)
-        except NotFoundError:
-            raise ended from None
-        except WorkflowUpdateFailedError as error:
-            cause = error.cause
-            if isinstance(cause, ApplicationError) and (cause.type or "").endswith("Error"):
-                if cause.type == "RuntimeError":
-                    raise ConflictError(f"A pipeline takes no {name}; its children do.") from None
-                raise errors.rebuild(cause.type, cause.message) from None
-            raise ended from error
-        except WorkflowUpdateRPCTimeoutOrCancelledError as error:
-            if isinstance(error.__cause__, asyncio.CancelledError):
-                raise error.__cause__ from None
-            raise errors.UnavailableError(
-                f"No worker took the {name} in {RPC_TIMEOUT.seconds} s. "
-                "One may still take it; check the run's events before you send it again."
-            ) from error
 
 
 async def launch(

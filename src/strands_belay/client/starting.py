@@ -42,6 +42,7 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
     if request.replace and request.conversation:
         await _check_exists(client, task_queue, request.conversation, request.replace)
     memo = Memo(agent=request.agent or "", conversation=request.conversation, owner=request.owner)
+    resumes = {names.RESUMES_MEMO: request.resume} if request.resume else {}
     seconds = protocol.LARGE_TASK_TIMEOUT_SECONDS if upload else protocol.TASK_TIMEOUT_SECONDS
     handle = client.get_workflow_handle(id)
     is_new = True
@@ -54,7 +55,7 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
                 task_queue=task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 task_timeout=timedelta(seconds=seconds),
-                memo={names.MEMO: memo.wire()},
+                memo={names.MEMO: memo.wire(), **resumes},
                 static_summary=names.summary(request.agent),
                 rpc_timeout=RPC_TIMEOUT,
             )

@@ -3,12 +3,36 @@
 from typing import Any, ClassVar, Literal
 
 from strands_belay.contract.changes import Change
-from strands_belay.contract.models import Cause, Child, Ending, RunResult, ToolStatus, Usage
+from strands_belay.contract.client_tools import ClientTool
+from strands_belay.contract.models import (
+    Cause,
+    Child,
+    Ending,
+    PauseKind,
+    RunResult,
+    ToolStatus,
+    Usage,
+)
 from strands_belay.contract.request import Limits, Prompt, StopMode
-from strands_belay.contract.state import DEFAULT_MAX_ATTEMPTS, FORMAT, Checkpoint, Failure, Position
+from strands_belay.contract.state import (
+    DEFAULT_MAX_ATTEMPTS,
+    FORMAT,
+    ActivityCall,
+    Checkpoint,
+    EarlierChild,
+    Failure,
+    Position,
+)
 from strands_belay.contract.wire import Json, Wire, stored_as
 
 _KINDS: dict[str, type["Entry"]] = {}
+_TOKENS = (
+    "input_tokens",
+    "output_tokens",
+    "total_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+)
 
 
 class Entry(Wire):
@@ -62,8 +86,30 @@ class Step(Entry, tag="step"):
 
     source: str = ""
     tokens: list[int] = [0, 0, 0]
-    """Input, output and total."""
+    """Input, output and total, and then those read from and written to a cache, if any were."""
     stop_reason: str = "tool_use"
+    cost: float | None = None
+    wraps_up: str | None = None
+    """The key of its invocation, if this is the last reply that the budget allows that."""
+
+    @classmethod
+    def of(cls, usage: Usage, **fields: Any) -> "Step":
+        tokens = [getattr(usage, name) for name in _TOKENS]
+        return cls(tokens=tokens if any(tokens[3:]) else tokens[:3], cost=usage.cost, **fields)
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(**dict(zip(_TOKENS, self.tokens, strict=False)), cost=self.cost)
+
+
+class Spend(Entry, tag="spend"):
+    """A model call that is no step, such as one for a summary."""
+
+    usage: Usage
+
+
+class WrapUp(Entry, tag="wrap_up"):
+    """The budget is spent, and each agent at work may give one last reply."""
 
 
 class Edit(Entry, tag="edit"):
@@ -185,6 +231,31 @@ class Ask(Entry, tag="ask"):
 class Wait(Entry, tag="wait"):
     """Nothing more can be done until the open questions are answered."""
 
+    on: list[str] | None = None
+    """Their ids. Format 1 leaves this out, and means all that are open."""
+    expires_at: float | None = None
+    """For the questions that people have not been shown before."""
+    default: Any = None
+
+
+class BeginPause(Entry, tag="pause"):
+    """A question of Belay's own. It takes the place of any earlier one with the same key."""
+
+    key: str
+    kind: PauseKind
+    name: str
+    source: str = ""
+    reason: Any = None
+    until: float | None = None
+    """When a timer fires."""
+    activity: ActivityCall | None = None
+
+
+class EndPause(Entry, tag="unpause"):
+    """Nothing needs that question, or its answer, any more."""
+
+    key: str
+
 
 class StillRunning(Entry, tag="linger"):
     """What a stop could not end."""
@@ -213,6 +284,8 @@ class Claim(Entry, tag="claim"):
 
     claim: int
     after: Failure | None = None
+    answers: Json = {}
+    """For the timers that have fired, and the questions that have expired."""
 
 
 class TakeStop(Entry, tag="stop"):
@@ -223,6 +296,14 @@ class TakeStop(Entry, tag="stop"):
 
 class Answer(Entry, tag="answer"):
     answers: Json
+    id: str = ""
+    """Of the update or signal that brought it."""
+
+
+class EarlierChildren(Entry, tag="children"):
+    """The children of the pipeline that this one resumes."""
+
+    children: list[EarlierChild]
 
 
 class Steer(Entry, tag="steer"):
@@ -255,6 +336,7 @@ class LoadedCheckpoint(Entry, tag="seed"):
     agent: str = ""
     context: Any = None
     limits: Limits | None = None
+    client_tools: list[ClientTool] = []
     checkpoint: Checkpoint | None = stored_as("work", default=None)
     change: Change = Change()
     """After a `Base`, this takes the place of `checkpoint`: how that differs from the base."""

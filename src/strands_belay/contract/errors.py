@@ -29,6 +29,10 @@ class UnknownOutcomeError(BelayError):
     """A crash or a stop cut a `once` function short, so it may or may not have taken effect."""
 
 
+class ModelTimeoutError(TimeoutError):
+    """A model sent nothing for longer than its agent's `model_timeout`."""
+
+
 class ChangedCourseError(BelayError):
     """A program that ran again did not make the calls that it had made before."""
 

@@ -11,19 +11,18 @@ that the workflow acts on may depend on the content of an earlier turn's message
 from functools import singledispatch
 from typing import Any
 
-from strands_belay.contract import changes, chunks, messages, repairs, streamed, views
+from strands_belay.contract import changes, chunks, messages, pauses, repairs, streamed, views
 from strands_belay.contract import entries as e
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.models import ENDINGS, Child, Interrupt, Status, Stop, ToolCall, Usage
+from strands_belay.contract.models import ENDINGS, Child, Status, Stop, ToolCall
 from strands_belay.contract.request import MAX_REASON, as_text
 from strands_belay.contract.state import (
     FORMAT,
+    MISSING_AGENT,
     ROOT,
     AgentRecord,
-    Checkpoint,
     InvocationRecord,
     OpenCall,
-    Question,
     State,
 )
 from strands_belay.contract.transcript import Transcript
@@ -111,6 +110,8 @@ def _loaded_checkpoint(entry: e.LoadedCheckpoint, state: State) -> Events:
         state.agent = state.agent or entry.agent
         state.limits = state.limits or entry.limits
         state.context = entry.context if state.context is None else state.context
+        state.client_tools = state.client_tools or entry.client_tools
+        pauses.reopen_for_a_resume(loaded)
     if entry.how == "rollover":
         return []
     text = as_text(prompt)
@@ -135,6 +136,8 @@ def _loaded_checkpoint(entry: e.LoadedCheckpoint, state: State) -> Events:
 @_apply.register
 def _claim(entry: e.Claim, state: State) -> Events:
     state.claim, state.seq = entry.claim, 0
+    events = _answer(e.Answer(answers=entry.answers), state) if entry.answers else []
+    state.waiting, state.early_answers = False, {}
     if views.owes_a_reply(state):
         earlier, state.checkpoint = state.checkpoint, repairs.next_turn(state.checkpoint)
         state.checkpoint.transcript = earlier.transcript
@@ -142,18 +145,21 @@ def _claim(entry: e.Claim, state: State) -> Events:
         state.steers = {}
     if entry.after:
         state.attempt += 1
-        state.attempts_without_progress += 1
+        # A run waits for a worker that has its agent for a time, and not for a number of tries.
+        state.attempts_without_progress += entry.after.type != MISSING_AGENT
         state.failure = entry.after
     elif not state.checkpoint.transcript.drafts:
-        return []
+        return events
     state.checkpoint.transcript.drop(ROOT)
     reason = entry.after.message if entry.after else "The run moved to another worker."
-    return [{"type": "retrying", "attempt": state.attempt, "reason": reason}]
+    return [*events, {"type": "retrying", "attempt": state.attempt, "reason": reason}]
 
 
 @_apply.register
 def _attempt_started(entry: e.AttemptStarted, state: State) -> Events:
     state.begun, state.max_attempts = True, entry.max_attempts
+    if state.failure and state.failure.type == MISSING_AGENT:
+        state.failure = None
     state.checkpoint.format = max(state.checkpoint.format, entry.format)
     return []
 
@@ -184,14 +190,27 @@ def _rewrite(entry: e.Rewrite, state: State) -> Events:
 
 @_apply.register
 def _step(entry: e.Step, state: State) -> Events:
-    usage = Usage(**dict(zip(Usage.model_fields, entry.tokens, strict=True)))
     state.steps += 1
-    state.usage += usage
+    state.usage += entry.usage
+    if entry.wraps_up is not None:
+        state.wrapped_up = [*(state.wrapped_up or []), entry.wraps_up]
     state.attempts_without_progress, state.failure = 0, None
     state.checkpoint.transcript.keep(entry.source)
     if record := state.checkpoint.agents.get(entry.source):
         record.stop_reason = entry.stop_reason
     return [*_mark_child(state, entry.source, "running", steps=1), _step_event(state, entry.source)]
+
+
+@_apply.register
+def _spend(entry: e.Spend, state: State) -> Events:
+    state.usage += entry.usage
+    return []
+
+
+@_apply.register
+def _wrap_up(entry: e.WrapUp, state: State) -> Events:
+    state.wrapped_up = state.wrapped_up or []
+    return []
 
 
 @_apply.register
@@ -241,9 +260,7 @@ def _exit(entry: e.Exit, state: State) -> Events:
         invocation.stop_reason = entry.stop_reason
         invocation.message = entry.message or checkpoint.agents[entry.source].messages[-1]
         invocation.output, invocation.result = entry.output, entry.result
-    checkpoint.questions = {
-        id: q for id, q in checkpoint.questions.items() if q.invocation != entry.invocation
-    }
+    pauses.drop(checkpoint, entry.invocation)
     return _mark_child(state, entry.source, "completed")
 
 
@@ -254,7 +271,7 @@ def _abort(entry: e.Abort, state: State) -> Events:
 
 @_apply.register
 def _forget(entry: e.Forget, state: State) -> Events:
-    _forget_inside(state.checkpoint, entry.key)
+    _forget_inside(state, entry.key)
     for source in entry.sources:
         state.checkpoint.agents.pop(source, None)
     return []
@@ -315,7 +332,7 @@ def _result(entry: e.Result, state: State) -> Events:
         slot = entry.slot or str(entry.result["toolUseId"])
         _record(state, entry.source).results[slot] = entry.result
         state.attempts_without_progress, state.failure = 0, None
-    _forget_inside(checkpoint, entry.key)
+    _forget_inside(state, entry.key)
     if not (call := checkpoint.calls.pop(entry.key, None)):
         return []
     events = _tool_event(call, "tool_finished", status=entry.status)
@@ -326,36 +343,42 @@ def _result(entry: e.Result, state: State) -> Events:
 
 @_apply.register
 def _ask(entry: e.Ask, state: State) -> Events:
-    checkpoint = state.checkpoint
-    checkpoint.questions = {
-        id: q for id, q in checkpoint.questions.items() if q.invocation != entry.invocation
-    }
-    for asked in entry.questions:
-        checkpoint.asked += 1
-        # Strands reuses its ids, which would let a repeated answer approve the next question.
-        id = f"q{checkpoint.asked}"
-        interrupt = Interrupt(
-            id=id, name=asked["name"], reason=asked["reason"], source=entry.source
-        )
-        checkpoint.questions[id] = Question(
-            interrupt=interrupt, invocation=entry.invocation, strands_id=asked["id"]
-        )
+    pauses.ask(state.checkpoint, entry)
     _mark_child(state, entry.source, "waiting")
+    return _early_answers(state)
+
+
+@_apply.register
+def _begin_pause(entry: e.BeginPause, state: State) -> Events:
+    pauses.begin(state, entry)
+    return _early_answers(state)
+
+
+@_apply.register
+def _end_pause(entry: e.EndPause, state: State) -> Events:
+    pauses.end(state, entry.key)
+    state.attempts_without_progress, state.failure = 0, None
     return []
 
 
 @_apply.register
 def _wait(entry: e.Wait, state: State) -> Events:
-    state.waiting = bool(state.checkpoint.unanswered)
-    return [{"type": "waiting", "interrupts": state.checkpoint.unanswered}] if state.waiting else []
+    return pauses.wait(state, entry)
 
 
 @_apply.register
 def _answer(entry: e.Answer, state: State) -> Events:
-    for id, answer in entry.answers.items():
-        state.checkpoint.questions[id].answer = answer
-    state.waiting = bool(state.checkpoint.unanswered)
-    return [{"type": "answered", "input": entry.answers, "interrupts": state.checkpoint.unanswered}]
+    events = pauses.answer(state, entry)
+    if asked := pauses.asks_to_stop(state):
+        reason = asked.interrupt.reason["message"]
+        events += _take_stop(e.TakeStop(cause="budget", reason=reason, mode="after_step"), state)
+    return events
+
+
+def _early_answers(state: State) -> Events:
+    early, state.early_answers = state.early_answers, {}
+    answers = [e.Answer(id=id, answers=answers) for id, answers in early.items()]
+    return [event for answer in answers for event in _answer(answer, state)]
 
 
 @_apply.register
@@ -394,6 +417,12 @@ def _child_run(entry: e.ChildRun, state: State) -> Events:
 
 
 @_apply.register
+def _earlier_children(entry: e.EarlierChildren, state: State) -> Events:
+    state.earlier_children = entry.children
+    return []
+
+
+@_apply.register
 def _take_stop(entry: e.TakeStop, state: State) -> Events:
     # The first stop stands, except that "now" overtakes "after_step".
     if state.stop and (state.stop_mode, entry.mode) != ("after_step", "now"):
@@ -414,6 +443,7 @@ def _end(entry: e.End, state: State) -> Events:
         elif call.tool.status == "running":
             events += _tool_event(call, "tool_finished", status="unknown")
             state.unknown.append(call.tool)
+    _still_running(e.StillRunning(names=views.open_activities(state)), state)
     for key, child in state.children.items():
         if child.id is None and child.status not in ENDINGS:
             state.children[key] = child.model_copy(update={"status": entry.status})
@@ -428,8 +458,9 @@ def _end(entry: e.End, state: State) -> Events:
     return [*events, {"type": "finished", "result": views.result(state)}]
 
 
-def _forget_inside(checkpoint: Checkpoint, call: str) -> None:
-    inside = f"{call}/"
+def _forget_inside(state: State, call: str) -> None:
+    checkpoint, inside = state.checkpoint, f"{call}/"
+    pauses.end_inside(state, call)
     for records in (checkpoint.invocations, checkpoint.decisions):
         for key in [key for key in records if key.startswith(inside)]:
             del records[key]

@@ -1,7 +1,9 @@
 """What people get back: results, progress, events and listings."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import PlainSerializer
 
 from strands_belay.contract.wire import Json, Wire, encode
 
@@ -9,8 +11,13 @@ Ending = Literal["completed", "stopped", "timed_out", "failed"]
 Status = Literal[
     "queued", "running", "waiting", "stopping", "completed", "stopped", "timed_out", "failed"
 ]
-Cause = Literal["request", "cancel", "terminate", "budget", "superseded", "deadline"]
+Cause = Literal["request", "cancel", "terminate", "budget", "superseded", "deadline", "unanswered"]
 ToolStatus = Literal["running", "success", "error", "unknown", "stopped", "paused"]
+PauseKind = Literal[
+    "interrupt", "client_tool", "unknown_outcome", "budget", "timer", "activity", "pipeline"
+]
+"""What a run can wait for. A person or the caller answers the first four."""
+Time = Annotated[datetime, PlainSerializer(datetime.isoformat, return_type=str)]
 
 ENDINGS = ("completed", "stopped", "timed_out", "failed")
 
@@ -30,12 +37,20 @@ class Usage(Wire):
     input_tokens: int = 0
     output_tokens: int = 0
     total_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = None
+    """US dollars at list prices, for the models that have a price. None if no model had one."""
 
     def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
         return Usage(
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             total_tokens=self.total_tokens + other.total_tokens,
+            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            cost=round(sum(costs), 12) if costs else None,
         )
 
 
@@ -71,6 +86,20 @@ class Interrupt(Wire):
     name: str
     reason: Any = None
     source: str = ""
+    kind: PauseKind = "interrupt"
+    """It says what shape the answer must have."""
+    expires_at: Time | None = None
+
+
+class Pause(Wire):
+    """Something that a run is waiting for. For a question, `id` is that of its `Interrupt`."""
+
+    id: str
+    kind: PauseKind
+    name: str
+    source: str = ""
+    until: Time | None = None
+    """When a timer fires, or a question expires."""
 
 
 class Child(Wire):
@@ -105,6 +134,8 @@ class RunResult(View):
     """Steers that no model call saw. A resume or the next turn delivers them."""
     steered_into: str | None = None
     """With `if_busy="steer"`: the run that took this one's prompt."""
+    wrapped_up: bool = False
+    """The budget ran out, and the model was told to give its last reply."""
     clipped: bool = False
     """On the wire only: `text` and `output` were too large for a workflow result."""
 
@@ -124,6 +155,8 @@ class Progress(View):
     tools: list[ToolCall] = []
     usage: Usage = Usage()
     interrupts: list[Interrupt] = []
+    pauses: list[Pause] = []
+    """All that it waits for: those questions, and its timers and activities."""
     children: list[Child] = []
     stop: Stop | None = None
     error: str | None = None
@@ -149,6 +182,7 @@ class Event(View):
     attempt: int | None = None
     reason: str | None = None
     interrupts: list[Interrupt] | None = None
+    pauses: list[Pause] | None = None
     child: Child | None = None
     stop: Stop | None = None
     result: RunResult | None = None
@@ -167,6 +201,10 @@ class RunSummary(View):
     owner: str | None = None
     started_at: datetime
     ended_at: datetime | None = None
+    resumes: str | None = None
+    """The id of the run that it carries on from."""
+    parent: str | None = None
+    """The id of the pipeline, or other workflow, that started it."""
 
 
 class ConversationSummary(View):

@@ -14,7 +14,9 @@ from pydantic import BaseModel
 M = TypeVar("M", bound=BaseModel)
 
 _PREFIX = re.compile(r"belay-owner:[0-9a-f]{24}:")
-_NAMES = frozenset({"id", "run_id", "source", "conversation", "name", "steered_into"})
+_NAMES = frozenset(
+    {"id", "run_id", "source", "conversation", "name", "steered_into", "resumes", "parent"}
+)
 _SENTENCES = frozenset({"error", "reason"})
 _NESTED = frozenset({"result", "stop", "child", "children"})
 

@@ -25,7 +25,7 @@ STOPPING = "Stopping"
 OPERATOR_HOLD = "OperatorHold"
 """The error type with which the agent activity ends when an operator has paused or reset it."""
 
-HandoverCause = Literal["shutdown", "operator", "fenced", "test", "stale"]
+HandoverCause = Literal["shutdown", "operator", "fenced", "test", "stale", "answered"]
 
 TASK_TIMEOUT_SECONDS = 4
 """How long a dead worker can sit on a workflow task."""
@@ -58,8 +58,9 @@ def open_state(
     state.agent = request.agent or ""
     state.conversation, state.owner = request.conversation, request.owner
     state.context, state.limits = request.context, request.limits
+    state.client_tools, state.share = request.client_tools, request.share
     state.deadline = now + request.timeout_seconds if request.timeout_seconds else None
-    state.resumes = request.resume is not None
+    state.resumes, state.origin = request.resume is not None, request.resume
     state.loaded = request.resume is None and request.conversation is None
     state.checkpoint = Checkpoint(prompt=request.prompt)
     return state, request
@@ -86,6 +87,8 @@ class AttemptInput(Wire):
     """Updates that this segment has used."""
     room: int = 0
     """Bytes of history to write before the run should roll over."""
+    missing_for: float = 0
+    """The seconds for which every worker that took the run has lacked its agent."""
 
 
 class AttemptResult(Wire):
@@ -121,6 +124,8 @@ class PollRequest(Wire):
     claim: int
     stop: StopMode | None = None
     steers: list[str] = []
+    answered: list[str] | None = None
+    """The ids of the questions whose answers it has. Format 1 leaves this out, and gets none."""
 
 
 class PollReply(Wire):
@@ -130,6 +135,9 @@ class PollReply(Wire):
     stop: StopMode | None = None
     stopped_at: float | None = None
     steers: dict[str, str] = {}
+    answers: Json = {}
+    answered: list[str] = []
+    """What the next request is to say."""
     rollover: bool = False
     """Temporal suggests a new history, so the attempt should end at its next step boundary."""
 
@@ -149,6 +157,7 @@ class Load(Retryable):
     resume: str | None = None
     conversation: str | None = None
     has_prompt: bool = True
+    from_step: int | None = None
 
 
 class Join(Retryable):
@@ -179,6 +188,14 @@ class Forward(Retryable):
     run: str
     id: str
     text: str
+
+
+class ShareRequest(Wire):
+    """A run has spent its share of its pipeline's budget, and asks for another."""
+
+    run: str
+    question: str
+    spent: dict[str, float]
 
 
 class Collect(Wire):

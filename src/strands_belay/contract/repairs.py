@@ -33,6 +33,7 @@ UNKNOWN = (
 )
 INTERRUPTED = "This call was interrupted before it finished. It may have partly taken effect."
 NOT_RUN = "The run ended before this call could be made."
+UNREAD = "This call finished, but the run ended before its result could be read."
 NO_REPLY = "(I was stopped before I could reply.)"
 FAILED = "(I could not reply, because of an error.)"
 REMOVED = "(This part was removed, because the model's provider refused the request that held it.)"
@@ -50,13 +51,15 @@ def valid_messages(checkpoint: Checkpoint, source: str = ROOT) -> list[Json]:
     record = checkpoint.agents.get(source, AgentRecord())
     messages = list(record.messages)
     if uses := open_tool_uses(messages):
-        statuses = {
-            call.slot or call.tool.id: call.tool.status
-            for call in checkpoint.calls.values()
+        reasons = {
+            call.slot or call.tool.id: UNREAD
+            if _has_unread_result(checkpoint, key)
+            else explain(call.tool.status)
+            for key, call in checkpoint.calls.items()
             if call.tool.source == source
         }
         results = [
-            record.results.get(slot) or error_result(use["toolUseId"], explain(statuses.get(slot)))
+            record.results.get(slot) or error_result(use["toolUseId"], reasons.get(slot, NOT_RUN))
             for slot, use in uses.items()
         ]
         messages.append({"role": "user", "content": [{"toolResult": r} for r in results]})
@@ -114,6 +117,12 @@ def sources_of_calls(checkpoint: Checkpoint, among: Iterable[str] | None = None)
         for source in (checkpoint.agents if calls else ())
         if not calls.isdisjoint(accumulate(source.split("/"), lambda a, b: f"{a}/{b}"))
     }
+
+
+def _has_unread_result(checkpoint: Checkpoint, call: str) -> bool:
+    """The agent's hooks have not seen that result, so the model must not be given it."""
+    asked = checkpoint.question(f"{call}/activity")
+    return asked is not None and "result" in (asked.answer or {})
 
 
 def _has_finished(checkpoint: Checkpoint, source: str) -> bool:

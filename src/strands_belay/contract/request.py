@@ -8,18 +8,20 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from strands_belay.contract import names, owners, sizes
+from strands_belay.contract.client_tools import ClientTool, check_client_tools
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.validity import check_messages
 from strands_belay.contract.wire import Json, Wire, decode, size_of
 
 IfBusy = Literal["queue", "reject", "interrupt", "steer"]
 StopMode = Literal["now", "after_step"]
+OnLimit = Literal["stop", "ask", "wrap_up"]
 Prompt = str | list[Json]
 """Text, Strands content blocks, or Strands messages."""
 
 MAX_NAME = 200
 MAX_REASON = 2000
-_HUNDRED_YEARS = 100 * 365 * 86400
+MAX_SECONDS = 100 * 365 * 86400
 
 
 def check_name(name: str) -> str:
@@ -48,6 +50,10 @@ class Limits(Wire):
 
     steps: int | None = Field(default=None, gt=0)
     tokens: int | None = Field(default=None, gt=0)
+    cost: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """In US dollars."""
+    on_limit: OnLimit | None = None
+    """Left out, it is what the agent's spec says, or else "stop"."""
 
 
 class Request(Wire):
@@ -57,7 +63,7 @@ class Request(Wire):
 
     agent: Name | None = None
     prompt: Prompt | None = None
-    timeout_seconds: float | None = Field(default=None, gt=0, le=_HUNDRED_YEARS)
+    timeout_seconds: float | None = Field(default=None, gt=0, le=MAX_SECONDS)
     limits: Limits | None = None
     context: Any = None
     conversation: Name | None = None
@@ -68,8 +74,15 @@ class Request(Wire):
     """The id of the turn whose place this one takes."""
     owner: Name | None = None
     """With an owner, the run's id and every id and name above must be qualified for that owner."""
+    client_tools: list[ClientTool] = []
+    from_step: int | None = Field(default=None, ge=0, strict=True)
+    """With `resume`: the last step of that run to keep."""
     upload: str | None = None
     """The digest of a prompt that is too large for one payload and follows in chunks."""
+    share: dict[str, float] | None = None
+    """From a pipeline with a budget: what the run may spend before it must ask for more."""
+    asked: str | None = None
+    """From a resumed pipeline: the digest of what it first asked of this child."""
 
     @field_validator("prompt", mode="plain")
     @classmethod
@@ -108,6 +121,9 @@ class Request(Wire):
             raise ValueError("replace needs a conversation")
         if self.replace is not None and (self.if_busy != "queue" or self.resume):
             raise ValueError("replace stops the turns that it drops, so leave out if_busy")
+        if self.from_step is not None and (self.resume is None or self.conversation):
+            raise ValueError("from_step needs resume, and forks the run out of any conversation")
+        check_client_tools(self.client_tools)
         sizes.check_note(size_of(self.context), "context")
         return self
 
@@ -119,6 +135,11 @@ class Request(Wire):
                     f"{name!r} does not belong to the run's owner. To act for an owner, use "
                     "as_owner, and give ids and names as that owner knows them."
                 )
+
+    def digest_as_child(self) -> str:
+        """By this a resumed pipeline finds the child that it started before."""
+        fields = [self.agent, self.prompt, self.context, self.conversation]
+        return self.asked or hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:32]
 
     def fingerprint(self) -> str:
         """Equal for requests that ask for the same thing."""

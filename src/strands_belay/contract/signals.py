@@ -8,7 +8,15 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from strands_belay.contract import chunks
-from strands_belay.contract.entries import Chunk, Entry, LoadedCheckpoint, Unpack, Upload
+from strands_belay.contract.entries import (
+    Answer,
+    Chunk,
+    Entry,
+    LoadedCheckpoint,
+    Steer,
+    Unpack,
+    Upload,
+)
 from strands_belay.contract.protocol import Verdict
 from strands_belay.contract.request import Request
 from strands_belay.contract.state import State
@@ -34,6 +42,11 @@ def read_part(state: State, args: Sequence[Any]) -> Chunk | Unpack | None:
         return chunk
     unpack = read(Unpack, args)
     return unpack if unpack and _holds_a_prompt(state, unpack) else None
+
+
+def read_delivery(args: Sequence[Any]) -> Answer | Steer | None:
+    """The entry in a `belay.deliver` signal. Its sender has checked it as an update would."""
+    return read(Answer, args) or read(Steer, args)
 
 
 def entries_of(verdict: Verdict, state: State) -> list[Entry]:

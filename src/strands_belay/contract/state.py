@@ -4,10 +4,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from strands_belay.contract.client_tools import ClientTool
 from strands_belay.contract.models import (
     Child,
     Ending,
     Interrupt,
+    RunResult,
     Status,
     Stop,
     ToolCall,
@@ -29,6 +31,8 @@ UNSTORED = "session.unstored"
 CALL = "call"
 """The key that marks a record as part of one call that a program made. It lasts for the run."""
 DEFAULT_MAX_ATTEMPTS = 10
+MISSING_AGENT = "MissingAgent"
+"""The type of the failure while a run waits for a worker that has its agent."""
 
 
 class Record(BaseModel):
@@ -93,13 +97,48 @@ class OpenCall(Record):
     """That remote work is known to have ended."""
 
 
+class ActivityCall(Wire):
+    """An activity that the workflow is to run for a tool."""
+
+    name: str
+    args: list[Any] = []
+    task_queue: str | None = None
+    seconds: dict[str, float] = {}
+    """Its timeouts, by the names of Temporal's arguments."""
+    retry: Json = {}
+    """The fields of its `RetryPolicy`, with intervals in seconds."""
+
+
 class Question(Record):
-    """A Strands interrupt, under the id by which people answer it."""
+    """Something that the run pauses for. A person, the clock, an activity or a pipeline answers."""
 
     interrupt: Interrupt
     invocation: str = stored_as("visit")
-    strands_id: str
+    """The key of the invocation, or of the place in a tool call or program, that asked."""
+    strands_id: str = ""
     answer: Any = None
+    default: Any = None
+    """The answer once the question has expired."""
+    shown: bool = False
+    """The run has waited for it, so people know of it."""
+    activity: ActivityCall | None = None
+
+    @property
+    def is_for_people(self) -> bool:
+        return self.interrupt.kind not in ("timer", "activity", "pipeline")
+
+    @property
+    def expires_at(self) -> float | None:
+        return self.interrupt.expires_at.timestamp() if self.interrupt.expires_at else None
+
+
+class EarlierChild(Wire):
+    """A run that a pipeline started."""
+
+    id: str
+    asked: str
+    """See `Request.digest_as_child`."""
+    result: RunResult | None = None
 
 
 class Checkpoint(Record):
@@ -129,7 +168,15 @@ class Checkpoint(Record):
 
     @property
     def unanswered(self) -> list[Interrupt]:
-        return [q.interrupt for q in self.questions.values() if q.answer is None]
+        """The open questions that are for people."""
+        return [it.interrupt for it in self.open_questions if it.is_for_people]
+
+    def question(self, key: str) -> Question | None:
+        return next((it for it in self.questions.values() if it.invocation == key), None)
+
+    @property
+    def open_questions(self) -> list[Question]:
+        return [question for question in self.questions.values() if question.answer is None]
 
 
 class State(Record):
@@ -142,6 +189,7 @@ class State(Record):
     owner: str | None = None
     context: Any = None
     limits: Limits | None = None
+    client_tools: list[ClientTool] = Field(default_factory=list)
     started_at: float = 0
     updated_at: float = 0
     deadline: float | None = None
@@ -151,6 +199,10 @@ class State(Record):
     checkpoint: Checkpoint = stored_as("work", default_factory=Checkpoint)
     resumes: bool = False
     """The checkpoint comes from the run that this one resumes, even in a conversation."""
+    origin: str | None = None
+    """That run's id."""
+    earlier_children: list[EarlierChild] | None = Field(default=None, exclude=True)
+    """For a resumed pipeline, once it has read them."""
     base: Position | None = None
     """The record in its conversation's log that holds the context which this turn began with."""
     earlier: Checkpoint | None = Field(default=None, exclude=True)
@@ -160,6 +212,10 @@ class State(Record):
     """Unread, by id."""
     steer_ids: list[str] = Field(default_factory=list)
     """Of recent steers, so that one that is sent again is not read again."""
+    answer_ids: list[str] = Field(default_factory=list)
+    """Of recent answers that were taken, so that a sender can tell whether its own was."""
+    early_answers: dict[str, Json] = Field(default_factory=dict, exclude=True)
+    """By id: those that the workflow got just before the result that holds their questions."""
 
     claim: int = 0
     seq: int = 0
@@ -170,9 +226,19 @@ class State(Record):
     max_attempts: int = DEFAULT_MAX_ATTEMPTS
     begun: bool = False
     waiting: bool = False
+    pauses: int = 0
+    """How many timers, activities and requests to its pipeline it has begun."""
+    waiting_on: list[str] = Field(default_factory=list)
+    """The ids of the questions at which the last attempt left off."""
 
     steps: int = 0
     usage: Usage = Usage()
+    granted: dict[str, float] = Field(default_factory=dict)
+    """What people have added to the budget."""
+    share: dict[str, float] | None = None
+    """What its pipeline lets it spend in all, so far."""
+    wrapped_up: list[str] | None = None
+    """Once the run is wrapping up: the keys of the invocations that have had their last reply."""
     children: dict[str, Child] = Field(default_factory=dict)
     unknown: list[ToolCall] = Field(default_factory=list)
     still_running: list[str] = Field(default_factory=list)

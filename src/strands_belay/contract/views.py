@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from strands_belay.contract import owners
 from strands_belay.contract.errors import ConflictError
 from strands_belay.contract.messages import text_of
-from strands_belay.contract.models import Progress, RunResult
+from strands_belay.contract.models import Interrupt, Pause, Progress, RunResult, ToolCall
 from strands_belay.contract.state import ROOT, UNSTORED, State
 
 _TAIL = 2000
@@ -33,11 +33,11 @@ def result(state: State) -> RunResult:
         unknown_calls=state.unknown,
         unread_steers=list(state.steers.values()),
         steered_into=state.steered_into,
+        wrapped_up=state.wrapped_up is not None,
     )
 
 
 def progress(state: State) -> Progress:
-    calls = [] if state.ending else state.checkpoint.calls.values()
     return Progress(
         id=state.id,
         agent=state.agent,
@@ -47,9 +47,10 @@ def progress(state: State) -> Progress:
         steps=state.steps,
         attempt=state.attempt,
         text=(result(state).text if state.ending else state.checkpoint.transcript.text)[-_TAIL:],
-        tools=[call.tool for call in calls if call.tool.status == "running"],
+        tools=_running_tools(state),
         usage=state.usage,
-        interrupts=state.checkpoint.unanswered if state.status == "waiting" else [],
+        interrupts=shown_questions(state),
+        pauses=pauses(state),
         children=list(state.children.values()),
         stop=state.stop,
         error=state.failure.message if state.failure else None,
@@ -57,6 +58,27 @@ def progress(state: State) -> Progress:
         updated_at=_time(state.updated_at),
         deadline=_time(state.deadline) if state.deadline else None,
     )
+
+
+def shown_questions(state: State) -> list[Interrupt]:
+    """The questions that people can answer now."""
+    open = [] if state.stop or state.ending else state.checkpoint.open_questions
+    return [it.interrupt for it in open if it.shown]
+
+
+def pauses(state: State) -> list[Pause]:
+    open = [] if state.ending else state.checkpoint.open_questions
+    asked = [it.interrupt for it in open if it.shown or not it.is_for_people]
+    return [
+        Pause(id=it.id, kind=it.kind, name=it.name, source=it.source, until=it.expires_at)
+        for it in asked
+    ]
+
+
+def open_activities(state: State) -> list[str]:
+    """The paths of the tools whose activities are not known to have ended."""
+    asked = (it.interrupt for it in state.checkpoint.open_questions if it.activity)
+    return [f"{it.source}/{it.name}" if it.source else it.name for it in asked]
 
 
 def owes_a_reply(state: State) -> bool:
@@ -92,25 +114,42 @@ def protects_a_call(state: State) -> bool:
     return any(c.protected and c.tool.status == "running" for c in state.checkpoint.calls.values())
 
 
+def _running_tools(state: State) -> list[ToolCall]:
+    """A call that a crash cut short keeps its status until somebody has said what became of it."""
+    checkpoint = state.checkpoint
+    return [
+        call.tool
+        for key, call in ({} if state.ending else checkpoint.calls).items()
+        if call.tool.status == "running" and not checkpoint.question(f"{key}/outcome")
+    ]
+
+
 def _time(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
 def details(state: State) -> str:
     """Markdown for Temporal's UI."""
-    running = [
-        call.tool.path for call in state.checkpoint.calls.values() if call.tool.status == "running"
-    ]
+    running = [tool.path for tool in _running_tools(state)]
     lines = [f"{_code(state.agent)} is **{state.status}** after step {state.steps}"]
-    if running and not state.ending:
+    if running:
         lines.append("Running: " + ", ".join(map(_code, running[:20])))
-    if state.status == "waiting":
-        asked = (
-            f"{question.id} {_code(question.name)}" for question in state.checkpoint.unanswered
-        )
-        lines.append("Questions: " + ", ".join(asked))
+    if state.checkpoint.questions:
+        lines += _waits(state)
     lines.append(f"Attempt {state.attempt}, {state.usage.total_tokens} tokens")
     return "\n\n".join(lines)
+
+
+def _waits(state: State) -> list[str]:
+    asked = {it.id: f"{it.id} {_code(it.name)}" for it in shown_questions(state)}
+    others = [
+        f"{it.kind} {_code(it.name)}"
+        + (f" until {it.until:%Y-%m-%d %H:%M:%S} UTC" if it.until else "")
+        for it in pauses(state)
+        if it.id not in asked
+    ]
+    groups = {"Questions": list(asked.values()), "Waits for": others}
+    return [f"{title}: {', '.join(items[:20])}" for title, items in groups.items() if items]
 
 
 def _code(name: str) -> str:

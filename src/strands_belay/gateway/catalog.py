@@ -11,6 +11,7 @@ from strands_belay.contract.models import AgentInfo
 _FRESH_SECONDS = 10
 _RECHECK_SECONDS = 2
 _WAIT_SECONDS = 0.5
+_DEPLOY_SECONDS = 300
 
 
 class Catalog:
@@ -19,6 +20,7 @@ class Catalog:
         self._known: list[AgentInfo] | None = None
         self._answered_at = -math.inf
         self._asked_at = -math.inf
+        self._last_seen: dict[str, float] = {}
         self._asking: asyncio.Task[list[AgentInfo] | BelayError] | None = None
 
     async def agents(self) -> list[AgentInfo]:
@@ -35,6 +37,8 @@ class Catalog:
         """Whether the workers say that they lack `name`. False if they do not answer in time."""
         if self.get(name):
             return False
+        if self._last_seen.get(name, -math.inf) > time.monotonic() - _DEPLOY_SECONDS:
+            return False  # In a rolling deploy, old and new workers answer by turns.
         return await self._refresh(_RECHECK_SECONDS) and not self.get(name)
 
     def get(self, name: str) -> AgentInfo | None:
@@ -63,4 +67,5 @@ class Catalog:
             # The error is returned, not raised, because every caller may have stopped waiting.
             return error
         self._answered_at = time.monotonic()
+        self._last_seen |= {agent.name: self._answered_at for agent in self._known}
         return self._known

@@ -5,12 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
+from strands_belay.contract.client_tools import ClientTool
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import (
     AgentInfo,
     ConversationSummary,
     Event,
     Progress,
+    RunResult,
     RunSummary,
     Status,
     ToolCall,
@@ -67,11 +69,15 @@ class RunOptions(Body):
     timeout_seconds: float | None = Field(default=None, gt=0, le=100 * 365 * 86400)
     limits: Limits | None = None
     context: Any = Field(default=None, description="Any JSON. The agent's factory receives it.")
+    client_tools: list[ClientTool] = Field(
+        default_factory=list, description="Tools that you run. A call of one becomes a question."
+    )
 
     def arguments(self) -> dict[str, Any]:
         seconds = self.timeout_seconds
         timeout = None if seconds is None else timedelta(seconds=seconds)
-        return {"timeout": timeout, "limits": self.limits, "context": self.context}
+        fields = {"timeout": timeout, "limits": self.limits, "context": self.context}
+        return fields | {"client_tools": self.client_tools}
 
 
 class StartRun(RunOptions):
@@ -88,6 +94,12 @@ class StartRun(RunOptions):
 
 class ResumeRun(RunOptions):
     prompt: Prompt | None = None
+    from_step: int | None = Field(
+        default=None, ge=0, description="Fork after this step. What followed may run again."
+    )
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"from_step": self.from_step}
 
 
 class StopRun(Body):
@@ -128,6 +140,14 @@ class RunState(Progress):
     unknown_calls: list[ToolCall] = Field(default_factory=list)
     unread_steers: list[str] = Field(default_factory=list)
     steered_into: str | None = None
+    wrapped_up: bool = False
+
+
+class ChildResults(View):
+    results: list[RunResult] = Field(description="`error_stack` is always null.")
+
+    def wire(self) -> Json:
+        return {"results": [it.wire() | {"error_stack": None} for it in self.results]}
 
 
 def public_event(event: Event) -> Json:

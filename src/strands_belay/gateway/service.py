@@ -33,7 +33,6 @@ logger = logging.getLogger("strands_belay.gateway")
 RunAction = Literal["read", "stop", "resume", "respond", "steer"]
 ConversationAction = Literal["read", "create", "close", "stop", "delete"]
 
-_ENDED_OR_WAITING = (*ENDINGS, "waiting")
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 1.0
 
@@ -181,7 +180,7 @@ class Service:
         """First wait up to `wait` seconds for the run to end or to ask a question."""
         deadline = time.monotonic() + wait
         progress = await run.progress()
-        if wait and progress.status not in _ENDED_OR_WAITING:
+        if wait and not _has_ended_or_asks(progress):
             progress = await _wait_for_end_or_question(run, deadline)
         fields = dict(progress)
         if progress.status in ENDINGS:
@@ -233,6 +232,10 @@ def _overridden(asked: Any, trusted: Any) -> Any:
     return asked if trusted is None else trusted
 
 
+def _has_ended_or_asks(progress: Progress) -> bool:
+    return progress.status in ENDINGS or bool(progress.interrupts)
+
+
 async def _wait_for_end_or_question(run: Run, deadline: float) -> Progress:
     """Temporal reports the end at once, through a long poll. A question is found by polling.
 
@@ -247,7 +250,7 @@ async def _wait_for_end_or_question(run: Run, deadline: float) -> Progress:
                 ending.result()
                 return await run.progress()
             progress = await run.progress()
-            if progress.status in _ENDED_OR_WAITING or time.monotonic() >= deadline:
+            if _has_ended_or_asks(progress) or time.monotonic() >= deadline:
                 return progress
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
     finally:

@@ -1,5 +1,6 @@
 """Reads one run, across all its segments."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,10 +14,13 @@ from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Event, Progress, RunResult, ToolCall
 from strands_belay.contract.request import Prompt
-from strands_belay.contract.state import State
+from strands_belay.contract.state import EarlierChild, State
 from strands_belay.contract.wire import Json
+from strands_belay.history.forks import SegmentUpTo
 from strands_belay.history.segment import Segment
 from strands_belay.history.source import RPC_TIMEOUT, Source, not_found, translate_rpc_errors
+
+_DELIVERY_SECONDS = 0.25
 
 
 def describe_run(id: str) -> str:
@@ -58,6 +62,47 @@ class RunReader:
         """
         segment, _ = await self._read(run_id, whole=whole)
         return await self._with_checkpoint(segment, whole=whole)
+
+    async def state_to_resume(self, from_step: int | None, *, has_prompt: bool) -> State:
+        """The state that a resume starts from. Raises if there can be no such resume."""
+        state = await self.state(whole=from_step is None)
+        if from_step is not None and state.ending and from_step > state.steps:
+            raise InvalidRequestError(f"No step {from_step}. The run took {state.steps}.")
+        if from_step is None or from_step == state.steps:
+            views.check_resumable(state, has_prompt=has_prompt)
+            return state if from_step is None else await self.state()
+        views.check_resumable(state, has_prompt=True)
+        run_id = ""
+        while (opening := await self.opening(run_id)).state.steps > from_step:
+            run_id = opening.previous
+        segment = SegmentUpTo(self._source, from_step)
+        async for event in self._source.events(run_id):
+            await segment.feed(event)
+            if segment.is_cut:
+                break
+        return segment.fork()
+
+    async def children(self) -> list[EarlierChild]:
+        """A pipeline's children since its last `continue_as_new`, and those that it took over."""
+        segment, _ = await self._read("", whole=False)
+        earlier, origin = segment.state.earlier_children, segment.state.origin
+        if earlier is None and origin:
+            earlier = await RunReader(self._source.client, origin).children()
+        return segment.children.with_earlier(earlier or [])
+
+    async def after_delivery(self, id: str) -> State:
+        """Wait until history shows the signal that was sent with `id`, and give the state then."""
+        segment, _ = await self._read("", whole=False)
+        if id in segment.deliveries or id in segment.state.answer_ids or segment.state.ending:
+            return segment.state
+        if (
+            segment.previous
+            and id in (await self._read(segment.previous, whole=False))[0].deliveries
+        ):
+            return segment.state
+        # Temporal holds a signal back while a workflow task is under way.
+        await asyncio.sleep(_DELIVERY_SECONDS)
+        return await self.after_delivery(id)
 
     async def story(self, *, whole: bool) -> Story:
         """The state, with what the segments that are still kept tell of the run as a whole."""

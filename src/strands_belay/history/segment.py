@@ -8,9 +8,10 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.update.v1 import Request as UpdateRequest
 from temporalio.converter import SerializationContext
 
+from strands_belay import outcomes
 from strands_belay.contract import entries as e
-from strands_belay.contract import fold, names, signals
-from strands_belay.contract.models import Child, RunResult
+from strands_belay.contract import fold, names, pauses, signals
+from strands_belay.contract.models import RunResult
 from strands_belay.contract.protocol import (
     AttemptInput,
     Memo,
@@ -21,11 +22,20 @@ from strands_belay.contract.protocol import (
 )
 from strands_belay.contract.request import Prompt, StopRequest
 from strands_belay.contract.state import Failure, State
+from strands_belay.history.children import Children, result_in
 from strands_belay.history.log import read_context
 from strands_belay.history.pages import Pages
 from strands_belay.history.source import Source
 
-_WRITERS = (names.AGENT_ACTIVITY, names.LOAD_ACTIVITY, names.ABANDON_ACTIVITY)
+_WRITERS = (
+    names.AGENT_ACTIVITY,
+    names.LOAD_ACTIVITY,
+    names.ABANDON_ACTIVITY,
+    names.CHILDREN_ACTIVITY,
+)
+_ACTIVITY_ENDINGS = {
+    f"activity_task_{it}" for it in ("completed", "failed", "timed_out", "canceled")
+}
 _RETRIED = (names.LOAD_ACTIVITY, names.JOIN_ACTIVITY, names.FORWARD_ACTIVITY)
 
 
@@ -44,12 +54,15 @@ class Segment:
         self.prompt: Prompt | None = None
         """What the caller sent, if this is the first segment."""
         self._activities: dict[int, SerializationContext] = {}
-        self._children: dict[str, Child] = {}
+        self.children = Children(source)
+        self._tool_activities: dict[int, tuple[str, SerializationContext]] = {}
         self._admitted_updates: dict[str, UpdateRequest] = {}
         """Updates that a reset applied again. The event that accepts one does not repeat it."""
         self.previous = ""
         """The Temporal run id of the segment before, if there is one."""
         self.next = ""
+        self.deliveries: list[str] = []
+        """The ids of the answers and steers that came by signal."""
         self.admitted = False
         """Its conversation has given it a turn, or a place in the queue."""
 
@@ -64,12 +77,15 @@ class Segment:
             self.state.updated_at = seconds_of(event)
         events: fold.Events = []
         for entry in entries:
-            events += fold.apply(self.state, entry)
+            events += self._fold(entry)
             if isinstance(entry, e.Base) and self._whole and not self.state.loaded:
                 await self._read_earlier_turns()
         if self._awaits_upload and self.state.checkpoint.prompt is not None:
             self.prompt, self._awaits_upload = self.state.checkpoint.prompt, False
         return events
+
+    def _fold(self, entry: e.Entry) -> fold.Events:
+        return fold.apply(self.state, entry)
 
     async def _read_earlier_turns(self) -> None:
         state = self.state
@@ -100,22 +116,27 @@ class Segment:
                 return await self._update(admitted or it.accepted_request)
             case "workflow_execution_signaled":
                 return await self._signal(it.signal_name, it.input.payloads)
-            case "activity_task_scheduled" if self._workflow == names.RUN_WORKFLOW:
+            case "activity_task_scheduled":
                 return await self._scheduled(event)
             case "activity_task_completed" if it.scheduled_event_id in self._activities:
                 context = self._activities.pop(it.scheduled_event_id)
                 values = await self._source.try_decode(it.result.payloads, context)
                 return read_result(values[0] if values else None)[1]
+            case _ if kind in _ACTIVITY_ENDINGS and it.scheduled_event_id in self._tool_activities:
+                return [await self._outcome(kind, it)]
+            case "workflow_properties_modified" if names.ENTRIES_MEMO in it.upserted_memo.fields:
+                recorded = await self._one([it.upserted_memo.fields[names.ENTRIES_MEMO]])
+                return [e.parse_entry(entry) for entry in recorded]
             case "workflow_properties_modified" if names.MEMO in it.upserted_memo.fields:
                 memo = Memo.model_validate(await self._one([it.upserted_memo.fields[names.MEMO]]))
-                if memo.cause == "deadline":
-                    return [e.TakeStop(cause="deadline")]
+                if memo.cause in ("deadline", "unanswered"):
+                    return [e.TakeStop(cause=memo.cause)]
             case "workflow_execution_cancel_requested":
                 return [e.TakeStop(cause="cancel", reason=it.cause or None)]
             case "workflow_execution_continued_as_new":
                 self.next = it.new_execution_run_id
             case _ if "child_workflow" in kind:
-                return await self._child(kind, it)
+                return await self.children.entries(kind, it)
             case _ if kind.startswith("workflow_execution"):
                 return await self._ending(kind, it)
         return []
@@ -128,19 +149,23 @@ class Segment:
         if name == names.COMMIT:
             return [e.Batch.model_validate(await self._one(payloads))]
         if name == names.RESPOND:
-            return [e.Answer(answers=await self._one(payloads))]
+            return [e.Answer(id=request.meta.update_id, answers=await self._one(payloads))]
         if name == names.STEER:
             return [e.Steer(id=request.meta.update_id, text=await self._one(payloads))]
         return []
 
     async def _signal(self, name: str, payloads: Sequence[Payload]) -> list[e.Entry]:
-        is_agent_run = self._workflow == names.RUN_WORKFLOW
-        if name != names.STOP and not (is_agent_run and name in (names.TURN, names.PART)):
+        is_a_turn = name == names.TURN and self._workflow == names.RUN_WORKFLOW
+        if not (is_a_turn or name in (names.STOP, names.PART, names.DELIVER)):
             return []
         if (args := await self._source.try_decode(payloads)) is None:
             return []
         if name == names.STOP:
             return [e.TakeStop(**StopRequest.from_signal(args).model_dump())]
+        if name == names.DELIVER:
+            if delivered := signals.read_delivery(args):
+                self.deliveries.append(delivered.id)
+            return [delivered] if delivered else []
         if name == names.PART:
             return [entry] if (entry := signals.read_part(self.state, args)) else []
         if (verdict := signals.read(Verdict, args)) is None:
@@ -152,6 +177,10 @@ class Segment:
         scheduled = event.activity_task_scheduled_event_attributes
         name, payloads = scheduled.activity_type.name, scheduled.input.payloads
         context = self._source.context_of_activity(event, self._workflow)
+        question = self.state.checkpoint.questions.get(scheduled.activity_id)
+        if question and question.activity:
+            self._tool_activities[event.event_id] = (scheduled.activity_id, context)
+            return []
         if name in _WRITERS:
             self._activities[event.event_id] = context
         if name == names.AGENT_ACTIVITY:
@@ -161,6 +190,17 @@ class Segment:
             return [retry] if retry else []
         return []
 
+    async def _outcome(self, kind: str, it: Any) -> e.Answer:
+        id, context = self._tool_activities.pop(it.scheduled_event_id)
+        if kind == "activity_task_completed":
+            answer = outcomes.of_result(await self._source.try_decode(it.result.payloads, context))
+        elif kind == "activity_task_canceled":
+            answer = pauses.CUT_SHORT
+        else:
+            converter = self._source.client.data_converter.with_context(context)
+            answer = outcomes.of_failure(await converter.decode_failure(it.failure))
+        return e.Answer(answers={id: answer})
+
     async def _ending(self, kind: str, it: Any) -> list[e.Entry]:
         match kind:
             case "workflow_execution_completed":
@@ -168,7 +208,7 @@ class Segment:
                 return self._as_recorded(result)
             case "workflow_execution_failed":
                 details = it.failure.application_failure_info.details.payloads
-                if (result_of_failure := _result_in(await self._source.decode(details))) is None:
+                if (result_of_failure := result_in(await self._source.decode(details))) is None:
                     failure = Failure(
                         type="WorkflowFailed",
                         message=it.failure.message,
@@ -206,33 +246,6 @@ class Segment:
         )
         return [*entries, end]
 
-    async def _child(self, kind: str, it: Any) -> list[e.Entry]:
-        if kind == "start_child_workflow_execution_initiated":
-            if it.workflow_type.name == names.RUN_WORKFLOW:
-                context = self._source.context_of(it.workflow_id)
-                agent = (await self._one(it.input.payloads, context))["agent"]
-                self._children[it.workflow_id] = Child(
-                    id=it.workflow_id, source=it.workflow_id, agent=agent, status="running"
-                )
-            return []
-        if kind == "start_child_workflow_execution_failed":
-            return []
-        id = it.workflow_execution.workflow_id
-        if (child := self._children.get(id)) is None:
-            return []
-        if kind == "child_workflow_execution_started":
-            return [e.ChildRun(child=child)]
-        payloads: Sequence[Payload] = []
-        if kind == "child_workflow_execution_completed":
-            payloads = it.result.payloads
-        elif kind == "child_workflow_execution_failed":
-            payloads = it.failure.application_failure_info.details.payloads
-        result = _result_in(await self._source.decode(payloads, self._source.context_of(id)))
-        if result is None:
-            statuses: dict[str, Any] = {"failed": "failed", "out": "timed_out"}
-            result = RunResult(id=id, status=statuses.get(kind.rpartition("_")[2], "stopped"))
-        return [e.ChildRun.ended(child, result)]
-
     async def _one(
         self, payloads: Sequence[Payload], context: SerializationContext | None = None
     ) -> Any:
@@ -241,9 +254,3 @@ class Segment:
 
 def seconds_of(event: HistoryEvent) -> float:
     return event.event_time.ToMicroseconds() / 1e6
-
-
-def _result_in(values: list[Any]) -> RunResult | None:
-    if values and isinstance(values[0], dict) and {"id", "status"} <= values[0].keys():
-        return RunResult.model_validate(values[0])
-    return None

@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from strands_belay.tools.activity import activity_tool
 from strands_belay.tools.background import background_tools
 
 if TYPE_CHECKING:
     from strands_belay.tools.remote import remote_agent
 
-__all__ = ["background_tools", "remote_agent"]
+__all__ = ["activity_tool", "background_tools", "remote_agent"]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,20 +8,21 @@ from typing import Any, NoReturn
 
 from temporalio import workflow
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, FailureError
 
-from strands_belay.contract import fold, names, sizes, views
-from strands_belay.contract.entries import End, Entry, TakeStop
+from strands_belay.contract import budget, fold, names, pauses, signals, sizes, views
+from strands_belay.contract.entries import Answer, End, Entry, TakeStop
 from strands_belay.contract.models import Cause, RunResult
 from strands_belay.contract.protocol import (
     CARRIED,
     LARGE_TASK_TIMEOUT_SECONDS,
     TASK_TIMEOUT_SECONDS,
     Memo,
+    ShareRequest,
     open_state,
 )
 from strands_belay.contract.request import Request, StopMode, StopRequest
-from strands_belay.contract.state import FORMAT, State
+from strands_belay.contract.state import FORMAT, Question, State
 from strands_belay.contract.wire import size_of
 from strands_belay.payloads import in_order
 
@@ -59,6 +60,7 @@ class RunCore:
         self.take_cancellation()
         self.publish()
         deadline = asyncio.create_task(self._stop_at_deadline())
+        sharing = asyncio.create_task(self._ask_for_shares())
         # The work is a task of its own, so that Temporal's cancellation reaches it as a stop.
         working = asyncio.ensure_future(work(request))
         while not working.done():
@@ -68,10 +70,22 @@ class RunCore:
                 if not self.take_cancellation():
                     raise
         deadline.cancel()
+        sharing.cancel()
         return self._conclude(working.result())
 
     def stop(self, signal_args: Sequence[Any]) -> None:
         self.apply(TakeStop(**StopRequest.from_signal(signal_args).model_dump()))
+
+    def deliver(self, signal_args: Sequence[Any]) -> None:
+        if entry := signals.read_delivery(signal_args):
+            self.apply(entry)
+
+    def take_chunk(self, signal_args: Sequence[Any]) -> None:
+        def apply() -> None:
+            if entry := signals.read_part(self.state, signal_args):
+                self.apply(entry)
+
+        self.when_open(apply)
 
     def take_cancellation(self) -> bool:
         """Record Temporal's own cancellation as a stop. False if there has been none."""
@@ -138,6 +152,31 @@ class RunCore:
         if (left := self.state.deadline - workflow.time()) > 0:
             await workflow.sleep(left, summary="deadline")
         self.apply(TakeStop(cause="deadline"))
+
+    async def _ask_for_shares(self) -> None:
+        """Pass each request for more budget on to the pipeline, which answers by signal."""
+        parent, sent = workflow.info().parent, None
+
+        def unsent() -> Question | None:
+            it = self.state.checkpoint.question(pauses.SHARE)
+            return it if it and it.answer is None and it is not sent and self.state.loaded else None
+
+        while self.state.share is not None:
+            await workflow.wait_condition(lambda: unsent() is not None)
+            if (asked := unsent()) is None:
+                continue
+            sent, id = asked, asked.interrupt.id
+            request = ShareRequest(
+                run=self.state.id, question=id, spent=asked.interrupt.reason["spent"]
+            )
+            try:
+                if parent is None:
+                    raise FailureError("It has no pipeline.")
+                await workflow.get_external_workflow_handle(parent.workflow_id).signal(
+                    names.SHARE, request.wire()
+                )
+            except FailureError:
+                self.apply(Answer(answers={id: budget.STOP}))
 
     def _conclude(self, end: End) -> RawValue:
         if stop := self.state.stop:

@@ -6,7 +6,8 @@ worker's loop sends the heartbeats, so no code of the app's may run while that l
 
 import asyncio
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -22,10 +23,11 @@ from strands_belay.activities.attempt.lifecycle import (
     Phase,
     transition,
 )
-from strands_belay.contract.entries import Result, TakeStop
-from strands_belay.contract.request import Limits
+from strands_belay.contract import budget
+from strands_belay.contract.entries import Result, TakeStop, Wait
+from strands_belay.contract.models import Cause
 from strands_belay.contract.state import Failure
-from strands_belay.contract.wire import Json
+from strands_belay.contract.wire import Json, encode
 from strands_belay.spec import AgentSpec
 
 logger = logging.getLogger("strands_belay")
@@ -50,6 +52,19 @@ class ActiveCall:
     def blocks_exit(self) -> bool:
         """An exit that is not urgent waits for it."""
         return not self.children
+
+    @property
+    def keeps_the_worker(self) -> bool:
+        """The attempt does not end for the sake of a pause elsewhere in the run."""
+        return self.blocks_exit
+
+    @property
+    def is_a_pause(self) -> bool:
+        """It is waiting for an answer, and a later attempt could go on waiting in its place."""
+        return False
+
+    def notice_answers(self) -> None:
+        """The workflow has sent answers. The journal's lock is held."""
 
     @property
     def stop_grace(self) -> float | None:
@@ -111,16 +126,13 @@ class Attempt:
         """The recorded status of each tool call that an earlier attempt did not finish."""
         self.unconfirmed_results: dict[str, tuple[Result, Json]] = {}
         """Results that may not be written yet, each with its agent's values at that moment."""
-        self.has_questions = False
+        self.awaited: set[str] = set()
+        """The ids of the questions at which parts of the run are held up."""
         self.replies_due = 0
         """Model calls that will count as steps, so that parallel agents keep to the budget."""
         self.worker_loop = asyncio.get_running_loop()
         self._move_after_every_step = move_after_every_step
         self._changed = asyncio.Event()
-        given, default = self.state.limits or Limits(), spec.limits or Limits()
-        self._limits = Limits(
-            steps=given.steps or default.steps, tokens=given.tokens or default.tokens
-        )
 
     def advance(self, event: Event) -> None:
         with self.lock:
@@ -157,23 +169,26 @@ class Attempt:
         if self._move_after_every_step:
             self.request_exit(Exit.TEST_MOVE)
 
-    def enforce_budget(self) -> None:
-        state, limits = self.state, self._limits
+    @property
+    def limits(self) -> budget.Amount:
+        return budget.allowed(self.state.limits, self.spec.limits, self.state.granted)
+
+    def stop_after_step(self, cause: Cause, reason: str) -> None:
         with self.lock:
-            if limits.steps and state.steps + self.replies_due >= limits.steps:
-                spent = f"{limits.steps} steps"
-            elif limits.tokens and state.usage.total_tokens >= limits.tokens:
-                spent = f"{limits.tokens} tokens"
-            else:
-                return
             if not self.lifecycle.stopped:
-                reason = f"It reached its limit of {spent}."
-                self.journal.add(TakeStop(cause="budget", reason=reason, mode="after_step"))
+                self.journal.add(TakeStop(cause=cause, reason=reason, mode="after_step"))
                 self.request_exit(Exit.STOPPED)
+
+    def wait_for(self, ids: Iterable[str]) -> None:
+        """Tell the workflow that the run waits. People's time to answer starts here."""
+        timeout = self.spec.answer_timeout
+        expires_at = time.time() + timeout.total_seconds() if timeout else None
+        default = encode(self.spec.default_answer)
+        self.journal.add(Wait(on=sorted(ids), expires_at=expires_at, default=default))
 
     def notify(self) -> None:
         """Wake `until`. While the attempt simply runs, nothing is waiting for a change."""
-        if self.lifecycle.phase is not Phase.RUNNING or self.has_questions or self.cancelled:
+        if self.lifecycle.phase is not Phase.RUNNING or self.awaited or self.cancelled:
             with suppress(RuntimeError):  # A tool's thread can outlive the worker's loop.
                 self.worker_loop.call_soon_threadsafe(self._changed.set)
 

@@ -29,13 +29,15 @@ class Exit(IntEnum):
 
     TEST_MOVE = auto()
     """The test option `move_after_every_step`."""
+    ANSWERED = auto()
+    """An interrupt was answered while other agents were at work. Its agent needs a move."""
     SHUTDOWN = auto()
     """The worker is draining."""
     ROLLOVER = auto()
     OPERATOR = auto()
     """Someone paused or reset the activity in Temporal."""
     WAITING = auto()
-    """Every agent that is left is waiting for a person's answer."""
+    """Every agent that is left is waiting for a person, a time or another worker."""
     TRANSIENT_ERROR = auto()
     STOPPED = auto()
     PERMANENT_ERROR = auto()

@@ -10,14 +10,15 @@ from strands.middleware import ModelStopReason
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.attempt import ActiveCall, Attempt, wait_until_cancelled
 from strands_belay.activities.calls.model_phases import ModelEvent, ModelPhase, is_due, transition
+from strands_belay.activities.calls.prices import Meter
 from strands_belay.activities.compat.botocore_sockets import Sockets, current_sockets
 from strands_belay.activities.runtime.threads import Threads, current_threads
-from strands_belay.contract.entries import Discard, Step
+from strands_belay.contract.entries import Discard, Spend, Step
+from strands_belay.contract.errors import InvalidRequestError, ModelTimeoutError
 from strands_belay.contract.models import Usage
 
 # A model's thread is given time to see the cancel signal and close its connection.
 _THREAD_GRACE_SECONDS = 1.0
-_TOKENS = ("inputTokens", "outputTokens", "totalTokens")
 
 
 class ModelCall(ActiveCall):
@@ -27,6 +28,9 @@ class ModelCall(ActiveCall):
         self.reply: ModelStopReason | None = None
         self.message: Any = None
         """The reply as it stands in the agent's messages."""
+        self.meter: Meter | None = None
+        self.wraps_up: str | None = None
+        """The key of its invocation, if this is the last reply that the budget allows that."""
         self._agent, self.source = agent, source
         self._streamed: list[str] = []
         self._has_streamed = False
@@ -67,7 +71,7 @@ class ModelCall(ActiveCall):
         current_threads.set(self._threads)
         current_sockets.set(self._sockets)
         try:
-            async for event in events:
+            async for event in _unless_silent(events, attempt):
                 if attempt.lifecycle.is_interrupted:
                     await wait_until_cancelled()
                 if isinstance(event, ModelStopReason):
@@ -80,6 +84,9 @@ class ModelCall(ActiveCall):
                 yield event
         except Exception as error:
             self.advance(ModelEvent.ERROR_RAISED)
+            if isinstance(error, ModelTimeoutError):
+                self._sockets.close()
+                attempt.later(_THREAD_GRACE_SECONDS, self._threads.interrupt)
             if (cause := failures.real_cause(error)) is not error:
                 raise cause from None
             raise
@@ -91,15 +98,15 @@ class ModelCall(ActiveCall):
 
     def step(self) -> Step:
         assert self.reply
-        return Step(source=self.source, tokens=self._tokens, stop_reason=self.reply.stop_reason)
+        reason = self.reply.stop_reason
+        return Step.of(self._usage, source=self.source, stop_reason=reason, wraps_up=self.wraps_up)
 
     def discard(self) -> None:
         """The agent has gone on without this reply, so watchers must drop its text."""
         if self.phase in (ModelPhase.RECORDED, ModelPhase.DISCARDED):
             return
         if self._has_streamed or self.reply:
-            usage = Usage(**dict(zip(Usage.model_fields, self._tokens, strict=True)))
-            self.attempt.journal.add(Discard(source=self.source, usage=usage))
+            self.attempt.journal.add(Discard(source=self.source, usage=self._usage))
         self.advance(ModelEvent.ABANDONED)
 
     def interrupt(self) -> None:
@@ -108,6 +115,38 @@ class ModelCall(ActiveCall):
         self.attempt.later(_THREAD_GRACE_SECONDS, self._threads.interrupt)
 
     @property
-    def _tokens(self) -> list[int]:
-        usage: Any = self.reply.usage if self.reply else {}
-        return [usage.get(kind) or 0 for kind in _TOKENS]
+    def _usage(self) -> Usage:
+        return self.meter.usage(self.reply.usage) if self.meter and self.reply else Usage()
+
+
+async def auxiliary_call(
+    attempt: Attempt, model: Any, events: AsyncGenerator[Any, None]
+) -> AsyncGenerator[Any, None]:
+    """Count a call that Strands makes for a summary or the like. It is no step."""
+    try:
+        meter = await Meter.before_a_call(attempt, model)
+    except InvalidRequestError as error:
+        attempt.fail(error)  # Strands would go on without the summary.
+        raise
+    async for event in _unless_silent(events, attempt):
+        if isinstance(event, ModelStopReason):
+            attempt.journal.add(Spend(usage=meter.usage(event.usage)))
+        yield event
+
+
+async def _unless_silent(
+    events: AsyncGenerator[Any, None], attempt: Attempt
+) -> AsyncGenerator[Any, None]:
+    limit = attempt.spec.model_timeout
+    seconds = limit.total_seconds() if limit else None
+    while True:
+        try:
+            async with asyncio.timeout(seconds) as silence:
+                event = await anext(events)
+        except StopAsyncIteration:
+            return
+        except TimeoutError:
+            if silence.expired():
+                raise ModelTimeoutError(f"The model sent nothing for {seconds:g} s.") from None
+            raise
+        yield event

@@ -12,15 +12,18 @@ from strands.types.tools import AgentTool
 
 from strands_belay.activities.attempt.attempt import ActiveCall, Attempt
 from strands_belay.activities.attempt.lifecycle import Exit
-from strands_belay.activities.calls.recovery import CallKind
+from strands_belay.activities.calls.pause import Pause
+from strands_belay.activities.calls.recovery import REATTACHED, CallKind
 from strands_belay.activities.calls.tool_phases import ToolEvent, ToolPhase, accepts, transition
 from strands_belay.activities.calls.tool_task import ToolTask
 from strands_belay.activities.calls.tool_yields import YieldsAsProgress
 from strands_belay.activities.compat import tool_kinds
 from strands_belay.contract import entries as e
+from strands_belay.contract import pauses, repairs
 from strands_belay.contract.messages import error_result
-from strands_belay.contract.models import Child
-from strands_belay.contract.wire import encode
+from strands_belay.contract.models import Child, PauseKind
+from strands_belay.contract.state import ActivityCall
+from strands_belay.contract.wire import Json, encode
 from strands_belay.spec import ToolPolicy
 from strands_belay.toolcall import DurableTool
 
@@ -48,7 +51,8 @@ class ToolCall(ActiveCall):
         self.own_result: Any = None
         """The error that Belay gives the model in place of the tool's result."""
         self._task: ToolTask | None = None
-        self._asked_for_permit = False
+        self._permit: e.Call | None = None
+        """Set once it has been asked for."""
         self._yields = YieldsAsProgress(lambda text: self.report(text, None, None))
         attempt.begin_call(self)
 
@@ -71,22 +75,26 @@ class ToolCall(ActiveCall):
                 self.advance(ToolEvent.CANCEL_REQUESTED)
             if not self.advance(ToolEvent.PERMIT_REQUESTED):
                 return False
-            self._asked_for_permit, written_with_it = True, list(attempt.unconfirmed_results)
-        while True:
-            asked_at = time.monotonic()
-            permitted = await asyncio.wrap_future(attempt.journal.write_now(entry))
-            # If the permit took over half a heartbeat timeout to arrive, another worker may own
-            # the run by now. Ask again.
-            if not permitted or time.monotonic() - asked_at < attempt.heartbeat_seconds / 2:
-                break
+            self._permit, written_with_it = entry, list(attempt.unconfirmed_results)
+        permitted = await self._is_permitted()
         with attempt.lock:
             for key in written_with_it:
                 attempt.unconfirmed_results.pop(key, None)
-            if not permitted:
-                attempt.request_exit(Exit.STOPPED)
             if not permitted or attempt.lifecycle.is_interrupted:
                 self.advance(ToolEvent.CANCEL_REQUESTED)
             return self.advance(ToolEvent.PERMIT_GRANTED)
+
+    async def _is_permitted(self) -> bool:
+        assert self._permit
+        while True:
+            asked_at = time.monotonic()
+            if not await asyncio.wrap_future(self.attempt.journal.write_now(self._permit)):
+                self.attempt.request_exit(Exit.STOPPED)
+                return False
+            # If the permit took over half a heartbeat timeout to arrive, another worker may own
+            # the run by now. Ask again.
+            if time.monotonic() - asked_at < self.attempt.heartbeat_seconds / 2:
+                return True
 
     async def run(
         self, events: AsyncGenerator[Any, None], tool_use_id: Any, on_start: Callable[[], object]
@@ -149,7 +157,7 @@ class ToolCall(ActiveCall):
 
     def pause(self) -> None:
         with self.attempt.lock:
-            if self.advance(ToolEvent.QUESTION_ASKED) and self._asked_for_permit:
+            if self.advance(ToolEvent.QUESTION_ASKED) and self._permit:
                 self.attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
 
     async def _time_out(self, task: ToolTask) -> str:
@@ -172,10 +180,47 @@ class ToolCall(ActiveCall):
             f"The call timed out after {seconds:g} s and {fate}. It may have partly taken effect."
         )
 
+    # Pausing.
+
+    @property
+    def can_move(self) -> bool:
+        """A later attempt can make the call again. A timeout could not count the time between."""
+        return self.kind is not CallKind.NESTED and self.policy.timeout is None
+
+    @property
+    def is_paused(self) -> bool:
+        return any(child.is_a_pause for child in list(self.children))
+
+    async def wait_for(self, entry: e.BeginPause, *, can_move: bool = True) -> Any:
+        """Pause inside the tool. If the run moves meanwhile, the tool runs again from its top."""
+        pause = Pause(self, entry, can_move=can_move and self.can_move)
+        if not pause.is_a_pause or pause.question.answer is not None:
+            return await pause.wait()
+        self.attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+        return await pause.wait(None if self.kind is CallKind.WAITING else self._may_go_on)
+
+    async def after_a_cancelled_pause(self, key: str) -> None:
+        """The tool itself has cancelled its wait, as after a timeout, and is about to go on."""
+        self.attempt.journal.add(e.EndPause(key=key))
+        if not await self._may_go_on():
+            self.cancel()
+
+    async def _may_go_on(self) -> bool:
+        """What follows a pause may have effects, so it needs a permit of its own."""
+        return await self._is_permitted() and not self.attempt.lifecycle.is_interrupted
+
+    def question(self, place: str, kind: PauseKind, **fields: Any) -> e.BeginPause:
+        source, _, name = self.name.rpartition("/")
+        return e.BeginPause(
+            key=f"{self.key}/{place}", kind=kind, name=name, source=source, **fields
+        )
+
     # What the attempt's shutdown asks of it.
 
     @property
     def blocks_exit(self) -> bool:
+        if self.is_paused:
+            return False
         match self.phase:
             case ToolPhase.AWAITING_PERMIT:
                 # A draining worker runs no workflow tasks, so the permit might never come.
@@ -195,7 +240,7 @@ class ToolCall(ActiveCall):
 
     @property
     def stop_grace(self) -> float | None:
-        if self.phase not in (ToolPhase.RUNNING, ToolPhase.RETURNED):
+        if self.phase not in (ToolPhase.RUNNING, ToolPhase.RETURNED) or self.is_paused:
             return 0
         if self.policy.on_stop == "finish":
             return None
@@ -249,15 +294,17 @@ class ToolCall(ActiveCall):
                 return
             attempt.end_call(self)
             if self.phase is ToolPhase.WITHDRAWN:
-                if self._asked_for_permit:
+                if self._permit:
                     attempt.journal.add(e.Withdraw(key=self.key, status=self.earlier_status))
                 return
             self.advance(ToolEvent.EXITED if self.has_exited else ToolEvent.GAVE_UP_WAITING)
-            if lifecycle.stopped or lifecycle.failure or not lifecycle.is_interrupted:
+            if self.is_paused:
+                attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+            elif lifecycle.stopped or lifecycle.failure or not lifecycle.is_interrupted:
                 attempt.journal.add(e.CallInterrupted(key=self.key))
                 if self.kind is CallKind.REMOTE and self.note is None:
                     attempt.journal.add(e.StillRunning(names=[self.name]))
-            elif self.kind in (CallKind.SUB_AGENT, CallKind.REMOTE):
+            elif self.kind in REATTACHED:
                 attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
             # Any other call that a handover cuts short stays "running", as after a crash.
 
@@ -286,6 +333,10 @@ class ToolCall(ActiveCall):
     @property
     def owner(self) -> str | None:
         return self.attempt.state.owner
+
+    async def run_activity(self, activity: ActivityCall) -> Json:
+        answer: Json = await self.wait_for(self.question("activity", "activity", activity=activity))
+        return {"error": repairs.INTERRUPTED} if answer == pauses.CUT_SHORT else answer
 
     async def add_child_run(self, run_id: str, agent: str) -> None:
         child = Child(id=run_id, source=run_id, agent=agent, status="running")

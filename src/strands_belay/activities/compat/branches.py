@@ -26,12 +26,27 @@ class Branch:
         """The app's latest known line on the way here."""
         self.forked_at = 0.0
         self.on_move: Callable[[], None] | None = None
+        self.forks: set[Branch] = set()
+        """Those that it has started, and that have not ended."""
         self._numbers = itertools.count(1)
 
     def fork(self, *, is_thread: bool) -> "Branch":
         self.note_line()
         self.forked_at = time.monotonic()
-        return Branch(self, f"{self.name}.{next(self._numbers)}", is_thread=is_thread)
+        fork = Branch(self, f"{self.name}.{next(self._numbers)}", is_thread=is_thread)
+        self.forks.add(fork)
+        return fork
+
+    def end(self) -> None:
+        if self.parent:
+            self.parent.forks.discard(self)
+
+    def is_between_calls(self, in_calls: "set[Branch]") -> bool:
+        """Whether it, or one of its forks, is surely at work. One with forks may be waiting."""
+        forks = list(self.forks)
+        if self in in_calls:
+            return False
+        return not forks or any(fork.is_between_calls(in_calls) for fork in forks)
 
     def note_line(self) -> None:
         frame: FrameType | None = sys._getframe(1)

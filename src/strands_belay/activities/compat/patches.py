@@ -10,6 +10,7 @@ from typing import Any
 
 from strands import Agent
 from strands.hooks import HookRegistry
+from strands.models._model_proxy import ModelProxy
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph, GraphEdge
 
@@ -28,6 +29,7 @@ def patch_strands(
     fire_hooks: Wrapper,
     call_tool_directly: Wrapper,
     get_structured_output: Wrapper,
+    stream_from_model: Wrapper,
 ) -> None:
     def wrap(kind: type, name: str, wrapper: Wrapper) -> None:
         original = getattr(kind, name)
@@ -45,6 +47,7 @@ def patch_strands(
     wrap(Agent, "_execute_event_loop_cycle", run_event_loop)
     wrap(Agent, "structured_output_async", get_structured_output)
     wrap(Agent.ToolCaller, "__getattr__", call_tool_directly)
+    wrap(ModelProxy, "stream", stream_from_model)
     wrap(Graph, "stream_async", invoke_multi_agent)
     wrap(Swarm, "stream_async", invoke_multi_agent)
     wrap(GraphEdge, "should_traverse", check_edge)

@@ -106,7 +106,9 @@ def _end_quietly_if_cancelled(run: Callable[[], None]) -> None:
 def _create_task(create: Any, loop: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (branch := current_branch.get()) and loop.is_running() and not kwargs.get("context"):
         kwargs["context"] = contextvars.copy_context()
-        kwargs["context"].run(current_branch.set, branch.fork(is_thread=False))
+        kwargs["context"].run(current_branch.set, fork := branch.fork(is_thread=False))
+        (task := create(loop, *args, **kwargs)).add_done_callback(lambda _: fork.end())
+        return task
     return create(loop, *args, **kwargs)
 
 
@@ -133,6 +135,8 @@ def _with_run_context(function: Callable[..., T], branch: Branch | None) -> Call
         try:
             return function(*args, **kwargs)
         finally:
+            if branch:
+                branch.end()
             for token in tokens:
                 token.var.reset(token)
 

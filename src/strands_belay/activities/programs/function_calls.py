@@ -5,7 +5,6 @@ An agent's direct tool calls and its `structured_output` method are recorded in 
 
 import asyncio
 import contextvars
-import functools
 import inspect
 import json
 import queue
@@ -19,13 +18,13 @@ from strands import Agent
 from strands.middleware import ToolResultEvent
 
 from strands_belay.activities.attempt import failures
-from strands_belay.activities.calls.recovery import CallKind, Recovery, recover
+from strands_belay.activities.calls.recovery import CallKind
+from strands_belay.activities.calls.settling import settle
 from strands_belay.activities.calls.tool_call import ToolCall
 from strands_belay.activities.calls.tool_phases import ToolEvent, ToolPhase
-from strands_belay.activities.programs import asked
 from strands_belay.activities.programs.call import ProgramCall
 from strands_belay.activities.recording.instrument import instrument_call
-from strands_belay.activities.recording.scope import Scope, active_scope, scope_of_call
+from strands_belay.activities.recording.scope import Scope, scope_of_call
 from strands_belay.activities.recording.typed_values import (
     UnstorableError,
     freeze,
@@ -36,8 +35,8 @@ from strands_belay.activities.recording.typed_values import (
 from strands_belay.activities.runtime.isolation import IsolatedTool
 from strands_belay.activities.runtime.loop import agent_loop
 from strands_belay.activities.runtime.threads import current_threads, result_of
+from strands_belay.contract import answers, messages, sizes
 from strands_belay.contract import entries as e
-from strands_belay.contract import messages, sizes
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError, UnknownOutcomeError
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.spec import ToolPolicy
@@ -52,21 +51,8 @@ class Work:
     agent: Agent | None = None
     """An agent whose messages the function changes."""
     result_type: Any = None
-
-
-class OnceRecorder:
-    """The `recorded.Recorder` of every run."""
-
-    def call(self, function: Any, policy: ToolPolicy, args: Any, kwargs: Any) -> Any:
-        scope = active_scope()
-        if scope is None or scope.calls is None:
-            return function(*args, **kwargs)
-        name = getattr(function, "__name__", type(function).__name__)
-        digest = asked.of_function(function, args, kwargs)
-        work = Work(name, digest, policy, functools.partial(function, *args, **kwargs))
-        return (
-            call_async(work, scope) if inspect.iscoroutinefunction(function) else call(work, scope)
-        )
+    input: Any = None
+    """Its arguments, for whoever settles a call that was cut short."""
 
 
 async def call_async(work: Work, outer: Scope) -> Any:
@@ -142,8 +128,16 @@ class _FunctionCall(ProgramCall):
         try:
             if not allowed:
                 await self._give_up(tool)
-            status = attempt.calls_left_open.pop(key, None)
-            if recover(status, work.policy, tool.kind) is Recovery.REPORT:
+            status, use = (
+                attempt.calls_left_open.pop(key, None),
+                {"name": work.name, "input": work.input},
+            )
+            if (settled := await settle(tool, status, use)) is None:
+                await self._give_up(tool)
+            elif isinstance(settled, dict):
+                tool.advance(ToolEvent.NOT_TO_BE_RUN)
+                self._value = settled["result"]
+            elif settled == answers.UNKNOWN:
                 tool.advance(ToolEvent.NOT_TO_BE_RUN)
                 self.error = UnknownOutcomeError(
                     f"The call of {work.name!r} was cut short, so it may or may not have taken "

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from strands_belay.activities.calls.tool_task import cancel_from_any_thread
+from strands_belay.activities.compat.branches import Branch, current_branch
 from strands_belay.activities.programs.answers import Yields
 from strands_belay.activities.programs.helpers import Helpers
 from strands_belay.activities.recording.call_records import ENDED, OUTCOME
@@ -24,6 +25,8 @@ from strands_belay.contract.state import ROOT
 
 _THREAD_GRACE_SECONDS = 0.1
 """For a program to unwind from its cancelled calls before an exception is raised inside it."""
+_QUIET_SECONDS = 1.0
+_BUSY_BRANCH_SECONDS = 60.0
 
 
 class Program(Invocation):
@@ -38,6 +41,20 @@ class Program(Invocation):
         self._threads = Threads(self.attempt.notify)
         self._main: asyncio.Task[Any] | None = None
         self._yields = Yields()
+        self._branch: Branch | None = None
+
+    @property
+    def keeps_the_worker(self) -> bool:
+        """Code between calls would be held up for as long as another branch sleeps."""
+        questions, branch = self.attempt.state.checkpoint.questions, self._branch
+        only_people = all(
+            id in questions and questions[id].is_for_people for id in self.attempt.awaited
+        )
+        if self.blocks_exit or only_people or not (branch and branch.forks and self.scope.calls):
+            return self.blocks_exit
+        in_calls = {getattr(call, "branch", branch) for call in self.children}
+        patience = _BUSY_BRANCH_SECONDS if branch.is_between_calls(in_calls) else _QUIET_SECONDS
+        return self.scope.calls.quiet_for < patience
 
     @property
     def has_threads(self) -> bool:
@@ -54,6 +71,7 @@ class Program(Invocation):
         self.begin(cancels_own_task=False)
         context = contextvars.copy_context()
         context.run(self.scope.enter)
+        self._branch = context[current_branch]
         try:
             if in_a_thread:
                 context.run(current_threads.set, self._threads)

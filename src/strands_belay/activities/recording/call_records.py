@@ -85,6 +85,11 @@ class CallRecords:
         longest = max((record.at for record in records), default=0)
         self.patience = _LEAST_PATIENCE_SECONDS + min(longest, _MOST_PATIENCE_SECONDS)
 
+    @property
+    def quiet_for(self) -> float:
+        """The seconds since a call last took a record or a result."""
+        return time.monotonic() - self._progress_at
+
     async def find(self, asked: str, branch: Branch) -> CallRecord | None:
         """The call's record. If there is none and `unclaimed` is not empty, the course changed."""
         branch.move_on()

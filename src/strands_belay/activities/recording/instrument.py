@@ -12,7 +12,7 @@ from strands.multiagent import MultiAgentBase, Swarm
 from strands.multiagent.graph import Graph
 from strands.types.tools import AgentTool
 
-from strands_belay.activities.calls import policies
+from strands_belay.activities.calls import client_tools, policies
 from strands_belay.activities.compat import session_internals, tool_kinds
 from strands_belay.activities.compat.copying import copy_tool
 from strands_belay.activities.compat.forwarding import keep_before_first_use, own
@@ -60,7 +60,10 @@ def tools_of(members: dict[str, Any]) -> dict[str, AgentTool]:
 def instrument_tree(root: Any, tree: Tree) -> None:
     """Make `root` and all inside it recorded, and restore them from the run's checkpoint."""
     members, checkpoint = members_of(root), tree.attempt.state.checkpoint
-    policies.check(tree.attempt.spec, tools_of(members))
+    policies.check(tree.attempt.spec, tools := tools_of(members))
+    client_tools.check_names(
+        {it.tool_name for it in tools.values()}, tree.attempt.state.client_tools
+    )
     earlier_turns = swarms.remind_of_earlier_turns(root, checkpoint)
     tree.shared.leave_out(members.values())
     for source, member in members.items():

@@ -111,9 +111,10 @@ class Invocation(ActiveCall):
         with self.attempt.lock:
             every = list(self.attempt.state.checkpoint.questions.values())
         questions = [question for question in every if question.invocation == key]
-        if any(question.answer is None for question in questions):
+        if open := [question.interrupt.id for question in questions if question.answer is None]:
             # The agents above this one never hear of the interrupt. They carry on after the move.
-            self.attempt.has_questions = True
+            with self.attempt.lock:
+                self.attempt.awaited.update(open)
             await self.halt()
         return {question.strands_id: decode(question.answer) for question in questions}
 

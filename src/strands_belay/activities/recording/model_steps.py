@@ -9,13 +9,16 @@ from strands.middleware import InvokeModelContext, ModelStopReason
 from strands.types.exceptions import ContextWindowOverflowException
 
 from strands_belay.activities.attempt import failures
+from strands_belay.activities.calls import client_tools
 from strands_belay.activities.calls.model_call import ModelCall
 from strands_belay.activities.calls.model_phases import ModelEvent, ModelPhase
+from strands_belay.activities.calls.prices import Meter
 from strands_belay.activities.compat import agent_internals
 from strands_belay.activities.compat.hooks import fire_all
-from strands_belay.activities.recording import steers
+from strands_belay.activities.compat.tool_kinds import is_structured_output
+from strands_belay.activities.recording import budgets, steers
 from strands_belay.activities.recording.invocation import AgentInvocation, invocation_of
-from strands_belay.contract.errors import TooLargeError
+from strands_belay.contract.errors import InvalidRequestError, TooLargeError
 from strands_belay.retries import is_retryable
 
 _NO_USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
@@ -33,13 +36,19 @@ async def before_model_call(
     elif last:
         last.discard()
     invocation.progress.refused = False
-    with attempt.lock:
-        attempt.enforce_budget()
-        # When a hook asks for another reply, that is still the same step.
-        allowed = invocation.may_start_a_step or (asked_again and attempt.lifecycle.continues_steps)
-        if allowed:
-            invocation.model_call = _new_call(invocation)
-            steers.deliver(invocation)
+    while True:
+        with attempt.lock:
+            pause = budgets.enforce(invocation, asked_again=asked_again)
+            # When a hook asks for another reply, that is still the same step.
+            is_same_step = asked_again and attempt.lifecycle.continues_steps
+            allowed = invocation.may_start_a_step or is_same_step
+            if allowed and pause is None:
+                invocation.model_call = _new_call(invocation)
+                steers.deliver(invocation)
+        if pause is None:
+            break
+        invocation.record(with_usage=True)
+        await pause.wait()
     if not allowed:
         await invocation.record_and_halt()
     return await fire_all(event)
@@ -69,24 +78,48 @@ async def _call(
         call.discard()
         await invocation.record_and_halt()
     try:
+        call.meter = await Meter.before_a_call(invocation.attempt, context.model)
+        request = _with_tools_for_the_run(invocation, call, context)
         invocation.record()
-    except TooLargeError as error:
+    except InvalidRequestError as error:
         await invocation.fail(error)
     if invocation.session and not await invocation.session.store(at_the_end=False):
         call.discard()
         await invocation.halt()
     if invocation.moves_steers_into_results:
-        context = context.replace(messages=steers.inside_results(context.messages))
+        request = request.replace(messages=steers.inside_results(context.messages))
     try:
-        async for event in call.stream(next_fn(context)):
+        async for event in call.stream(next_fn(request)):
             yield event
     except Exception as error:
         refused = not is_retryable(error) and not isinstance(error, ContextWindowOverflowException)
-        if not (refused and steers.has_text_beside_results(context.messages)):
+        if not (refused and steers.has_text_beside_results(request.messages)):
             raise
         invocation.moves_steers_into_results = True
         async for event in _call(invocation, context, next_fn):
             yield event
+
+
+def _with_tools_for_the_run(
+    invocation: AgentInvocation, call: ModelCall, context: InvokeModelContext
+) -> InvokeModelContext:
+    """The request gains the caller's tools, or loses all tools if it is for the last reply."""
+    state = invocation.attempt.state
+    if call.wraps_up is not None:
+        tools = invocation.agent.tool_registry.dynamic_tools
+        kept = [it for it in context.tool_specs if is_structured_output(tools.get(it["name"]))]
+        prompt: Any = context.system_prompt or []
+        prompt = [*([{"text": prompt}] if isinstance(prompt, str) else prompt)]
+        return context.replace(
+            tool_specs=kept,
+            tool_choice=context.tool_choice if kept else None,
+            system_prompt=[*prompt, {"text": budgets.LAST_REPLY}],
+        )
+    # Strands forces a choice when it wants structured output, and no other tool may take its place.
+    if state.client_tools and invocation.recorded and not context.tool_choice:
+        specs = client_tools.specs_with(context.tool_specs, state.client_tools)
+        return context.replace(tool_specs=specs)
+    return context
 
 
 async def after_model_call(
@@ -134,7 +167,9 @@ async def message_added(invocation: AgentInvocation, event: MessageAddedEvent) -
 
 
 def _new_call(invocation: AgentInvocation) -> ModelCall:
-    return ModelCall(invocation.attempt, invocation, invocation.agent, invocation.source)
+    call = ModelCall(invocation.attempt, invocation, invocation.agent, invocation.source)
+    call.wraps_up = None if invocation.attempt.state.wrapped_up is None else invocation.key
+    return call
 
 
 def _replay(stop_reason: Any, message: Any) -> ModelStopReason:

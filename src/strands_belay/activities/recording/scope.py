@@ -119,6 +119,8 @@ class Scope:
     """Set if this code runs again from its top after a move. Its calls are then matched."""
     invocation_state: Json | None = None
     """The run's, for the invocations at the root."""
+    unrecorded_once: str | None = None
+    """The name of a `once` function that was called here, where it could not be recorded."""
 
     def records(self, member: Any) -> bool:
         return self.recorded and self.tree.source_of(member) is not None

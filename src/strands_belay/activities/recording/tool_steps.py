@@ -18,12 +18,13 @@ from strands.interrupt import Interrupt
 from strands.middleware import ExecuteToolContext, ToolResultEvent
 
 from strands_belay.activities.attempt import failures
-from strands_belay.activities.calls import policies
-from strands_belay.activities.calls.recovery import CallKind, Recovery, recover
+from strands_belay.activities.calls import client_tools, policies
+from strands_belay.activities.calls.recovery import CallKind
+from strands_belay.activities.calls.settling import settle
 from strands_belay.activities.calls.tool_call import ToolCall
 from strands_belay.activities.calls.tool_phases import ToolEvent, ToolPhase, accepts
 from strands_belay.activities.compat import hooks, interrupts, tool_kinds
-from strands_belay.activities.recording import tool_hooks
+from strands_belay.activities.recording import budgets, tool_hooks
 from strands_belay.activities.recording.invocation import AgentInvocation, Invocation, invocation_of
 from strands_belay.activities.recording.scope import (
     Scope,
@@ -32,11 +33,12 @@ from strands_belay.activities.recording.scope import (
     scope_of_call,
 )
 from strands_belay.activities.runtime.isolation import IsolatedTool
+from strands_belay.contract import answers, messages, repairs, sizes
 from strands_belay.contract import entries as e
-from strands_belay.contract import messages, repairs, sizes
+from strands_belay.contract.client_tools import as_tool_result
 from strands_belay.contract.errors import BelayError, TooLargeError
 from strands_belay.contract.wire import decode, encode, size_of
-from strands_belay.toolcall import DurableTool
+from strands_belay.toolcall import DurableTool, WaitingTool
 
 _WITHHELD = "The call was made, but a hook failed on its result, so the result is not available."
 
@@ -100,6 +102,10 @@ async def before_tool_call(
         call.cancel()
         await invocation.record_and_halt()
     if slot:
+        offered = invocation.attempt.state.client_tools
+        event.selected_tool = event.selected_tool or client_tools.find(
+            event.tool_use["name"], offered
+        )
         asked = await tool_hooks.fire_before_tool_call(invocation, event, slot)
     else:
         asked = await hooks.fire_all(event)
@@ -117,8 +123,8 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
                 yield event
         return
     call = _prepare(invocation, context)
-    if reason := await _reason_not_to_run(call, context):
-        call.own_result = messages.error_result(call.id, reason)
+    if result := await _result_without_running(call, context):
+        call.own_result = result
         call.advance(ToolEvent.NOT_TO_BE_RUN)
         yield ToolResultEvent(call.own_result)
         return
@@ -233,17 +239,30 @@ def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _Call:
         call.kind = CallKind.SUB_AGENT
     elif call.slot and isinstance(tool, DurableTool):
         call.kind = CallKind.REMOTE
+    elif call.slot and isinstance(tool, WaitingTool):
+        call.kind = CallKind.WAITING
     return call
+
+
+async def _result_without_running(call: _Call, context: ExecuteToolContext) -> Any:
+    if call.phase is ToolPhase.REPORTED:
+        return call.own_result
+    status = call.attempt.calls_left_open.pop(call.key, None)
+    if (settled := await settle(call, status, dict(context.tool_use))) is None:
+        await _give_up(call)
+    if isinstance(settled, dict):
+        return as_tool_result(settled["result"], call.id)
+    if settled == answers.UNKNOWN:
+        call.is_unknown = repairs.explain(status) == repairs.UNKNOWN
+        return messages.error_result(call.id, repairs.explain(status))
+    reason = await _reason_not_to_run(call, context)
+    return reason and messages.error_result(call.id, reason)
 
 
 async def _reason_not_to_run(call: _Call, context: ExecuteToolContext) -> str | None:
     invocation, name = call.invocation, context.tool_use["name"]
-    if call.phase is ToolPhase.REPORTED:
-        return str(call.own_result["content"][0]["text"])
-    status = invocation.attempt.calls_left_open.pop(call.key, None)
-    if recover(status, call.policy, call.kind) is Recovery.REPORT:
-        call.is_unknown = repairs.explain(status) == repairs.UNKNOWN
-        return repairs.explain(status)
+    if invocation.key in (call.attempt.state.wrapped_up or ()):
+        return budgets.SPENT
     if not call.slot:
         return None
     if not call.tool and name in invocation.tree.trackers[invocation.source].values.missing_tools:

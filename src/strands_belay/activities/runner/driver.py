@@ -11,7 +11,7 @@ from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.attempt import Attempt, logger
 from strands_belay.activities.attempt.lifecycle import Exit
 from strands_belay.activities.compat.forwarding import Copies, current_copies
-from strands_belay.activities.programs.function_calls import OnceRecorder
+from strands_belay.activities.programs.recorder import RunRecorder
 from strands_belay.activities.programs.root import invoke_program, invoke_root
 from strands_belay.activities.recording.instrument import instrument_tree
 from strands_belay.activities.recording.scope import Tree
@@ -66,7 +66,7 @@ class Driver:
     def _start(self) -> None:
         current_copies.set(Copies(self.tree.shared.on_copy))
         current_sessions.set(self.tree.sessions)
-        current_recorder.set(OnceRecorder())
+        current_recorder.set(RunRecorder())
         owner = TaskOwner("a model, hook or factory", self._attempt.state.id)
         self._task = start_task(self._build_invoke_and_close(), owner)
         self._task.add_done_callback(self._on_done)

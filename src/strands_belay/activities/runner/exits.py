@@ -4,6 +4,7 @@
 |----------------------------------------------|-----------------------|--------------------|
 | The open `belay.wait` update returns a stop  | `_on_reply`           | STOPPED            |
 | The reply to a journal write has a stop      | `_on_reply`           | STOPPED            |
+| That update returns an interrupt's answer    | `_take_answers`       | ANSWERED           |
 | A heartbeat brings the workflow's cancel     | `on_activity_cancel`  | STOPPED            |
 | An operator pauses or resets the activity    | `on_activity_cancel`  | OPERATOR           |
 | The worker shuts down                        | `_drain`              | SHUTDOWN           |
@@ -11,8 +12,8 @@
 | The workflow has closed, or has a newer claim | `_on_run_lost`        | FENCED             |
 | A write fails for any other reason           | `_report_errors`      | TRANSIENT_ERROR    |
 
-Two stops start inside the attempt: a spent budget (`Attempt.enforce_budget`) and a refused permit
-(`ToolCall.request_permit`).
+Some stops start inside the attempt: a spent budget or an expired question
+(`Attempt.stop_after_step`), and a refused permit (`ToolCall.request_permit`).
 """
 
 import asyncio
@@ -35,8 +36,9 @@ from strands_belay.activities.attempt.journal import BUFFER_SECONDS
 from strands_belay.activities.attempt.lifecycle import Exit
 from strands_belay.activities.attempt.link import Refused, own_workflow, update
 from strands_belay.contract import fold, names, sizes
-from strands_belay.contract.entries import Steer
+from strands_belay.contract.entries import Answer, Steer
 from strands_belay.contract.protocol import FENCED, PollReply, PollRequest
+from strands_belay.contract.wire import Json
 
 # A step that gets this near Temporal's limits is cut short, as if its worker had been lost.
 _LAST_WRITE = 1950
@@ -53,6 +55,7 @@ class Settings:
     drain_timeout: timedelta
     max_attempts: int
     rollover_after: int
+    missing_agent_timeout: timedelta
     move_after_every_step: bool = False
 
 
@@ -74,6 +77,8 @@ class ExitWatcher:
         self._room = max(room, sizes.MIB)
         self._workflow = own_workflow()
         self._known_steers = set(attempt.state.steers)
+        questions = attempt.state.checkpoint.questions
+        self._answered = [id for id, it in questions.items() if it.answer is not None]
         self._tasks: list[asyncio.Task[None]] = []
 
     @asynccontextmanager
@@ -103,19 +108,37 @@ class ExitWatcher:
             self._tasks.append(asyncio.create_task(self._on_run_lost()))
 
     async def _poll(self) -> None:
-        """Keep one update open, which returns the moment there is a stop or a steer."""
+        """Keep one update open, which returns the moment there is a stop, a steer or an answer."""
         await asyncio.sleep(BUFFER_SECONDS)  # A run that is over by then is spared the call.
         claim = self._attempt.state.claim
-        request = PollRequest(claim=claim, steers=list(self._known_steers))
+        request = PollRequest(claim=claim, steers=list(self._known_steers), answered=self._answered)
         while True:
             reply = await update(self._workflow, names.WAIT, request.wire(), uuid.uuid4().hex[:12])
             if reply.fenced:
                 raise Refused(FENCED)
             self._attempt.journal.writes += 2 if reply.steers else 1
             self._on_reply(reply)
-            if reply.stop == "now":
+            self._take_answers(reply.answers)
+            # A protected tool may still be waiting for its activity.
+            if reply.stop == "now" and not self._attempt.state.checkpoint.questions:
                 return
-            request = PollRequest(claim=claim, stop=reply.stop, steers=list(reply.steers))
+            request = PollRequest(
+                claim=claim, stop=reply.stop, steers=list(reply.steers), answered=reply.answered
+            )
+
+    def _take_answers(self, answers: Json) -> None:
+        attempt, checkpoint = self._attempt, self._attempt.state.checkpoint
+        if not answers:
+            return
+        with attempt.lock:
+            for id, answer in answers.items():
+                fold.apply(attempt.state, Answer(answers={id: answer}))
+            for call in attempt.calls:
+                call.notice_answers()
+            held_up = [checkpoint.questions.get(id) for id in attempt.awaited]
+            interrupts = [it for it in held_up if it and it.interrupt.kind == "interrupt"]
+            if interrupts and all(it.answer is not None for it in interrupts):
+                attempt.request_exit(Exit.ANSWERED)
 
     def _on_reply(self, reply: PollReply) -> None:
         attempt = self._attempt

@@ -11,8 +11,10 @@ from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph, GraphEdge
 
 from strands_belay.activities.calls import policies
+from strands_belay.activities.calls.model_call import auxiliary_call
 from strands_belay.activities.compat import agent_internals
 from strands_belay.activities.compat.forwarding import current_copies, forward_agents
+from strands_belay.activities.compat.models import auxiliary_model
 from strands_belay.activities.compat.patches import patch_strands
 from strands_belay.activities.compat.thread_pools import carry_into_pools
 from strands_belay.activities.programs import asked, function_calls
@@ -53,6 +55,7 @@ def _patch_once() -> None:
         fire_hooks=_fire_hooks,
         call_tool_directly=_call_tool_directly,
         get_structured_output=_get_structured_output,
+        stream_from_model=_stream_from_model,
     )
 
 
@@ -154,6 +157,11 @@ async def _get_structured_output(
     policy = ToolPolicy(on_crash="retry")
     work = Work("structured_output", digest, policy, body, result_type=output_model)
     return await function_calls.call_async(work, scope)
+
+
+def _stream_from_model(original: Callable[..., Any], proxy: Any, *args: Any, **kwargs: Any) -> Any:
+    events, model = original(*args, **kwargs), auxiliary_model(proxy)
+    return events if model is None else auxiliary_call(_scope().tree.attempt, model, events)
 
 
 def _scope() -> Scope:

@@ -10,6 +10,7 @@ from strands.multiagent import MultiAgentBase
 
 from strands_belay.activities.attempt.attempt import logger
 from strands_belay.activities.calls import policies
+from strands_belay.activities.calls.prices import check_prices
 from strands_belay.activities.compat import session_internals
 from strands_belay.activities.compat.forwarding import keep_as_it_is
 from strands_belay.activities.recording.instrument import members_of, tools_of
@@ -35,7 +36,9 @@ def register(agents: Mapping[str, Any], programs: Mapping[str, Any]) -> dict[str
 
 
 def _as_spec(given: Any) -> AgentSpec:
-    return given if isinstance(given, AgentSpec) else AgentSpec(given)
+    spec = given if isinstance(given, AgentSpec) else AgentSpec(given)
+    check_prices(spec.prices)
+    return spec
 
 
 def _agent(name: str, spec: AgentSpec) -> AgentSpec:

@@ -17,14 +17,17 @@ from strands_belay.activities.runner.driver import Driver
 from strands_belay.activities.runner.exits import ExitWatcher, Settings
 from strands_belay.activities.runner.shutdown import shut_down
 from strands_belay.contract import fold, messages
-from strands_belay.contract.entries import AttemptStarted, Result, Wait
+from strands_belay.contract.entries import AttemptStarted, Result
 from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptInput, AttemptResult
 from strands_belay.contract.state import CALL, FORMAT, AgentRecord, Checkpoint, State
 from strands_belay.history.runs import RunReader
 from strands_belay.spec import AgentSpec
 
+_LOOK_AGAIN_SECONDS = 0.05
+"""Some calls keep the worker only for a time, and nothing tells of the end of that."""
 _RESULTS: dict[Exit, dict[str, Any]] = {
     Exit.TEST_MOVE: {"kind": "handover", "cause": "test"},
+    Exit.ANSWERED: {"kind": "handover", "cause": "answered"},
     Exit.SHUTDOWN: {"kind": "handover", "cause": "shutdown"},
     Exit.ROLLOVER: {"kind": "rollover"},
     Exit.OPERATOR: {"kind": "handover", "cause": "operator"},
@@ -99,20 +102,27 @@ class AttemptRunner:
         with shared_with_next_attempt(attempt):
             async with self._exits.watching():
                 driver = Driver(attempt)  # It builds and invokes the agent, on the agents' loop.
-                await attempt.until(self._has_a_reason_to_exit)
+                await self._until_it_is_to_end()
                 await shut_down(attempt, driver)
                 if attempt.lifecycle.exit is Exit.WAITING:
-                    attempt.journal.add(Wait())
+                    attempt.wait_for(attempt.awaited)
                 if attempt.lifecycle.exit is Exit.OPERATOR:
                     await self._hold_for_operator()
             self._measure()
             return await self._result()
 
-    def _has_a_reason_to_exit(self) -> bool:
+    async def _until_it_is_to_end(self) -> None:
         attempt = self._attempt
-        if attempt.has_questions and attempt.is_idle:
-            attempt.request_exit(Exit.WAITING)
-        return attempt.lifecycle.exit is not None
+
+        def has_an_exit() -> bool:
+            is_held_up = attempt.awaited and not any(it.keeps_the_worker for it in attempt.calls)
+            # With another reason to end, an agent may have halted that has nothing to wait for.
+            if is_held_up and attempt.lifecycle.exit is None:
+                attempt.request_exit(Exit.WAITING)
+            return attempt.lifecycle.exit is not None
+
+        while not await attempt.until(has_an_exit, _LOOK_AGAIN_SECONDS if attempt.awaited else 0):
+            await attempt.until(lambda: attempt.awaited or attempt.lifecycle.exit)
 
     async def _hold_for_operator(self) -> None:
         """Temporal holds a paused activity only if it fails, and a failure carries no entries."""

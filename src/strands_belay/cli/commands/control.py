@@ -5,6 +5,7 @@ from typing import Any
 from strands_belay.cli import exits, output
 from strands_belay.cli.commands.reading import show_result
 from strands_belay.cli.interactive.inline_worker import InlineWorker, load, with_inline_worker
+from strands_belay.cli.interactive.questions import as_typed
 from strands_belay.cli.interactive.stalls import reporting_stalls
 from strands_belay.cli.runtime.options import (
     CLIENT,
@@ -70,16 +71,20 @@ def respond(
     """
     answers = {question: parse_json(answer, "The answer") if as_json else answer}
 
+    async def send(handle: Run) -> None:
+        asked = [] if as_json or "{" not in answer else (await handle.progress()).interrupts
+        await handle.respond(as_typed(answers, asked))
+
     async def here(inline: InlineWorker) -> int:
         async def begin() -> Run:
-            await (handle := inline.session.belay.get(run)).respond(answers)
+            await send(handle := inline.session.belay.get(run))
             return handle
 
         return await inline.follow_and_report(begin, json=json)
 
     async def elsewhere(session: Session) -> int:
         handle = session.belay.get(run)
-        await reporting_stalls(session, run, handle.respond(answers))
+        await reporting_stalls(session, run, send(handle))
         left = [asked.id for asked in (await handle.progress()).interrupts]
         more = f" The run also asks: {', '.join(left)}." if left else ""
         return report_done(json, f"Answered {question}.{more}", id=run, unanswered=left)

@@ -82,16 +82,21 @@ def start(
     file: PromptFile = None,
     id: NewId = None,
     watch: Watch = False,
+    wait_for_agent: bool = False,
     json: AsJson = False,
     options: TurnOptions = TURN_OPTIONS,
     connection: ClientOptions = CLIENT,
 ) -> int:
-    """Start a run on the workers, and print its id."""
+    """Start a run on the workers, and print its id.
+
+    Args:
+        wait_for_agent: Start it even if a worker says that it lacks the agent, as during a deploy.
+    """
     arguments, text = options.arguments(), read_prompt(prompt, file)
 
     async def work(session: Session) -> int:
         belay, offered = session.belay, await _offered(session)
-        if offered is not None:
+        if offered is not None and not wait_for_agent:
             check_agent(agent, offered, f"The task queue {belay.task_queue!r}")
         started = await belay.start(agent, text, id=id, **arguments)
         return await _print_id_or_watch(
@@ -108,6 +113,7 @@ def resume(
     *,
     file: PromptFile = None,
     id: NewId = None,
+    from_step: int | None = None,
     watch: Watch = False,
     worker: InlineWorkerApp = None,
     json: AsJson = False,
@@ -118,12 +124,15 @@ def resume(
     """Carry on from where a run ended, as a new run, and print its id.
 
     A prompt is added to the conversation first. A run that completed needs one.
+
+    Args:
+        from_step: Fork the run after this step. What followed is dropped, and may run again.
     """
     arguments = options.arguments()
     text = None if prompt is None and file is None else read_prompt(prompt, file)
 
     async def begin(session: Session) -> Run:
-        return await session.belay.get(run).resume(text, id=id, **arguments)
+        return await session.belay.get(run).resume(text, id=id, from_step=from_step, **arguments)
 
     async def here(inline: InlineWorker) -> int:
         return await inline.follow_and_report(lambda: begin(inline.session), json=json)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from datetime import datetime
 from typing import NoReturn, TypeVar
 
 from strands_belay.cli import exits, output
@@ -10,6 +9,7 @@ from strands_belay.cli.interactive.following import report_ending, watch_run
 from strands_belay.cli.interactive.questions import Questions
 from strands_belay.cli.interactive.stalls import find_shortage, reporting_stalls
 from strands_belay.cli.render import formatting
+from strands_belay.cli.render.formatting import local_time
 from strands_belay.cli.render.screen import Screen
 from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.options import (
@@ -68,6 +68,7 @@ def result(
     /,
     *,
     stack: bool = False,
+    children: bool = False,
     json: AsJson = False,
     connection: ClientOptions = CLIENT,
 ) -> int:
@@ -75,9 +76,12 @@ def result(
 
     Args:
         stack: If the run failed, print the traceback too.
+        children: Print the results of a pipeline's children that have ended, without waiting.
     """
 
     async def work(session: Session) -> int:
+        if children:
+            return _show_children(await session.belay.get(run).child_results(), json)
         return await show_result(session, session.belay.get(run), json=json, stack=stack)
 
     return in_session(connection, work, run=run)
@@ -159,6 +163,15 @@ async def show_result(session: Session, run: Run, *, json: bool, stack: bool = F
     return report_ending(session, ended, stack=stack)
 
 
+def _show_children(results: list[RunResult], json: bool) -> int:
+    if json:
+        output.write_json([it.wire() for it in results])
+    for it in [] if json else results:
+        output.write(output.one_line(f"{it.id} {it.status.replace('_', ' ')}"))
+        output.write(f"  {formatting.answer(it)}".replace("\n", "\n  "))
+    return exits.OK
+
+
 async def _questions(session: Session, run: Run) -> NoReturn:
     """Show the run's questions. A run that waits for a person would otherwise seem to hang."""
     questions = Questions(session, Screen())
@@ -227,6 +240,7 @@ def _facts(progress: Progress, ended: RunResult | None) -> Iterator[tuple[str, s
         "error": progress.error,
         "steps": f"{progress.steps:,}",
         "tokens": f"{progress.usage.total_tokens:,}",
+        "cost": progress.usage.cost is not None and formatting.dollars(progress.usage.cost),
         "attempt": progress.attempt,
         "started": local_time(progress.started_at),
         "updated": local_time(progress.updated_at),
@@ -240,7 +254,5 @@ def _facts(progress: Progress, ended: RunResult | None) -> Iterator[tuple[str, s
         yield "child", f"{formatting.child(child)}, {formatting.count(child.steps, 'step')}"
     for question in progress.interrupts:
         yield "asks", formatting.question(question)
-
-
-def local_time(time: datetime) -> str:
-    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+    asked = {question.id for question in progress.interrupts}
+    yield from (("waits for", formatting.pause(it)) for it in progress.pauses if it.id not in asked)

@@ -16,7 +16,7 @@ _OWN_QUEUE = "Give this app a queue of its own, with --task-queue NAME"
 
 
 async def claim_queue(session: Session, app: App) -> None:
-    """Temporal hands a run to any worker on its queue, and one that lacks the agent fails it."""
+    """Temporal hands a run to any worker on its queue, and one that lacks the agent holds it up."""
     if session.server is None:
         return
     queue, name = session.belay.task_queue, f"{app.file}:{app.agent}" if app.agent else app.file

@@ -1,17 +1,19 @@
 """Shows the questions of a run and its children, and asks them where there is a keyboard."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from strands_belay.cli import output
 from strands_belay.cli.interactive.keyboard import CtrlC, Keyboard
 from strands_belay.cli.render import formatting
 from strands_belay.cli.render.screen import Screen
 from strands_belay.cli.runtime.lifetime import first_of
+from strands_belay.cli.runtime.options import parse_json
 from strands_belay.cli.runtime.session import Session
 from strands_belay.client import Belay
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
 from strands_belay.contract.models import Event, Interrupt
+from strands_belay.contract.wire import Json
 
 
 class Questions:
@@ -76,10 +78,21 @@ class Questions:
         return self._session.command(*words, task_queue=belay.task_queue)
 
 
+def as_typed(answers: Mapping[str, str], questions: Sequence[Interrupt]) -> Json:
+    """Belay's questions about budgets and outcomes take an object, which people type as JSON."""
+    takes_json = {it.id for it in questions if it.kind in ("budget", "unknown_outcome")}
+    return {
+        id: parse_json(text, "The answer")
+        if id in takes_json and text.lstrip()[:1] == "{"
+        else text
+        for id, text in answers.items()
+    }
+
+
 async def _answer(keyboard: Keyboard, belay: Belay, id: str, question: Interrupt) -> bool:
     while (answer := await keyboard.line("answer> ")) is not None:
         try:
-            await belay.get(id).respond({question.id: answer})
+            await belay.get(id).respond(as_typed({question.id: answer}, [question]))
         except InvalidRequestError as error:
             output.note(str(error))
             continue

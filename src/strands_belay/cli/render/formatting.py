@@ -1,15 +1,21 @@
 """The words for runs, tools, questions and messages. `output` makes them safe to show."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from strands_belay.cli import output
-from strands_belay.contract.models import Child, Interrupt, RunResult, Stop, ToolCall, Turn
+from strands_belay.contract.models import Child, Interrupt, Pause, RunResult, Stop, ToolCall, Turn
 from strands_belay.contract.request import as_messages
 from strands_belay.contract.wire import Json
 
 BRIEF = 160
 # A reply that gives structured output ends with `tool_use`.
 _ORDINARY_STOP_REASONS = (None, "end_turn", "stop_sequence", "tool_use")
+_HINTS = {
+    "client_tool": " Answer with the tool's result.",
+    "unknown_outcome": ' Its outcome is unknown. Answer retry, unknown or {"result": ...}.',
+    "budget": ' Answer wrap_up, stop, or what to add, such as {"steps": 10} or {"cost": 2}.',
+}
 
 
 def count(number: int, noun: str) -> str:
@@ -37,7 +43,28 @@ def question(asked: Interrupt) -> str:
     """A question is never shortened, because whoever approves it must see all of it."""
     asker = f" from {asked.source}" if asked.source else ""
     reason = "" if asked.reason is None else f": {output.as_text(asked.reason)}"
-    return f"Question {asked.id}{asker} ({asked.name}){reason}"
+    until = f", until {local_time(asked.expires_at)}" if asked.expires_at else ""
+    if asked.kind == "budget":
+        reason = f": {asked.reason['message']}"
+    hint = _HINTS.get(asked.kind, "")
+    return f"Question {asked.id}{asker} ({asked.name}{until}){reason}{hint}"
+
+
+def pause(it: Pause) -> str:
+    path = f"{it.source}/{it.name}" if it.source else it.name
+    if it.until:
+        return f"a timer in {path}, until {local_time(it.until)}"
+    return (
+        f"the activity of {path}" if it.kind == "activity" else "a share of its pipeline's budget"
+    )
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:,.4f}"
+
+
+def local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def answer(result: RunResult) -> str:
@@ -53,7 +80,11 @@ def unusual_stop_reason(result: RunResult) -> str | None:
 
 def is_plain_completion(result: RunResult) -> bool:
     completed = result.status == "completed"
-    return completed and not result.unknown_calls and not unusual_stop_reason(result)
+    return (
+        completed
+        and not (result.unknown_calls or result.wrapped_up)
+        and not unusual_stop_reason(result)
+    )
 
 
 def ending(result: RunResult) -> Iterator[str]:
@@ -61,6 +92,8 @@ def ending(result: RunResult) -> Iterator[str]:
         yield f"The prompt of {result.id} went to the running turn, {result.steered_into}."
         return
     spent = f"{count(result.steps, 'step')} and {count(result.usage.total_tokens, 'token')}"
+    if result.usage.cost is not None:
+        spent += f" ({dollars(result.usage.cost)})"
     why = f" ({stop(result.stop)})" if result.stop and result.status == "stopped" else ""
     if reason := unusual_stop_reason(result):
         why = f" with the stop reason {reason}"
@@ -70,6 +103,8 @@ def ending(result: RunResult) -> Iterator[str]:
         yield f"May still be running: {', '.join(result.stop.still_running)}."
     if result.unknown_calls:
         yield f"Outcome unknown: {', '.join(call.path for call in result.unknown_calls)}."
+    if result.wrapped_up:
+        yield "Its budget ran out, so the model was told to give its last reply."
     if result.unread_steers:
         yield f"The model has not seen {count(len(result.unread_steers), 'steer')}."
 

@@ -48,6 +48,9 @@ class EventPrinter:
                 screen.note(f"! {event.tool.path} {_OUTCOMES[event.tool.status]}", "yellow")
             case "child_started" | "child_finished" if event.child:
                 screen.note(formatting.child(event.child))
+            case "paused":
+                for pause in event.pauses or []:
+                    screen.note(output.one_line(f"Waits for {formatting.pause(pause)}."))
             case "steered":
                 screen.note(output.one_line(f"Steered: {event.text}", formatting.BRIEF))
             case "finished" if event.result:

@@ -43,7 +43,7 @@ class Node:
             self.runs.add(child.id)
             self.children[child.id] = Node(child.agent, child.status)
         node = self.at(child.id if child and child.id else event.source)
-        if self.status == "queued" and event.type != "started":
+        if (self.status == "queued" and event.type != "started") or self.status == "paused":
             self.status = "running"
         match event.type:
             case "started":
@@ -66,6 +66,8 @@ class Node:
                 self.status = "waiting" if event.interrupts else "running"
                 for question in event.interrupts or []:
                     self.at(question.source).status = "waiting"
+            case "paused":
+                self.status = "paused"
             case "stopping":
                 self.status = "stopping"
             case "child_started" | "child_finished" if child:

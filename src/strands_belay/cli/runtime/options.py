@@ -1,6 +1,7 @@
 """The arguments and options that several commands share."""
 
 import json
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,7 +12,7 @@ from cyclopts import CycloptsError, Group, Parameter, convert
 
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.request import IfBusy, Limits
+from strands_belay.contract.request import IfBusy, Limits, OnLimit
 
 AppName = Annotated[
     str,
@@ -80,15 +81,22 @@ class LimitOptions:
     """Stop the run after this many model replies."""
     max_tokens: int | None = None
     """Stop the run once it has used this many tokens."""
+    max_cost: Annotated[float | None, Parameter(metavar="DOLLARS")] = None
+    """Stop the run once it has cost this many US dollars."""
+    on_limit: OnLimit | None = None
+    """At a limit: stop, ask for more, or allow one last reply."""
 
     def arguments(self) -> dict[str, Any]:
         """For `start` and `resume`."""
-        limits = {"steps": self.max_steps, "tokens": self.max_tokens}
+        limits: dict[str, Any] = {"steps": self.max_steps, "tokens": self.max_tokens}
         for name, limit in limits.items():
             if limit is not None and limit < 1:
                 raise InvalidRequestError(f"--max-{name} must be at least 1, not {limit}.")
+        if self.max_cost is not None and not 0 < self.max_cost < math.inf:
+            raise InvalidRequestError(f"--max-cost must be above zero, not {self.max_cost:g}.")
+        limits |= {"cost": self.max_cost, "on_limit": self.on_limit}
         return {
-            "timeout": None if self.timeout is None else _duration(self.timeout),
+            "timeout": None if self.timeout is None else parse_duration(self.timeout, "--timeout"),
             "limits": Limits(**limits) if any(limits.values()) else None,
         }
 
@@ -98,10 +106,15 @@ class LimitOptions:
 class RunOptions(LimitOptions):
     context: Annotated[str | None, Parameter(metavar="JSON")] = None
     """A value for the agent's factory."""
+    client_tools: Annotated[str | None, Parameter(metavar="JSON")] = None
+    """A list of tools that you run. The model's call of one becomes a question."""
 
     def arguments(self) -> dict[str, Any]:
         context = None if self.context is None else parse_json(self.context, "--context")
-        return super().arguments() | {"context": context}
+        tools = self.client_tools and {
+            "client_tools": parse_json(self.client_tools, "--client-tools")
+        }
+        return super().arguments() | {"context": context} | (tools or {})
 
 
 @Parameter(name="*", group=Group("The run", sort_key=1))
@@ -145,11 +158,11 @@ def parse_json(text: str, what: str) -> Any:
         raise InvalidRequestError(f"{what} is not JSON: {error}.") from None
 
 
-def _duration(text: str) -> timedelta:
+def parse_duration(text: str, option: str) -> timedelta:
     with suppress(CycloptsError, ValueError, OverflowError):
         duration: timedelta = convert(timedelta, [f"{text}s" if text[-1:].isdigit() else text])
         if duration > timedelta(0):
             return duration
     raise InvalidRequestError(
-        f"--timeout must be a time above zero, such as 90s, 30m or 2h, not {text!r}."
+        f"{option} must be a time above zero, such as 90s, 30m or 2h, not {text!r}."
     )

@@ -7,14 +7,14 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from strands_belay.activities.runner.exits import cut_drains_short
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.following import stop_on_ctrl_c
 from strands_belay.cli.interactive.keyboard import Keyboard
-from strands_belay.cli.interactive.questions import Questions
+from strands_belay.cli.interactive.questions import Questions, as_typed
 from strands_belay.cli.interactive.stalls import report_stalls
 from strands_belay.cli.render import formatting
 from strands_belay.cli.render.screen import Screen
@@ -125,7 +125,7 @@ class Execution:
             else:
                 run = self.runs.latest
             if answers:
-                await run.respond(answers)
+                await run.respond(as_typed(answers, latest.interrupts if latest else []))
             result = await self._follow(
                 run, ctrl_c, latest.attempt if latest and latest.id == run.id else 0
             )
@@ -142,6 +142,9 @@ class Execution:
         async def read() -> RunResult | None:
             async for event in run.events():
                 questions.feed(session.belay, run.id, event)
+                for pause in (event.pauses or []) if event.type == "paused" else []:
+                    if pause.until is None or pause.until > datetime.now(UTC):
+                        screen.note(output.one_line(f"Waits for {formatting.pause(pause)}."))
                 is_new = event.type == "retrying" and (event.attempt or 0) > max(old_attempts, 1)
                 if is_new and not (event.source or str(event.reason).startswith(WORKER_LOST)):
                     screen.note(f"Attempt {event.attempt}: {event.reason}")

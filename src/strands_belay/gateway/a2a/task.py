@@ -214,6 +214,10 @@ def _status_text(event: Event) -> str | None:
         return f"Calling {event.tool.path}."
     if event.type == "tool_progress" and event.tool:
         return f"{event.tool.path}: {event.tool.message}"
+    if event.type == "paused" and event.pauses:
+        first = event.pauses[0]
+        until = f", until {first.until:%Y-%m-%d %H:%M:%S} UTC" if first.until else ""
+        return f"Waiting for {first.name}{until}."
     if event.type == "child_started" and event.child:
         return f"{event.child.agent} is working."
     return {"retrying": "Retrying.", "stopping": "Stopping."}.get(event.type)

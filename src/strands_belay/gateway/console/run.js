@@ -86,8 +86,8 @@ class RunPage {
     if (run.status === "stopping") return;
     if (event.interrupts) {
       run.interrupts = event.interrupts;
-      run.status = event.interrupts.length ? "waiting" : "running";
-    } else if (run.status === "queued" && SIGNS_OF_WORK.includes(event.type)) {
+      run.status = event.interrupts.length || event.type === "paused" ? "waiting" : "running";
+    } else if (isIdle(run) && SIGNS_OF_WORK.includes(event.type)) {
       run.status = "running";
     }
   }

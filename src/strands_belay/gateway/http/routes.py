@@ -135,6 +135,14 @@ async def get_messages(
     return JsonResponse(schemas.Messages(messages=encode(await run.messages(source))))
 
 
+@api.get("/runs/{id}/children", response_model=schemas.ChildResults)
+async def get_child_results(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
+    """The results of a pipeline's children that have ended, however the pipeline did."""
+    results = await (await gateway.run(request, "read", id)).child_results()
+    readable = [it for it in results if await gateway.may_read(request, it.id)]
+    return JsonResponse(schemas.ChildResults(results=readable))
+
+
 @api.post(
     "/runs/{id}/stop",
     status_code=202,

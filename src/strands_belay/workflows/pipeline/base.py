@@ -3,19 +3,23 @@
 import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from temporalio import workflow
-from temporalio.exceptions import ApplicationError
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
 
-from strands_belay.contract import names
+from strands_belay.contract import names, signals
 from strands_belay.contract.entries import End, Enter, Exit
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.protocol import ShareRequest, read_result
 from strands_belay.contract.request import Prompt
 from strands_belay.contract.state import Failure
 from strands_belay.contract.wire import decode, encode
-from strands_belay.workflows.activity_errors import MAX_STACK
+from strands_belay.workflows import patches
+from strands_belay.workflows.activity_errors import MAX_STACK, describe
 from strands_belay.workflows.core import PROGRESS_DESCRIPTION, STOP_DESCRIPTION, RunCore
 from strands_belay.workflows.pipeline.children import Parent
 
@@ -26,12 +30,16 @@ class Pipeline:
     Write `async def run(self, prompt)` under `@workflow.run`, as for any workflow. Text that it
     returns is the result's `text`, and anything else its `output`. A stop cancels it, stops the
     agents that it started, and waits for them.
+
+    `class Survey(Pipeline, max_children=10)` lets no more than that many be open at once.
     """
+
+    _belay_max_children: int | None = None
 
     @cached_property
     def _belay(self) -> Parent:
         # This is not set in __init__, so that a subclass need not remember to call that.
-        return Parent(RunCore())
+        return Parent(RunCore(), self._belay_max_children)
 
     @property
     def context(self) -> Any:
@@ -52,7 +60,9 @@ class Pipeline:
         core = self._belay.core
         await workflow.wait_condition(self._belay.have_children_ended)
         checkpoint = core.state.checkpoint.model_copy(update={"prompt": encode(prompt)})
-        core.continue_as_new(workflow.info().workflow_type, checkpoint=checkpoint, children={})
+        core.continue_as_new(
+            workflow.info().workflow_type, checkpoint=checkpoint, children={}, origin=None
+        )
 
     @workflow.signal(name=names.STOP, description=STOP_DESCRIPTION)
     def _belay_stop(self, *args: Any) -> None:
@@ -62,8 +72,25 @@ class Pipeline:
     def _belay_progress(self, *args: Any) -> Any:
         return self._belay.core.progress()
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    @workflow.signal(name=names.DELIVER)
+    def _belay_deliver(self, *args: Any) -> None:
+        self._belay.core.deliver(args)
+
+    @workflow.signal(name=names.PART)
+    def _belay_chunk(self, *args: Any) -> None:
+        self._belay.core.take_chunk(args)
+
+    @workflow.signal(name=names.SHARE)
+    def _belay_share(self, *args: Any) -> None:
+        if request := signals.read(ShareRequest, args):
+            self._belay.budget.take_request(request)
+
+    def __init_subclass__(cls, *, max_children: int | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if max_children is not None:
+            if not isinstance(max_children, int) or max_children < 1:
+                raise InvalidRequestError(f"max_children must be at least 1, not {max_children!r}.")
+            cls._belay_max_children = max_children
         if (body := cls.__dict__.get("run")) is None:
             return
 
@@ -78,20 +105,50 @@ class Pipeline:
 
 async def _run_body(parent: Parent, body: Callable[[Any], Awaitable[Any]]) -> End:
     state = parent.core.state
-    if state.limits or state.conversation or not state.loaded or not state.checkpoint.prompt:
-        message = "A pipeline takes a prompt, and no limits, conversation or resume."
+    has_a_prompt = state.loaded and state.checkpoint.prompt and not state.client_tools
+    if (
+        not has_a_prompt
+        or state.conversation
+        or (state.limits and not workflow.patched(patches.PIPELINE_BUDGET))
+    ):
+        message = "A pipeline takes a prompt, and no conversation or client tools."
         failure = Failure(type=InvalidRequestError.__name__, message=message)
         return End(status="failed", failure=failure)
     if state.stop:
         return End(status="stopped")
     state.begun = True
     parent.core.publish()
+    if state.origin and (end := await _take_over_children(parent, state.origin)):
+        return end
+    sharing = asyncio.create_task(parent.budget.serve())
     running = asyncio.ensure_future(body(decode(state.checkpoint.prompt)))
     await workflow.wait_condition(lambda: running.done() or state.stop is not None)
     running.cancel()
     await parent.stop_children()
     await workflow.wait_condition(running.done)
+    sharing.cancel()
     return _ending_of(running, parent.core)
+
+
+async def _take_over_children(parent: Parent, origin: str) -> End | None:
+    """Read what became of the children of the run that this one resumes. Returns any ending."""
+    state = parent.core.state
+    reading = workflow.start_activity(
+        names.CHILDREN_ACTIVITY,
+        origin,
+        start_to_close_timeout=timedelta(minutes=10),
+        retry_policy=RetryPolicy(maximum_attempts=8, non_retryable_error_types=["NotFoundError"]),
+    )
+    await workflow.wait_condition(lambda: reading.done() or state.stop is not None)
+    if state.stop:
+        return End(status="stopped")
+    try:
+        for entry in read_result(await reading)[1]:
+            parent.core.apply(entry)
+    except ActivityError as error:
+        return End(status="failed", failure=describe(error))
+    parent.take_over(state.earlier_children or [])
+    return None
 
 
 def _ending_of(body: asyncio.Future[Any], core: RunCore) -> End:

@@ -1,6 +1,7 @@
 """Agent runs as child workflows."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -20,17 +21,22 @@ from strands_belay.contract.entries import ChildRun
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import Child, RunResult, Stop
 from strands_belay.contract.request import Limits, Prompt, Request, StopMode, StopRequest, check_id
+from strands_belay.contract.state import EarlierChild
 from strands_belay.contract.wire import encode
 from strands_belay.payloads import in_order
 from strands_belay.workflows import patches
 from strands_belay.workflows.core import RunCore
+from strands_belay.workflows.pipeline.budget import SharedBudget
 
 
 class Parent:
     """All that a `Pipeline` holds of Belay's: its core, and the runs that it has started."""
 
-    def __init__(self, core: RunCore) -> None:
+    def __init__(self, core: RunCore, max_children: int | None) -> None:
         self.core = core
+        self.budget = SharedBudget(core)
+        self.slots = asyncio.Semaphore(max_children) if max_children else None
+        self._earlier: dict[str, list[EarlierChild]] = {}
         self._children: list[tuple[AgentHandle, asyncio.Future[RunResult]]] = []
 
     @staticmethod
@@ -41,6 +47,17 @@ class Parent:
 
     def add_child(self, handle: "AgentHandle", ending: asyncio.Future[RunResult]) -> None:
         self._children.append((handle, ending))
+        if slots := self.slots:
+            ending.add_done_callback(lambda _: slots.release())
+
+    def take_over(self, children: Sequence[EarlierChild]) -> None:
+        """Of several that were asked the same thing, those that completed are used first."""
+        for child in sorted(children, key=lambda child: child.result is None):
+            self._earlier.setdefault(child.asked, []).append(child)
+
+    def earlier_child(self, request: Request) -> EarlierChild | None:
+        alike = self._earlier.get(request.digest_as_child()) if self._earlier else None
+        return alike.pop(0) if alike else None
 
     def have_children_ended(self) -> bool:
         return all(ending.done() for _, ending in self._children)
@@ -67,13 +84,25 @@ class AgentHandle:
     """A run that this workflow started."""
 
     def __init__(
-        self, request: Request, id: str, task_queue: str | None, output: type[BaseModel] | None
+        self,
+        request: Request,
+        id: str,
+        task_queue: str | None,
+        output: type[BaseModel] | None,
+        completed: RunResult | None = None,
     ) -> None:
+        """With `completed`, it stands for a child of the pipeline that this one resumes."""
         self.id = id if request.owner is None else owners.unqualified(id)
         self._workflow_id, self._owner = id, request.owner
         self._output = output
         self._child = Child(id=id, source=id, agent=request.agent or "", status="running")
         self._parent = Parent.current()
+        if completed:
+            self._ending: asyncio.Future[RunResult] = asyncio.Future()
+            self._ending.set_result(self._with_output(completed))
+            return
+        if self._parent:
+            self._parent.budget.open(id)
         # These are tasks, so that the run is followed to its end even if nobody waits for it.
         self._starting = asyncio.create_task(self._start(request, task_queue))
         self._ending = asyncio.create_task(self._follow())
@@ -95,13 +124,15 @@ class AgentHandle:
         try:
             return owners.seen_by(self._owner, await asyncio.shield(self._ending))
         except asyncio.CancelledError:
-            if not (self._parent and self._parent.core.state.stop):
+            if not (self._ending.done() or (self._parent and self._parent.core.state.stop)):
                 await self._cancel()
                 await asyncio.shield(self._ending)
             raise
 
     async def stop(self, reason: str | None = None, *, mode: StopMode = "now") -> None:
         """Stop the run, which keeps its work. It does nothing to a run that has ended."""
+        if self._ending.done():
+            return
         with suppress(FailureError):
             child = await asyncio.shield(self._starting)
             if not child.done():
@@ -114,9 +145,10 @@ class AgentHandle:
     async def _start(
         self, request: Request, task_queue: str | None
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
+        share = self._parent.budget.first_share(self._workflow_id) if self._parent else None
         child = await workflow.start_child_workflow(
             names.RUN_WORKFLOW,
-            in_order(request.wire()),
+            in_order(request.model_copy(update={"share": share}).wire()),
             id=self._workflow_id,
             task_queue=task_queue,
             task_timeout=timedelta(seconds=protocol.TASK_TIMEOUT_SECONDS),
@@ -129,6 +161,13 @@ class AgentHandle:
 
     async def _follow(self) -> RunResult:
         try:
+            return self._with_output(await self._result())
+        finally:
+            if self._parent:
+                self._parent.budget.close(self._workflow_id)
+
+    async def _result(self) -> RunResult:
+        try:
             child = await self._starting
         except FailureError as error:
             return self._failed(error)
@@ -140,6 +179,9 @@ class AgentHandle:
         result = result.model_copy(update={"error_stack": None})
         if self._parent:
             self._parent.core.apply(ChildRun.ended(self._child, result))
+        return result
+
+    def _with_output(self, result: RunResult) -> RunResult:
         if self._output and result.status == "completed":
             try:
                 return result.model_copy(
@@ -180,7 +222,8 @@ async def start_agent(
 ) -> AgentHandle:
     """Start a run as a child of this workflow. It is cancelled if this workflow ends first.
 
-    With `output`, the result's structured output is an instance of that model.
+    With `output`, the result's structured output is an instance of that model. In a pipeline with
+    `max_children`, it first waits until fewer than that many are open.
     """
     parent = Parent.current()
     owner = parent.core.state.owner if parent else None
@@ -202,6 +245,13 @@ async def start_agent(
     except BelayError as error:
         # Any other exception would make Temporal retry this workflow task for ever.
         raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+    if earlier := parent and parent.earlier_child(request):
+        if earlier.result:
+            return AgentHandle(request, earlier.id, task_queue, output, earlier.result)
+        carry_on = {"prompt": None, "resume": earlier.id, "asked": earlier.asked}
+        request, id = request.model_copy(update=carry_on), None
+    if parent and parent.slots:
+        await parent.slots.acquire()
     if parent and parent.core.state.stop:
         raise asyncio.CancelledError
     return await AgentHandle._started(request, id or _new_id(agent), task_queue, output)

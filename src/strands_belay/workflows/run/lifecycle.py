@@ -9,10 +9,10 @@ A deadline is a stop with the cause `deadline` and the mode `now`.
 | LOADING | The copy of earlier work | Gives the copy a few seconds, so that the run keeps it |
 | READY | Nothing: it picks the next phase | Closes |
 | ATTEMPTING | The agent activity | Tells the activity, and closes when that has ended |
-| PAUSED | Answers | Closes |
+| PAUSED | Answers, a timer or an activity | Closes |
 | BACKING_OFF | A timer | Closes, and the result shows the last failure |
-| ROLLING_OVER | Open updates | Closes |
-| CLOSING | Remote tasks, children, open updates | Is passed on to background runs |
+| ROLLING_OVER | Tools' activities, open updates | Closes |
+| CLOSING | Remote tasks, activities, children, open updates | Is passed on to background runs |
 """
 
 from dataclasses import dataclass, replace
@@ -22,14 +22,15 @@ from strands_belay.contract.entries import End
 from strands_belay.contract.models import Cause
 from strands_belay.contract.protocol import AttemptResult
 from strands_belay.contract.request import StopMode
-from strands_belay.contract.state import Failure
+from strands_belay.contract.state import MISSING_AGENT, Failure
 from strands_belay.workflows.activity_errors import WORKER_LOST
 
-MILD_CAUSES = ("superseded", "budget")
+MILD_CAUSES = ("superseded", "budget", "unanswered")
 """These end a turn, but leave its message in the conversation and its background runs going."""
 
 _LONGEST_BACKOFF_SECONDS = 60
 _LONGEST_IDLE_BACKOFF_SECONDS = 4
+_MISSING_AGENT_SECONDS = 2
 
 
 class Phase(Enum):
@@ -209,6 +210,9 @@ def _after_attempt(state: Lifecycle, ended: AttemptEnded) -> Lifecycle:
 def _after_failure(state: Lifecycle, failure: Failure, tries: Tries, retry_in: Phase) -> Lifecycle:
     if not failure.retryable:
         return _close(state, End(status="failed", failure=failure))
+    if failure.type == MISSING_AGENT:
+        # The worker says when the run has waited long enough, by a failure that is not retryable.
+        return _back_off(replace(state, failure=failure), _MISSING_AGENT_SECONDS, retry_in)
     if tries.failed + 1 >= tries.allowed:
         message = f"Gave up after {tries.allowed} attempts with no progress. {failure.message}"
         failure = failure.model_copy(update={"message": message})

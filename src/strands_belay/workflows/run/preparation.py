@@ -72,6 +72,7 @@ class Preparation:
             resume=request.resume,
             conversation=request.conversation,
             has_prompt=state.checkpoint.prompt is not None,
+            from_step=request.from_step,
         )
         return Started(needs_turn=request.conversation is not None)
 

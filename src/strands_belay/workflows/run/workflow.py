@@ -1,7 +1,8 @@
 """The `BelayRun` workflow: its handlers, and what it does in each phase of `lifecycle`."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -11,9 +12,18 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
-from strands_belay.contract import fold, names, signals, sizes, views
-from strands_belay.contract.entries import Answer, AttemptStarted, Batch, Claim, End, Entry, Steer
-from strands_belay.contract.errors import TooLargeError
+from strands_belay.contract import answers, fold, names, pauses, signals, sizes, views
+from strands_belay.contract.entries import (
+    Answer,
+    AttemptStarted,
+    Batch,
+    Claim,
+    End,
+    Entry,
+    Steer,
+    TakeStop,
+)
+from strands_belay.contract.errors import BelayError, TooLargeError
 from strands_belay.contract.protocol import (
     FENCED,
     STOPPING,
@@ -24,13 +34,13 @@ from strands_belay.contract.protocol import (
     Verdict,
 )
 from strands_belay.contract.request import Request, StopRequest
-from strands_belay.contract.state import Checkpoint, Failure
+from strands_belay.contract.state import MISSING_AGENT, Checkpoint, Failure
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.payloads import in_order
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import WORKER_LOST
 from strands_belay.workflows.core import PROGRESS_DESCRIPTION, STOP_DESCRIPTION, RunCore
-from strands_belay.workflows.run import activities, validators
+from strands_belay.workflows.run import activities
 from strands_belay.workflows.run.lifecycle import (
     MILD_CAUSES,
     AttemptEnded,
@@ -46,6 +56,7 @@ from strands_belay.workflows.run.lifecycle import (
 )
 from strands_belay.workflows.run.preparation import Preparation
 from strands_belay.workflows.run.segment import SegmentStart
+from strands_belay.workflows.run.tool_activities import ToolActivities
 
 _FOREVER = timedelta(days=3650)
 _ABANDON_TIMEOUT = timedelta(seconds=20)
@@ -69,7 +80,10 @@ class BelayRun:
         self._lifecycle = Lifecycle()
         self._core = RunCore(on_stop=lambda cause, mode: self._advance(StopTaken(cause, mode)))
         self._preparation = Preparation(self._core, lambda: self._lifecycle)
+        self._tools = ToolActivities(self._core, lambda: self._lifecycle)
         self._attempt: _OpenAttempt | None = None
+        self._missing_since: float | None = None
+        """When a worker first said that it lacks the agent, unless one has had it since."""
         self._segment: SegmentStart | None = None
         self._updates = 0
 
@@ -111,13 +125,16 @@ class BelayRun:
 
     @workflow.update(name=names.RESPOND, description='Answer questions: {"q1": "yes"}.')
     def _on_respond(self, *args: Any) -> Json:
+        update = workflow.current_update_info()
+        assert update
         self._updates += 1
-        self._core.apply(Answer(answers=args[0]))
+        self._core.apply(Answer(id=update.id, answers=args[0]))
         return {"unanswered": [question.id for question in self._core.state.checkpoint.unanswered]}
 
     @_on_respond.validator
     def _check_respond(self, *args: Any) -> None:
-        validators.check_answers(self._core.state, args)
+        with _refusing():
+            answers.check_answers(self._core.state, _only(args), workflow.time())
 
     @workflow.update(name=names.STEER, description="Give the next model call a line of text.")
     async def _on_steer(self, *args: Any) -> None:
@@ -136,7 +153,12 @@ class BelayRun:
 
     @_on_steer.validator
     def _check_steer(self, *args: Any) -> None:
-        validators.check_steer(self._core.state, args, closing=self._is_closing())
+        with _refusing():
+            answers.check_steer(self._core.state, _only(args), closing=self._is_closing())
+
+    @workflow.signal(name=names.DELIVER)
+    def _on_delivery(self, *args: Any) -> None:
+        self._core.deliver(args)
 
     @workflow.signal(name=names.TURN)
     def _on_turn(self, *args: Any) -> None:
@@ -150,11 +172,7 @@ class BelayRun:
 
     @workflow.signal(name=names.PART)
     def _on_chunk(self, *args: Any) -> None:
-        def apply() -> None:
-            if entry := signals.read_part(self._core.state, args):
-                self._core.apply(entry)
-
-        self._core.when_open(apply)
+        self._core.take_chunk(args)
 
     # What the agent activity sends.
 
@@ -178,7 +196,7 @@ class BelayRun:
 
     @workflow.update(name=names.WAIT)
     async def _on_poll(self, input: Any) -> Any:
-        """Reply when there is a stop, a steer or a newer claim that the activity has not seen."""
+        """Reply when there is a stop, a steer, an answer or a claim that is new to the activity."""
         poll, state = PollRequest.model_validate(input), self._core.state
         self._updates += 1
         if self._attempt:
@@ -188,12 +206,21 @@ class BelayRun:
                 not self._is_current(poll.claim)
                 or state.stop_mode != poll.stop
                 or any(id not in poll.steers for id in state.steers)
+                or bool(pauses.unsent_answers(state, poll.answered))
             )
         )
         if not self._is_current(poll.claim):
             return PollReply(fenced=True).wire()
         stopped_at = state.updated_at if state.stop else None
-        reply = PollReply(stop=state.stop_mode, stopped_at=stopped_at, steers=state.steers)
+        unsent = pauses.unsent_answers(state, poll.answered)
+        sent = [id for id in poll.answered or [] if id in state.checkpoint.questions]
+        reply = PollReply(
+            stop=state.stop_mode,
+            stopped_at=stopped_at,
+            steers=state.steers,
+            answers=unsent,
+            answered=[*sent, *unsent],
+        )
         return in_order(reply.wire())
 
     @_on_poll.validator
@@ -211,6 +238,7 @@ class BelayRun:
         if self._attempt and any(tag != AttemptStarted.tag for tag in tags):
             self._attempt.idle = False
         self._core.apply(entry)
+        self._tools.start_those_asked_for()
 
     # The phases. Each returns the event that ends it.
 
@@ -218,16 +246,26 @@ class BelayRun:
         state, segment = self._core.state, self._segment_start()
         # This lets the last attempt's open poll reply before anything else is begun.
         await workflow.wait_condition(lambda: True)
-        has_answer = views.is_answered(state)
-        if state.stop or state.waiting or has_answer:
-            return JournalRead(has_questions=state.waiting, has_answer=has_answer)
+        has_answer, expired = views.is_answered(state), pauses.expired(state, workflow.time())
+        for question in [] if state.stop or has_answer else expired:
+            if question.default is None:
+                reason = pauses.describe_expiry(question)
+                self._core.apply(TakeStop(cause="unanswered", reason=reason, mode="after_step"))
+        is_waiting = state.waiting and not expired
+        if state.stop or is_waiting or has_answer:
+            return JournalRead(has_questions=is_waiting, has_answer=has_answer)
         return JournalRead(history_full=segment.is_full(state))
 
     async def _run_attempt(self) -> Event:
         state, lifecycle = self._core.state, self._lifecycle
         if lifecycle.failure and lifecycle.failure.type == WORKER_LOST:
             workflow.metric_meter().create_counter("belay_recoveries", "Lost workers").add(1)
-        activity = self._start_agent_activity(Claim(claim=state.claim + 1, after=lifecycle.failure))
+        is_missing = lifecycle.failure is not None and lifecycle.failure.type == MISSING_AGENT
+        self._missing_since = (self._missing_since or state.updated_at) if is_missing else None
+        expired = pauses.expired(state, workflow.time())
+        defaults = {it.interrupt.id: it.default for it in expired if it.default is not None}
+        claim = Claim(claim=state.claim + 1, after=lifecycle.failure, answers=defaults)
+        activity = self._start_agent_activity(claim)
         attempt = self._attempt = _OpenAttempt()
         result = AttemptResult(kind="stopped")
         if await self._wait_for_agent_activity(activity, attempt):
@@ -254,6 +292,7 @@ class BelayRun:
             state=snapshot if size_of(snapshot) <= _SMALL_STATE else None,
             writes=self._updates,
             room=self._segment_start().room(),
+            missing_for=workflow.time() - self._missing_since if self._missing_since else 0,
         )
         return activities.start(names.AGENT_ACTIVITY, input, _FOREVER, names.summary(state.agent))
 
@@ -277,7 +316,17 @@ class BelayRun:
         return activity.done()
 
     async def _wait_for_answers(self) -> Event:
-        await workflow.wait_condition(lambda: not self._core.state.waiting or self._is_closing())
+        state = self._core.state
+
+        def is_over() -> bool:
+            return not state.waiting or self._is_closing()
+
+        if times := [it.expires_at for it in state.checkpoint.open_questions if it.expires_at]:
+            # Temporal's timers count whole milliseconds.
+            left = timedelta(seconds=max(min(times) - workflow.time(), 0) + 0.001)
+            await activities.wait_at_most(left, is_over, summary="pause")
+        else:
+            await workflow.wait_condition(is_over)
         return WaitEnded()
 
     async def _back_off(self) -> Event:
@@ -287,6 +336,9 @@ class BelayRun:
 
     async def _roll_over(self) -> Event:
         """Carry the state into a new segment. It returns only if a stop comes first."""
+        if not self._tools.have_ended:
+            # An activity cannot be carried over.
+            await workflow.wait_condition(lambda: self._tools.have_ended or self._is_closing())
         await workflow.wait_condition(workflow.all_handlers_finished)
         self._core.take_cancellation()
         if self._is_closing():
@@ -304,6 +356,7 @@ class BelayRun:
 
     async def _close(self) -> None:
         _, told = await asyncio.gather(self._abandon_remote_tasks(), self._stop_background_runs())
+        await self._tools.wind_down()
         await self._preparation.leave_conversation()
         await workflow.wait_condition(workflow.all_handlers_finished)
         self._core.take_cancellation()
@@ -338,3 +391,16 @@ class BelayRun:
 
         await asyncio.gather(*map(tell, ids))
         return True
+
+
+def _only(args: Sequence[Any]) -> Any:
+    return args[0] if len(args) == 1 else None
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    """An update that its validator refuses leaves no trace in history."""
+    try:
+        yield
+    except BelayError as error:
+        raise ApplicationError(str(error), type=type(error).__name__) from None

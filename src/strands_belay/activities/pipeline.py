@@ -1,0 +1,41 @@
+"""The activity that tells a resumed pipeline what became of its earlier children."""
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.common import RawValue
+
+from strands_belay.activities.attempt.link import heartbeating, own_workflow, send_entries
+from strands_belay.contract import names, views
+from strands_belay.contract.entries import EarlierChildren
+from strands_belay.contract.errors import ConflictError, NotFoundError, UnavailableError
+from strands_belay.contract.protocol import AttemptResult
+from strands_belay.contract.state import EarlierChild
+from strands_belay.history.runs import RunReader
+from strands_belay.payloads import in_order
+
+
+@activity.defn(name=names.CHILDREN_ACTIVITY)
+async def earlier_children(origin: str) -> RawValue:
+    """Each child that it lists has a completed result, or has none and can be resumed."""
+    client = activity.client()
+    async with heartbeating():
+        usable = [await _usable(client, it) for it in await RunReader(client, origin).children()]
+        entry = EarlierChildren(children=[child for child in usable if child])
+        entries, _ = await send_entries(own_workflow(), [entry.wire()])
+        return in_order(AttemptResult(kind="done", entries=entries).wire())
+
+
+async def _usable(client: Client, child: EarlierChild) -> EarlierChild | None:
+    if child.result and child.result.status == "completed":
+        return child
+    try:
+        state = await RunReader(client, child.id).state(whole=False)
+        if not state.ending:
+            raise UnavailableError(f"The earlier child {child.id!r} is still {state.status}.")
+        if state.ending == "completed":
+            # Its pipeline was terminated first, and never heard.
+            return child.model_copy(update={"result": views.result(state)})
+        views.check_resumable(state, has_prompt=False)
+    except (ConflictError, NotFoundError):
+        return None
+    return child.model_copy(update={"result": None})

@@ -1,0 +1,94 @@
+"""Stops or resumes many runs at once."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from strands_belay.client.run import Run
+from strands_belay.contract.errors import BelayError
+from strands_belay.contract.models import ENDINGS, RunSummary, Status
+from strands_belay.contract.request import Limits, StopMode
+
+_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one run. With an `error`, it is as it was."""
+
+    id: str
+    resumed_as: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Runs as they were listed. One that starts later is not among them."""
+
+    stoppable: Sequence[RunSummary]
+    resumable: Sequence[RunSummary]
+    """Those that did not complete, less any that has been resumed or is a workflow's child."""
+    _get: Callable[[str], Run]
+
+    @classmethod
+    def among(
+        cls,
+        rows: Sequence[RunSummary],
+        get: Callable[[str], Run],
+        status: Status | None,
+        conversation: str | None,
+        since: timedelta | None,
+    ) -> "Selection":
+        resumed, now = {row.resumes for row in rows}, datetime.now(UTC)
+        matches = [
+            row
+            for row in rows
+            if status in (None, row.status) and conversation in (None, row.conversation)
+            if not (since and row.ended_at and now - row.ended_at > since)
+        ]
+        unfinished = [row for row in matches if row.status in ENDINGS and row.status != "completed"]
+        return cls(
+            [row for row in matches if row.status not in ENDINGS],
+            [row for row in unfinished if row.id not in resumed and row.parent is None],
+            get,
+        )
+
+    def stop(self, reason: str | None = None, *, mode: StopMode = "now") -> AsyncIterator[Outcome]:
+        """Stop each of `stoppable` as the outcomes are read."""
+
+        async def stop(id: str) -> None:
+            await self._get(id).stop(reason, mode=mode)
+
+        return _for_each(self.stoppable, stop)
+
+    def resume(
+        self, *, timeout: timedelta | None = None, limits: Limits | None = None
+    ) -> AsyncIterator[Outcome]:
+        """Resume each of `resumable` as the outcomes are read. To do it again starts no more."""
+
+        async def resume(id: str) -> str:
+            run = self._get(id)
+            # The listing can trail an earlier call of this, so the new id follows from the old.
+            digest = hashlib.sha256(run.workflow_id.encode()).hexdigest()[:24]
+            return (await run.resume(id=f"resumed-{digest}", timeout=timeout, limits=limits)).id
+
+        return _for_each(self.resumable, resume)
+
+
+async def _for_each(
+    rows: Sequence[RunSummary], act: Callable[[str], Awaitable[Any]]
+) -> AsyncIterator[Outcome]:
+    async def outcome(id: str) -> Outcome:
+        try:
+            return Outcome(id, resumed_as=await act(id))
+        except BelayError as error:
+            return Outcome(id, error=str(error))
+
+    for start in range(0, len(rows), _AT_ONCE):
+        for each in await asyncio.gather(
+            *(outcome(it.id) for it in rows[start : start + _AT_ONCE])
+        ):
+            yield each

@@ -1,0 +1,112 @@
+"""Sends answers and steers to an open run, whether or not a worker is up.
+
+An update needs a worker. If none takes it soon, the client makes the workflow's checks itself, on
+the run's history, and sends a signal with the update's id. Whichever comes first counts.
+"""
+
+import asyncio
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from temporalio.client import (
+    WorkflowHandle,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.exceptions import ApplicationError
+
+from strands_belay.contract import answers, errors, names, sizes
+from strands_belay.contract.entries import Answer, Steer
+from strands_belay.contract.errors import ConflictError, NotFoundError
+from strands_belay.contract.state import State
+from strands_belay.contract.wire import Json, size_of
+from strands_belay.history.runs import RunReader, describe_run
+from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+from strands_belay.payloads import in_order
+
+_WORKER_SECONDS = 2.0
+
+
+class Sender:
+    def __init__(self, handle: WorkflowHandle[Any, Any], reader: RunReader) -> None:
+        self._handle, self._reader = handle, reader
+
+    async def answer(self, given: Json) -> None:
+        sizes.check_note(size_of(given), "The answer")
+        id = uuid.uuid4().hex
+        # A watcher sees a question before the workflow does, so after a refusal history decides.
+        with suppress(ConflictError):
+            if await self._update(names.RESPOND, given, id):
+                return
+        state = await self._reader.state(whole=False)
+        if id in state.answer_ids:
+            return
+        self._check_open(state, names.RESPOND)
+        if not state.checkpoint.asked and await self._reader.is_pipeline():
+            raise _of_a_pipeline(names.RESPOND)
+        answers.check_answers(state, given, time.time())
+        await self._signal(Answer(id=id, answers=given), names.RESPOND)
+        if id not in (state := await self._reader.after_delivery(id)).answer_ids:
+            self._check_open(state, names.RESPOND)
+            raise ConflictError("The question has been answered already.")
+
+    async def steer(self, text: str) -> None:
+        sizes.check_note(size_of(text), "The steer")
+        if await self._update(names.STEER, text, id := uuid.uuid4().hex):
+            return
+        state = await self._reader.state(whole=False)
+        if id not in state.steer_ids:
+            self._check_open(state, names.STEER)
+            if await self._reader.is_pipeline():
+                raise _of_a_pipeline(names.STEER)
+            answers.check_steer(state, text)
+            await self._signal(Steer(id=id, text=text), names.STEER)
+
+    async def _update(self, name: str, value: Any, id: str) -> bool:
+        """False if no worker has taken it in time."""
+        await self._reader.check()
+        try:
+            with translate_rpc_errors(describe_run(self._handle.id)):
+                await asyncio.wait_for(
+                    self._handle.execute_update(
+                        name, in_order(value), id=id, rpc_timeout=RPC_TIMEOUT
+                    ),
+                    _WORKER_SECONDS,
+                )
+        except NotFoundError:
+            raise _too_late(name) from None
+        except WorkflowUpdateFailedError as error:
+            cause = error.cause
+            if isinstance(cause, ApplicationError) and (cause.type or "").endswith("Error"):
+                if cause.type == "RuntimeError":  # The workflow has no such update.
+                    raise _of_a_pipeline(name) from None
+                raise errors.rebuild(cause.type, cause.message) from None
+            raise _too_late(name) from error
+        except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None
+            return False
+        return True
+
+    async def _signal(self, entry: Answer | Steer, name: str) -> None:
+        try:
+            with translate_rpc_errors(describe_run(self._handle.id)):
+                await self._handle.signal(
+                    names.DELIVER, in_order(entry.wire()), rpc_timeout=RPC_TIMEOUT
+                )
+        except NotFoundError:
+            raise _too_late(name) from None
+
+    def _check_open(self, state: State, name: str) -> None:
+        if state.ending:
+            raise _too_late(name)
+
+
+def _of_a_pipeline(name: str) -> ConflictError:
+    return ConflictError(f"A pipeline takes no {name}; its children do.")
+
+
+def _too_late(name: str) -> ConflictError:
+    return ConflictError(f"Too late to {name}: the run has ended. Resume it to carry on.")
