@@ -126,5 +126,15 @@ async def _report(run: Run) -> Json:
     progress = await run.progress()
     view = await run.result() if progress.status in ENDINGS else progress
     # A failure's stack shows the app's source, so the model is not given it.
-    fields = {"id", "status", "steps", "text", "output", "stop_reason", "error", "interrupts"}
+    fields = {
+        "id",
+        "status",
+        "steps",
+        "text",
+        "output",
+        "stop_reason",
+        "error",
+        "interrupts",
+        "pauses",
+    }
     return view.model_dump(include=fields, exclude_defaults=True)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.interactive.keyboard import Keyboard
+from strands_belay.cli.interactive.keyboard import CtrlC, Keyboard
 from strands_belay.cli.render import formatting
 from strands_belay.cli.runtime.options import (
     CLIENT,
@@ -42,7 +43,9 @@ class Filters:
 
     async def select(self, session: Session) -> Selection:
         since = None if self.since is None else parse_duration(self.since, "--since")
-        return await session.belay.select(**asdict(self) | {"since": since})
+        return await session.belay.select(
+            status=self.status, agent=self.agent, conversation=self.conversation, since=since
+        )
 
 
 _ALL = Filters()
@@ -134,6 +137,7 @@ async def _go_through(
 
 
 async def _agrees(question: str) -> bool:
-    if not sys.stdin.isatty():
-        return False
-    return (await Keyboard().line(f"{question} [y/N] ") or "").strip().lower() in ("y", "yes")
+    with suppress(CtrlC):
+        if (keyboard := Keyboard()).is_terminal:
+            return (await keyboard.line(f"{question} [y/n] ") or "").lower() in ("y", "yes")
+    return False

@@ -8,8 +8,9 @@ from cyclopts import Parameter
 
 from strands_belay.cli import exits, output
 from strands_belay.cli.commands.control import report_done
-from strands_belay.cli.commands.reading import check_limit, local_time, show_listing, show_messages
+from strands_belay.cli.commands.reading import check_limit, show_listing, show_messages
 from strands_belay.cli.render import formatting
+from strands_belay.cli.render.formatting import local_time
 from strands_belay.cli.runtime.options import CLIENT, AsJson, ClientOptions, ConversationName
 from strands_belay.cli.runtime.prompts import read_messages
 from strands_belay.cli.runtime.session import Session, in_session

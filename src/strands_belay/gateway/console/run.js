@@ -87,7 +87,7 @@ class RunPage {
     if (event.interrupts) {
       run.interrupts = event.interrupts;
       run.status = event.interrupts.length || event.type === "paused" ? "waiting" : "running";
-    } else if (isIdle(run) && SIGNS_OF_WORK.includes(event.type)) {
+    } else if (["queued", "waiting"].includes(run.status) && SIGNS_OF_WORK.includes(event.type)) {
       run.status = "running";
     }
   }
