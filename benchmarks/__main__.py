@@ -5,14 +5,14 @@ import asyncio
 import os
 from pathlib import Path
 
-from benchmarks import conversations, measures, programs, report
+from benchmarks import conversations, measures, pauses, programs, report
 from benchmarks.contenders import Ours, Peer
 from benchmarks.measures import Arena
 from strands_belay.devserver.process import HOST, free_port
 from strands_belay.testing import Server
 from strands_belay.worker import calm_collector
 
-MEASURES = measures.MEASURES | conversations.MEASURES | programs.MEASURES
+MEASURES = measures.MEASURES | conversations.MEASURES | programs.MEASURES | pauses.MEASURES
 
 
 async def main(names: list[str], rounds: int, chart: Path | None) -> None:

@@ -3,17 +3,19 @@
 import asyncio
 import json
 import warnings
+from datetime import timedelta
+from typing import Any
 
 from strands import Agent, tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 from temporalio import workflow
 
-from strands_belay import BelayPlugin, RunContext
-from strands_belay.testing import ScriptedModel
+from strands_belay import BelayPlugin, RunContext, sleep
+from strands_belay.testing import ScriptedModel, ToolUse
 from strands_belay.workflows import Pipeline, run_agent
 
 with workflow.unsafe.imports_passed_through():
-    from benchmarks.work import BenchModel, fetch, noise
+    from benchmarks.work import BenchModel, Job, fetch, mark, noise
 
 FETCH = tool(fetch)
 
@@ -50,8 +52,27 @@ def many_calls(prompt: str, run: RunContext) -> str:
     return str(plain()(prompt))
 
 
+@tool
+async def nap(seconds: float) -> str:
+    """Sleep."""
+    await sleep(timedelta(seconds=seconds))
+    return "Slept."
+
+
+def pausing(run: RunContext) -> Agent:
+    """It sleeps for the seconds in the run's context, or else calls the caller's tool."""
+
+    def answer(messages: Any) -> str:
+        if (job := Job(**json.loads(messages[0]["content"][0]["text"]))).marks:
+            mark("begin", job.id)
+        return "Done."
+
+    use = ToolUse("nap", seconds=run.context) if run.context else ToolUse("caller")
+    return Agent(model=ScriptedModel(use, answer), tools=[nap], callback_handler=None)
+
+
 plugin = BelayPlugin(
-    {"plain": plain, "bounded": bounded, "chat": chat, "object": plain()},
+    {"plain": plain, "bounded": bounded, "chat": chat, "object": plain(), "pausing": pausing},
     programs={"many_calls": many_calls},
     pipelines=[Fan],
 )

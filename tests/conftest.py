@@ -7,6 +7,8 @@ import pytest
 from strands_belay.testing import Environment, Server
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Temporal's server is written in Go, and with this it spends less time on garbage.
+os.environ.setdefault("GOGC", "400")
 for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
     del os.environ[name]
 

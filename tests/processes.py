@@ -6,13 +6,14 @@ import multiprocessing
 import os
 import signal
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
 from strands_belay import Belay
-from tests import worker as worker_program
+from tests import forked
 from tests.support import eventually, unique
 
 ROOT = Path(__file__).parent.parent
@@ -20,7 +21,7 @@ READY = "Working on the task queue"
 PATIENCE = 120
 
 _forkserver = multiprocessing.get_context("forkserver")
-_forkserver.set_forkserver_preload(["tests.worker", "strands.multiagent", "strands_belay.testing"])
+_forkserver.set_forkserver_preload(["tests.forked"])
 
 
 class Process:
@@ -42,22 +43,24 @@ class Process:
         )
 
     @classmethod
-    async def fork_worker(cls, *arguments, variables):
-        """Start `tests.worker` from a process that has done the seconds of imports.
+    async def fork(cls, target, *arguments, cwd=ROOT, env, stderr=STDOUT):
+        """Run a module, or a script's path, from a process that has done the seconds of imports.
 
-        Such workers share a hash seed and skip the interpreter's exit, so `Fleet` does not fork.
+        Such processes share a hash seed, have no stdin, and skip the interpreter's exit. So `Fleet`
+        does not fork, and neither do the tests of what a command does at its start or its end.
         """
-        reading, writing = os.pipe()
-        with Connection(writing, readable=False) as output:
-            child = _forkserver.Process(
-                target=worker_program.forked, args=(output, variables, arguments)
-            )
+        pipes = [os.pipe() for _ in range(1 if stderr is STDOUT else 2)]
+        with ExitStack() as stack:
+            outputs = [stack.enter_context(Connection(it, readable=False)) for _, it in pipes]
+            words = [str(word) for word in (target, *arguments)]
+            child = _forkserver.Process(target=forked.main, args=(outputs, str(cwd), env, words))
             child.start()
-        stdout = asyncio.StreamReader()
-        await asyncio.get_running_loop().connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(stdout), os.fdopen(reading, "rb")
-        )
-        return cls(_Forked(child, stdout))
+        readers = [asyncio.StreamReader() for _ in pipes]
+        for reader, (reading, _) in zip(readers, pipes, strict=True):
+            await asyncio.get_running_loop().connect_read_pipe(
+                partial(asyncio.StreamReaderProtocol, reader), os.fdopen(reading, "rb")
+            )
+        return cls(_Forked(child, *readers))
 
     async def _read(self, name, stream):
         data = b""
@@ -127,10 +130,8 @@ class Process:
 class _Forked:
     """Gives a forked process the part of asyncio's interface that `Process` uses."""
 
-    stderr = None
-
-    def __init__(self, child, stdout):
-        self._child, self.pid, self.stdout = child, child.pid, stdout
+    def __init__(self, child, stdout, stderr=None):
+        self._child, self.pid, self.stdout, self.stderr = child, child.pid, stdout, stderr
 
     @property
     def returncode(self):

@@ -61,6 +61,13 @@ async def test_a_servers_file_reads_the_same_and_its_open_runs_carry_on(folder, 
                 "open-resume": "So far so good.",
                 "open-idle": "go more again",
             }
+            if folder.name != "format-1":
+                await belay.get("open-client-tool").respond({"q1": "Oslo"})
+                await belay.get("open-budget").respond({"q1": {"steps": 1}})
+                expected |= {"open-client-tool": "Done.", "open-sleep": "Done."}
+                expected |= {"open-budget": "So far so good.", "open-program": "So far so good."}
+                resumed = await belay.get("open-fan").result()
+                assert resumed.output == {"texts": ["So far so good."] * 3}
             assert {id: (await belay.get(id).result()).text for id in expected} == expected
             fan = await belay.get("open-pipeline").result()
         assert fan.output == {"texts": ["So far so good."] * 2}

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import sys
 
 from strands_belay import Belay
@@ -17,14 +16,6 @@ def main(target, address, task_queue):
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("strands_belay").setLevel(logging.INFO)
     asyncio.run(work())
-
-
-def forked(output, variables, arguments):
-    with output:
-        for stream in (1, 2):
-            os.dup2(output.fileno(), stream)
-    os.environ.update(variables)
-    main(*arguments)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from strands import Agent, ToolContext, tool
 from strands.agent.conversation_manager import NullConversationManager
-from strands.hooks import BeforeToolCallEvent
+from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent
 from strands.multiagent import GraphBuilder
 from temporalio import activity
 
@@ -26,8 +26,11 @@ from strands_belay import (
     idempotency_key,
     once,
     report_progress,
+    sleep,
 )
+from strands_belay.activities.calls import pause
 from strands_belay.testing import ScriptedModel, ToolUse
+from strands_belay.tools import activity_tool
 from tests.chaos import script
 from tests.chaos.ledger import Ledger
 from tests.chaos.pipeline import FanOut
@@ -67,10 +70,40 @@ def async_tool(name):
     return work
 
 
-TOOLS = [send, *map(async_tool, ["post", "lookup", "pay", "wire"])]
+@tool(context=True)
+async def nap(call: str, tool_context: ToolContext) -> str:
+    """Its effect follows its sleep."""
+    await sleep(timedelta(seconds=random.Random(call).choice([0.1, 1, 2])))
+    begin("nap", call)
+    return end(call, tool_context)
+
+
+@activity.defn
+async def render(call: str) -> str:
+    """An activity, which is tried once."""
+    info = activity.info()
+    ledger.write("call", run=info.workflow_id, tool="render", call=call, key=info.activity_id)
+    await asyncio.sleep(random.Random(call).choice([0, 0.3, 1.5]))
+    return call
+
+
+def note_a_result_from_elsewhere(event: AfterToolCallEvent):
+    if event.tool_use["name"] in script.PAUSING and event.result["status"] == "success":
+        end(event.result["content"][0]["text"], event)
+
+
+def settle(call, key):
+    return {"result": call["input"]["call"]} if int(key, 16) % 2 else "unknown"
+
+
+pause.SHORT_SLEEP_SECONDS = 0.5
+TOOLS = [send, nap, *map(async_tool, ["post", "lookup", "pay", "wire", "charge", "refund"])]
+TOOLS.append(activity_tool(render, start_to_close_timeout=timedelta(seconds=5)))
 POLICIES = {
     **{name: ToolPolicy(on_crash="retry") for name in script.MAY_REPEAT},
     "pay": ToolPolicy(on_stop="finish"),
+    "charge": ToolPolicy(on_crash="ask"),
+    "refund": ToolPolicy(on_crash=settle),
 }
 
 
@@ -80,8 +113,8 @@ def ask_before_wiring(event: BeforeToolCallEvent):
         event.cancel_tool = "Refused."
 
 
-def agent(run, name, *, first=None, helper=None, **options):
-    """`first` is a tool that it calls on each of its first two steps."""
+def agent(run, name, *, first=None, more=(), helper=None, **options):
+    """`first` is a tool that it calls on each of its first two steps. It calls `more` on any."""
 
     def reply(messages):
         prompts = [script.TASK.findall("\n".join(said([message]))) for message in messages]
@@ -92,6 +125,7 @@ def agent(run, name, *, first=None, helper=None, **options):
         text = f"<reply {id}> " + "word " * chance.choice([1, 8, 30])
         names = chance.choices(["send", "post", "lookup", "pay"], k=chance.choice([1, 1, 2, 3]))
         names += [first] if first and step < 2 else []
+        names += chance.sample(more, 3) if more else []
         uses = [ToolUse(it, call=f"{id}.{n}") for n, it in enumerate(names)]
         if helper and step % 2:
             uses.append(ToolUse(helper.name, input=script.task(f"{task}.{id}", 2)))
@@ -122,6 +156,7 @@ def agent(run, name, *, first=None, helper=None, **options):
         **options,
     )
     made.add_hook(ask_before_wiring, BeforeToolCallEvent)
+    made.add_hook(note_a_result_from_elsewhere, AfterToolCallEvent)
     return made
 
 
@@ -131,6 +166,10 @@ def clerk(run: RunContext):
 
 def banker(run: RunContext):
     return agent(run, "banker", first="wire")
+
+
+def waiter(run: RunContext):
+    return agent(run, "waiter", more=script.PAUSING)
 
 
 def boss(run: RunContext):
@@ -210,7 +249,16 @@ if os.environ["CHAOS_FENCING"] == "False":
     switch_fencing_off()
 
 plugin = BelayPlugin(
-    {it.__name__: AgentSpec(it, tools=POLICIES) for it in (clerk, banker, boss, graph, keeper)},
+    {
+        it.__name__: AgentSpec(it, tools=POLICIES)
+        for it in (clerk, banker, waiter, boss, graph, keeper)
+    }
+    | {
+        "ignored": AgentSpec(
+            banker, tools=POLICIES, answer_timeout=timedelta(seconds=1), default_answer="no"
+        )
+    },
+    activities=[render],
     programs={"program": AgentSpec(program, tools=POLICIES)},
     pipelines=[FanOut],
     heartbeat_timeout=timedelta(seconds=3),

@@ -181,7 +181,7 @@ def no_recorded_work_is_lost(it):
                 yield f"{text[:18]} of {seen.id} was replaced, and is still remembered"
         elif it.story.turns:
             holders.append(it.story.remembered)
-        elif it.story.kind != "pipeline":
+        elif it.runs[0].agent != "pipeline":
             holders.append(it.runs[-1].messages.get(event.source, []))
         if any("\n".join(said(messages, "assistant")).count(text) != 1 for messages in holders):
             yield f"{text[:18]} of {seen.id} is not once in each conversation that follows it"
@@ -325,7 +325,7 @@ def the_session_holds_the_conversation(it):
 
 
 def children_end_with_their_pipeline(it):
-    if it.story.kind != "pipeline":
+    if it.runs[0].agent != "pipeline":
         return
     parent, *children = it.runs
     if parent.result.status == "completed" and len(children) != 4:

@@ -1,6 +1,7 @@
 """Keeps a few workers and a server going, and does harm to them."""
 
 import asyncio
+import os
 import signal
 import time
 from collections import Counter
@@ -104,7 +105,9 @@ class Saboteur:
         while True:
             async with self._server_turn:
                 outages = self._outages
-            worker = await Process.fork_worker(*self._arguments, variables=self._variables)
+            worker = await Process.fork(
+                "tests.worker", *self._arguments, env=os.environ | self._variables
+            )
             self._workers.append(worker)
             self._ledger.write("worker", name=self._name(worker), victim=worker.pid)
             if await worker.ever_logged(READY):

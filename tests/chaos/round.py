@@ -179,7 +179,13 @@ def tally(it, report):
         report.count("model requests", fate)
     report.count("tool calls", *(record.tool for record in it.calls))
     report.count("steers", *it.story.steers.values())
-    report.count("answers", *(answer for answer, _ in it.story.answers.values()))
+    report.count(
+        "answers",
+        *(
+            answer if answer in ("yes", "no") else "other"
+            for answer, _ in it.story.answers.values()
+        ),
+    )
     for turn in it.story.turns:
         result = turn.seen.result
         fate = "steered" if result.steered_into else result.status

@@ -11,6 +11,8 @@ MAY_REPEAT = {"lookup"}
 """The tools whose policy is `retry`."""
 MEMBERS = {"boss": ["aide"], "graph": ["plan", "left", "right", "write"]}
 MEMBERS["program"] = MEMBERS["graph"]
+PAUSING = ["nap", "render", "locate", "charge", "refund"]
+"""A timer, an activity, the caller's tool, and two whose unknown outcomes are settled."""
 ONCE = {"draw", "stamp"}
 
 TASK = re.compile(r"<task (\S+) (\d+)>")

@@ -120,6 +120,23 @@ class Story:
     async def session(self):
         await self._stop_and_resume("keeper", 6)
 
+    async def paused(self):
+        """Its budget runs out again and again, and each time somebody adds to it."""
+        tools = [{"name": "locate", "description": "Locate."}]
+        await self._stop_and_resume(
+            "waiter", 4, client_tools=tools, limits=Limits(steps=2, on_limit="ask")
+        )
+
+    async def expired(self):
+        await self._stop_and_resume("ignored", 2)
+
+    async def shared_budget(self):
+        seen = await self._start(
+            "pipeline", 0, limits=(limits := Limits(steps=self._chance.randint(1, 11)))
+        )
+        seen.limits = limits
+        seen.causes.add("budget")
+
     async def pipeline(self):
         seen = await self._start("pipeline", 0)
         if self._chance.random() < 0.5:
@@ -217,11 +234,11 @@ class Story:
         self.remembered, self.listed = await insist(conversation.messages), await insist(turns)
         await insist(conversation.close)
 
-    async def _stop_and_resume(self, agent, steps, always=False):
+    async def _stop_and_resume(self, agent, steps, always=False, **options):
         ways = ["now", "now", "after_step", "cancel", "terminate", "deadline"]
         how = self._chance.choice(ways) if always or self._chance.random() < 0.5 else None
         timeout = timedelta(seconds=self._chance.uniform(0.2, 5)) if how == "deadline" else None
-        seen = await self._start(agent, steps, timeout=timeout)
+        seen = await self._start(agent, steps, timeout=timeout, **options)
         if how == "deadline":
             seen.causes.add("deadline")
         elif how:
@@ -299,14 +316,22 @@ class Story:
     def _react(self, seen, event):
         if event.type == "child_started" and event.child.id:
             self._follow(event.child.id, event.child.agent).parent = seen
-        for question in event.interrupts if event.type == "waiting" else ():
+        for question in (
+            event.interrupts if event.type == "waiting" and seen.agent != "ignored" else ()
+        ):
             # Two people answer at once.
             for _ in range(2):
                 self._tasks.create_task(self._answer(seen, question))
 
     async def _answer(self, seen, question):
         await asyncio.sleep(self._chance.choice([0, 0, 0.5]))
-        call, choice = question.reason, self._chance.choice(["yes", "yes", "no"])
+        call, choice = f"{seen.id} {question.id}", {"steps": 1}
+        if question.kind == "interrupt":
+            call, choice = question.reason, self._chance.choice(["yes", "yes", "no"])
+        elif question.kind == "client_tool":
+            choice = question.reason["call"]
+        elif question.kind == "unknown_outcome":
+            choice = self._chance.choice([{"result": question.reason["input"]["call"]}, "unknown"])
         answer, _ = self.answers.setdefault(call, (choice, time.time()))
         with suppress(ConflictError):
             await insist(lambda: seen.run.respond({question.id: answer}))
@@ -319,5 +344,6 @@ KINDS = {
         *(Story.plain, Story.stopped, Story.steered, Story.budget, Story.approval),
         *(Story.conversation, Story.delegation, Story.graph, Story.pipeline),
         *(Story.edited, Story.deleted, Story.program, Story.session),
+        *(Story.paused, Story.expired, Story.shared_budget),
     )
 }

@@ -71,17 +71,18 @@ class Shell:
             "TERM": "xterm",
             **variables,
         }
+        self.forks = belay is not None
+        """Commands with no input or variables of their own start by `Process.fork`."""
         self._commands, self._terminals = [], []
 
     async def start(self, *words, stdin=None, **variables):
-        command = await Process.start(
-            *BELAY,
-            *words,
-            cwd=self.folder,
-            env=self.variables | variables,
-            stdin=DEVNULL if stdin is None else PIPE,
-            stderr=PIPE,
-        )
+        options = {"cwd": self.folder, "env": self.variables | variables, "stderr": PIPE}
+        if self.forks and stdin is None and not variables:
+            command = await Process.fork("strands_belay", *words, **options)
+        else:
+            command = await Process.start(
+                *BELAY, *words, stdin=DEVNULL if stdin is None else PIPE, **options
+            )
         if stdin is not None and stdin is not PIPE:
             command.process.stdin.write(stdin)
             command.process.stdin.close()

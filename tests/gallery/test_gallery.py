@@ -35,6 +35,7 @@ async def test_a_script_does_what_it_does_under_python(app, env, tmp_path):
             assert (stopped.code, "Its work is kept" in stopped.err) == (130, True), stopped
             assert "Traceback" not in stopped.err, stopped
             await it.interrupt(words, f"{id}~2", app.kill, signal.SIGKILL)
+            it.sh.forks = False  # The records must match under another hash seed.
             done = await it.sh(*words)
             assert done.code == 0, done
             assert set(done.err.splitlines()) <= set(warnings.splitlines())

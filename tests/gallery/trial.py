@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 from subprocess import PIPE
@@ -39,9 +38,7 @@ class Trial:
         self.sh, self.model = sh, model
 
     async def python(self, *words):
-        process = await Process.start(
-            sys.executable, *words, cwd=self.sh.folder, env=self.sh.variables, stderr=PIPE
-        )
+        process = await Process.fork(*words, cwd=self.sh.folder, env=self.sh.variables, stderr=PIPE)
         return await process.ended()
 
     async def interrupt(self, words, run, point, signal):

@@ -1,13 +1,18 @@
 """The agents behind the recordings. Runs in those are still in flight, so only add to this."""
 
+import asyncio
 import os
+import random
+from datetime import timedelta
 
 from strands import Agent, tool
 from strands.multiagent import GraphBuilder
+from temporalio import activity
 from temporalio.converter import DataConverter, DefaultFailureConverter
 
-from strands_belay import BelayPlugin
+from strands_belay import AgentSpec, BelayPlugin, once, sleep
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
+from strands_belay.tools import activity_tool
 from tests.pipelines import Countdown, Fan
 from tests.support import blocks, needing_approval
 
@@ -53,6 +58,29 @@ def talker():
     return agent(ToolUse("work"), ["So far ", gate, "so good."])
 
 
+@tool
+async def nap() -> str:
+    """Sleep."""
+    await sleep(timedelta(seconds=45))
+    return "Slept."
+
+
+@activity.defn
+async def render() -> str:
+    """Render."""
+    await asyncio.sleep(1.5)
+    return "Rendered."
+
+
+@once
+def draw():
+    return random.random()
+
+
+def program(prompt):
+    return str(talker()(f"{draw()} {agent('One.')(prompt)}")).strip()
+
+
 plugin = BelayPlugin(
     {
         "talker": talker,
@@ -66,7 +94,19 @@ plugin = BelayPlugin(
         "failer": lambda: agent(ValueError("no")),
         "flaky": lambda run: agent(ConnectionError("reset") if run.attempt == 1 else "Done."),
         "team": team,
+        "napper": lambda: Agent(model=ScriptedModel(ToolUse("nap"), "Done."), tools=[nap]),
+        "renderer": lambda: Agent(
+            model=ScriptedModel(ToolUse("render"), "Done."), tools=[activity_tool(render)]
+        ),
+        "finder": lambda: agent(ToolUse("locate"), "Done."),
+        "ignored": AgentSpec(
+            lambda: needing_approval(agent(ToolUse("work"), "Done."), "work"),
+            answer_timeout=timedelta(seconds=1),
+            default_answer="no",
+        ),
     },
+    programs={"program": program},
+    activities=[render],
     pipelines=[Fan, Countdown],
     rollover_after=5,
 )

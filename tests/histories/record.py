@@ -23,6 +23,7 @@ from tests.processes import Fleet
 from tests.support import all_events, next_event, segments
 
 HERE = Path(__file__).parent
+LOCATE = {"name": "locate", "description": "Locate."}
 
 
 async def reading(belay, id):
@@ -65,6 +66,22 @@ async def play(fleet):
     for id in ("uploaded", "pipeline-stopped", "cancel", "answered"):
         await belay.get(id).result()
 
+    await start("activity", "renderer", "finished")
+    await start("expired", "ignored", "finished")
+    await start("shared-budget", "fan", "finished", prompt="3", limits=Limits(steps=2))
+    await start("edited", "writer", "finished", conversation="edits")
+    await start("edit", "writer", "finished", conversation="edits", replace="edited")
+    await (await belay.as_owner("ann").start("writer", "go", id="owned")).result()
+    await (await belay.get("completed").resume(id="fork", from_step=0)).result()
+
+    await start("open-program", "program", "tool_finished")
+    await start("open-client-tool", "finder", "waiting", client_tools=[LOCATE])
+    await start("open-budget", "talker", "waiting", limits=Limits(steps=1, on_limit="ask"))
+    await next_event(
+        await belay.get("shared-budget").resume(id="open-fan", limits=Limits(steps=99)),
+        "child_started",
+    )
+    await start("open-sleep", "napper", "paused")
     await start("open-waiting", "asker", "waiting")
     await start("open-tool", "worker", "tool_finished")
     await start("open-team", "team", "tool_finished")

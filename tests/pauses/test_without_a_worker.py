@@ -11,7 +11,7 @@ from strands_belay.contract.entries import Answer, Ask, Wait
 from strands_belay.contract.state import State
 from tests.pauses.reasons import Approval
 from tests.pauses.support import calling, paused
-from tests.support import all_events, next_event, said, scripted, segments, unique
+from tests.support import all_events, next_event, own_worker, said, scripted, segments, unique
 
 AGENTS = {"a": lambda: Approval().prepare(calling("send", tools=Approval.tools))}
 
@@ -62,8 +62,8 @@ async def test_a_run_waits_through_a_rolling_deploy_for_a_worker_with_its_agent(
         run = await belay.start("new", "go")
         await next_event(run, "retrying", where=lambda event: event.attempt == 3)
         assert "No agent named 'new'" in (await run.progress()).error
-        async with env.worker(
-            BelayPlugin({"new": scripted("New.")}, max_attempts=1), task_queue=queue
+        async with own_worker(
+            env, BelayPlugin({"new": scripted("New.")}, max_attempts=1), {}, queue
         ):
             assert (await run.result()).text == "New."
 

@@ -449,7 +449,7 @@ def _end(entry: e.End, state: State) -> Events:
             state.children[key] = child.model_copy(update={"status": entry.status})
     if entry.cause:
         same = state.stop is not None and state.stop.cause == entry.cause
-        reason = state.stop.reason if state.stop and same else entry.reason
+        reason = (state.stop.reason if state.stop and same else None) or entry.reason
         state.stop = Stop(cause=entry.cause, reason=reason, still_running=state.still_running)
     else:
         state.stop = None

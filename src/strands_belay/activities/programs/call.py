@@ -50,6 +50,10 @@ class ProgramCall(Invocation):
         return False
 
     @property
+    def keeps_the_worker(self) -> bool:
+        return super().blocks_exit
+
+    @property
     def outcome(self) -> Json | None:
         """How the call ended in an earlier attempt, or has ended in this one."""
         outcome: Json | None = self._values.get(OUTCOME)

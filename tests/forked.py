@@ -1,0 +1,37 @@
+"""What `Process.fork` imports once, and how each of its processes begins."""
+
+import gc
+import os
+import runpy
+import sys
+from importlib import import_module
+
+_SLOW_IMPORTS = (
+    "strands.multiagent",
+    "strands_belay.testing",
+    "strands_belay.cli.dispatch",
+    "boto3",
+)
+
+if "pytest" not in sys.modules:
+    for name in _SLOW_IMPORTS:
+        import_module(name)
+    gc.freeze()
+
+
+def main(outputs, folder, variables, words):
+    os.dup2(outputs[0].fileno(), 1)
+    os.dup2(outputs[-1].fileno(), 2)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for output in outputs:
+        output.close()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    sys.argv = words
+    if words[0].endswith(".py"):
+        sys.path.insert(0, os.path.dirname(words[0]))
+        runpy.run_path(words[0], run_name="__main__")
+    else:
+        sys.path.insert(0, folder)
+        runpy.run_module(words[0], run_name="__main__")
