@@ -29,7 +29,7 @@ def send(method: str, key: str, body: Any = None) -> Any:
 @tool
 def charge(order: str, cents: int) -> Any:
     """Charge the customer for an order."""
-    # A dead worker's request can arrive after `find_charge` has looked. The key makes that harmless.
+    # A dead worker's request can arrive after `find_charge` looked. The key makes that harmless.
     return send("PUT", idempotency_key(), {"order": order, "cents": cents})
 
 

@@ -23,8 +23,12 @@ def main(outputs, folder, variables, words):
     os.dup2(outputs[0].fileno(), 1)
     os.dup2(outputs[-1].fileno(), 2)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for output in outputs:
-        output.close()
+    for pipe in outputs:
+        pipe.close()
+    # The inherited streams were made for the test run's own outputs, which may be files.
+    sys.stdout = sys.__stdout__ = os.fdopen(1, "w", closefd=False)
+    sys.stderr = sys.__stderr__ = os.fdopen(2, "w", 1, errors="backslashreplace", closefd=False)
+    import_module("strands_belay.cli.output").stdout = sys.stdout
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
