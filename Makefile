@@ -7,7 +7,8 @@ WORKERS ?= 3
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install -q --disable-pip-version-check $(PINS:%=-c %)
 UV = $(BIN)/uv pip install -q
-COMPILE = $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
+COMPILE = $(BIN)/uv pip compile pyproject.toml --no-header --no-annotate
+FLOORS = $(COMPILE) --python-version 3.13 --no-python-downloads
 NEWEST = $(VENV)/newest-strands
 export AWS_EC2_METADATA_DISABLED = true
 # The tests start hundreds of processes, and with no cached bytecode each takes twice as long.
@@ -43,9 +44,9 @@ bench: $(VENV)/.bench
 
 # Add ARGS=--upgrade to move to newer releases.
 pins: $(VENV)/.dev
-	$(COMPILE) --extra dev --extra bench -o constraints.txt $(ARGS)
-	$(COMPILE) --extra all --no-deps --resolution lowest-direct \
-		| $(COMPILE) --extra dev -c - -o .ci/floors.txt $(ARGS)
+	$(COMPILE) --universal --python-version 3.11 --extra dev --extra bench -o constraints.txt $(ARGS)
+	$(FLOORS) --extra all --no-deps --resolution lowest-direct \
+		| $(FLOORS) --extra dev -c - -o .ci/floors.txt $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Belay needs Python 3.11 or later. Try: make PYTHON=python3.13")'
