@@ -137,6 +137,9 @@ class _Forked:
     def returncode(self):
         return self._child.exitcode
 
+    def terminate(self):
+        self._child.terminate()
+
     async def wait(self):
         await eventually(lambda: self.returncode is not None, None)
         return self.returncode

@@ -53,6 +53,7 @@ async def python(sh, *words):
 
 
 async def test_a_script_sees_and_prints_what_it_does_under_python(sh):
+    sh.forks = False
     (sh.folder / "beside.py").write_text("NAME = 'beside'\n")
     script = Script(
         sh,

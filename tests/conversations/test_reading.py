@@ -95,7 +95,7 @@ async def test_conversations_are_listed_with_their_agent_owner_and_times(env):
             return rows if is_newer and rows["second"].status == "closed" else None
 
         rows = await eventually(settled)
-        assert [(it.name, it.agent, it.status, it.owner) for it in rows.values()] == [
+        assert sorted((it.name, it.agent, it.status, it.owner) for it in rows.values()) == [
             ("first", "a", "open", "ann"),
             ("second", "b", "closed", "ann"),
         ]

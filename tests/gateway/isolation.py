@@ -70,7 +70,7 @@ ROUTES = {
         Http("GET", "/runs/DONE/events?follow=false"),
         Http("GET", "/runs/OPEN/events?on_disconnect=stop"),
     ],
-    "GET /runs/{id}/children": [Http("GET", "/runs/DONE/children")],
+    "GET /runs/{id}/children": [Http("GET", "/runs/DONE/children", lists='"results"')],
     "GET /runs/{id}/messages": [Http("GET", "/runs/DONE/messages")],
     "POST /runs/{id}/stop": [Http("POST", "/runs/OPEN/stop")],
     "POST /runs/{id}/resume": [Http("POST", "/runs/DONE/resume", {"prompt": "hello"})],

@@ -40,6 +40,7 @@ STRONGEST_FIRST = [
     Exit.OPERATOR,
     Exit.ROLLOVER,
     Exit.SHUTDOWN,
+    Exit.ANSWERED,
     Exit.TEST_MOVE,
 ]
 
