@@ -24,10 +24,12 @@ if TYPE_CHECKING:
     )
     from strands_belay.contract.request import Limits
     from strands_belay.contract.transcript import Transcript
+    from strands_belay.files import attach_file
     from strands_belay.plugin import BelayPlugin
     from strands_belay.recorded import once, sleep
     from strands_belay.spec import AgentSpec, RunContext, ToolPolicy
     from strands_belay.toolcall import idempotency_key, report_progress
+    from strands_belay.webhooks import Webhooks
 
 __all__ = [
     "AgentSpec",
@@ -52,6 +54,8 @@ __all__ = [
     "Turn",
     "UnavailableError",
     "UnknownOutcomeError",
+    "Webhooks",
+    "attach_file",
     "idempotency_key",
     "once",
     "report_progress",
@@ -66,7 +70,9 @@ _HOMES = (
     "contract.transcript",
     "spec",
     "recorded",
+    "files",
     "client",
+    "webhooks",
     "plugin",
 )
 

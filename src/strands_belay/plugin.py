@@ -21,13 +21,15 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import AgentInfo
 from strands_belay.contract.request import check_name
 from strands_belay.spec import AgentSpec, check_duration
+from strands_belay.webhooks import PostActivity, Webhooks
 from strands_belay.workflows import versioned
 from strands_belay.workflows.catalog import BelayCatalog
 from strands_belay.workflows.conversation import BelayConversation
+from strands_belay.workflows.notices import BelayNotice
 from strands_belay.workflows.pipeline import Pipeline
 from strands_belay.workflows.run import BelayRun
 
-_WORKFLOWS: list[type] = [BelayRun, BelayConversation, BelayCatalog]
+_WORKFLOWS: list[type] = [BelayRun, BelayConversation, BelayCatalog, BelayNotice]
 _PASSTHROUGH = ("strands_belay", "strands", "mcp", "pydantic", "pydantic_core", "annotated_types")
 _SDK_STICKY_TIMEOUT = timedelta(seconds=10)
 _STICKY_TIMEOUT = timedelta(seconds=1)
@@ -58,6 +60,7 @@ class BelayPlugin(SimplePlugin):
         conversation_idle_timeout: A conversation that has had no turn for this long is closed.
         missing_agent_timeout: How long a run whose agent this worker lacks waits for a worker
             that has it, as in a rolling deploy. With zero, it fails at once.
+        webhooks: The addresses that runs may post to, and the key that signs. Without it, none.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class BelayPlugin(SimplePlugin):
         rollover_after: int = 500,
         conversation_idle_timeout: timedelta | None = None,
         missing_agent_timeout: timedelta = timedelta(minutes=2),
+        webhooks: Webhooks | None = None,
     ) -> None:
         if missing_agent_timeout != timedelta(0):
             check_duration("missing_agent_timeout", missing_agent_timeout)
@@ -100,7 +104,9 @@ class BelayPlugin(SimplePlugin):
         settings = Settings(
             heartbeat_timeout, drain_timeout, max_attempts, rollover_after, missing_agent_timeout
         )
-        self._activities = own = AgentActivities(specs, named, settings)
+        self._activities = own = AgentActivities(
+            specs, named, settings, list(webhooks.allowed if webhooks else ())
+        )
         super().__init__(
             "strands_belay",
             activities=[
@@ -108,6 +114,7 @@ class BelayPlugin(SimplePlugin):
                 own.run,
                 own.abandon,
                 own.catalog,
+                PostActivity(webhooks).run,
                 pipeline.earlier_children,
                 conversation.load,
                 conversation.LogActivity(conversation_idle_timeout).run,

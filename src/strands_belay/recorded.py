@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Literal, Protocol, TypeVar, cast, overload
 
+from strands_belay.contract.entries import Attach
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.spec import OnCrash, ToolPolicy, check_duration
 
@@ -19,6 +20,8 @@ class Recorder(Protocol):
         """Call the function, or give its recorded result. For an async one, give an awaitable."""
 
     async def sleep(self, seconds: float) -> None: ...
+
+    def attach(self, entry: Attach) -> None: ...
 
 
 current_recorder: ContextVar[Recorder | None] = ContextVar("belay_recorder", default=None)

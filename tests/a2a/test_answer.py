@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from strands_belay import Event, Transcript
-from strands_belay.gateway.a2a.answer import Answer
+from strands_belay.a2a.answer import Answer
 
 SOURCES = ["", "a", "b"]
 HAPPENINGS = st.tuples(

@@ -7,7 +7,7 @@ from typing import Any
 from a2a.types import Part
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 
-from strands_belay.a2a.parts import data_of, data_part, text_of, text_part
+from strands_belay.a2a.parts import PACKED, data_of, data_part, text_of, text_part
 from strands_belay.contract.models import Interrupt
 from strands_belay.contract.wire import Json
 
@@ -44,7 +44,11 @@ def plain_answer(value: Any) -> Part:
 
 
 def names_a_question(parts: Sequence[Part]) -> bool:
-    return any(_ANSWER in part.data.struct_value.fields for part in parts)
+    fields = [part.data.struct_value.fields for part in parts]
+    packed = [it[PACKED].string_value for it in fields if PACKED in it]
+    return any(_ANSWER in it for it in fields) or any(
+        it.startswith(f'{{"{_ANSWER}"') for it in packed
+    )
 
 
 def answers_in(parts: Sequence[Part], first: str) -> Json:

@@ -74,7 +74,8 @@ async def _earlier_work(load: Load) -> tuple[Base | None, LoadedCheckpoint]:
             "Resume again to fork from that run."
         )
     inherited = {
-        name: getattr(state, name) for name in ("agent", "context", "limits", "client_tools")
+        name: getattr(state, name)
+        for name in ("agent", "context", "limits", "client_tools", "files")
     }
     loaded = _checkpoint_of(state).model_copy(update={"how": "resume", **inherited})
     return _relative_to(context, loaded)

@@ -23,6 +23,7 @@ from strands_belay.contract.errors import BelayError, NotFoundError
 from strands_belay.contract.models import AgentInfo
 from strands_belay.contract.protocol import AttemptInput, AttemptResult
 from strands_belay.contract.state import MISSING_AGENT, Failure, State
+from strands_belay.contract.webhooks import check_allowed
 from strands_belay.contract.wire import Json
 from strands_belay.history.runs import RunReader
 from strands_belay.payloads import in_order
@@ -31,18 +32,25 @@ from strands_belay.spec import AgentSpec, ProgramSpec
 
 class AgentActivities:
     def __init__(
-        self, agents: Mapping[str, AgentSpec], pipelines: Mapping[str, type], settings: Settings
+        self,
+        agents: Mapping[str, AgentSpec],
+        pipelines: Mapping[str, type],
+        settings: Settings,
+        allowed_webhooks: list[str],
     ) -> None:
+        self._allowed_webhooks = allowed_webhooks
         self._agents, self._pipelines, self.settings = agents, pipelines, settings
 
     @activity.defn(name=names.AGENT_ACTIVITY)
     async def run(self, input: Any) -> Any:
         attempt = AttemptInput.model_validate(input)
-        if attempt.agent in self._pipelines:
-            return AttemptResult(kind="pipeline", workflow=attempt.agent).wire()
-        if attempt.agent not in self._agents:
+        if attempt.agent not in self._agents and attempt.agent not in self._pipelines:
             return in_order(self._lacks_the_agent(attempt).wire())
         try:
+            if attempt.notify:
+                check_allowed(attempt.notify, self._allowed_webhooks)
+            if attempt.agent in self._pipelines:
+                return AttemptResult(kind="pipeline", workflow=attempt.agent).wire()
             async with heartbeating():
                 result = await run_attempt(attempt, self._spec(attempt.agent), self.settings)
         except BelayError as error:
@@ -86,7 +94,7 @@ class AgentActivities:
 
     @activity.defn(name=names.CATALOG_ACTIVITY)
     async def catalog(self) -> list[Json]:
-        return [info.wire() for info in self.offered()]
+        return [info.wire() | {"webhooks": self._allowed_webhooks} for info in self.offered()]
 
     def offered(self) -> list[AgentInfo]:
         agents = [

@@ -24,11 +24,11 @@ def prepare() -> None:
 
 def escape_controls(text: str) -> str:
     """Keep line breaks and tabs, and write every other control character as its escape."""
-    return _CONTROLS.sub(_escape, text.replace("\r", ""))
+    return _OVERRIDES.sub(_escape, _CONTROLS.sub(_escape, text.replace("\r", "")))
 
 
 def one_line(text: str, limit: int | None = None) -> str:
-    line = _OVERRIDES.sub(_escape, " ".join(escape_controls(text).split()))
+    line = " ".join(escape_controls(text).split())
     return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
 
 

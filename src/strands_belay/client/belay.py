@@ -22,7 +22,7 @@ from strands_belay.contract import names, owners
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
 from strands_belay.contract.models import AgentInfo, ConversationSummary, RunSummary, Status
 from strands_belay.contract.request import IfBusy, Limits, Prompt
-from strands_belay.contract.wire import Json
+from strands_belay.contract.wire import Json, encode
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 from strands_belay.spec import check_duration
 
@@ -89,6 +89,8 @@ class Belay:
         limits: Limits | None = None,
         context: Any = None,
         client_tools: Sequence[Json] = (),
+        shared_state: Json | None = None,
+        notify: str | None = None,
     ) -> Run:
         """Start a run, or attach to the one that this `id` and this same request started.
 
@@ -97,6 +99,9 @@ class Belay:
 
         Each of `client_tools` has a `name`, a `description` and an `input_schema`. The model's call
         of one becomes a question, and the answer its result.
+
+        `shared_state` becomes the agent's `state["shared"]`. The address `notify` gets a webhook
+        when the run asks a question, and when it ends.
         """
         return await launch(
             self.client,
@@ -112,6 +117,8 @@ class Belay:
             limits=limits,
             context=context,
             client_tools=client_tools,
+            shared_state=encode(shared_state),
+            notify=notify,
         )
 
     def get(self, id: str) -> Run:

@@ -1,5 +1,6 @@
 """A handle on a conversation."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
@@ -13,7 +14,7 @@ from strands_belay.contract import names, owners, repairs, sizes, views
 from strands_belay.contract.conversations import Close, TurnQueue
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Turn
-from strands_belay.contract.state import FORMAT, ROOT, AgentRecord, Checkpoint, Position
+from strands_belay.contract.state import FORMAT, ROOT, SHARED, AgentRecord, Checkpoint, Position
 from strands_belay.contract.validity import read_import
 from strands_belay.contract.wire import Json, decode, encode, size_of
 from strands_belay.history import format1, log, turns
@@ -55,7 +56,7 @@ class Conversation:
         """Create it with these Strands messages as its past. It must not exist yet."""
         if owners.prefix_of(self._qualified) != owners.prefix(self._owner):
             raise InvalidRequestError("To create an owner's conversation, use as_owner.")
-        said = self._checked(messages)
+        said = await asyncio.to_thread(self._checked, messages)
         exists = ConflictError(
             f"The conversation {self.name!r} exists already. Delete it, or choose another name."
         )
@@ -114,6 +115,12 @@ class Conversation:
             return None
         id = id.removeprefix(owners.prefix(self._owner))
         return Run(self._client, self._task_queue, id, self._owner)
+
+    async def shared_state(self) -> Json:
+        """The agent's `state["shared"]`, as the turns that have ended left it."""
+        root = (await (await self._read()).context()).checkpoint.agents.get(ROOT, AgentRecord())
+        shared = decode(root.values.get(f"state.{SHARED}"))
+        return shared if isinstance(shared, dict) else {}
 
     async def close(self, *, stop: bool = False) -> None:
         """Take no more turns. Once the last has ended, Temporal's retention applies.

@@ -23,6 +23,15 @@ _MAX_PAGE = 1000
 _SCAN_SIZE = 250
 _MAX_SCANS = 4
 """For one page. Temporal allows a namespace ten listing requests a second by default."""
+_ONLY_RUNS = [
+    f"WorkflowType != '{workflow}'"
+    for workflow in (
+        names.CATALOG_WORKFLOW,
+        names.CONVERSATION_WORKFLOW,
+        names.NOTICE_WORKFLOW,
+        names.PAGE_WORKFLOW,
+    )
+]
 # For endings that the workflow had no chance to put in its memo.
 _IMPOSED_ENDINGS: dict[Temporal | None, Status] = {
     Temporal.TERMINATED: "stopped",
@@ -57,8 +66,7 @@ async def runs(
     token: str | None,
 ) -> Page[RunSummary]:
     check_status(status)
-    others = (names.CATALOG_WORKFLOW, names.CONVERSATION_WORKFLOW, names.PAGE_WORKFLOW)
-    clauses = [f"WorkflowType != '{workflow}'" for workflow in others]
+    clauses = [*_ONLY_RUNS]
     if status:
         clauses.append(f"ExecutionStatus {'!=' if status in ENDINGS else '='} 'Running'")
 
@@ -75,6 +83,23 @@ async def runs(
         return row if wanted else None
 
     return await _page(client, task_queue, owners.prefix(owner), clauses, match, size, token)
+
+
+async def open_runs(client: Client, task_queue: str, owner: str | None) -> list[RunSummary]:
+    """All of an owner's open runs, in one request if there are under a thousand."""
+
+    async def match(execution: WorkflowExecution) -> RunSummary | None:
+        row = await _summary(execution)
+        return row and owners.seen_by(owner, row)
+
+    clauses, rows, token = [*_ONLY_RUNS, "ExecutionStatus = 'Running'"], [], None
+    while True:
+        page, token = await _page(
+            client, task_queue, owners.prefix(owner), clauses, match, _MAX_PAGE, token
+        )
+        rows += page
+        if token is None:
+            return rows
 
 
 async def conversations(

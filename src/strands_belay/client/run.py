@@ -13,7 +13,7 @@ from temporalio.client import (
 
 from strands_belay.client.sending import Sender
 from strands_belay.client.starting import checked_name, start_workflow
-from strands_belay.contract import names, owners, repairs, views
+from strands_belay.contract import names, owners, repairs, views, webhooks
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.models import Event, Progress, RunResult
 from strands_belay.contract.request import (
@@ -40,6 +40,8 @@ class Run:
         self.id = checked_name(id, "run id")
         self.workflow_id = owners.qualify(owner, id)
         """Its id in Temporal, and for the operator. It is `id` unless the client is an owner's."""
+        self.is_new = False
+        """This handle comes from the call that started the run, and not from a repeat of it."""
         self._owner = owner
         self._client = client
         self._task_queue = task_queue
@@ -80,6 +82,17 @@ class Run:
             raise NotFoundError(f"No sub-agent {source!r} in this run. It has: {known}.")
         return list(decode(repairs.valid_messages(checkpoint, source)))
 
+    async def tool_result(self, key: str) -> Json:
+        """The whole Strands result of the call with this key. Events hold at most 16 KiB of it."""
+        return dict(decode(await self._reader.tool_result(key)))
+
+    async def file(self, id: str) -> bytes:
+        """The bytes of one of the run's `files`."""
+        file, data = await self._reader.file(id)
+        if data is None:
+            raise ConflictError(f"The file {file.name!r} has no bytes here. Fetch its url.")
+        return data
+
     async def stop(self, reason: str | None = None, *, mode: StopMode = "now") -> bool:
         """Ask the run to stop, and return once Temporal has that. False if it had ended."""
         fields = {"reason": reason and reason[:MAX_REASON], "mode": mode}
@@ -115,6 +128,7 @@ class Run:
         context: Any = None,
         client_tools: Sequence[Json] = (),
         from_step: int | None = None,
+        notify: str | None = None,
     ) -> "Run":
         """Start a new run from where this one ended, with a budget of its own.
 
@@ -135,7 +149,7 @@ class Run:
         else:
             Request.parse({"resume": self.workflow_id, "from_step": from_step}, "resume")
             await self._reader.state_to_resume(from_step, has_prompt=prompt is not None)
-        conversation = None
+        conversation, own = None, state.webhooks.get(webhooks.OWN)
         if state.conversation and from_step is None:
             with suppress(NotFoundError):
                 found = await read_conversation(self._client, self._task_queue, state.conversation)
@@ -156,6 +170,7 @@ class Run:
             context=context,
             client_tools=client_tools,
             from_step=from_step,
+            notify=notify or (own.url if own and own.format == "belay" else None),
         )
 
 
@@ -180,12 +195,12 @@ async def launch(
     run = Run(client, task_queue, id, owner)
     check_id(run.workflow_id, "run id")
     check_id(task_queue, "task queue")
-    for reserved in (names.CONVERSATION_PREFIX, names.PAGE_PREFIX):
+    for reserved in (names.CONVERSATION_PREFIX, names.PAGE_PREFIX, names.NOTICE_PREFIX):
         if id.startswith(reserved):
             raise InvalidRequestError(f"A run id must not start with {reserved!r}.")
     fields["timeout_seconds"] = None if timeout is None else timeout.total_seconds()
     fields["owner"] = owner or inherited_owner
-    await start_workflow(client, task_queue, run.workflow_id, fields)
+    run.is_new = await start_workflow(client, task_queue, run.workflow_id, fields)
     run._reader.trust()
     if fields.get("if_busy") not in ("reject", "steer") and not fields.get("replace"):
         return run

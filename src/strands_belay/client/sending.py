@@ -18,7 +18,7 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError
 
 from strands_belay.contract import answers, errors, names, sizes
-from strands_belay.contract.entries import Answer, Steer
+from strands_belay.contract.entries import Answer, SetWebhook, Steer
 from strands_belay.contract.errors import ConflictError, NotFoundError
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import Json, size_of
@@ -64,6 +64,10 @@ class Sender:
             answers.check_steer(state, text)
             await self._signal(Steer(id=id, text=text), names.STEER)
 
+    async def set_webhook(self, entry: SetWebhook) -> None:
+        await self._reader.check()
+        await self._signal(entry, "change its webhooks")
+
     async def _update(self, name: str, value: Any, id: str) -> bool:
         """False if no worker has taken it in time."""
         await self._reader.check()
@@ -90,7 +94,7 @@ class Sender:
             return False
         return True
 
-    async def _signal(self, entry: Answer | Steer, name: str) -> None:
+    async def _signal(self, entry: Answer | Steer | SetWebhook, name: str) -> None:
         try:
             with translate_rpc_errors(describe_run(self._handle.id)):
                 await self._handle.signal(

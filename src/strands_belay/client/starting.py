@@ -1,5 +1,6 @@
 """Starts the workflow of a run: once for an id, and with a prompt of any allowed size."""
 
+import asyncio
 import hashlib
 from contextlib import suppress
 from datetime import timedelta
@@ -36,8 +37,13 @@ def checked_name(name: str, what: str) -> str:
         raise InvalidRequestError(f"Invalid {what}: {error}.") from None
 
 
-async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[str, Any]) -> None:
-    request, upload = _prepare(client, fields)
+async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[str, Any]) -> bool:
+    """False if the same request had started it already."""
+    if isinstance(fields["prompt"], list) or len(str(fields["prompt"])) > sizes.NOTE:
+        # To encode and compress megabytes would hold up everything else on the event loop.
+        request, upload = await asyncio.to_thread(_prepare, client, fields)
+    else:
+        request, upload = _prepare(client, fields)
     request.check_owner(id)
     if request.replace and request.conversation:
         await _check_exists(client, task_queue, request.conversation, request.replace)
@@ -65,7 +71,7 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
             # Whoever started it may have died part of the way through the upload.
             state = await reader.state(whole=False) if upload else None
             if state is None or state.claim or state.checkpoint.prompt or state.ending:
-                return
+                return False
         try:
             for part in upload:
                 await handle.signal(names.PART, part, rpc_timeout=RPC_TIMEOUT)
@@ -91,6 +97,7 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
                 raise ConflictError(
                     f"The conversation {owners.unqualified(request.conversation)!r} is closed."
                 )
+    return is_new
 
 
 def _prepare(client: Client, fields: dict[str, Any]) -> tuple[Request, list[Json]]:

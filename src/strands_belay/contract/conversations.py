@@ -11,7 +11,7 @@ from pydantic import Field
 
 from strands_belay.contract.changes import Change
 from strands_belay.contract.entries import Base
-from strands_belay.contract.models import Status, ToolCall, Usage
+from strands_belay.contract.models import File, Status, ToolCall, Usage
 from strands_belay.contract.protocol import Join
 from strands_belay.contract.request import Prompt
 from strands_belay.contract.state import Position, Record
@@ -35,6 +35,7 @@ class StoredTurn(Wire):
     error: str | None = None
     tool_calls: list[ToolCall] = []
     children: list[str] = []
+    files: list[File] = []
     """The runs that it started. A delete finds them here after the turn's own history is gone."""
     usage: Usage = Usage()
     started_at: float | None = None

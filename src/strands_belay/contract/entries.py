@@ -8,6 +8,7 @@ from strands_belay.contract.models import (
     Cause,
     Child,
     Ending,
+    File,
     PauseKind,
     RunResult,
     ToolStatus,
@@ -23,6 +24,7 @@ from strands_belay.contract.state import (
     Failure,
     Position,
 )
+from strands_belay.contract.webhooks import Webhook
 from strands_belay.contract.wire import Json, Wire, stored_as
 
 _KINDS: dict[str, type["Entry"]] = {}
@@ -196,6 +198,15 @@ class Report(Entry, tag="report"):
     total: float | None = None
 
 
+class Attach(Entry, tag="attach"):
+    """A file for the run's result. Its bytes stay in history, and are no part of the state."""
+
+    file: File
+    source: str = ""
+    data: str | None = None
+    """In base64."""
+
+
 class RemoteHandle(Entry, tag="note"):
     """Where a call's remote work is, and whether that work is known to have ended."""
 
@@ -311,6 +322,12 @@ class Steer(Entry, tag="steer"):
     text: str
 
 
+class SetWebhook(Entry, tag="webhook"):
+    id: str
+    webhook: Webhook | None = None
+    """None removes it."""
+
+
 class Upload(Entry, tag="upload"):
     prompt: Prompt
 
@@ -337,6 +354,7 @@ class LoadedCheckpoint(Entry, tag="seed"):
     context: Any = None
     limits: Limits | None = None
     client_tools: list[ClientTool] = []
+    files: list[File] = []
     checkpoint: Checkpoint | None = stored_as("work", default=None)
     change: Change = Change()
     """After a `Base`, this takes the place of `checkpoint`: how that differs from the base."""

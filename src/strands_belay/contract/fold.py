@@ -11,7 +11,16 @@ that the workflow acts on may depend on the content of an earlier turn's message
 from functools import singledispatch
 from typing import Any
 
-from strands_belay.contract import changes, chunks, messages, pauses, repairs, streamed, views
+from strands_belay.contract import (
+    changes,
+    chunks,
+    messages,
+    pauses,
+    repairs,
+    replies,
+    streamed,
+    views,
+)
 from strands_belay.contract import entries as e
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, Child, Status, Stop, ToolCall
@@ -20,16 +29,18 @@ from strands_belay.contract.state import (
     FORMAT,
     MISSING_AGENT,
     ROOT,
+    SHARED,
     AgentRecord,
     InvocationRecord,
     OpenCall,
     State,
 )
 from strands_belay.contract.transcript import Transcript
+from strands_belay.contract.webhooks import MAX_WEBHOOKS
 from strands_belay.contract.wire import Json
 
 Events = list[Json]
-"""The fields of each `Event`, less its cursor and time."""
+"""The fields of each `Event`, less its cursor and time. `history/events.py` makes the events."""
 
 _REMEMBERED = 200
 _CHILDREN_REMEMBERED = 500
@@ -111,6 +122,7 @@ def _loaded_checkpoint(entry: e.LoadedCheckpoint, state: State) -> Events:
         state.limits = state.limits or entry.limits
         state.context = entry.context if state.context is None else state.context
         state.client_tools = state.client_tools or entry.client_tools
+        state.files = entry.files if prompt is None else []
         pauses.reopen_for_a_resume(loaded)
     if entry.how == "rollover":
         return []
@@ -169,7 +181,8 @@ def _text(entry: e.Text, state: State) -> Events:
     if not entry.reasoning:
         state.checkpoint.transcript.add(entry.source, entry.text)
     kind = "reasoning" if entry.reasoning else "text"
-    return [{"type": kind, "source": entry.source, "text": entry.text}]
+    id = replies.draft_id(state, entry.source)
+    return [{"type": kind, "source": entry.source, "text": entry.text, "message_id": id}]
 
 
 @_apply.register
@@ -185,7 +198,8 @@ def _discard(entry: e.Discard, state: State) -> Events:
 @_apply.register
 def _rewrite(entry: e.Rewrite, state: State) -> Events:
     state.checkpoint.transcript.rewrite(entry.source, entry.text)
-    return [{"type": "rewritten", "source": entry.source, "text": entry.text}]
+    id = state.replies.get(entry.source)
+    return [{"type": "rewritten", "source": entry.source, "text": entry.text, "message_id": id}]
 
 
 @_apply.register
@@ -237,6 +251,9 @@ def _edit(entry: e.Edit, state: State) -> Events:
         record.values.pop(key, None)
     for id in entry.steers:
         state.steers.pop(id, None)
+    shared = entry.put.get(f"state.{SHARED}") if entry.source == ROOT else None
+    if isinstance(shared, dict) and _has_format_2_events(state):
+        return [{"type": "state", "state": shared}]
     return []
 
 
@@ -312,6 +329,23 @@ def _report(entry: e.Report, state: State) -> Events:
 
 
 @_apply.register
+def _attach(entry: e.Attach, state: State) -> Events:
+    if entry.file in state.files:
+        return []
+    state.files = [*state.files, entry.file]
+    return [{"type": "file", "source": entry.source, "file": entry.file, "data": entry.data}]
+
+
+@_apply.register
+def _set_webhook(entry: e.SetWebhook, state: State) -> Events:
+    if entry.webhook is None:
+        state.webhooks.pop(entry.id, None)
+    elif entry.id in state.webhooks or len(state.webhooks) < MAX_WEBHOOKS:
+        state.webhooks[entry.id] = entry.webhook
+    return []
+
+
+@_apply.register
 def _remote_handle(entry: e.RemoteHandle, state: State) -> Events:
     if call := state.checkpoint.calls.get(entry.key):
         call.note, call.abandoned = entry.note, entry.abandoned
@@ -334,11 +368,29 @@ def _result(entry: e.Result, state: State) -> Events:
         state.attempts_without_progress, state.failure = 0, None
     _forget_inside(state, entry.key)
     if not (call := checkpoint.calls.pop(entry.key, None)):
-        return []
-    events = _tool_event(call, "tool_finished", status=entry.status)
+        return _refusal(state, entry)
+    [event] = _tool_event(call, "tool_finished", status=entry.status)
     if entry.status == "unknown":
         state.unknown = [*state.unknown, call.tool][-_REMEMBERED:]
-    return events
+    return [event | {"tool_result": entry.result}]
+
+
+def _refusal(state: State, entry: e.Result) -> Events:
+    """A call that has a result and never had a permit: a hook or a person has denied it."""
+    if entry.result is None or not _has_format_2_events(state):
+        return []
+    for asked in messages.asked_calls(_record(state, entry.source).messages):
+        if asked.key == entry.key:
+            fields = {"source": entry.source, "status": entry.status}
+            tool = ToolCall(id=asked.id, name=asked.name, key=asked.key, **fields)
+            event = {"type": "tool_skipped", "source": entry.source, "tool": tool}
+            return [event | {"tool_result": entry.result}]
+    return []
+
+
+def _has_format_2_events(state: State) -> bool:
+    """A further event in a format 1 journal would move the cursors that watchers hold."""
+    return state.checkpoint.format > 1
 
 
 @_apply.register
@@ -481,7 +533,9 @@ def _record(state: State, source: str) -> AgentRecord:
 
 
 def _step_event(state: State, source: str) -> Json:
-    return {"type": "step", "source": source, "step": state.steps, "usage": state.usage}
+    said = state.checkpoint.agents.get(source, AgentRecord()).messages
+    reply = {"message_id": replies.record(state, source), "reply": said[-1:]}
+    return {"type": "step", "source": source, "step": state.steps, "usage": state.usage, **reply}
 
 
 def _tool_event(call: OpenCall, kind: str, **changes: Any) -> Events:

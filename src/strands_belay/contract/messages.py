@@ -8,10 +8,12 @@ A slot names one tool use of a reply. It is the model's id for it, with a number
 model has used that id twice.
 """
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from strands_belay.contract.models import AskedCall
 from strands_belay.contract.request import as_blocks
 from strands_belay.contract.state import AgentRecord, Checkpoint
 from strands_belay.contract.wire import Json
@@ -101,6 +103,24 @@ def open_tool_uses(messages: Sequence[Any]) -> dict[str, Json]:
             seen[id := str(use["toolUseId"])] += 1
             uses[id if seen[id] == 1 else f"{id}\x1f{seen[id]}"] = use
     return uses
+
+
+def call_key(reply_id: Any, slot: str | None) -> str:
+    """The key of a tool call, from the `tracking_id` of the reply that asked for it."""
+    return hashlib.sha256(f"{reply_id}:{slot}".encode(errors="replace")).hexdigest()[:24]
+
+
+def asked_calls(messages: Sequence[Any]) -> list[AskedCall]:
+    """The calls that the last message asks for, if that message is a reply."""
+    return [
+        AskedCall(
+            key=call_key(messages[-1].get("tracking_id"), slot),
+            id=str(use["toolUseId"]),
+            name=str(use.get("name")),
+            input=use.get("input"),
+        )
+        for slot, use in open_tool_uses(messages).items()
+    ]
 
 
 def text_of(message: Any) -> str:

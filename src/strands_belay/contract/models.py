@@ -2,8 +2,9 @@
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
-from pydantic import PlainSerializer
+from pydantic import Field, PlainSerializer
 
 from strands_belay.contract.wire import Json, Wire, encode
 
@@ -89,6 +90,31 @@ class Interrupt(Wire):
     kind: PauseKind = "interrupt"
     """It says what shape the answer must have."""
     expires_at: Time | None = None
+    call: str | None = None
+    """The key of the tool call that it is about, if there is one."""
+
+
+class AskedCall(Wire):
+    """A tool call as a reply asks for it. It may yet be denied, or changed by a hook."""
+
+    key: str
+    id: str
+    name: str
+    input: Any = None
+
+
+class File(Wire):
+    """A file that a tool attached to its run. One that has no `url` is read by its `id`."""
+
+    id: str
+    name: str
+    media_type: str
+    size: int | None = None
+    url: str | None = None
+
+    def address(self, gateway: str, run_id: str) -> str:
+        """Where to download it, given the gateway's own address."""
+        return self.url or f"{gateway}/runs/{quote(run_id, safe='')}/files/{self.id}"
 
 
 class Pause(Wire):
@@ -136,6 +162,7 @@ class RunResult(View):
     """With `if_busy="steer"`: the run that took this one's prompt."""
     wrapped_up: bool = False
     """The budget ran out, and the model was told to give its last reply."""
+    files: list[File] = []
     clipped: bool = False
     """On the wire only: `text` and `output` were too large for a workflow result."""
 
@@ -158,6 +185,7 @@ class Progress(View):
     pauses: list[Pause] = []
     """All that it waits for: those questions, and its timers and activities."""
     children: list[Child] = []
+    files: list[File] = []
     stop: Stop | None = None
     error: str | None = None
     """What went wrong last, until the run gets past it."""
@@ -175,8 +203,17 @@ class Event(View):
     source: str = ""
     agent: str | None = None
     text: str | None = None
+    message_id: str | None = None
+    """Names one reply of one agent, within the run."""
+    calls: list[AskedCall] | None = None
     tool: ToolCall | None = None
     input: Any = None
+    output: list[Any] | None = None
+    """The content blocks of a tool's result, as JSON."""
+    clipped: bool | None = None
+    """`output` is only the beginning of the result's text. `Run.tool_result` has the whole."""
+    file: File | None = None
+    state: Json | None = None
     step: int | None = None
     usage: Usage | None = None
     attempt: int | None = None
@@ -237,6 +274,7 @@ class Turn(View):
     """Those of sub-agents too. The inputs and results of the agent's own are in `messages`."""
     messages: list[Json] = []
     """The Strands messages that the turn left in the agent's context."""
+    files: list[File] = []
     usage: Usage = Usage()
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -251,3 +289,5 @@ class AgentInfo(View):
     name: str
     description: str = ""
     kind: Literal["agent", "pipeline"] = "agent"
+    webhooks: list[str] = Field(default=[], exclude=True)
+    """The addresses that its worker may post to. They are the operator's, so callers see none."""

@@ -19,6 +19,7 @@ RUN_WORKFLOW: Final = "BelayRun"
 CONVERSATION_WORKFLOW: Final = "BelayConversation"
 PAGE_WORKFLOW: Final = "BelayConversationPage"
 CATALOG_WORKFLOW: Final = "BelayCatalog"
+NOTICE_WORKFLOW: Final = "BelayNotice"
 
 # For people and their programs.
 STOP: Final = "stop"
@@ -46,11 +47,13 @@ COLLECT_ACTIVITY: Final = "belay.collect"
 LOG_ACTIVITY: Final = "belay.log"
 CATALOG_ACTIVITY: Final = "belay.catalog"
 CHILDREN_ACTIVITY: Final = "belay.children"
+POST_ACTIVITY: Final = "belay.post"
 
 CONVERSATION_PREFIX: Final = "belay-conversation:"
 BACKGROUND_PREFIX: Final = "background-"
 """With the key of the tool call that starts a background run, it makes that run's id."""
 PAGE_PREFIX: Final = "belay-page:"
+NOTICE_PREFIX: Final = "belay-notice:"
 MAX_ID_BYTES: Final = 255
 """What many clusters allow in the id of a workflow or an update, and in a task queue's name."""
 
@@ -98,6 +101,10 @@ def conversation_in(workflow_id: str) -> str | None:
 def page_workflow_id(task_queue: str, conversation: str, page: int) -> str:
     digest = _digest(spelled_out_conversation_id(task_queue, conversation))
     return f"{PAGE_PREFIX}{owners.prefix_of(conversation)}{digest}:{page}"
+
+
+def notice_workflow_id(*parts: str) -> str:
+    return NOTICE_PREFIX + _digest("\n".join(parts))
 
 
 def _utf8(text: str) -> bytes:

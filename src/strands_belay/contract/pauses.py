@@ -7,10 +7,10 @@ goes on when a timer, an activity or its pipeline has answered, or when people h
 from datetime import UTC, datetime
 from typing import Any
 
-from strands_belay.contract import budget, views
+from strands_belay.contract import budget, messages, views
 from strands_belay.contract import entries as e
 from strands_belay.contract.models import Interrupt
-from strands_belay.contract.state import Checkpoint, Question, State
+from strands_belay.contract.state import AgentRecord, Checkpoint, Question, State
 from strands_belay.contract.wire import Json
 
 BUDGET, SHARE = "budget", "share"
@@ -40,11 +40,14 @@ def end_inside(state: State, call: str) -> None:
 
 def ask(checkpoint: Checkpoint, entry: e.Ask) -> None:
     drop(checkpoint, entry.invocation)
+    calls = messages.asked_calls(checkpoint.agents.get(entry.source, AgentRecord()).messages)
     for asked in entry.questions:
+        # Strands puts the id of the tool use into the id of an interrupt that is about one.
+        call = next((it.key for it in calls if f":{it.id}:" in asked["id"]), None)
         # Strands reuses its ids, which would let a repeated answer approve the next question.
         id = _next_id(checkpoint)
         interrupt = Interrupt(
-            id=id, name=asked["name"], reason=asked["reason"], source=entry.source
+            id=id, name=asked["name"], reason=asked["reason"], source=entry.source, call=call
         )
         checkpoint.questions[id] = Question(
             interrupt=interrupt, invocation=entry.invocation, strands_id=asked["id"]
@@ -55,6 +58,8 @@ def begin(state: State, entry: e.BeginPause) -> None:
     checkpoint = state.checkpoint
     drop(checkpoint, entry.key)
     fields = entry.model_dump(include={"kind", "name", "source", "reason"})
+    if entry.kind in ("client_tool", "unknown_outcome"):
+        fields["call"] = entry.key.rpartition("/")[0]
     question = Question(
         interrupt=Interrupt(id="", expires_at=_time(entry.until), **fields),
         invocation=entry.key,

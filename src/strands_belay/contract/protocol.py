@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from strands_belay.contract import names
+from strands_belay.contract import names, webhooks
 from strands_belay.contract.entries import Base, Claim, Entry, parse_entry
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.fold import check_format
@@ -26,6 +26,10 @@ OPERATOR_HOLD = "OperatorHold"
 """The error type with which the agent activity ends when an operator has paused or reset it."""
 
 HandoverCause = Literal["shutdown", "operator", "fenced", "test", "stale", "answered"]
+
+NO_INPUT = "no_input"
+"""The key that marks the result of a long run that nobody steered or answered."""
+LONG_RUN_STEPS = 50
 
 TASK_TIMEOUT_SECONDS = 4
 """How long a dead worker can sit on a workflow task."""
@@ -59,6 +63,8 @@ def open_state(
     state.conversation, state.owner = request.conversation, request.owner
     state.context, state.limits = request.context, request.limits
     state.client_tools, state.share = request.client_tools, request.share
+    state.shared_state = request.shared_state
+    state.webhooks = {webhooks.OWN: request.notify} if request.notify else {}
     state.deadline = now + request.timeout_seconds if request.timeout_seconds else None
     state.resumes, state.origin = request.resume is not None, request.resume
     state.loaded = request.resume is None and request.conversation is None
@@ -89,6 +95,8 @@ class AttemptInput(Wire):
     """Bytes of history to write before the run should roll over."""
     missing_for: float = 0
     """The seconds for which every worker that took the run has lacked its agent."""
+    notify: str | None = None
+    """Until the run has begun: its webhook's address, which the worker may have to refuse."""
 
 
 class AttemptResult(Wire):

@@ -11,6 +11,7 @@ from strands_belay.contract import names, owners, sizes
 from strands_belay.contract.client_tools import ClientTool, check_client_tools
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.validity import check_messages
+from strands_belay.contract.webhooks import Webhook
 from strands_belay.contract.wire import Json, Wire, decode, size_of
 
 IfBusy = Literal["queue", "reject", "interrupt", "steer"]
@@ -75,6 +76,10 @@ class Request(Wire):
     owner: Name | None = None
     """With an owner, the run's id and every id and name above must be qualified for that owner."""
     client_tools: list[ClientTool] = []
+    notify: Webhook | None = None
+    """Where to post when the run asks a question, and when it ends."""
+    shared_state: Json | None = None
+    """What the agent's `state["shared"]` is set to as the run begins."""
     from_step: int | None = Field(default=None, ge=0, strict=True)
     """With `resume`: the last step of that run to keep."""
     upload: str | None = None
@@ -83,6 +88,11 @@ class Request(Wire):
     """From a pipeline with a budget: what the run may spend before it must ask for more."""
     asked: str | None = None
     """From a resumed pipeline: the digest of what it first asked of this child."""
+
+    @field_validator("notify", mode="before")
+    @classmethod
+    def _accept_an_address(cls, notify: Any) -> Any:
+        return {"url": notify} if isinstance(notify, str) else notify
 
     @field_validator("prompt", mode="plain")
     @classmethod
@@ -125,6 +135,7 @@ class Request(Wire):
             raise ValueError("from_step needs resume, and forks the run out of any conversation")
         check_client_tools(self.client_tools)
         sizes.check_note(size_of(self.context), "context")
+        sizes.check_note(size_of(self.shared_state), "shared_state")
         return self
 
     def check_owner(self, id: str) -> None:

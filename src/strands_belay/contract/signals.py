@@ -13,6 +13,7 @@ from strands_belay.contract.entries import (
     Chunk,
     Entry,
     LoadedCheckpoint,
+    SetWebhook,
     Steer,
     Unpack,
     Upload,
@@ -44,9 +45,9 @@ def read_part(state: State, args: Sequence[Any]) -> Chunk | Unpack | None:
     return unpack if unpack and _holds_a_prompt(state, unpack) else None
 
 
-def read_delivery(args: Sequence[Any]) -> Answer | Steer | None:
+def read_delivery(args: Sequence[Any]) -> Answer | Steer | SetWebhook | None:
     """The entry in a `belay.deliver` signal. Its sender has checked it as an update would."""
-    return read(Answer, args) or read(Steer, args)
+    return read(Answer, args) or read(Steer, args) or read(SetWebhook, args)
 
 
 def entries_of(verdict: Verdict, state: State) -> list[Entry]:

@@ -8,6 +8,7 @@ from strands_belay.contract.client_tools import ClientTool
 from strands_belay.contract.models import (
     Child,
     Ending,
+    File,
     Interrupt,
     RunResult,
     Status,
@@ -17,6 +18,7 @@ from strands_belay.contract.models import (
 )
 from strands_belay.contract.request import Limits, Prompt, StopMode
 from strands_belay.contract.transcript import Transcript
+from strands_belay.contract.webhooks import Webhook
 from strands_belay.contract.wire import Json, Wire, stored_as
 
 FORMAT = 2
@@ -30,6 +32,8 @@ UNSTORED = "session.unstored"
 """The key that is set from the run's answer until its session manager has stored that answer."""
 CALL = "call"
 """The key that marks a record as part of one call that a program made. It lasts for the run."""
+SHARED = "shared"
+"""The key of `agent.state` whose value, if it is a dict, callers can set and watchers are shown."""
 DEFAULT_MAX_ATTEMPTS = 10
 MISSING_AGENT = "MissingAgent"
 """The type of the failure while a run waits for a worker that has its agent."""
@@ -190,6 +194,8 @@ class State(Record):
     context: Any = None
     limits: Limits | None = None
     client_tools: list[ClientTool] = Field(default_factory=list)
+    shared_state: Json | None = None
+    webhooks: dict[str, Webhook] = Field(default_factory=dict)
     started_at: float = 0
     updated_at: float = 0
     deadline: float | None = None
@@ -232,6 +238,12 @@ class State(Record):
     """The ids of the questions at which the last attempt left off."""
 
     steps: int = 0
+    replies: dict[str, str] = Field(default_factory=dict)
+    """The `message_id` of the latest recorded reply of each source that spoke lately."""
+    drafts: dict[str, str] = Field(default_factory=dict)
+    """The same for replies that have begun, and are not recorded yet."""
+    replies_begun: int = 0
+    files: list[File] = Field(default_factory=list)
     usage: Usage = Usage()
     granted: dict[str, float] = Field(default_factory=dict)
     """What people have added to the budget."""

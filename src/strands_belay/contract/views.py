@@ -34,6 +34,7 @@ def result(state: State) -> RunResult:
         unread_steers=list(state.steers.values()),
         steered_into=state.steered_into,
         wrapped_up=state.wrapped_up is not None,
+        files=state.files,
     )
 
 
@@ -52,6 +53,7 @@ def progress(state: State) -> Progress:
         interrupts=shown_questions(state),
         pauses=pauses(state),
         children=list(state.children.values()),
+        files=state.files,
         stop=state.stop,
         error=state.failure.message if state.failure else None,
         started_at=_time(state.started_at),
@@ -91,6 +93,11 @@ def is_answered(state: State) -> bool:
     root = state.checkpoint.agents.get(ROOT)
     is_unstored = root is not None and UNSTORED in root.values
     return bool(state.checkpoint.answer) and not owes_a_reply(state) and not is_unstored
+
+
+def has_had_input(state: State) -> bool:
+    """Whether anyone may have steered the run or answered it."""
+    return bool(state.steer_ids or state.checkpoint.asked)
 
 
 def check_resumable(state: State, *, has_prompt: bool) -> None:

@@ -107,6 +107,19 @@ def to_bytes(value: Any) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
+def to_json(value: Any) -> str:
+    """JSON that any client can parse, and that no client takes for more than one line."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except ValueError:
+        # Models and tools can produce NaN and infinities, which JSON lacks.
+        return to_json(json.loads(json.dumps(value), parse_constant=lambda _: None))
+    for separator in "\x85\u2028\u2029":
+        text = text.replace(separator, f"\\u{ord(separator):04x}")
+    # A lone surrogate has no UTF-8 form, and Python's escape for it is JSON's too.
+    return text.encode(errors="backslashreplace").decode()
+
+
 def size_of(value: Any) -> int:
     """The size that limits apply to: bytes of UTF-8 JSON."""
     return len(to_bytes(value))

@@ -21,6 +21,7 @@ _OPERATOR = Caller.operator()
 class Access:
     def __init__(self, identify: Identify | None, authorize: Authorize | None) -> None:
         self._identify, self._authorize = identify, authorize
+        self.identifies = identify is not None
 
     async def identify(self, connection: HTTPConnection) -> None:
         """Find who is calling, for `caller`. An open WebSocket cannot change its owner."""

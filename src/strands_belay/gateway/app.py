@@ -13,7 +13,7 @@ from starlette.staticfiles import StaticFiles
 
 from strands_belay.client import Belay
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.gateway import a2a
+from strands_belay.gateway import a2a, agui, ai_sdk
 from strands_belay.gateway.access import Access, Authorize
 from strands_belay.gateway.callers import Identify, check_token
 from strands_belay.gateway.http import conversations, routes
@@ -21,6 +21,7 @@ from strands_belay.gateway.jwts import JwtVerifier
 from strands_belay.gateway.middleware.checks import RequestChecks
 from strands_belay.gateway.middleware.limits import MAX_BODY
 from strands_belay.gateway.middleware.paths import KeepSlashes
+from strands_belay.gateway.quotas import Quotas
 from strands_belay.gateway.responses import JsonResponse, handle_errors
 from strands_belay.gateway.service import Service
 from strands_belay.gateway.websocket.session import WebSocketSession
@@ -38,6 +39,7 @@ def create_app(
     allowed_hosts: Sequence[str] = (),
     allowed_origins: Sequence[str] = (),
     max_body: int = MAX_BODY,
+    quotas: Quotas | None = None,
 ) -> FastAPI:
     """The gateway as an ASGI app, to serve or to mount under a prefix. It needs no lifespan.
 
@@ -50,6 +52,7 @@ def create_app(
             wildcard. With a token or JWTs and none of these, any name is answered.
         allowed_origins: Other sites whose pages may call it, such as `https://app.example.com`.
         max_body: The most bytes in a request body or a WebSocket message.
+        quotas: Caps on each owner. Left out, owners get the defaults, and nobody else is capped.
     """
     check_token(token)
     _check_addresses(temporal_ui, allowed_hosts, allowed_origins)
@@ -65,12 +68,14 @@ def create_app(
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    service = app.state.service = Service(belay, access)
+    service = app.state.service = Service(belay, access, quotas)
     handle_errors(app)
     # This only declares the scheme in the OpenAPI document. `RequestChecks` enforces it.
     declared = [Depends(HTTPBearer(auto_error=False))] if bearer else []
     app.include_router(routes.api, dependencies=declared)
     app.include_router(conversations.api, dependencies=declared)
+    app.include_router(agui.api, dependencies=declared)
+    app.include_router(ai_sdk.api, dependencies=declared)
     app.include_router(routes.probes)
     app.router.routes += a2a.routes(service, bearer=bearer)
     _add_console(app, belay, temporal_ui)
@@ -89,6 +94,7 @@ def create_app(
         hosts=allowed_hosts or (["*"] if bearer else []),
         origins=allowed_origins,
         max_body=max_body,
+        tally_for=service.tally_for,
     )
     if allowed_origins:
         app.add_middleware(
@@ -97,7 +103,7 @@ def create_app(
             allow_methods=["*"],
             allow_headers=["*"],
             allow_credentials=True,
-            expose_headers=["Location"],
+            expose_headers=["Location", "Retry-After"],
         )
     return app
 

@@ -1,57 +1,24 @@
 """Shares one reader of a run's events among all its watchers.
 
 A shared reader keeps a bounded window of recent events and has no queue for each watcher. A watcher
-that is behind the window reads Temporal by itself, at its own pace, until it is back inside.
+that is behind the window reads the backlog, at its own pace, until it is back inside.
 """
 
 import asyncio
 from bisect import bisect_right
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
-from typing import Self, cast
 
 from strands_belay.client import Run
 from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.models import ENDINGS, Event
-from strands_belay.contract.sizes import KIB, MIB
-from strands_belay.gateway.responses import to_json
-from strands_belay.gateway.schemas import public_event
+from strands_belay.contract.models import ENDINGS
+from strands_belay.contract.sizes import MIB
+from strands_belay.gateway.backlog import Backlog, RunKey, key_of
+from strands_belay.gateway.frames import BEGINNING, Frame, read
 
 WINDOW = 4 * MIB
-_BEGINNING = Cursor(0, 0, 0)
-
-_RunKey = tuple[str, str]
-
-
-@dataclass(frozen=True)
-class Frame:
-    """An event, encoded once for all its watchers."""
-
-    cursor: Cursor
-    event: Event
-    json: str
-
-    @classmethod
-    def of(cls, event: Event) -> Self:
-        return cls(Cursor.parse(event.cursor), event, to_json(public_event(event)))
-
-    @property
-    def size(self) -> int:
-        """Roughly how many bytes the frame takes in memory."""
-        return 2 * len(self.json) + KIB
-
-
-async def read(run: Run, after: str | None, *, follow: bool) -> AsyncGenerator[Frame]:
-    """Read a run's events for one watcher alone."""
-    source: AsyncIterator[Event] = run.events(after=after, follow=follow)
-    async with aclosing(cast(AsyncGenerator[Event], source)) as events:
-        async for event in events:
-            yield Frame.of(event)
-            # A whole page of history can be decoded and sent with no await, so let others run.
-            await asyncio.sleep(0)
 
 
 class _SharedReader:
@@ -95,12 +62,17 @@ class _SharedReader:
 
 class EventFanout:
     def __init__(self) -> None:
-        self._readers: dict[_RunKey, _SharedReader] = {}
-        self._checks: dict[tuple[_RunKey, str | None], asyncio.Task[bool | BelayError]] = {}
+        self._readers: dict[RunKey, _SharedReader] = {}
+        self._backlog = Backlog()
+        self._checks: dict[tuple[RunKey, str | None], asyncio.Task[bool | BelayError]] = {}
 
     async def has_more(self, run: Run, after: str | None) -> bool:
         """False if the run ended at `after`. Raises for an unknown run or a bad cursor."""
-        position, shared, key = _position(after), self._readers.get(_key(run)), (_key(run), after)
+        position, shared, key = (
+            _position(after),
+            self._readers.get(key_of(run)),
+            (key_of(run), after),
+        )
         if shared and shared.contains(position):
             return True
         # After a restart, all the watchers of a run reconnect at once. They share one check.
@@ -112,26 +84,32 @@ class EventFanout:
             raise type(answer)(*answer.args)
         return answer
 
-    async def watch(self, run: Run, after: str | None = None) -> AsyncGenerator[Frame]:
-        """Every event past `after`, once and in order, until the run ends."""
-        position, shared = _position(after), self._readers.get(_key(run))
+    def watch(
+        self, run: Run, after: str | None = None, *, follow: bool = True
+    ) -> AsyncGenerator[Frame]:
+        """Every event past `after`, once and in order, to the run's end or else to the present."""
+        return self._follow(run, after) if follow else self._backlog.events(run, _position(after))
+
+    async def _follow(self, run: Run, after: str | None) -> AsyncGenerator[Frame]:
+        position, shared = _position(after), self._readers.get(key_of(run))
         if shared is None or shared.task.done():
-            shared = self._readers[_key(run)] = _SharedReader(run, after)
+            shared = self._readers[key_of(run)] = _SharedReader(run, after)
         shared.watchers += 1
         try:
             while True:
                 if position < shared.start:
-                    cursor = None if position == _BEGINNING else str(position)
-                    async with aclosing(read(run, cursor, follow=True)) as missed:
+                    async with aclosing(self._backlog.events(run, position)) as missed:
                         async for late in missed:
                             yield late
                             if (position := late.cursor) >= shared.start:
                                 break
                         else:
-                            return
+                            return  # Only a reset can leave the present short of the window.
                 elif frame := shared.following(position):
                     yield frame
                     position = frame.cursor
+                    if shared.following(position):
+                        await asyncio.sleep(0)
                 elif not shared.task.done():
                     await shared.changed.wait()
                 elif error := shared.task.result():
@@ -142,8 +120,8 @@ class EventFanout:
             shared.watchers -= 1
             if not shared.watchers:
                 shared.task.cancel()
-                if self._readers.get(_key(run)) is shared:
-                    del self._readers[_key(run)]
+                if self._readers.get(key_of(run)) is shared:
+                    del self._readers[key_of(run)]
 
 
 async def _has_more(run: Run, after: str | None) -> bool | BelayError:
@@ -157,9 +135,4 @@ async def _has_more(run: Run, after: str | None) -> bool | BelayError:
 
 
 def _position(after: str | None) -> Cursor:
-    return _BEGINNING if after is None else Cursor.parse(after)
-
-
-def _key(run: Run) -> _RunKey:
-    """Two owners can use one id, and the operator sees an owner's run under another id."""
-    return run.id, run.workflow_id
+    return BEGINNING if after is None else Cursor.parse(after)

@@ -1,6 +1,5 @@
 """JSON responses, and the status and body of every error."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from starlette.responses import JSONResponse
 
 from strands_belay.contract import errors
 from strands_belay.contract.models import View
+from strands_belay.contract.wire import to_json
 
 # Most specific first. A plain BelayError means that Temporal refused the call.
 _STATUSES = (
@@ -26,8 +26,10 @@ _CODES = {
     403: "forbidden",
     404: "not_found",
     405: "method_not_allowed",
+    408: "too_slow",
     409: "conflict",
     413: "too_large",
+    429: "too_many",
     502: "refused",
     503: "unavailable",
 }
@@ -41,19 +43,6 @@ class Problem(View):
 
     code: str
     message: str
-
-
-def to_json(value: Any) -> str:
-    """JSON that any client can parse, and that no client takes for more than one line."""
-    try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    except ValueError:
-        # Models and tools can produce NaN and infinities, which JSON lacks.
-        return to_json(json.loads(json.dumps(value), parse_constant=lambda _: None))
-    for separator in "\x85\u2028\u2029":
-        text = text.replace(separator, f"\\u{ord(separator):04x}")
-    # A lone surrogate has no UTF-8 form, and Python's escape for it is JSON's too.
-    return text.encode(errors="backslashreplace").decode()
 
 
 class JsonResponse(JSONResponse):

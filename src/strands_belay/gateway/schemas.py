@@ -1,10 +1,18 @@
 """The JSON that the HTTP routes take and give."""
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WrapValidator,
+    model_validator,
+)
 
+from strands_belay.contract import sizes
 from strands_belay.contract.client_tools import ClientTool
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import (
@@ -19,14 +27,41 @@ from strands_belay.contract.models import (
     Turn,
     View,
 )
-from strands_belay.contract.request import MAX_NAME, IfBusy, Limits, StopMode, check_name
-from strands_belay.contract.wire import Json, Wire, decode
+from strands_belay.contract.request import (
+    MAX_NAME,
+    IfBusy,
+    Limits,
+    StopMode,
+    check_name,
+    is_messages,
+)
+from strands_belay.contract.validity import BLOCK_KINDS
+from strands_belay.contract.webhooks import Url
+from strands_belay.contract.wire import Json, Wire, decode, size_of
 
-Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(check_name)]
+_MAX_KEYS = 50
+
+
+def check_addressable(name: str) -> str:
+    if name in (".", ".."):
+        raise InvalidRequestError("must not be '.' or '..', which clients take out of a path")
+    return check_name(name)
+
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(check_addressable)]
 OnDisconnect = Literal["continue", "stop"]
+UNPARSED = WrapValidator(lambda value, handler: value)
+"""On a body, it puts the model in the OpenAPI document, and leaves its checks to the route."""
 
 
 def _with_bytes(prompt: Any) -> Any:
+    if isinstance(prompt, list):
+        said = [it.get("content") for it in prompt] if is_messages(prompt) else [prompt]
+        for block in (it for content in said if isinstance(content, list) for it in content):
+            if isinstance(block, dict) and "role" not in block and BLOCK_KINDS.isdisjoint(block):
+                raise ValueError(
+                    'has a block that is not in Strands\' format, such as {"text": "Hi"}'
+                )
     try:
         return decode(prompt)
     except (TypeError, ValueError):
@@ -56,10 +91,21 @@ class Body(Wire):
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=False)
 
     @classmethod
-    def from_http(cls, value: Any) -> Any:
+    def from_http(cls, value: Any) -> Self:
         if isinstance(value, bytes):
             raise InvalidRequestError("Send the body with `Content-Type: application/json`.")
         return cls.parse(value, "request")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_a_flood(cls, value: Any) -> Any:
+        """Pydantic would make an error for each unknown key, however many there are."""
+        if isinstance(value, dict):
+            for part in (value, value.get("limits")):
+                if isinstance(part, dict) and len(part) > _MAX_KEYS:
+                    raise ValueError(f"has {len(part):,} fields, and most of them are unknown")
+            sizes.check_note(size_of(value.get("client_tools")), "client_tools")
+        return value
 
 
 class RunOptions(Body):
@@ -72,12 +118,15 @@ class RunOptions(Body):
     client_tools: list[ClientTool] = Field(
         default_factory=list, description="Tools that you run. A call of one becomes a question."
     )
+    notify: Url | None = Field(
+        default=None, description="Gets a webhook when the run asks a question, and when it ends."
+    )
 
     def arguments(self) -> dict[str, Any]:
         seconds = self.timeout_seconds
         timeout = None if seconds is None else timedelta(seconds=seconds)
         fields = {"timeout": timeout, "limits": self.limits, "context": self.context}
-        return fields | {"client_tools": self.client_tools}
+        return fields | {"client_tools": self.client_tools, "notify": self.notify}
 
 
 class StartRun(RunOptions):
@@ -90,6 +139,7 @@ class StartRun(RunOptions):
     replace: Name | None = Field(
         default=None, description="A turn to drop from the conversation, with all later ones."
     )
+    shared_state: Json | None = Field(default=None, description='The agent\'s `state["shared"]`.')
 
 
 class ResumeRun(RunOptions):
@@ -194,6 +244,10 @@ class Agents(View):
 
 class Messages(View):
     messages: list[Json] = Field(description='Strands messages. Bytes are {"$base64": "..."}.')
+
+
+class ToolResult(View):
+    result: Json = Field(description='A Strands tool result. Bytes are {"$base64": "..."}.')
 
 
 class ConversationState(Messages):

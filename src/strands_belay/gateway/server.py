@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import logging
 import socket
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -15,11 +16,14 @@ from strands_belay.contract.errors import BelayError, InvalidRequestError, Unava
 from strands_belay.gateway.app import create_app
 from strands_belay.gateway.callers import Identify
 from strands_belay.gateway.middleware.limits import MAX_BODY
+from strands_belay.gateway.quotas import Quotas
 from strands_belay.gateway.responses import refuse
 
 logger = logging.getLogger("strands_belay.gateway")
 
 _GRACE_SECONDS = 1.0
+HEADER_SECONDS = 10.0
+"""How long a connection may take to send the headers of its next request."""
 
 
 async def serve(
@@ -34,6 +38,7 @@ async def serve(
     allowed_hosts: Sequence[str] = (),
     allowed_origins: Sequence[str] = (),
     max_body: int = MAX_BODY,
+    quotas: Quotas | None = None,
     listening: asyncio.Event | None = None,
     until: asyncio.Event,
 ) -> None:
@@ -50,6 +55,7 @@ async def serve(
             allowed_hosts=allowed_hosts,
             allowed_origins=allowed_origins,
             max_body=max_body,
+            quotas=quotas,
         )
     )
     config = uvicorn.Config(
@@ -106,6 +112,23 @@ async def _listen(host: str, port: int, may_be_public: bool) -> socket.socket:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self._idle_since: dict[tuple[object, object], float] = {}
+        """By connection and its last request."""
+
+    async def on_tick(self, counter: int) -> bool:
+        """Uvicorn would wait for ever for headers that never come."""
+        now, earlier, self._idle_since = time.monotonic(), self._idle_since, {}
+        for connection in list(self.server_state.connections):
+            last = getattr(connection, "cycle", False)  # A WebSocket has none.
+            is_done = last is None or getattr(last, "response_complete", False)
+            if is_done and not connection.transport.get_write_buffer_size():
+                since = self._idle_since[connection, last] = earlier.get((connection, last), now)
+                if now - since > HEADER_SECONDS:
+                    connection.transport.close()
+        return await super().on_tick(counter)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield

@@ -6,12 +6,15 @@ import logging
 import time
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
 from strands_belay.client import Belay, Conversation, Run
+from strands_belay.client.sending import Sender
+from strands_belay.contract.entries import SetWebhook
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError, UnavailableError
 from strands_belay.contract.models import (
     ENDINGS,
@@ -21,16 +24,18 @@ from strands_belay.contract.models import (
     RunSummary,
 )
 from strands_belay.contract.request import Prompt
+from strands_belay.contract.webhooks import MAX_WEBHOOKS, Webhook, check_allowed
 from strands_belay.gateway.access import Access
 from strands_belay.gateway.catalog import Catalog
 from strands_belay.gateway.fanout import EventFanout
+from strands_belay.gateway.quotas import Quotas, Tally
 from strands_belay.gateway.responses import REFUSALS
 from strands_belay.gateway.schemas import RunState
 from strands_belay.history.runs import RunReader
 
 logger = logging.getLogger("strands_belay.gateway")
 
-RunAction = Literal["read", "stop", "resume", "respond", "steer"]
+RunAction = Literal["read", "stop", "resume", "respond", "steer", "notify"]
 ConversationAction = Literal["read", "create", "close", "stop", "delete"]
 
 _FIRST_PAUSE_SECONDS = 0.1
@@ -40,10 +45,24 @@ _LONGEST_PAUSE_SECONDS = 1.0
 class Service:
     """A method that takes the caller's connection raises `HTTPException` if it is not allowed."""
 
-    def __init__(self, belay: Belay, access: Access) -> None:
+    def __init__(self, belay: Belay, access: Access, quotas: Quotas | None) -> None:
         self.catalog = Catalog(belay)
         self.fanout = EventFanout()
         self._belay, self._access = belay, access
+        self._capped, self._free = Tally(quotas or Quotas()), Tally(Quotas(None, None, None))
+        self._caps_the_operator = quotas is not None and not access.identifies
+
+    def tally_for(self, connection: HTTPConnection) -> Tally:
+        """A gateway that has quotas and does not identify callers counts them all as one owner."""
+        is_operator = self._access.caller(connection).owner is None
+        return self._free if is_operator and not self._caps_the_operator else self._capped
+
+    def count_message(self, connection: HTTPConnection, *, is_stop: bool) -> None:
+        self.tally_for(connection).count_request((self._access.caller(connection).owner, is_stop))
+
+    def reader(self, run: Run) -> RunReader:
+        """For what the client's handle does not tell. Get `run` from `self.run`."""
+        return RunReader(self._belay.client, run.workflow_id, self._belay.task_queue)
 
     def client(self, connection: HTTPConnection) -> Belay:
         """The only way to a run or a conversation. It sees nothing but the caller's own."""
@@ -148,8 +167,16 @@ class Service:
         await self.find_agent(connection, agent)
         options |= {"conversation": conversation, "replace": replace}
         options["context"] = _overridden(context, self._access.caller(connection).context)
-        # A large prompt is sent in chunks, and a client that hangs up must not leave half of them.
-        return await asyncio.shield(self.client(connection).start(agent, prompt, id=id, **options))
+        await self._check_notify(connection, id, options.get("notify"))
+        belay, supersedes = (
+            self.client(connection),
+            replace or options.get("if_busy") == "interrupt",
+        )
+        async with self.tally_for(connection).starting(
+            belay, id, conversation if supersedes else None
+        ):
+            # A large prompt is sent in chunks, and a client that hangs up must not leave half.
+            return await asyncio.shield(belay.start(agent, prompt, id=id, **options))
 
     async def resume(
         self,
@@ -171,10 +198,38 @@ class Service:
         trusted = self._access.caller(connection).context
         if trusted is not None and context is None:
             # The resume would inherit this context, with what was true of the caller back then.
-            reader = RunReader(self._belay.client, run.workflow_id)
-            context = (await reader.state(whole=False)).context
+            context = (await self.reader(run).state(whole=False)).context
         context = _overridden(context, trusted)
-        return await asyncio.shield(run.resume(prompt, id=new_id, context=context, **options))
+        await self._check_notify(connection, new_id, options.get("notify"))
+        async with self.tally_for(connection).starting(self.client(connection), new_id, None):
+            return await asyncio.shield(run.resume(prompt, id=new_id, context=context, **options))
+
+    async def webhooks(self, connection: HTTPConnection, id: str) -> dict[str, Webhook]:
+        run = await self.run(connection, "notify", id)
+        return (await self.reader(run).state(whole=False)).webhooks
+
+    async def set_webhook(
+        self, connection: HTTPConnection, id: str, key: str, webhook: Webhook | None
+    ) -> None:
+        """Add or replace one of an open run's webhooks. With None, remove it."""
+        known, run = await self.webhooks(connection, id), self.client(connection).get(id)
+        await self._check_notify(connection, id, webhook)
+        if webhook and key not in known and len(known) >= MAX_WEBHOOKS:
+            raise InvalidRequestError(f"A run can have {MAX_WEBHOOKS} webhooks. Delete one.")
+        sender = Sender(self._belay.client.get_workflow_handle(run.workflow_id), self.reader(run))
+        await sender.set_webhook(SetWebhook(id=key, webhook=webhook))
+
+    async def _check_notify(
+        self, connection: HTTPConnection, id: str, notify: str | Webhook | None
+    ) -> None:
+        """A webhook tells of the run, so it needs the right to read. Its worker checks it again."""
+        if notify is None:
+            return
+        for action in ("notify", "read"):
+            await self._access.require(connection, action, id)
+        with suppress(UnavailableError):
+            allowed = [url for agent in await self.catalog.agents() for url in agent.webhooks]
+            check_allowed(notify if isinstance(notify, str) else notify.url, allowed)
 
     async def state(self, run: Run, wait: float = 0) -> RunState:
         """First wait up to `wait` seconds for the run to end or to ask a question."""

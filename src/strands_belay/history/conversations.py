@@ -9,7 +9,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from strands_belay.contract import names, owners, repairs
+from strands_belay.contract import names, owners, repairs, signals
 from strands_belay.contract.conversations import ConversationMemo, TurnQueue
 from strands_belay.contract.entries import LoadedCheckpoint
 from strands_belay.contract.protocol import TASK_TIMEOUT_SECONDS, Join
@@ -117,6 +117,18 @@ async def read_conversation(client: Client, task_queue: str, name: str) -> Conve
     open = [latest] if latest and not (copy and copy.origin == latest) else []
     memo = memo.model_copy(update={"latest": latest, "open": open})
     return ConversationState(source, pages, memo, copy)
+
+
+async def last_to_join(client: Client, task_queue: str, name: str) -> str | None:
+    """The run that last asked for a turn. No worker need have seen it, and it may be refused."""
+    source = await source_of(client, task_queue, name)
+    async for event in source.events_newest_first():
+        signal = event.workflow_execution_signaled_event_attributes
+        is_a_join = signal.signal_name == names.JOIN
+        args = await source.try_decode(signal.input.payloads) if is_a_join else None
+        if join := signals.read(Join, args or []):
+            return join.run
+    return None
 
 
 async def memo_of(execution: WorkflowExecution) -> ConversationMemo:

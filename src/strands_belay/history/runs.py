@@ -1,10 +1,11 @@
 """Reads one run, across all its segments."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import suppress
+import base64
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowExecutionStatus
@@ -12,10 +13,11 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from strands_belay.contract import names, owners, views
 from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
-from strands_belay.contract.models import Event, Progress, RunResult, ToolCall
+from strands_belay.contract.models import Event, File, Progress, RunResult, ToolCall
 from strands_belay.contract.request import Prompt
 from strands_belay.contract.state import EarlierChild, State
 from strands_belay.contract.wire import Json
+from strands_belay.history.events import make_event
 from strands_belay.history.forks import SegmentUpTo
 from strands_belay.history.segment import Segment
 from strands_belay.history.source import RPC_TIMEOUT, Source, not_found, translate_rpc_errors
@@ -90,6 +92,48 @@ class RunReader:
             earlier = await RunReader(self._source.client, origin).children()
         return segment.children.with_earlier(earlier or [])
 
+    async def tool_result(self, key: str) -> Json:
+        found = await self._latest(lambda it: it.get("tool_result") and it["tool"].key == key)
+        if found is None:
+            raise NotFoundError(f"The run has no recorded result of a call {key[:40]!r}.")
+        return dict(found["tool_result"])
+
+    async def file(self, id: str) -> tuple[File, bytes | None]:
+        """A resume lists the files of the run before it, and leaves their bytes there."""
+        if found := await self._latest(lambda it: "file" in it and it["file"].id == id):
+            return found["file"], None if found["data"] is None else base64.b64decode(found["data"])
+        state = await self.state(whole=False)
+        if state.origin and any(file.id == id for file in state.files):
+            return await RunReader(self._source.client, state.origin).file(id)
+        raise NotFoundError(f"The run has no file with the id {id[:40]!r}.")
+
+    async def asking(self, question: str) -> Event:
+        """The event with which the run began to wait for that question."""
+        run_id = ""
+        while (opening := await self.opening(run_id)).state.checkpoint.asked >= int(question[1:]):
+            if not opening.previous:
+                break
+            run_id = opening.previous
+        after = str(Cursor(opening.state.segment, 1, 0)) if opening.state.loaded else None
+        async with aclosing(self.events(after, follow=False)) as events:
+            async for event in events:
+                if any(it.id == question for it in event.interrupts or ()):
+                    return event
+        raise not_found(self._source.what)
+
+    async def is_the_end(self, segment_id: str) -> bool:
+        """Whether that Temporal run has closed as the run's last, and not for a rollover or reset."""
+        latest = await self._source.describe()
+        return bool(latest and latest.run_id == segment_id and latest.close_time)
+
+    async def _latest(self, matches: Callable[[Json], Any]) -> Json | None:
+        run_id = ""
+        while True:
+            segment, events = await self._read_events(run_id, whole=False)
+            found = next(filter(matches, reversed(events)), None)
+            if found or not (run_id := segment.previous):
+                return found
+
     async def after_delivery(self, id: str) -> State:
         """Wait until history shows the signal that was sent with `id`, and give the state then."""
         segment, _ = await self._read("", whole=False)
@@ -112,7 +156,7 @@ class RunReader:
             while segment.previous:
                 segment, earlier = await self._read_events(segment.previous, whole=False)
                 events = earlier + events
-        calls = {event["tool"].key: event["tool"] for event in events if "tool" in event}
+        calls = {event["tool"].key: event["tool"] for event in events if _is_of_a_call(event)}
         children = [event["child"].id for event in events if "child" in event]
         children += [child.id for child in state.children.values()]
         ids = [id for id in dict.fromkeys(children) if id]
@@ -206,6 +250,17 @@ class RunReader:
                 return result
         return views.result(await self.state(whole=False))
 
+    async def stored_result(self) -> tuple[Json, datetime] | None:
+        """What the workflow returned, and when. None if it is open, or ended in another way."""
+        async for close in self._source.events(only_close=True):
+            if payloads := close.workflow_execution_completed_event_attributes.result.payloads:
+                return (await self._source.decode(payloads))[0], close.event_time.ToDatetime(UTC)
+        return None
+
+    async def opening_state(self) -> State:
+        """The state as the latest segment began, with the checkpoint that it was about to load."""
+        return await self._with_checkpoint(await self.opening(), whole=False)
+
     async def events(self, after: str | None, follow: bool) -> AsyncGenerator[Event]:
         start = None if after is None else Cursor.parse(after)
         history = await self._history_holding(start, follow)
@@ -224,7 +279,7 @@ class RunReader:
                     if fields["type"] == "finished" and not segment.state.loaded:
                         fields["result"] = views.result(await self.state(whole=False))
                     time = source_event.event_time.ToDatetime(UTC)
-                    yield Event(cursor=str(cursor), time=time, **fields)
+                    yield make_event(fields, str(cursor), time)
             if not segment.next:
                 return
             history = self._source.events(segment.next, follow=follow)
@@ -269,6 +324,10 @@ class RunReader:
         # Started under its own workflow type, it sets its memo in its first task.
         handle = self._source.client.get_workflow_handle(self._source.workflow_id)
         return names.MEMO in (await handle.describe()).raw_info.memo.fields
+
+
+def _is_of_a_call(event: Json) -> bool:
+    return "tool" in event and event["type"] != "tool_skipped"
 
 
 def _is_durable(event: HistoryEvent) -> bool:

@@ -1,5 +1,6 @@
 """One workflow's history events and their payloads, read so as to outlast a server restart."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -31,6 +32,8 @@ from strands_belay.retries import is_retryable, retry
 RPC_TIMEOUT = timedelta(seconds=10)
 LONGEST_PAUSE_SECONDS = 0.5
 """Between retries of a call to Temporal. It bounds the delay after a server restart."""
+_EVENTS_IN_A_ROW = 32
+"""A whole page can be folded with no await, so a reader lets other tasks run after this many."""
 _NEWEST_PAGE = 16
 _LARGEST_PAGE = 256
 
@@ -95,6 +98,8 @@ class Source:
             page = await self._page(request, wait_out_outage=waits_out_outage)
             for event in page.history.events:
                 yield event
+                if event.event_id % _EVENTS_IN_A_ROW == 0:
+                    await asyncio.sleep(0)
             if not page.next_page_token:
                 return
             request.next_page_token, waits_out_outage = page.next_page_token, follow

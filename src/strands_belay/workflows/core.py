@@ -16,6 +16,8 @@ from strands_belay.contract.models import Cause, RunResult
 from strands_belay.contract.protocol import (
     CARRIED,
     LARGE_TASK_TIMEOUT_SECONDS,
+    LONG_RUN_STEPS,
+    NO_INPUT,
     TASK_TIMEOUT_SECONDS,
     Memo,
     ShareRequest,
@@ -25,6 +27,7 @@ from strands_belay.contract.request import Request, StopMode, StopRequest
 from strands_belay.contract.state import FORMAT, Question, State
 from strands_belay.contract.wire import size_of
 from strands_belay.payloads import in_order
+from strands_belay.workflows.notices import Notices
 
 STOP_DESCRIPTION = "Stop the run and keep its work."
 PROGRESS_DESCRIPTION = "Status, steps, running tools and text."
@@ -42,6 +45,7 @@ class RunCore:
         self._deferred: list[Callable[[], None]] | None = []
         """What waits for the input to be read. None from then on."""
         self._memo: object = None
+        self.notices = Notices()
 
     async def run(
         self, args: Sequence[Any], work: Callable[[Request | None], Awaitable[End]]
@@ -59,10 +63,11 @@ class RunCore:
             action()
         self.take_cancellation()
         self.publish()
+        self.notices.start_those_due(self.state)
         deadline = asyncio.create_task(self._stop_at_deadline())
         sharing = asyncio.create_task(self._ask_for_shares())
         # The work is a task of its own, so that Temporal's cancellation reaches it as a stop.
-        working = asyncio.ensure_future(work(request))
+        working = asyncio.ensure_future(self._with_notices(work(request)))
         while not working.done():
             try:
                 await workflow.wait_condition(working.done)
@@ -72,6 +77,11 @@ class RunCore:
         deadline.cancel()
         sharing.cancel()
         return self._conclude(working.result())
+
+    async def _with_notices(self, work: Awaitable[End]) -> End:
+        end = await work
+        await self.notices.have_started()
+        return end
 
     def stop(self, signal_args: Sequence[Any]) -> None:
         self.apply(TakeStop(**StopRequest.from_signal(signal_args).model_dump()))
@@ -140,6 +150,7 @@ class RunCore:
         state.updated_at = workflow.time()
         fold.apply(state, entry)
         self.publish()
+        self.notices.start_those_due(state)
         if isinstance(entry, TakeStop):
             self._on_stop(entry.cause, entry.mode)
         elif state.stop and state.stop is not earlier_stop and not state.ending:
@@ -190,7 +201,9 @@ class RunCore:
         self._count(end)
         if end.cause == "cancel":
             raise asyncio.CancelledError
-        result = in_order(self._result().wire())
+        is_long = self.state.steps > LONG_RUN_STEPS
+        marks = {NO_INPUT: True} if is_long and not views.has_had_input(self.state) else {}
+        result = in_order(self._result().wire() | marks)
         if end.status == "failed" and (failure := end.failure):
             # A codec covers a failure's details and not its message. The stack is in the details.
             message = f"{failure.type}; see the details" if failure.private else failure.message

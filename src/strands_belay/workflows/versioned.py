@@ -12,6 +12,7 @@ from temporalio.common import VersioningBehavior
 from strands_belay.contract import names
 from strands_belay.workflows.catalog import BelayCatalog
 from strands_belay.workflows.conversation import BelayConversation
+from strands_belay.workflows.notices import BelayNotice
 from strands_belay.workflows.run import BelayRun
 
 _UPGRADE = VersioningBehavior.AUTO_UPGRADE
@@ -38,4 +39,11 @@ class Catalog(BelayCatalog):
         return await super().run()
 
 
-WORKFLOWS: list[type] = [Run, Conversation, Catalog]
+@workflow.defn(name=names.NOTICE_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
+class Notice(BelayNotice):
+    @workflow.run
+    async def run(self, input: Any) -> None:
+        await super().run(input)
+
+
+WORKFLOWS: list[type] = [Run, Conversation, Catalog, Notice]

@@ -1,4 +1,4 @@
-"""What `once` and `sleep` do inside a run."""
+"""What `once`, `sleep` and `attach_file` do inside a run."""
 
 import asyncio
 import functools
@@ -13,7 +13,9 @@ from strands_belay.activities.calls.tool_call import ToolCall
 from strands_belay.activities.programs import asked, function_calls
 from strands_belay.activities.programs.call import ProgramCall
 from strands_belay.activities.recording.scope import Scope, active_scope
-from strands_belay.contract.entries import BeginPause, EndPause
+from strands_belay.contract import sizes
+from strands_belay.contract.entries import Attach, BeginPause, EndPause
+from strands_belay.contract.errors import TooLargeError
 from strands_belay.spec import ToolPolicy
 
 _KEEPS_ITS_WORKER = (
@@ -49,6 +51,23 @@ class RunRecorder:
             await _sleep_in_a_tool(scope, scope.call, seconds)
         else:
             await asyncio.sleep(seconds)
+
+    def attach(self, entry: Attach) -> None:
+        if (scope := active_scope()) is None:
+            return
+        attempt = scope.tree.attempt
+        with attempt.lock:
+            if entry.file in attempt.state.files:
+                return
+            files = [*attempt.state.files, entry.file]
+            if len(files) > sizes.MAX_FILES:
+                raise TooLargeError(f"A run can have {sizes.MAX_FILES} files, and has that many.")
+            if (size := sum(file.size or 0 for file in files)) > sizes.FILES:
+                raise TooLargeError(
+                    f"The run's files would be {sizes.describe(size, sizes.FILES)}. "
+                    "Attach this one by its url instead."
+                )
+            attempt.journal.add(entry.model_copy(update={"source": scope.source}))
 
 
 async def _sleep_in_a_tool(scope: Scope, call: ToolCall, seconds: float) -> None:

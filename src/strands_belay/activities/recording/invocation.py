@@ -28,7 +28,7 @@ from strands_belay.activities.runtime.threads import ThreadPerJob
 from strands_belay.contract import messages
 from strands_belay.contract.entries import Ask, Edit, Enter, Entry, Exit, Rewrite, Text
 from strands_belay.contract.errors import TooLargeError
-from strands_belay.contract.state import ROOT, UNSTORED, InvocationRecord
+from strands_belay.contract.state import ROOT, SHARED, UNSTORED, InvocationRecord
 from strands_belay.contract.wire import Json, decode, encode
 
 _CONTINUE = "Your last reply reached its limit on length. Continue from where it was cut off."
@@ -166,6 +166,9 @@ class AgentInvocation(Invocation):
                 prompt = await self._restore()
             elif self.session:
                 await self.session.begin()
+            shared = self.attempt.state.shared_state
+            if shared is not None and self.key == ROOT and not known:
+                self.agent.state.set(SHARED, shared)
             async with aclosing(within(self.scope, invoke(prompt))) as events:
                 async for event in events:
                     if isinstance(result := event.get("result"), AgentResult):

@@ -6,7 +6,6 @@ given that result, with no hook, middleware or tool run.
 
 import asyncio
 import dataclasses
-import hashlib
 import uuid
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, nullcontext
@@ -49,7 +48,7 @@ class _Call(ToolCall):
     def __init__(self, invocation: AgentInvocation, use: Any, slot: str | None) -> None:
         # A call that is in no reply cannot be found again after a move, so any new key will do.
         reply = invocation.progress.reply.get("tracking_id") if slot else uuid.uuid4()
-        key = hashlib.sha256(f"{reply}:{slot}".encode(errors="replace")).hexdigest()[:24]
+        key = messages.call_key(reply, slot)
         name = path(invocation.source, use["name"])
         kind = CallKind.LOCAL if slot else CallKind.NESTED
         super().__init__(invocation.attempt, invocation, name, key, kind)

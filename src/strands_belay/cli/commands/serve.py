@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -18,11 +19,11 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.devserver.process import HOST
 
 if TYPE_CHECKING:
-    from strands_belay.gateway import JwtVerifier
+    from strands_belay.gateway import JwtVerifier, Quotas
 
 logger = logging.getLogger("strands_belay")
 
-_SERVER_EXTRA = ("fastapi", "uvicorn", "a2a", "jwt")
+_SERVER_EXTRA = ("fastapi", "uvicorn", "a2a", "ag_ui", "jwt")
 INSTALL_SERVER = "Install Belay with its `server` extra"
 
 
@@ -63,6 +64,23 @@ class ListenOptions:
     """The claim that names the owner. Left out, it is `sub`."""
     jwt_context_claim: tuple[str, ...] = ()
     """A claim to put in each run's context, over the request's. It can be repeated."""
+    max_streams: int | None = None
+    """Streams and requests that one owner may have open here. For owners it is 200 by default."""
+    max_rate: int | None = None
+    """Requests a second that one owner may send here. For owners it is 200 by default."""
+    max_active_runs: int | None = None
+    """Runs that one owner may have open, over all replicas."""
+
+    def quotas(self) -> "Quotas | None":
+        from strands_belay.gateway import Quotas
+
+        caps = {
+            "open_streams": self.max_streams,
+            "requests_per_second": self.max_rate,
+            "active_runs": self.max_active_runs,
+        }
+        given = {name: cap for name, cap in caps.items() if cap is not None}
+        return Quotas(**given) if given else None
 
     def jwt_verifier(self, operator_token: str | None) -> "JwtVerifier | None":
         from strands_belay.gateway import JwtVerifier
@@ -93,11 +111,13 @@ LOG, LISTEN = LogOptions(), ListenOptions()
 def serve(
     *, listen: ListenOptions = LISTEN, log: LogOptions = LOG, connection: ClientOptions = CLIENT
 ) -> int:
-    """Run the gateway: HTTP, server-sent events, WebSocket, A2A and the console."""
+    """Run the gateway: HTTP, server-sent events, WebSocket, A2A, chat protocols and the console."""
     if not has_gateway():
         raise InvalidRequestError(f"The gateway's packages are missing. {INSTALL_SERVER}.")
     options = client_options(connection)
     log.begin()
+    # A thread that checks a large body then gives way to the event loop five times as soon.
+    sys.setswitchinterval(0.001)
 
     async def work(session: Session) -> int:
         logger.info("Connected to %s.", session.where)
@@ -130,6 +150,7 @@ async def run_gateway(session: Session, listen: ListenOptions) -> None:
             allowed_hosts=listen.allow_host,
             allowed_origins=listen.allow_origin,
             temporal_ui=listen.temporal_ui or (session.server.ui if session.server else None),
+            quotas=listen.quotas(),
             until=until,
         )
     )

@@ -1,6 +1,6 @@
 """One HTTP request to one agent: its protocol version, and how errors are reported to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from a2a.server.context import ServerCallContext
@@ -13,6 +13,7 @@ from starlette.requests import Request
 from strands_belay.contract import errors
 from strands_belay.contract.models import AgentInfo
 from strands_belay.gateway.a2a.card import PROTOCOLS
+from strands_belay.gateway.middleware.paths import gateway_address
 
 _KEY = "belay.a2a.call"
 
@@ -23,6 +24,8 @@ class Call:
         self.agent: str = request.path_params["agent"]
         self.http_status: int | None = None
         """For an error that has a status in HTTP but no type in A2A."""
+        self.headers: Mapping[str, str] = {}
+        self.gateway = gateway_address(request)
         request.scope[_KEY] = self
 
     @staticmethod
@@ -52,6 +55,7 @@ class Call:
             yield
         except HTTPException as error:
             # The SDK would turn a 403, or an app's own 401, into a 500.
+            self.headers = error.headers or {}
             raise self.refusal(error.status_code, str(error.detail)) from None
         except errors.NotFoundError:
             # The message must equal that for a task which the caller may not read.

@@ -11,7 +11,8 @@ from a2a.types import (
 )
 
 from strands_belay.a2a.extensions import IDEMPOTENCY_EXTENSION, IDEMPOTENCY_HEADER
-from strands_belay.a2a.parts import INPUT_MODES, text_part
+from strands_belay.a2a.parts import text_part
+from strands_belay.contract.media import INPUT_MODES
 from strands_belay.contract.models import AgentInfo
 
 PROTOCOLS = ("1.0", "0.3")
@@ -36,7 +37,7 @@ def card_of(agent: AgentInfo, url: str, *, bearer: bool, protocol: str) -> Agent
             for binding in ("JSONRPC", "HTTP+JSON")
         ],
         capabilities=AgentCapabilities(
-            streaming=True, push_notifications=False, extensions=[idempotency]
+            streaming=True, push_notifications=bool(agent.webhooks), extensions=[idempotency]
         ),
         default_input_modes=INPUT_MODES,
         default_output_modes=["text/plain", "application/json"],

@@ -6,14 +6,18 @@ import json
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, Final, NoReturn
 
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event
 from a2a.server.request_handlers import RequestHandler
 from a2a.types import (
     CancelTaskRequest,
+    DeleteTaskPushNotificationConfigRequest,
+    GetTaskPushNotificationConfigRequest,
     GetTaskRequest,
+    ListTaskPushNotificationConfigsRequest,
+    ListTaskPushNotificationConfigsResponse,
     ListTasksRequest,
     ListTasksResponse,
     Message,
@@ -22,6 +26,7 @@ from a2a.types import (
     SendMessageRequest,
     SubscribeToTaskRequest,
     Task,
+    TaskPushNotificationConfig,
     TaskState,
 )
 from a2a.utils import errors as a2a
@@ -29,18 +34,23 @@ from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import apply_history_length, validate_history_length
 from google.protobuf.struct_pb2 import Value
 
+from strands_belay.a2a import push
 from strands_belay.a2a.extensions import IDEMPOTENCY_HEADER
 from strands_belay.a2a.parts import block_of, data_of
 from strands_belay.a2a.questions import answers_in, names_a_question
+from strands_belay.a2a.task import TaskView
+from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.request import Prompt, as_text
+from strands_belay.contract.webhooks import Webhook
 from strands_belay.contract.wire import Json
 from strands_belay.gateway.a2a import listing
 from strands_belay.gateway.a2a.call import Call
-from strands_belay.gateway.a2a.task import TaskView
+from strands_belay.gateway.middleware.limits import aside
 from strands_belay.gateway.service import Service
 
 CANCEL_WAIT_SECONDS = 10.0
+_PUSH: Final = "task_push_notification_config"
 
 
 class Handler(RequestHandler):
@@ -90,7 +100,9 @@ class Handler(RequestHandler):
         validate_history_length(params)
         call = Call.of(context)
         with call.errors():
-            return apply_history_length((await self._read(call, params.id)).task(), params)
+            view = await self._open(call, params.id)
+            await view.catch_up(with_history=listing.wants_history(params))
+            return apply_history_length(view.task(), params)
 
     async def on_list_tasks(
         self, params: ListTasksRequest, context: ServerCallContext
@@ -119,13 +131,64 @@ class Handler(RequestHandler):
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise a2a.UnsupportedOperationError("This agent has no extended card.")
 
-    async def _refuse_push(self, params: Any, context: ServerCallContext) -> NoReturn:
-        raise _no_push()
+    async def on_create_task_push_notification_config(
+        self, params: TaskPushNotificationConfig, context: ServerCallContext
+    ) -> TaskPushNotificationConfig:
+        call = Call.of(context)
+        with call.errors():
+            return await self._add_push(call, params.task_id, params)
 
-    on_create_task_push_notification_config = _refuse_push
-    on_get_task_push_notification_config = _refuse_push
-    on_list_task_push_notification_configs = _refuse_push
-    on_delete_task_push_notification_config = _refuse_push
+    async def on_get_task_push_notification_config(
+        self, params: GetTaskPushNotificationConfigRequest, context: ServerCallContext
+    ) -> TaskPushNotificationConfig:
+        call = Call.of(context)
+        with call.errors():
+            pushes = list((await self._pushes(call, params.task_id)).values())
+        for webhook in pushes:
+            # Version 0.3 lets a client leave the id out.
+            if params.id in ("", webhook.a2a["id"]):
+                return push.config_of(webhook, params.task_id)
+        raise a2a.TaskNotFoundError("The task has no push notification config with that id.")
+
+    async def on_list_task_push_notification_configs(
+        self, params: ListTaskPushNotificationConfigsRequest, context: ServerCallContext
+    ) -> ListTaskPushNotificationConfigsResponse:
+        call = Call.of(context)
+        with call.errors():
+            pushes = await self._pushes(call, params.task_id)
+        configs = [push.config_of(webhook, params.task_id) for webhook in pushes.values()]
+        return ListTaskPushNotificationConfigsResponse(configs=configs)
+
+    async def on_delete_task_push_notification_config(
+        self, params: DeleteTaskPushNotificationConfigRequest, context: ServerCallContext
+    ) -> None:
+        call = Call.of(context)
+        with call.errors():
+            for key, webhook in (await self._pushes(call, params.task_id)).items():
+                if webhook.a2a["id"] == params.id:
+                    await self._service.set_webhook(call.request, params.task_id, key, None)
+
+    async def _check_pushes(self, call: Call) -> None:
+        if not call.agent_among(await self._service.agents_for(call.request)).webhooks:
+            raise a2a.PushNotificationNotSupportedError(
+                "Push notifications are off. Subscribe to the task, or poll it."
+            )
+
+    async def _pushes(self, call: Call, id: str) -> dict[str, Webhook]:
+        await self._check_pushes(call)
+        await self._open(call, id)
+        webhooks = await self._service.webhooks(call.request, id)
+        return {key: webhook for key, webhook in webhooks.items() if webhook.a2a}
+
+    async def _add_push(
+        self, call: Call, id: str, config: TaskPushNotificationConfig
+    ) -> TaskPushNotificationConfig:
+        known = {it.a2a["id"]: key for key, it in (await self._pushes(call, id)).items()}
+        config.id = config.id or uuid.uuid4().hex
+        webhook = push.webhook_of(config, call.version, call.gateway)
+        key = known.get(config.id, f"a2a:{config.id}")
+        await self._service.set_webhook(call.request, id, key, webhook)
+        return push.config_of(webhook, id)
 
     async def _open(self, call: Call, id: str) -> TaskView:
         belay = self._service.client(call.request)
@@ -135,7 +198,7 @@ class Handler(RequestHandler):
             raise a2a.TaskNotFoundError from None
         if not await self._service.may_read(call.request, id):
             raise a2a.TaskNotFoundError
-        return await TaskView.open(belay, call.agent, id)
+        return await TaskView.open(belay, call.agent, id, call.gateway)
 
     async def _read(self, call: Call, id: str) -> TaskView:
         view = await self._open(call, id)
@@ -145,11 +208,14 @@ class Handler(RequestHandler):
     async def _deliver(self, call: Call, params: SendMessageRequest, *, follows: bool) -> TaskView:
         validate_proto_required_fields(params)
         validate_history_length(params.configuration)
-        if params.configuration.HasField("task_push_notification_config"):
-            raise _no_push()
+        if params.configuration.HasField(_PUSH):
+            await self._check_pushes(call)
         if params.message.role != Role.ROLE_USER:
             raise a2a.InvalidParamsError("The role of a message to an agent must be ROLE_USER.")
         if params.message.task_id:
+            if params.configuration.HasField(_PUSH):
+                config = params.configuration.task_push_notification_config
+                await self._add_push(call, params.message.task_id, config)
             return await self._continue(call, params.message)
         return await self._start(call, params, follows=follows)
 
@@ -157,7 +223,11 @@ class Handler(RequestHandler):
         message = params.message
         if names_a_question(message.parts):
             raise a2a.InvalidParamsError("An answer needs the taskId of the task that asked.")
-        prompt = _prompt_of(message)
+        prompt = await aside(params.ByteSize(), lambda: _prompt_of(message))
+        notify = None
+        if params.configuration.HasField(_PUSH):
+            config = params.configuration.task_push_notification_config
+            notify = push.webhook_of(config, call.version, call.gateway)
         # The message id cannot be the key: clients reuse those, and would get one another's tasks.
         key = call.request.headers.get(IDEMPOTENCY_HEADER)
         belay = self._service.client(call.request)
@@ -166,14 +236,20 @@ class Handler(RequestHandler):
         conversation = await self._conversation(call, message.context_id, id)
         context = {"a2a": {"message_id": message.message_id, "metadata": _metadata_of(params)}}
         await self._service.start(
-            call.request, call.agent, prompt, id=id, conversation=conversation, context=context
+            call.request,
+            call.agent,
+            prompt,
+            id=id,
+            conversation=conversation,
+            context=context,
+            notify=notify,
         )
         if key:  # The key may belong to an old task, which may be someone else's.
             return await self._read(call, id)
         if follows:
             return await self._open(call, id)
         # This reply holds only what the caller has just sent, so it needs no right to read.
-        return await TaskView.open(belay, call.agent, id)
+        return await TaskView.open(belay, call.agent, id, call.gateway)
 
     async def _conversation(self, call: Call, context_id: str, run_id: str) -> str | None:
         # This needs a worker. Reading or cancelling a task must work with none, so avoids it.
@@ -216,11 +292,7 @@ def _prompt_of(message: Message) -> Prompt:
 def _metadata_of(params: SendMessageRequest) -> Json:
     merged: Json = {}
     for metadata in (params.metadata, params.message.metadata):
-        merged |= data_of(Part(data=Value(struct_value=metadata)))
+        sizes.check_note(metadata.ByteSize(), "The metadata")
+        data = data_of(Part(data=Value(struct_value=metadata)))
+        merged |= data if isinstance(data, dict) else {}
     return merged
-
-
-def _no_push() -> a2a.A2AError:
-    return a2a.PushNotificationNotSupportedError(
-        "Push notifications are not supported. Subscribe to the task, or poll it."
-    )

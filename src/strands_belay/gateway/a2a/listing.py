@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from a2a.types import ListTasksRequest, ListTasksResponse, Task
+from a2a.types import GetTaskRequest, ListTasksRequest, ListTasksResponse, Task
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, TERMINAL_TASK_STATES
 from a2a.utils.errors import InvalidParamsError
 from a2a.utils.task import (
@@ -17,10 +17,10 @@ from a2a.utils.task import (
     validate_page_size,
 )
 
+from strands_belay.a2a.task import ENDED_AS, TaskView
 from strands_belay.client import Belay
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.gateway.a2a.call import Call
-from strands_belay.gateway.a2a.task import ENDED_AS, TaskView
 from strands_belay.gateway.service import Service
 
 COUNTED = 1000
@@ -40,7 +40,7 @@ async def list_tasks(service: Service, call: Call, params: ListTasksRequest) -> 
     since = params.status_timestamp_after.ToNanoseconds()
     keys, open_ids = await _scan(service, call, params, start)
     # Temporal's listing has neither the status nor its time for a run that is still open.
-    tasks = await _read(service.client(call.request), call, open_ids)
+    tasks = await _read(service.client(call.request), call, params, open_ids)
     keys += [
         (task.status.timestamp.ToNanoseconds(), id)
         for id, task in tasks.items()
@@ -49,7 +49,9 @@ async def list_tasks(service: Service, call: Call, params: ListTasksRequest) -> 
     keys = sorted((key for key in keys if key[0] >= since), reverse=True)
     rest = [key for key in keys if start is None or key < start]
     ids = [id for _, id in rest[:size]]
-    tasks |= await _read(service.client(call.request), call, [id for id in ids if id not in tasks])
+    tasks |= await _read(
+        service.client(call.request), call, params, [id for id in ids if id not in tasks]
+    )
     token = encode_list_tasks_cursor(ListTasksCursor(*rest[size - 1])) if rest[size:] else ""
     return ListTasksResponse(
         tasks=[apply_history_length(tasks[id], params) for id in ids if id in tasks],
@@ -93,14 +95,20 @@ async def _scan(
     return [key for key in keys if key[1] not in open_ids], open_ids
 
 
-async def _read(belay: Belay, call: Call, ids: Iterable[str]) -> dict[str, Task]:
+def wants_history(params: GetTaskRequest | ListTasksRequest) -> bool:
+    return params.history_length > 0 or not params.HasField("history_length")
+
+
+async def _read(
+    belay: Belay, call: Call, params: ListTasksRequest, ids: Iterable[str]
+) -> dict[str, Task]:
     tasks, wanted = {}, iter(ids)
 
     async def reader() -> None:
         for id in wanted:
             with suppress(NotFoundError):  # It has just left Temporal's retention.
-                view = await TaskView.open(belay, call.agent, id)
-                await view.catch_up()
+                view = await TaskView.open(belay, call.agent, id, call.gateway)
+                await view.catch_up(with_history=wants_history(params))
                 tasks[id] = view.task()
 
     await asyncio.gather(*(reader() for _ in range(_READERS)))

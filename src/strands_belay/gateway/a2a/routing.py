@@ -13,10 +13,14 @@ from a2a.utils.errors import A2AError, ContentTypeNotSupportedError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
+from starlette.types import Message
 
+from strands_belay.gateway.a2a import packing
 from strands_belay.gateway.a2a.call import Call, ContextBuilder
 from strands_belay.gateway.a2a.card import card_of
 from strands_belay.gateway.a2a.handler import Handler
+from strands_belay.gateway.middleware.limits import aside
+from strands_belay.gateway.middleware.paths import route_path
 from strands_belay.gateway.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -28,6 +32,7 @@ _STATUS_NAMES = {
     403: "PERMISSION_DENIED",
     404: "NOT_FOUND",
     413: "INVALID_ARGUMENT",
+    429: "RESOURCE_EXHAUSTED",
     503: "UNAVAILABLE",
 }
 
@@ -89,11 +94,19 @@ async def _serve(call: Call, endpoint: Endpoint, *, rest: bool) -> Response:
     if not await _is_json(request):
         error = ContentTypeNotSupportedError("The body must be JSON, sent as application/json.")
         return _rest_error(error, 415) if rest else JSONResponse(build_error_response(None, error))
-    response = await _unless_the_client_leaves(request, endpoint)
+    try:
+        packed = await _packed(request)
+    except A2AError as error:
+        sent = await request.json()
+        id = sent.get("id") if isinstance(sent, dict) else None
+        id = id if isinstance(id, str | int) else None
+        return _rest_error(error, None) if rest else JSONResponse(build_error_response(id, error))
+    response = await _unless_the_client_leaves(request, endpoint(packed))
     if call.http_status and isinstance(response, JSONResponse):
         if rest:
-            return _with_status(json.loads(bytes(response.body)), call.http_status)
+            response = _with_status(json.loads(bytes(response.body)), call.http_status)
         response.status_code = call.http_status
+        response.headers.update(call.headers)
     # Version 1.0.0 of the protocol insists on plain JSON, and 1.0.1 prefers its own type.
     asked = request.headers.get("accept", "") + request.headers.get("content-type", "")
     if response.media_type == A2A_JSON_MEDIA_TYPE and A2A_JSON_MEDIA_TYPE not in asked:
@@ -112,9 +125,30 @@ async def _is_json(request: Request) -> bool:
     return True
 
 
-async def _unless_the_client_leaves(request: Request, endpoint: Endpoint) -> Response:
+async def _packed(request: Request) -> Request:
+    body = await request.body()
+    if len(body) <= packing.SMALL and b'"bytes"' not in body:
+        return request
+    nests_data = "/v1/" in route_path(request.scope).removeprefix("/a2a/")
+
+    def pack() -> bytes:
+        try:
+            sent = json.loads(body)
+        except ValueError:
+            return body  # The SDK has the protocol's error for this.
+        return json.dumps(packing.Packer(nests_data=nests_data).pack(sent)).encode()
+
+    unread: list[Message] = [{"type": "http.request", "body": await aside(len(body), pack)}]
+
+    async def receive() -> Message:
+        return unread.pop() if unread else await request.receive()
+
+    return Request(request.scope, receive)
+
+
+async def _unless_the_client_leaves(request: Request, answer: Awaitable[Response]) -> Response:
     """A blocking send would otherwise follow its run to the end after the client has gone."""
-    answering = asyncio.ensure_future(endpoint(request))
+    answering = asyncio.ensure_future(answer)
     leaving = asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)

@@ -10,8 +10,8 @@ from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.validity import read_import
 from strands_belay.contract.wire import encode
 from strands_belay.gateway import schemas
-from strands_belay.gateway.http.parameters import REFUSED, Gateway, PageSize
 from strands_belay.gateway.middleware.paths import Segment
+from strands_belay.gateway.parameters import REFUSED, Gateway, PageSize
 from strands_belay.gateway.responses import JsonResponse
 from strands_belay.gateway.schemas import CloseConversation, CreateConversation
 

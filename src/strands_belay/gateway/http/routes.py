@@ -1,36 +1,30 @@
 """The HTTP routes of runs. Their docstrings are the descriptions in the OpenAPI document."""
 
 import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from functools import partial
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.sse import format_sse_event
 from pydantic import BeforeValidator
+from starlette.responses import RedirectResponse
 
 from strands_belay.client import Run
-from strands_belay.contract.errors import UnavailableError
+from strands_belay.contract.errors import BelayError, UnavailableError
 from strands_belay.contract.models import Status
-from strands_belay.contract.wire import encode
-from strands_belay.gateway import fanout, schemas
-from strands_belay.gateway.http import sse
-from strands_belay.gateway.http.parameters import REFUSED, Gateway, PageSize, problems
+from strands_belay.contract.wire import encode, to_json
+from strands_belay.gateway import schemas, sse
+from strands_belay.gateway.frames import Frame
 from strands_belay.gateway.middleware.paths import Segment, url_of_run
-from strands_belay.gateway.responses import JsonResponse
+from strands_belay.gateway.parameters import REFUSED, Gateway, Key, PageSize, parsed, problems
+from strands_belay.gateway.responses import JsonResponse, error_event
 from strands_belay.gateway.schemas import RunState
 
 MAX_WAIT_SECONDS = 300
 _READY_SECONDS = 2
-
-
-Key = Annotated[
-    str | None,
-    Header(
-        alias="Idempotency-Key",
-        min_length=1,
-        max_length=255,
-        description="The same key and request again give the same run.",
-    ),
-]
 
 
 api = APIRouter(responses=REFUSED)
@@ -47,10 +41,11 @@ async def list_agents(request: Request, gateway: Gateway) -> JsonResponse:
 async def start_run(
     request: Request,
     gateway: Gateway,
-    body: Annotated[schemas.StartRun, BeforeValidator(schemas.StartRun.from_http)],
+    sent: Annotated[schemas.StartRun, schemas.UNPARSED],
     key: Key = None,
 ) -> JsonResponse:
     """Start a run, and answer without waiting for it."""
+    body = await parsed(request, schemas.StartRun.from_http, sent)
     run = await gateway.start(
         request,
         body.agent,
@@ -59,6 +54,7 @@ async def start_run(
         conversation=body.conversation,
         if_busy=body.if_busy,
         replace=body.replace,
+        shared_state=body.shared_state,
         **body.arguments(),
     )
     return await _accepted(request, run)
@@ -122,8 +118,10 @@ async def watch_run(
     if not await gateway.fanout.has_more(run, after):
         # After any other status, a browser's EventSource would reconnect for ever.
         return Response(status_code=204, media_type=sse.MEDIA_TYPE)
-    frames = gateway.fanout.watch(run, after) if follow else fanout.read(run, after, follow=False)
-    return sse.EventStream(frames, partial(gateway.stop_after_disconnect, run) if stops else None)
+    frames = gateway.fanout.watch(run, after, follow=follow)
+    return sse.EventStream(
+        _as_sse(frames), partial(gateway.stop_after_disconnect, run) if stops else None
+    )
 
 
 @api.get("/runs/{id}/messages", response_model=schemas.Messages)
@@ -133,6 +131,34 @@ async def get_messages(
     """The run's conversation as Strands messages. `source` picks a sub-agent."""
     run = await gateway.run(request, "read", id)
     return JsonResponse(schemas.Messages(messages=encode(await run.messages(source))))
+
+
+@api.get("/runs/{id}/calls/{key}", response_model=schemas.ToolResult)
+async def get_tool_result(
+    request: Request, gateway: Gateway, id: Segment, key: str
+) -> JsonResponse:
+    """The whole result of a tool call. Events hold at most 16 KiB of it."""
+    run = await gateway.run(request, "read", id)
+    return JsonResponse(schemas.ToolResult(result=encode(await run.tool_result(key))))
+
+
+@api.get(
+    "/runs/{id}/files/{file}",
+    response_class=Response,
+    responses={
+        200: {"content": {"*/*": {}}, "description": "The file, as a download."},
+        303: {"description": "It was attached by its address."},
+    },
+)
+async def download_file(request: Request, gateway: Gateway, id: Segment, file: str) -> Response:
+    """One of the run's `files`, by its `id`."""
+    found, data = await gateway.reader(await gateway.run(request, "read", id)).file(file)
+    if found.url:
+        return RedirectResponse(found.url, 303)
+    # As an attachment, a page that a tool made cannot run its script under the gateway's origin.
+    disposition = f"attachment; filename*=UTF-8''{quote(found.name, safe='')}"
+    headers = {"Content-Type": found.media_type, "Content-Disposition": disposition}
+    return Response(data, headers=headers)
 
 
 @api.get("/runs/{id}/children", response_model=schemas.ChildResults)
@@ -173,11 +199,11 @@ async def resume_run(
     request: Request,
     gateway: Gateway,
     id: Segment,
-    body: Annotated[schemas.ResumeRun | None, BeforeValidator(schemas.ResumeRun.from_http)] = None,
+    sent: Annotated[schemas.ResumeRun | None, schemas.UNPARSED] = None,
     key: Key = None,
 ) -> JsonResponse:
     """Start a new run from where this one ended. A completed run needs a prompt."""
-    body = body or schemas.ResumeRun()
+    body = await parsed(request, schemas.ResumeRun.from_http, {} if sent is None else sent)
     new_id = body.id or gateway.new_id(key)
     run = await gateway.resume(request, id, body.prompt, new_id=new_id, **body.arguments())
     return await _accepted(request, run)
@@ -219,6 +245,16 @@ async def readiness(gateway: Gateway) -> JsonResponse:
             return JsonResponse(schemas.Readiness(workers=await gateway.count_workers()))
     except TimeoutError:
         raise UnavailableError(f"Temporal did not answer in {_READY_SECONDS} s.") from None
+
+
+async def _as_sse(frames: AsyncGenerator[Frame]) -> AsyncGenerator[bytes]:
+    try:
+        async with aclosing(frames):
+            async for frame in frames:
+                event = frame.event
+                yield format_sse_event(event=event.type, id=event.cursor, data_str=frame.json)
+    except BelayError as error:
+        yield format_sse_event(event="error", data_str=to_json(error_event(error)))
 
 
 async def _accepted(request: Request, run: Run) -> JsonResponse:

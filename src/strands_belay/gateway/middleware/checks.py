@@ -1,9 +1,12 @@
-"""Checks every request before any route sees it: its host, origin, caller, size and nesting."""
+"""Checks every request before any route sees it: its host, origin, caller, quota and body."""
 
+import asyncio
 import ipaddress
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from fnmatch import fnmatchcase
+from functools import partial
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
@@ -14,6 +17,7 @@ from strands_belay.gateway.access import Access
 from strands_belay.gateway.callers import offers_token
 from strands_belay.gateway.middleware import limits
 from strands_belay.gateway.middleware.paths import route_path
+from strands_belay.gateway.quotas import Tally
 from strands_belay.gateway.responses import REFUSALS, refuse
 
 # Whatever is not listed needs a known caller, so a new route is closed until someone opens it.
@@ -22,6 +26,14 @@ _PUBLIC = re.compile(
     r"|(/a2a/[^/]+)?/\.well-known/agent(-card)?\.json"
 )
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]*)?")
+_STOP_PATH = re.compile(r".*(/stop|:cancel)")
+_STOP_METHOD = re.compile(rb'"method"\s*:\s*"(CancelTask|tasks\\?/cancel)"')
+_RPC_PATH = re.compile(r"/a2a/[^/]+/?")
+_SMALL_BODY = 2048
+BODY_SECONDS = 10.0
+"""How long a sender may be silent. A body also gets this long, and more at `_SLOWEST`."""
+_SLOWEST = 8192
+"""In bytes a second."""
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -42,6 +54,7 @@ class RequestChecks:
         hosts: Sequence[str],
         origins: Sequence[str],
         max_body: int,
+        tally_for: Callable[[HTTPConnection], Tally],
     ) -> None:
         self._app = app
         self._token = token
@@ -49,6 +62,7 @@ class RequestChecks:
         self._hosts = [host.lower() for host in hosts]
         self._origins = origins
         self._max_body = max_body
+        self._tally_for = tally_for
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -56,20 +70,44 @@ class RequestChecks:
         headers = Headers(scope=scope)
         public = scope.get("method") in ("GET", "HEAD") and _PUBLIC.fullmatch(route_path(scope))
         send = _with_headers(send, "no-cache" if public else "no-store")
-        try:
-            self._check_host(scope, headers.get("host", ""))
-            # A link on another site may lead to the console.
-            if not public or "origin" in headers:
-                self._check_origin(headers)
-            if not public:
-                await self._check_caller(HTTPConnection(scope))
-                if scope["type"] == "http":
-                    receive = await self._read_body(Request(scope, receive))
-        except REFUSALS as error:
-            return await refuse(error)(scope, receive, send)
-        except ClientDisconnect:
-            return
-        await self._app(scope, receive, send)
+        with ExitStack() as counted:
+            try:
+                self._check_host(scope, headers.get("host", ""))
+                # A link on another site may lead to the console.
+                if not public or "origin" in headers:
+                    self._check_origin(headers)
+                if not public:
+                    await self._check_caller(HTTPConnection(scope))
+                    receive = await self._admit(scope, receive, counted)
+            except REFUSALS as error:
+                return await refuse(error)(scope, receive, send)
+            except ClientDisconnect:
+                return
+            await self._app(scope, receive, send)
+
+    async def _admit(self, scope: Scope, receive: Receive, counted: ExitStack) -> Receive:
+        """Count the request against its caller, and read its body."""
+        connection, path, body = HTTPConnection(scope), route_path(scope), None
+        is_stop = scope.get("method") == "POST" and bool(_STOP_PATH.fullmatch(path))
+        declared = connection.headers.get("content-length", "")
+        size = int(declared[:20]) if declared.isdecimal() else 0
+        limits.check_size(size, self._max_body)
+        if scope["type"] == "http" and _RPC_PATH.fullmatch(path) and 0 < size <= _SMALL_BODY:
+            # Only its body tells whether a JSON-RPC request is a cancel.
+            body = await self._read_body(Request(scope, receive))
+            is_stop = bool(_STOP_METHOD.search(body))
+        key = (self._access.caller(connection).owner, is_stop)
+        counted.enter_context(self._tally_for(connection).open_request(key))
+        if scope["type"] != "http":
+            return receive
+        body = await self._read_body(Request(scope, receive)) if body is None else body
+        await limits.aside(len(body), partial(limits.check_shape, body))
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return replay
 
     def _check_host(self, scope: Scope, host: str) -> None:
         match = _HOST.fullmatch(host.lower())
@@ -109,21 +147,19 @@ class RequestChecks:
             )
         await self._access.identify(connection)
 
-    async def _read_body(self, request: Request) -> Receive:
-        declared = request.headers.get("content-length", "")
-        if declared.isdecimal():
-            limits.check_size(int(declared[:20]), self._max_body)
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            limits.check_size(len(body), self._max_body)
-        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
-        limits.check_shape(unread[0]["body"])
-
-        async def replay() -> Message:
-            return unread.pop() if unread else await request.receive()
-
-        return replay
+    async def _read_body(self, request: Request) -> bytes:
+        clock, body = asyncio.get_running_loop().time, bytearray()
+        began = clock()
+        try:
+            async with asyncio.timeout(BODY_SECONDS) as timeout:
+                async for chunk in request.stream():
+                    body += chunk
+                    limits.check_size(len(body), self._max_body)
+                    timeout.reschedule(min(clock(), began + len(body) / _SLOWEST) + BODY_SECONDS)
+        except TimeoutError:
+            message = "The request's body came too slowly. Send it again."
+            raise HTTPException(408, message, {"Connection": "close"}) from None
+        return bytes(body)
 
 
 def _with_headers(send: Send, caching: str) -> Send:

@@ -1,11 +1,15 @@
 """How large and how deep a body or a WebSocket message may be."""
 
+import asyncio
 import json
 import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
+from typing import TypeVar
 
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
-from strands_belay.contract.sizes import MIB
+from strands_belay.contract.sizes import KIB, MIB
 
 # Room for the largest prompt even when the sender escapes every character, which can triple it.
 MAX_BODY = 32 * MIB
@@ -13,6 +17,18 @@ MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 
 _BRACKET = re.compile(r"[\[\]{}]")
+_LARGE = 32 * KIB
+# With one thread, large bodies take turns, and the event loop has one rival for the interpreter.
+_large_bodies = ThreadPoolExecutor(1, "belay-large-bodies")
+
+T = TypeVar("T")
+
+
+async def aside(size: int, work: Callable[[], T]) -> T:
+    """Do `work` on a body of `size` bytes, away from the event loop if that is large."""
+    if size <= _LARGE:
+        return work()
+    return await asyncio.get_running_loop().run_in_executor(_large_bodies, work)
 
 
 def check_size(size: int, limit: int) -> None:

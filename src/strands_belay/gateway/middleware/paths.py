@@ -8,7 +8,10 @@ from typing import Annotated
 from urllib.parse import quote, unquote
 
 from pydantic import AfterValidator
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+_NAMED = ("/runs/", "/conversations/", "/agui/", "/ai-sdk/")
 
 Segment = Annotated[str, AfterValidator(lambda segment: unquote(segment))]
 """A path parameter of a route that `KeepSlashes` covers."""
@@ -18,6 +21,12 @@ def route_path(scope: Scope) -> str:
     path: str = scope["path"]
     prefix = scope.get("root_path", "")
     return path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path
+
+
+def gateway_address(connection: HTTPConnection) -> str:
+    """The gateway's address as this caller reached it, with no closing slash."""
+    url = connection.url
+    return f"{url.scheme}://{url.netloc}{quote(connection.scope.get('root_path', ''))}"
 
 
 def url_of_run(scope: Scope, id: str) -> str:
@@ -31,7 +40,7 @@ class KeepSlashes:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and route_path(scope).startswith(("/runs/", "/conversations/")):
+        if scope["type"] == "http" and route_path(scope).startswith(_NAMED):
             raw = (scope.get("raw_path") or b"").decode("latin-1")
             # Middleware in an embedding app may have rewritten the path and not the raw path.
             raw = raw if unquote(raw) == scope["path"] else quote(scope["path"])

@@ -17,10 +17,10 @@ from strands_belay.contract.errors import (
     UnavailableError,
 )
 from strands_belay.contract.models import ENDINGS, Event
-from strands_belay.contract.wire import Json
+from strands_belay.contract.wire import Json, to_json
 from strands_belay.gateway import schemas
 from strands_belay.gateway.middleware import limits
-from strands_belay.gateway.responses import REFUSALS, error_event, refuse, to_json
+from strands_belay.gateway.responses import REFUSALS, error_event, refuse
 from strands_belay.gateway.schemas import Name, OnDisconnect
 from strands_belay.gateway.service import RunAction, Service
 
@@ -97,18 +97,9 @@ class WebSocketSession:
     async def _act(self, frame: bytes) -> None:
         await self._service.check_still_signed_in(self._socket)
         limits.check_size(len(frame), self._max_size)
-        limits.check_shape(frame)
-        try:
-            fields = json.loads(frame)
-        except ValueError as error:
-            raise InvalidRequestError(f"The message is not JSON: {error}.") from None
-        kind = fields.pop("type", None) if isinstance(fields, dict) else None
-        if not isinstance(kind, str) or kind not in MESSAGES:
-            *others, last = MESSAGES
-            raise InvalidRequestError(
-                f'Send a JSON object whose "type" is {", ".join(others)} or {last}.'
-            )
-        match MESSAGES[kind].parse(fields, kind):
+        message = await limits.aside(len(frame), lambda: _parse(frame))
+        self._service.count_message(self._socket, is_stop=isinstance(message, schemas.StopRun))
+        match message:
             case Start() as start:
                 await self._start(start)
             case Attach() as attach:
@@ -211,6 +202,21 @@ class WebSocketSession:
         if self._socket.application_state == WebSocketState.CONNECTED:
             with suppress(WebSocketDisconnect):
                 await self._socket.send_text(to_json(message))
+
+
+def _parse(frame: bytes) -> schemas.Body:
+    limits.check_shape(frame)
+    try:
+        fields = json.loads(frame)
+    except ValueError as error:
+        raise InvalidRequestError(f"The message is not JSON: {error}.") from None
+    kind = fields.pop("type", None) if isinstance(fields, dict) else None
+    if not isinstance(kind, str) or kind not in MESSAGES:
+        *others, last = MESSAGES
+        raise InvalidRequestError(
+            f'Send a JSON object whose "type" is {", ".join(others)} or {last}.'
+        )
+    return MESSAGES[kind].parse(fields, kind)
 
 
 def _message(turn: _Turn, event: Event) -> Json:

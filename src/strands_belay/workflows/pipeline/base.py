@@ -59,6 +59,7 @@ class Pipeline:
         """
         core = self._belay.core
         await workflow.wait_condition(self._belay.have_children_ended)
+        await core.notices.have_started()
         checkpoint = core.state.checkpoint.model_copy(update={"prompt": encode(prompt)})
         core.continue_as_new(
             workflow.info().workflow_type, checkpoint=checkpoint, children={}, origin=None

@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
-from strands_belay.contract import answers, fold, names, pauses, signals, sizes, views
+from strands_belay.contract import answers, fold, names, pauses, signals, sizes, views, webhooks
 from strands_belay.contract.entries import (
     Answer,
     AttemptStarted,
@@ -286,7 +286,9 @@ class BelayRun:
         state = self._core.state
         # A turn's checkpoint is an outline here. Its format alone keeps an older worker from it.
         snapshot = state.model_dump(include={"format", "base"}) if state.base else state.wire()
+        own = None if state.begun else state.webhooks.get(webhooks.OWN)
         input = AttemptInput(
+            notify=own.url if own else None,
             agent=state.agent,
             claim=claim,
             state=snapshot if size_of(snapshot) <= _SMALL_STATE else None,
@@ -339,6 +341,7 @@ class BelayRun:
         if not self._tools.have_ended:
             # An activity cannot be carried over.
             await workflow.wait_condition(lambda: self._tools.have_ended or self._is_closing())
+        await self._core.notices.have_started()
         await workflow.wait_condition(workflow.all_handlers_finished)
         self._core.take_cancellation()
         if self._is_closing():

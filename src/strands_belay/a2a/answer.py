@@ -20,10 +20,10 @@ class Answer:
     To interleave them, the whole text would have to be sent again for every word.
     """
 
-    def __init__(self) -> None:
-        self._shown: deque[_Reply] = deque()
+    def __init__(self, said: str = "") -> None:
+        self._shown: deque[_Reply] = deque([_Reply(said)] if said else [])
         """The most recent recorded replies that are in `text`."""
-        self._shown_size = 0
+        self._shown_size = len(said)
         self._queued: list[_Reply] = []
         """Recorded replies that wait for the streaming one to end."""
         self._latest: dict[str, _Reply] = {}

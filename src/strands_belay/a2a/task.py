@@ -17,17 +17,19 @@ from a2a.types import (
 )
 from a2a.utils.constants import TERMINAL_TASK_STATES
 
+from strands_belay.a2a.answer import Answer
 from strands_belay.a2a.extensions import STILL_RUNNING
 from strands_belay.a2a.parts import data_part, parts_of, text_part
 from strands_belay.a2a.questions import answer_parts, plain_answer, question_parts
 from strands_belay.client import Belay
-from strands_belay.contract import owners
+from strands_belay.contract import owners, views
+from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import NotFoundError
-from strands_belay.contract.models import Event, Interrupt, RunResult, Status
+from strands_belay.contract.models import Event, File, Interrupt, RunResult, Status
+from strands_belay.contract.protocol import LONG_RUN_STEPS, NO_INPUT
 from strands_belay.contract.request import as_blocks
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import decode
-from strands_belay.gateway.a2a.answer import Answer
 from strands_belay.history.runs import RunReader
 
 Update = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
@@ -44,11 +46,14 @@ _ARTIFACT = "answer"
 
 
 class TaskView:
-    def __init__(self, belay: Belay, opening: State) -> None:
+    def __init__(self, belay: Belay, opening: State, gateway: str) -> None:
         prefix = owners.prefix(belay.owner)
         self.id = opening.id.removeprefix(prefix)
         self.context_id = (opening.conversation or opening.id).removeprefix(prefix)
         self._run = belay.get(self.id)
+        self._reader = RunReader(belay.client, self._run.workflow_id)
+        self._gateway = gateway
+        self._files: list[File] = []
         self.status = TaskStatus(state=TaskState.TASK_STATE_SUBMITTED)
         self.status.timestamp.FromMicroseconds(round(opening.started_at * 1e6))
         self.questions: list[Interrupt] = []
@@ -67,8 +72,11 @@ class TaskView:
             self._history.append(self._message(id, Role.ROLE_USER, parts))
 
     @classmethod
-    async def open(cls, belay: Belay, agent: str, id: str) -> Self:
-        """The task as it began. Another agent's run counts as not found."""
+    async def open(cls, belay: Belay, agent: str, id: str, gateway: str) -> Self:
+        """The task as it began. Another agent's run counts as not found.
+
+        `gateway` is the address under which the client can download the run's files.
+        """
         reader = RunReader(belay.client, belay.get(id).workflow_id, belay.task_queue)
         segment = await reader.opening()
         if segment.state.agent != agent:
@@ -76,7 +84,7 @@ class TaskView:
         with suppress(NotFoundError):  # Earlier segments leave Temporal's retention first.
             while segment.previous:
                 segment = await reader.opening(segment.previous)
-        return cls(belay, segment.state)
+        return cls(belay, segment.state, gateway)
 
     @property
     def ended(self) -> bool:
@@ -93,6 +101,7 @@ class TaskView:
         )
         if self._has_artifact:
             task.artifacts.append(_artifact(self._parts or [text_part(self._answer.text)]))
+        task.artifacts.extend(map(self._file_artifact, self._files))
         return task
 
     def status_update(self) -> TaskStatusUpdateEvent:
@@ -100,13 +109,30 @@ class TaskView:
             task_id=self.id, context_id=self.context_id, status=self.status
         )
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, *, with_history: bool = True) -> None:
+        if self._cursor is None and await self._skip_ahead(with_history):
+            return
         async for event in self._run.events(after=self._cursor, follow=False):
             self._feed(event)
         # No event marks a run's first model call, which can be long and silent.
         submitted = self.status.state == TaskState.TASK_STATE_SUBMITTED
         if submitted and (await self._run.progress()).status != "queued":
             self.status.state = _WORKING
+
+    async def _skip_ahead(self, with_history: bool) -> bool:
+        """Pass over the events of a long run that a task does not show. True if it has ended."""
+        if stored := await self._reader.stored_result():
+            result = RunResult.model_validate(stored[0])
+            is_long = result.steps > LONG_RUN_STEPS and not result.clipped
+            if is_long and (NO_INPUT in stored[0] or not with_history):
+                self._end(Event(type="finished", cursor="", time=stored[1]), result)
+                return True
+        state = await self._reader.opening_state()
+        if state.segment and not (with_history and views.has_had_input(state)):
+            self._cursor = str(Cursor(state.segment, 0, 0))
+            self._answer, self._files = Answer(state.checkpoint.transcript.said), list(state.files)
+            self._has_artifact = bool(self._answer.text)
+        return False
 
     async def follow(self) -> AsyncIterator[Update]:
         """Updates from here on, until the task ends or needs input."""
@@ -123,6 +149,9 @@ class TaskView:
             return self._end(event, event.result)
         self._remember_input(event)
         updates: list[Update] = [*self._update_status(event)]
+        if event.file:
+            self._files.append(event.file)
+            updates.append(self._file_update(event.file))
         if (added := self._answer.feed(event)) is None:
             updates.append(self._chunk([text_part(self._answer.text)]))
         elif added:
@@ -160,7 +189,8 @@ class TaskView:
         parts = [text_part(result.text)] if result.text else []
         if result.output is not None:
             parts.append(data_part(result.output))
-        updates: list[Update] = []
+        updates = [self._file_update(it) for it in result.files if it not in self._files]
+        self._files = result.files
         if parts or self._has_artifact or result.status == "completed":
             self._parts = parts or [text_part("")]
             updates.append(self._chunk(self._parts, last=True))
@@ -179,7 +209,8 @@ class TaskView:
         self.status = TaskStatus(state=state)
         self.status.timestamp.FromDatetime(event.time)
         if parts:
-            message = self._message(f"{self.id}:{event.cursor}", Role.ROLE_AGENT, parts)
+            place = "end" if event.type == "finished" else event.cursor
+            message = self._message(f"{self.id}:{place}", Role.ROLE_AGENT, parts)
             if still_running:
                 message.metadata.update({STILL_RUNNING: [text_part(n).text for n in still_running]})
             self.status.message.CopyFrom(message)
@@ -197,6 +228,17 @@ class TaskView:
             append=append,
             last_chunk=last,
         )
+
+    def _file_update(self, file: File) -> Update:
+        artifact = self._file_artifact(file)
+        return TaskArtifactUpdateEvent(
+            task_id=self.id, context_id=self.context_id, artifact=artifact, last_chunk=True
+        )
+
+    def _file_artifact(self, file: File) -> Artifact:
+        url = file.address(self._gateway, self.id)
+        part = Part(url=url, filename=file.name, media_type=file.media_type)
+        return Artifact(artifact_id=file.id, name=file.name, parts=[part])
 
     def _message(self, id: str, role: Role, parts: list[Part]) -> Message:
         return Message(

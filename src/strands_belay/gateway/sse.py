@@ -1,16 +1,12 @@
-"""A run's events as server-sent events."""
+"""A response of server-sent events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 
 from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
-
-from strands_belay.contract.errors import BelayError
-from strands_belay.gateway.fanout import Frame
-from strands_belay.gateway.responses import error_event, to_json
 
 MEDIA_TYPE = "text/event-stream"
 KEEPALIVE_SECONDS = 15.0
@@ -22,11 +18,14 @@ class EventStream(StreamingResponse):
     media_type = MEDIA_TYPE
 
     def __init__(
-        self, frames: AsyncGenerator[Frame], on_disconnect: Callable[[], Awaitable[None]] | None
+        self,
+        events: AsyncGenerator[bytes],
+        on_disconnect: Callable[[], Awaitable[None]] | None,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         # Without the header, nginx holds events back until its buffer is full.
-        super().__init__((), headers={"X-Accel-Buffering": "no"})
-        self._frames = frames
+        super().__init__((), headers={"X-Accel-Buffering": "no", **(headers or {})})
+        self._events = events
         self._on_disconnect = on_disconnect
         self._left = False
 
@@ -50,13 +49,9 @@ class EventStream(StreamingResponse):
             await self._on_disconnect()
 
     async def _relay(self, write: Callable[[bytes], Awaitable[None]]) -> None:
-        try:
-            async with aclosing(self._frames) as frames:
-                async for frame in frames:
-                    kind, id = frame.event.type, frame.event.cursor
-                    await write(format_sse_event(event=kind, id=id, data_str=frame.json))
-        except BelayError as error:
-            await write(format_sse_event(event="error", data_str=to_json(error_event(error))))
+        async with aclosing(self._events) as events:
+            async for event in events:
+                await write(event)
 
     async def _keep_alive(
         self, receive: Receive, write: Callable[[bytes], Awaitable[None]]

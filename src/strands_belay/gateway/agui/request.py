@@ -1,0 +1,115 @@
+"""Reads a `RunAgentInput`."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ag_ui import core
+from pydantic import BaseModel, ValidationError
+
+from strands_belay.contract import media, sizes
+from strands_belay.contract.client_tools import ClientTool
+from strands_belay.contract.errors import InvalidRequestError, TooLargeError
+from strands_belay.contract.wire import Json, size_of
+from strands_belay.gateway.chat import inputs
+from strands_belay.gateway.chat.thread import Said
+from strands_belay.gateway.chat.view import TurnView
+
+M = TypeVar("M", bound=BaseModel)
+
+_OTHER_FIELDS = 4 * sizes.NOTE
+
+
+@dataclass(frozen=True)
+class Sent:
+    input: core.RunAgentInput
+    """Less its messages. Only those that are read are checked, as a thread can be long."""
+    messages: list[Json]
+    said: list[Said]
+    tools: list[ClientTool]
+
+    @property
+    def options(self) -> Json:
+        """Those of `Belay.start`. A client that has no state sends `{}`, which changes nothing."""
+        context = [it.model_dump() for it in self.input.context or ()]
+        given = {"context": context, "forwarded_props": self.input.forwarded_props}
+        state = self.input.state or None
+        return {"context": {"agui": given}, "client_tools": self.tools, "shared_state": state}
+
+    @property
+    def regenerates(self) -> bool:
+        props = self.input.forwarded_props
+        return isinstance(props, dict) and props.get("regenerate") is True
+
+    def results(self) -> dict[str, Json]:
+        """The client's tool messages, by the ids of their calls."""
+        tools = (it for it in self.messages if it["role"] == "tool")
+        return {it["toolCallId"]: it for it in tools if isinstance(it.get("toolCallId"), str)}
+
+    def answers(self, view: TurnView) -> Json | None:
+        """For the questions that are open. None if the client has cancelled one of them."""
+        entries = {entry.interrupt_id: entry for entry in self.input.resume or ()}
+        answers, results = {}, self.results()
+        for id, question in view.questions.items():
+            call = question.call if question.interrupt.kind == "client_tool" else None
+            if call and call.key in results:
+                message = _checked(core.ToolMessage, results[call.key])
+                answers[id] = inputs.result_of(_result(message), message.error)
+            elif (entry := entries.get(question.id)) and entry.status == "cancelled":
+                return None
+            elif entry:
+                is_own = question.interrupt.kind == "interrupt"
+                answers[id] = _as_yes_or_no(entry.payload) if is_own else entry.payload
+        return answers
+
+
+def read(body: Any) -> Sent:
+    fields, messages = inputs.check_body(body)
+    if (size := size_of(fields)) > _OTHER_FIELDS:
+        described = sizes.describe(size, _OTHER_FIELDS)
+        raise TooLargeError(f"The request, apart from its messages, is {described}.")
+    input = _checked(core.RunAgentInput, fields | {"messages": []})
+    if input.state and not isinstance(input.state, dict):
+        raise InvalidRequestError("Invalid request: state must be an object.")
+    users = [_checked(core.UserMessage, it) for it in inputs.last_user_messages(messages)]
+    tools = [inputs.client_tool(it.name, it.description, it.parameters) for it in input.tools or ()]
+    return Sent(input, messages, [Said(it.id, _blocks(it.content)) for it in users], tools)
+
+
+def _checked(kind: type[M], fields: Json) -> M:
+    inputs.check_parts(fields.get("content"))
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors(include_input=False)[-1]
+        place = ".".join(str(part)[:40] for part in fault["loc"])
+        raise InvalidRequestError(f"Invalid {kind.__name__}: {place}: {fault['msg']}.") from None
+
+
+def _blocks(content: Any) -> list[Json]:
+    if isinstance(content, str):
+        return [{"text": content}]
+    return [_block(part, place) for place, part in enumerate(content, 1)]
+
+
+def _block(part: Any, place: int) -> Json:
+    if part.type == "text":
+        return {"text": part.text}
+    source, metadata = part.source, part.metadata if isinstance(part.metadata, dict) else {}
+    media_type, name = source.mime_type or "", str(metadata.get("filename") or "")
+    if source.type == "data":
+        return media.block_of_file(inputs.from_base64(source.value), media_type, name, place)
+    return inputs.block_at(source.value, media_type, name, place)
+
+
+def _result(message: core.ToolMessage) -> Any:
+    if isinstance(message.content, str):
+        return message.content
+    return {"status": "success", "content": _blocks(message.content)}
+
+
+def _as_yes_or_no(payload: Any) -> Any:
+    """Clients approve with a boolean, and Strands' hooks read a word."""
+    match payload:
+        case bool(yes) | {"approved": bool(yes)}:
+            return "yes" if yes else "no"
+    return payload

@@ -1,0 +1,132 @@
+"""The routes under `/agui`. Their docstrings are the descriptions in the OpenAPI document."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated
+
+from ag_ui import core
+from fastapi import APIRouter, Request, Response
+
+from strands_belay.client import Run
+from strands_belay.contract.errors import BelayError
+from strands_belay.contract.wire import Json
+from strands_belay.gateway import sse
+from strands_belay.gateway.agui.request import Sent, read
+from strands_belay.gateway.agui.stream import Writer, dump, user_message
+from strands_belay.gateway.chat import inputs
+from strands_belay.gateway.chat.thread import Regenerate, Thread
+from strands_belay.gateway.chat.view import TurnView, run_id_in
+from strands_belay.gateway.middleware.paths import Segment
+from strands_belay.gateway.parameters import REFUSED, Gateway, parsed
+from strands_belay.gateway.responses import JsonResponse, error_event
+from strands_belay.gateway.schemas import UNPARSED, OnDisconnect
+
+api = APIRouter(prefix="/agui/{agent}", responses=REFUSED)
+
+
+@api.post(
+    "",
+    response_class=Response,
+    responses={200: {"content": {sse.MEDIA_TYPE: {}}, "description": "AG-UI events."}},
+)
+async def agui_run(
+    request: Request,
+    gateway: Gateway,
+    agent: Segment,
+    body: Annotated[core.RunAgentInput, UNPARSED],
+    on_disconnect: OnDisconnect = "continue",
+) -> Response:
+    """Start a turn, or answer its questions. With nothing new, catch up and follow the last."""
+    sent = await parsed(request, read, body)
+    thread = Thread(gateway, request, agent, sent.input.thread_id, on_disconnect)
+    run = await _turn(thread, sent)
+    if run is None:
+        events = [_started(sent), *await _whole_thread(thread, sent, None), _nothing_to_do(sent)]
+        return thread.response(None, _each(events))
+    view, first = await thread.caught_up(run), [_started(sent)]
+    places = (n for n, it in reversed(list(enumerate(sent.messages))) if it["role"] == "user")
+    place = next((n for n in places if thread.is_message_of(run.id, sent.messages[n]["id"])), None)
+    if place is None:
+        first += await _whole_thread(thread, sent, run)
+        earlier = first.pop()["messages"]
+    else:
+        earlier = sent.messages[: place + 1]
+    writer = Writer(view, earlier, sent.results())
+    first += [] if run.is_new else [*writer.snapshot(), *writer.write(view.parts)]
+    answers = sent.answers(view)
+    has_news = await (thread.abandon(view) if answers is None else thread.answer(view, answers))
+    follows = has_news or not view.is_over
+    return thread.response(run, _events(thread, run, view, writer, sent, first, follows=follows))
+
+
+@api.post("/{thread}/stop", response_model=inputs.Stopped)
+async def agui_stop(
+    request: Request, gateway: Gateway, agent: Segment, thread: Segment
+) -> JsonResponse:
+    """Stop the open turn. Its stream ends as `cancelled`. AG-UI itself has no such request."""
+    stopped = await Thread(gateway, request, agent, thread).stop()
+    return JsonResponse(inputs.Stopped(stopped=stopped))
+
+
+async def _turn(thread: Thread, sent: Sent) -> Run | None:
+    if sent.said:
+        regenerate = Regenerate(key=sent.input.run_id) if sent.regenerates else None
+        return await thread.submit(sent.said, regenerate=regenerate, **sent.options)
+    for entry in sent.input.resume or ():
+        if run_id := run_id_in(entry.interrupt_id):
+            return await thread.turn(run_id)
+    return await thread.newest(even_if_ended=True)
+
+
+async def _whole_thread(thread: Thread, sent: Sent, up_to: Run | None) -> list[Json]:
+    """For a client that lacks the turn. The last event is a snapshot, up to that turn's prompt."""
+    messages: list[Json] = []
+    for turn, view in await thread.history():
+        messages += [user_message(turn)] if turn.prompt else []
+        if up_to and turn.run_id == up_to.id:
+            break
+        messages += Writer(view, [], {}).messages()
+    events = [{"type": "MESSAGES_SNAPSHOT", "messages": messages}]
+    if sent.messages:
+        # A snapshot leaves the messages that the client has in their places, whatever its order.
+        events.insert(0, {"type": "MESSAGES_SNAPSHOT", "messages": []})
+    state = await thread.shared_state()
+    return [{"type": "STATE_SNAPSHOT", "snapshot": state}, *events] if state else events
+
+
+def _started(sent: Sent) -> Json:
+    ids = {"thread_id": sent.input.thread_id, "run_id": sent.input.run_id}
+    return dump(core.RunStartedEvent.model_validate({"protocol_version": "1.0", **ids}))
+
+
+def _nothing_to_do(sent: Sent) -> Json:
+    return dump(core.RunFinishedEvent(thread_id=sent.input.thread_id, run_id=sent.input.run_id))
+
+
+async def _each(events: list[Json]) -> AsyncGenerator[Json | str]:
+    for event in events:
+        yield event
+
+
+async def _events(
+    thread: Thread,
+    run: Run,
+    view: TurnView,
+    writer: Writer,
+    sent: Sent,
+    first: list[Json],
+    *,
+    follows: bool,
+) -> AsyncGenerator[Json | str]:
+    for event in first:
+        yield event
+    try:
+        if follows:
+            async with aclosing(thread.changes(run, view, follow=True)) as changes:
+                async for parts in changes:
+                    for event in writer.write(parts):
+                        yield event
+        for event in writer.finish(sent.input.thread_id, sent.input.run_id):
+            yield event
+    except BelayError as error:
+        yield dump(core.RunErrorEvent(message=str(error), code=error_event(error)["code"]))

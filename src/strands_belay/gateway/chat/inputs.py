@@ -1,0 +1,92 @@
+"""What both chat protocols read from a request in the same way."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from strands_belay.contract import media
+from strands_belay.contract.client_tools import ClientTool
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.models import View
+from strands_belay.contract.wire import Json
+from strands_belay.gateway.chat.thread import MAX_UNSENT
+
+MAX_PARTS = 1000
+
+
+class Stopped(View):
+    stopped: list[str]
+    """The ids of the runs that were open."""
+
+
+def check_body(body: Any) -> tuple[Json, list[Json]]:
+    """The body's other fields, and its messages."""
+    if not isinstance(body, dict):
+        raise InvalidRequestError("Send a JSON object, with `Content-Type: application/json`.")
+    messages = body.get("messages")
+    if not isinstance(messages, list):
+        raise InvalidRequestError("Invalid request: messages must be a list.")
+    for place, message in enumerate(messages):
+        match message:
+            case {"id": str(), "role": str()}:
+                continue
+        raise InvalidRequestError(f"Invalid request: messages[{place}] needs an id and a role.")
+    return {key: value for key, value in body.items() if key != "messages"}, messages
+
+
+def last_user_messages(messages: list[Json]) -> list[Json]:
+    """Those that nothing follows. A client's system messages are passed over, and never read."""
+    found: list[Json] = []
+    for message in reversed(messages):
+        if message["role"] == "user" and len(found) < MAX_UNSENT:
+            found.insert(0, message)
+        elif message["role"] not in ("system", "developer"):
+            break
+    return found
+
+
+def check_parts(parts: Any) -> None:
+    if isinstance(parts, list) and len(parts) > MAX_PARTS:
+        raise InvalidRequestError(f"A user's message can have {MAX_PARTS:,} parts.")
+
+
+def block_at(url: str, media_type: str, name: str, place: int) -> Json:
+    """A `data:` address holds its file. Any other is only named to the model."""
+    if not url.startswith("data:"):
+        return media.block_of_address(url, media_type, name)
+    head, _, content = url.removeprefix("data:").partition(",")
+    data = (
+        from_base64(content)
+        if head.endswith(";base64")
+        else unquote_to_bytes(content.encode(errors="replace"))
+    )
+    return media.block_of_file(data, media_type or head.partition(";")[0], name, place)
+
+
+def from_base64(text: str) -> bytes:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise InvalidRequestError("An attachment is not valid base64.") from None
+
+
+def client_tool(name: Any, description: Any, schema: Any) -> ClientTool:
+    fields = {"name": name, "description": description or name}
+    return ClientTool.parse(fields | ({"input_schema": schema} if schema else {}), "tool")
+
+
+def attachments(blocks: list[Json]) -> Iterator[str | tuple[str, str, str]]:
+    """A prompt's texts, and for each of its files the kind, the media type and the base64."""
+    for block in blocks:
+        if "text" in block:
+            yield block["text"]
+        elif file := media.file_in(block):
+            yield file[0], file[1], base64.b64encode(file[2]).decode()
+
+
+def result_of(value: Any, error: str | None) -> Any:
+    """A client tool's result, as an answer. An answer cannot be null."""
+    if error is not None:
+        return {"status": "error", "content": [{"text": error or "The tool failed."}]}
+    return "null" if value is None else value

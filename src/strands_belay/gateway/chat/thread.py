@@ -1,0 +1,292 @@
+"""A conversation as a chat client drives it: by sending its own list of messages again and again.
+
+The conversation is the truth. Of what a client sends, only its last user messages and its answers
+to open questions are read. A turn's run id is derived from the id of its user message, so a request
+that is sent twice finds the run that it started.
+"""
+
+import hashlib
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from fastapi import Request
+from fastapi.sse import format_sse_event
+
+from strands_belay.client import Run
+from strands_belay.contract import owners
+from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
+from strands_belay.contract.models import ENDINGS, Turn
+from strands_belay.contract.request import Prompt, as_blocks, as_text
+from strands_belay.contract.wire import Json, decode, to_bytes, to_json
+from strands_belay.gateway.chat.view import PREFIX, Part, TurnView
+from strands_belay.gateway.middleware.paths import gateway_address
+from strands_belay.gateway.schemas import OnDisconnect, check_addressable
+from strands_belay.gateway.service import Service
+from strands_belay.gateway.sse import EventStream
+from strands_belay.history.conversations import last_to_join
+
+MAX_UNSENT = 20
+"""How many user messages in a row are looked at, in case earlier requests never arrived."""
+
+
+@dataclass(frozen=True)
+class Said:
+    """A user message."""
+
+    id: str
+    blocks: list[Json]
+
+
+@dataclass(frozen=True)
+class Regenerate:
+    run: str | None = None
+    """The turn whose reply the client has, if it says."""
+    key: str | None = None
+    """It is the same when the request is retried."""
+
+
+class Thread:
+    def __init__(
+        self,
+        service: Service,
+        request: Request,
+        agent: str,
+        name: str,
+        on_disconnect: OnDisconnect = "continue",
+    ) -> None:
+        try:
+            self.name = check_addressable(name)
+        except InvalidRequestError as error:
+            raise InvalidRequestError(f"Invalid id of the chat: {error}.") from None
+        self._service, self._request, self._agent = service, request, agent
+        self._belay = service.client(request)
+        self._stops_on_disconnect = on_disconnect == "stop"
+        self._gateway = gateway_address(request)
+
+    # Finding and starting turns.
+
+    async def submit(
+        self,
+        said: Sequence[Said],
+        *,
+        is_edit: bool = False,
+        regenerate: Regenerate | None = None,
+        **options: Any,
+    ) -> Run:
+        """The turn for the user messages that end the client's list, started if need be."""
+        last, first_id = said[-1], self._first_id(said[-1].id)
+        start = partial(self._start, **options)
+        if len(said) == 1 and not (is_edit or regenerate or last.id.startswith(PREFIX)):
+            # Nearly every request is a new message, which needs no read of the conversation.
+            with suppress(ConflictError):
+                if (run := await start(first_id, last.blocks)).is_new:
+                    return run
+        blocks = list(last.blocks)
+        for earlier in reversed(said[:-1]):
+            if await self._turn_of(earlier.id):
+                break
+            blocks[:0] = earlier.blocks
+        if (turn := await self._turn_of(last.id)) is None:
+            return await start(first_id, blocks)
+        if as_blocks(turn.prompt or []) != as_blocks(_prompt(blocks)):
+            id = f"{first_id}-edit-{_digest(turn.run_id, repr(blocks))}"
+        elif regenerate and not _is_retried(regenerate, turn):
+            id = f"{first_id}-again-{_digest(regenerate.key or turn.run_id)}"
+        else:
+            id = turn.run_id
+        if id == turn.run_id:
+            return await self._readable(id)
+        return await start(id, blocks, replace=turn.run_id)
+
+    async def turn(self, run_id: str) -> Run:
+        run = await self._readable(run_id)
+        state = (await self._service.reader(run).opening()).state
+        if state.conversation != owners.qualify(self._belay.owner, self.name):
+            raise NotFoundError(f"The chat {self.name!r} has no turn {run_id!r}.")
+        return run
+
+    async def newest(self, *, even_if_ended: bool) -> Run | None:
+        if open := await self._open_turns():
+            return await self._readable(open[-1].id)
+        with suppress(NotFoundError):
+            conversation = await self._service.conversation(self._request, self.name, "read")
+            if even_if_ended and (run := await conversation.latest()):
+                await run.progress()  # It may have left Temporal's retention.
+                return await self._readable(run.id)
+        return None
+
+    async def stop(self) -> list[str]:
+        """Stop the turns that are open, and give their ids."""
+        runs = [
+            await self._service.run(self._request, "stop", it.id) for it in await self._open_turns()
+        ]
+        return [run.id for run in reversed(runs) if await run.stop("The user stopped it.")]
+
+    async def history(self) -> list[tuple[Turn, TurnView]]:
+        """Every turn, oldest first. A chat that does not exist yet has none."""
+        conversation = await self._service.conversation(self._request, self.name, "read")
+        turns: dict[str, Turn] = {}
+        with suppress(NotFoundError):
+            turns = {turn.run_id: turn async for turn in conversation.turns()}
+        if (unseen := await self._newest_request()) and unseen.status not in ENDINGS:
+            turns.setdefault(unseen.run_id, unseen)
+        return [
+            (turn, TurnView.of_ended_turn(turn, self._gateway))
+            if turn.status in ENDINGS
+            else (turn, await self.caught_up(self._belay.get(turn.run_id)))
+            for turn in turns.values()
+        ]
+
+    async def shared_state(self) -> Json:
+        conversation = await self._service.conversation(self._request, self.name, "read")
+        with suppress(NotFoundError):
+            return await conversation.shared_state()
+        return {}
+
+    def is_message_of(self, run_id: str, message_id: str) -> bool:
+        """Whether that user message is the prompt of that turn."""
+        return message_id == PREFIX + run_id or run_id.startswith(self._first_id(message_id))
+
+    def _first_id(self, message_id: str) -> str:
+        return f"chat-{_digest(self._belay.task_queue, self.name, message_id, size=24)}"
+
+    async def _start(
+        self, id: str, blocks: list[Json], replace: str | None = None, **options: Any
+    ) -> Run:
+        run = await self._service.start(
+            self._request,
+            self._agent,
+            _prompt(blocks),
+            id=id,
+            conversation=self.name,
+            replace=replace,
+            if_busy="queue" if replace else "interrupt",
+            stop_on_disconnect=self._stops_on_disconnect,
+            **options,
+        )
+        await self._readable(run.id)
+        return run
+
+    async def _readable(self, id: str) -> Run:
+        stops = self._stops_on_disconnect
+        return await self._service.run_to_watch(self._request, id, stop_on_disconnect=stops)
+
+    async def _turn_of(self, message_id: str) -> Turn | None:
+        conversation = await self._service.conversation(self._request, self.name, "read")
+        newest = await self._newest_request()
+        if (
+            newest
+            and newest.status not in ENDINGS
+            and self.is_message_of(newest.run_id, message_id)
+        ):
+            return newest
+        token = None
+        with suppress(NotFoundError):
+            while True:
+                turns, token = await conversation.turns_page(token=token)
+                for turn in turns:
+                    if self.is_message_of(turn.run_id, message_id):
+                        return turn
+                if token is None:
+                    break
+        return None
+
+    async def _newest_request(self) -> Turn | None:
+        """The conversation lists a turn only once a worker has seen it."""
+        with suppress(NotFoundError):
+            if run := await self._last_to_join():
+                story = await self._service.reader(run).story(whole=False)
+                return Turn(run_id=run.id, status=story.state.status, prompt=decode(story.prompt))
+        return None
+
+    async def _last_to_join(self) -> Run | None:
+        belay = self._belay
+        name = owners.qualify(belay.owner, self.name)
+        id = await last_to_join(belay.client, belay.task_queue, name)
+        return None if id is None else belay.get(id.removeprefix(owners.prefix(belay.owner)))
+
+    async def _open_turns(self) -> list[Run]:
+        conversation = await self._service.conversation(self._request, self.name, "read")
+        runs: list[Run | None] = []
+        with suppress(NotFoundError):
+            newest = await self._last_to_join()
+            runs = [await conversation.latest(), newest]
+        found = []
+        for run in {run.id: run for run in runs if run}.values():
+            with suppress(NotFoundError):
+                if (await run.progress()).status not in ENDINGS:
+                    found.append(run)
+        return found
+
+    # Reading and answering one turn.
+
+    def view(self, run: Run) -> TurnView:
+        return TurnView(run.id, self._gateway)
+
+    async def caught_up(self, run: Run) -> TurnView:
+        view = self.view(run)
+        if not run.is_new:
+            async for _ in self.changes(run, view, follow=False):
+                pass
+        return view
+
+    async def changes(
+        self, run: Run, view: TurnView, *, follow: bool
+    ) -> AsyncGenerator[list[Part]]:
+        """Feed the view up to the present. With `follow`, go on until its turn is over instead."""
+        async with aclosing(self._service.fanout.watch(run, view.cursor, follow=follow)) as frames:
+            async for frame in frames:
+                yield view.feed(frame.event)
+                if follow and view.is_over and (view.result or frame.event.interrupts):
+                    return
+
+    async def answer(self, view: TurnView, answers: Json) -> bool:
+        """Send the answers to questions that are open. True if the run will have news of them."""
+        if not (answers := {id: it for id, it in answers.items() if id in view.questions}):
+            return False
+        run = await self._service.run(self._request, "respond", view.run_id)
+        # Another window may have answered first, and its answer stands.
+        with suppress(ConflictError):
+            await run.respond(answers)
+        return True
+
+    async def abandon(self, view: TurnView) -> bool:
+        run = await self._service.run(self._request, "stop", view.run_id)
+        await run.stop("The user cancelled its question.")
+        return True
+
+    def response(
+        self,
+        run: Run | None,
+        events: AsyncGenerator[Json | str],
+        headers: dict[str, str] | None = None,
+    ) -> EventStream:
+        async def encoded() -> AsyncGenerator[bytes]:
+            async with aclosing(events):
+                async for it in events:
+                    yield format_sse_event(data_str=it if isinstance(it, str) else to_json(it))
+
+        stops = run and self._stops_on_disconnect
+        stop = partial(self._service.stop_after_disconnect, run) if run and stops else None
+        return EventStream(encoded(), stop, headers)
+
+
+def _is_retried(regenerate: Regenerate, turn: Turn) -> bool:
+    """Whether `turn` is the work of this same request. With a key, its id tells that instead."""
+    if regenerate.run:
+        return regenerate.run != turn.run_id
+    return not regenerate.key and "-again-" in turn.run_id and turn.status not in ENDINGS
+
+
+def _prompt(blocks: list[Json]) -> Prompt:
+    # Providers refuse a blank text block.
+    blocks = [block for block in blocks if block.get("text", "a file").strip()]
+    text = as_text(blocks)
+    return blocks if text is None else text
+
+
+def _digest(*parts: str, size: int = 10) -> str:
+    return hashlib.sha256(to_bytes(parts)).hexdigest()[:size]

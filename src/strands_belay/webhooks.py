@@ -1,0 +1,134 @@
+"""Webhooks, on the worker's side: the operator's settings, and the activity that posts."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib.util import find_spec
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from strands_belay.client import Belay
+from strands_belay.contract import names, owners, sizes, views
+from strands_belay.contract.errors import InvalidRequestError, NotFoundError
+from strands_belay.contract.models import Event
+from strands_belay.contract.state import State
+from strands_belay.contract.webhooks import Notice, Webhook, check_allowed, check_url
+from strands_belay.contract.wire import Json, size_of, to_json
+from strands_belay.history.runs import RunReader
+
+_TIMEOUT_SECONDS = 15
+_GONE = 410
+
+
+@dataclass(frozen=True)
+class Webhooks:
+    """Turns webhooks on, in `BelayPlugin(webhooks=)`. It needs the `webhooks` extra.
+
+    Args:
+        allowed: Addresses that runs may post to, each with everything under its path.
+        secret: The key that signs each post, in the Standard Webhooks form: `whsec_` and base64.
+    """
+
+    allowed: Sequence[str]
+    secret: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not (find_spec("standardwebhooks") and find_spec("httpx")):
+            raise InvalidRequestError("Webhooks need Belay's `webhooks` extra.")
+        if isinstance(self.allowed, str) or not self.allowed:
+            raise InvalidRequestError("Give the allowed addresses as a list that is not empty.")
+        for address in self.allowed:
+            try:
+                check_url(address)
+            except ValueError as error:
+                raise InvalidRequestError(f"The allowed address {address!r} {error}.") from None
+        try:
+            _sign(self.secret, "check", b"")
+        except Exception:  # The library raises several kinds, among them a plain Exception.
+            raise InvalidRequestError(
+                "The webhook secret must be `whsec_` and then a key in base64."
+            ) from None
+
+
+class PostActivity:
+    def __init__(self, settings: Webhooks | None) -> None:
+        self._settings = settings
+
+    @activity.defn(name=names.POST_ACTIVITY)
+    async def run(self, input: Any) -> None:
+        """The news is read from the run on each try, so nothing is posted of a deleted run."""
+        notice, info = Notice.model_validate(input), activity.info()
+        reader = RunReader(activity.client(), notice.run)
+        try:
+            state = await reader.state(whole=False)
+            if (webhook := state.webhooks.get(notice.webhook)) is None:
+                return
+            if notice.question is None and not (
+                state.ending and await reader.is_the_end(notice.segment)
+            ):
+                return
+            body = await _body(reader, state, webhook, notice)
+            check_allowed(webhook.url, self._settings.allowed if self._settings else ())
+        except NotFoundError:
+            return
+        except InvalidRequestError as error:
+            raise ApplicationError(str(error), non_retryable=True) from None
+        assert self._settings
+        id = "msg_" + hashlib.sha256(str(info.workflow_id).encode()).hexdigest()[:32]
+        content = to_json(body).encode()
+        await _post(webhook, content, _sign(self._settings.secret, id, content))
+
+
+async def _body(reader: RunReader, state: State, webhook: Webhook, notice: Notice) -> Json:
+    if webhook.format != "belay":
+        from strands_belay.a2a.push import push_body
+
+        belay = Belay(activity.client(), task_queue=activity.info().task_queue, owner=state.owner)
+        return await push_body(belay, state, webhook)
+    progress = owners.seen_by(state.owner, views.progress(state))
+    data = progress.model_dump(include={"id", "agent", "conversation", "owner"})
+    if notice.question:
+        asked: Event = await reader.asking(notice.question)
+        data |= {"status": "waiting", "interrupts": asked.wire()["interrupts"]}
+        return {"type": "run.waiting", "timestamp": asked.time.isoformat(), "data": data}
+    result = owners.seen_by(state.owner, views.result(state))
+    if size_of([result.text, result.output]) > sizes.NOTE:
+        clip = {"text": result.text[: sizes.NOTE // 4], "output": None, "clipped": True}
+        result = result.model_copy(update=clip)
+    data |= {"status": result.status, "result": result.model_dump(exclude={"error_stack"})}
+    return {"type": "run.finished", "timestamp": progress.updated_at.isoformat(), "data": data}
+
+
+def _sign(secret: str, id: str, content: bytes) -> dict[str, str]:
+    import standardwebhooks
+
+    now = datetime.now(UTC)
+    return {
+        "webhook-id": id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": standardwebhooks.Webhook(secret).sign(id, now, content),
+    }
+
+
+async def _post(webhook: Webhook, content: bytes, signature: dict[str, str]) -> None:
+    """An address can hold a secret, so no error or log line quotes it."""
+    import httpx
+
+    headers = {"content-type": "application/json", **webhook.headers, **signature}
+    timeouts = {"timeout": httpx.Timeout(_TIMEOUT_SECONDS).as_dict()}
+    request = httpx.Request(
+        "POST", webhook.url, content=content, headers=headers, extensions=timeouts
+    )
+    try:
+        # A transport follows no redirect, reads no reply's body and logs no address.
+        async with httpx.AsyncHTTPTransport() as transport:
+            response = await transport.handle_async_request(request)
+            await response.aclose()
+    except httpx.HTTPError as error:
+        raise ApplicationError(f"The webhook failed with {type(error).__name__}.") from None
+    if not response.is_success:
+        message = f"The webhook's receiver answered {response.status_code}."
+        raise ApplicationError(message, non_retryable=response.status_code == _GONE)
