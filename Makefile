@@ -14,13 +14,17 @@ export AWS_EC2_METADATA_DISABLED = true
 # The tests start hundreds of processes, and with no cached bytecode each takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint compat chaos bench pins
+.PHONY: demo test clients lint compat chaos bench pins
 
 demo: $(VENV)/.core
 	$(BIN)/belay demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# The JavaScript clients that the example pages use and tests/chat drives. They need Node 22.
+clients:
+	npm install --prefix examples/chat --no-package-lock --no-audit --no-fund --ignore-scripts
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

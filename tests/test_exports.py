@@ -12,9 +12,9 @@ EXPORTS = {
         AgentSpec Belay BelayError BelayPlugin ConflictError Conversation ConversationSummary Event
         InvalidRequestError Limits NotFoundError Progress Run RunContext RunResult RunSummary
         TooLargeError ToolPolicy Transcript Turn UnavailableError UnknownOutcomeError
-        idempotency_key once report_progress sleep
+        Webhooks attach_file idempotency_key once report_progress sleep
     """,
-    "strands_belay.gateway": "Authorize Caller Identify JwtVerifier create_app serve",
+    "strands_belay.gateway": "Authorize Caller Identify JwtVerifier Quotas create_app serve",
     "strands_belay.testing": "Environment Gate ScriptedModel Server ToolUse",
     "strands_belay.tools": "activity_tool background_tools remote_agent",
     "strands_belay.workflows": "AgentHandle Pipeline run_agent start_agent",
@@ -24,8 +24,8 @@ METHODS = {
         agents as_owner connect conversation conversations conversations_page get list list_page
         select start workers
     """,
-    "Conversation": "close create delete latest messages turns turns_page",
-    "Run": "child_results events messages progress respond result resume steer stop",
+    "Conversation": "close create delete latest messages shared_state turns turns_page",
+    "Run": "child_results events file messages progress respond result resume steer stop tool_result",
 }
 
 

@@ -53,7 +53,7 @@ async def test_a_pipeline_is_a_run_with_typed_output_and_failures_as_values(env)
         ]
 
     await eventually(listed)
-    with pytest.raises(ConflictError, match="pipeline cannot be resumed"):
+    with pytest.raises(ConflictError, match="pipeline can be resumed only if it did not complete"):
         await run.resume("more")
 
 

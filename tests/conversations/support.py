@@ -2,6 +2,7 @@
 
 from strands import Agent, ToolContext, tool
 
+from strands_belay import attach_file
 from strands_belay.history.source import Source
 from strands_belay.testing import ScriptedModel, ToolUse
 from tests.support import assert_valid, eventually, needing_approval, said
@@ -21,8 +22,15 @@ def pay() -> str:
     return "Paid."
 
 
+@tool
+def file(text: str) -> str:
+    """Attach the text as a file, and give it back."""
+    attach_file("said.txt", text.encode())
+    return text
+
+
 def recalling(gate=None, **options):
-    """Answers with every prompt that it remembers, unless the last is `hold`, `pay` or `note X`."""
+    """Answers with every prompt that it remembers, unless the last is a command such as `pay`."""
 
     def reply(messages):
         if result := messages[-1]["content"][-1].get("toolResult"):
@@ -32,12 +40,14 @@ def recalling(gate=None, **options):
                 return ["Holding ", gate, "on."]
             case ["pay"]:
                 return ToolUse("pay")
+            case ["file"]:
+                return ToolUse("file", text=" ".join(said(messages)))
             case ["note", text]:
                 return ToolUse("note", text=text)
         return " ".join(said(messages))
 
     def factory():
-        agent = Agent(model=ScriptedModel(reply), tools=[note, pay], **options)
+        agent = Agent(model=ScriptedModel(reply), tools=[note, pay, file], **options)
         return needing_approval(agent, "pay")
 
     return factory

@@ -57,7 +57,7 @@ ROUTES = {
     "GET /agents": public("/agents"),
     "GET /a2a/{agent}/.well-known/agent-card.json": public("/a2a/a/.well-known/agent-card.json"),
     "POST /runs": [
-        start(id="DONE", prompt="again", conversation="CHAT"),
+        start(id="DONE", prompt="file", conversation="CHAT"),
         start(conversation="CHAT"),
         start(conversation="CHAT", replace="DONE"),
         start(conversation="BUSY", if_busy="interrupt"),
@@ -72,6 +72,8 @@ ROUTES = {
     ],
     "GET /runs/{id}/children": [Http("GET", "/runs/DONE/children", lists='"results"')],
     "GET /runs/{id}/messages": [Http("GET", "/runs/DONE/messages")],
+    "GET /runs/{id}/calls/{key}": [Http("GET", "/runs/DONE/calls/KEY")],
+    "GET /runs/{id}/files/{file}": [Http("GET", "/runs/DONE/files/FILE")],
     "POST /runs/{id}/stop": [Http("POST", "/runs/OPEN/stop")],
     "POST /runs/{id}/resume": [Http("POST", "/runs/DONE/resume", {"prompt": "hello"})],
     "POST /runs/{id}/respond": [Http("POST", "/runs/OPEN/respond", {"answers": {"q1": "yes"}})],
@@ -82,6 +84,39 @@ ROUTES = {
     "GET /conversations/{name}/turns": [Http("GET", "/conversations/CHAT/turns")],
     "POST /conversations/{name}/close": [Http("POST", "/conversations/BUSY/close", {"stop": True})],
     "DELETE /conversations/{name}": [Http("DELETE", "/conversations/CHAT")],
+}
+
+_HELLO = {"id": "u", "role": "user", "content": "hi", "parts": [{"type": "text", "text": "hi"}]}
+_RESUME = {"interruptId": "belay:OPEN:q1", "status": "resolved", "payload": "yes"}
+
+
+def _agui(thread, *messages, **fields):
+    return Http("POST", "/agui/a", {"threadId": thread, "runId": "r", "messages": messages, **fields})
+
+
+def _ai_sdk(chat, message):
+    return Http("POST", "/ai-sdk/a", {"id": chat, "messages": [message]})
+
+
+ROUTES |= {
+    "POST /agui/{agent}": [
+        _agui("CHAT"),
+        _agui("BUSY", resume=[_RESUME]),
+        _agui("BUSY", resume=[_RESUME | {"status": "cancelled"}]),
+        _agui("CHAT", _HELLO),
+    ],
+    "POST /agui/{agent}/{thread}/stop": [Http("POST", "/agui/a/BUSY/stop")],
+    "POST /ai-sdk/{agent}": [
+        _ai_sdk("CHAT", _HELLO | {"id": "belay:DONE"}),
+        _ai_sdk("BUSY", _HELLO),
+        replace(
+            _ai_sdk("BUSY", {"id": "belay:OPEN:reply", "role": "assistant", "parts": []}),
+            lists='"waiting"',
+        ),
+    ],
+    "GET /ai-sdk/{agent}/{chat}/stream": [Http("GET", "/ai-sdk/a/CHAT/stream?replay=true")],
+    "GET /ai-sdk/{agent}/{chat}/messages": [Http("GET", "/ai-sdk/a/CHAT/messages")],
+    "POST /ai-sdk/{agent}/{chat}/stop": [Http("POST", "/ai-sdk/a/BUSY/stop")],
 }
 
 _ATTACH = {"type": "attach", "run": "OPEN"}

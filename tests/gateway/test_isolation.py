@@ -25,7 +25,7 @@ from tests.gateway.support import by_header, chatting, serving, up_to
 from tests.support import all_events, eventually, next_event, said, unique
 
 ROWS = table.ROUTES | table.WEBSOCKET | table.A2A_METHODS | table.TOOLS
-_NAME = re.compile("DONE|OPEN|CHAT|BUSY|UNUSED")
+_NAME = re.compile("DONE|OPEN|CHAT|BUSY|UNUSED|KEY|FILE")
 
 
 def delegator(run):
@@ -54,7 +54,9 @@ class Work:
         await belay.conversation(names["CHAT"]).create(exchange(SECRET, "Noted."))
         prompt = [{"text": SECRET}, {"text": "pay"}]
         waiting = await belay.start("a", prompt, id=names["OPEN"], conversation=names["BUSY"])
-        await say(belay, "again", names["CHAT"], id=names["DONE"])
+        [file] = (await say(belay, "file", names["CHAT"], id=names["DONE"])).files
+        call = (await next_event(belay.get(names["DONE"]), "tool_started")).tool
+        self.ids = {"KEY": call.key, "FILE": file.id}
         await next_event(waiting, "waiting")
         self.as_built = await self.state()
 
@@ -97,7 +99,7 @@ class Gateway:
         """All that `owner` is told, with the result of any run that the request started."""
 
         def aimed(value):
-            return json.loads(_NAME.sub(lambda name: names[name[0]], json.dumps(value)))
+            return json.loads(_NAME.sub(lambda name: (names | self._work.ids)[name[0]], json.dumps(value)))
 
         headers = {"x-user": owner} if owner else {}
         if isinstance(request, Socket):

@@ -381,7 +381,7 @@ def _refusal(state: State, entry: e.Result) -> Events:
         return []
     for asked in messages.asked_calls(_record(state, entry.source).messages):
         if asked.key == entry.key:
-            fields = {"source": entry.source, "status": entry.status}
+            fields: Json = {"source": entry.source, "status": entry.status}
             tool = ToolCall(id=asked.id, name=asked.name, key=asked.key, **fields)
             event = {"type": "tool_skipped", "source": entry.source, "tool": tool}
             return [event | {"tool_result": entry.result}]

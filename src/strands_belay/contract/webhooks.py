@@ -62,7 +62,7 @@ def check_allowed(url: str, allowed: Sequence[str]) -> None:
         )
     if not any(_is_under(url, prefix) for prefix in allowed):
         raise InvalidRequestError(
-            f"The webhook's address, on {urlsplit(url).hostname}, is not one that the workers allow."
+            f"The webhook's address, on {urlsplit(url).hostname}, is not allowed by the workers."
         )
 
 

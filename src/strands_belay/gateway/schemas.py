@@ -1,5 +1,6 @@
 """The JSON that the HTTP routes take and give."""
 
+from pydantic.json_schema import SkipJsonSchema
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
@@ -193,11 +194,12 @@ class RunState(Progress):
     wrapped_up: bool = False
 
 
-class ChildResults(View):
-    results: list[RunResult] = Field(description="`error_stack` is always null.")
+class PublicResult(RunResult):
+    error_stack: SkipJsonSchema[str | None] = Field(default=None, exclude=True)
 
-    def wire(self) -> Json:
-        return {"results": [it.wire() | {"error_stack": None} for it in self.results]}
+
+class ChildResults(View):
+    results: list[PublicResult]
 
 
 def public_event(event: Event) -> Json:

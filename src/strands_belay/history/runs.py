@@ -1,5 +1,6 @@
 """Reads one run, across all its segments."""
 
+from typing import Any
 import asyncio
 import base64
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -122,7 +123,7 @@ class RunReader:
         raise not_found(self._source.what)
 
     async def is_the_end(self, segment_id: str) -> bool:
-        """Whether that Temporal run has closed as the run's last, and not for a rollover or reset."""
+        """Whether that Temporal run has closed for good, and not for a rollover or a reset."""
         latest = await self._source.describe()
         return bool(latest and latest.run_id == segment_id and latest.close_time)
 

@@ -138,7 +138,8 @@ class Segment:
             case _ if "child_workflow" in kind:
                 return await self.children.entries(kind, it)
             case _ if kind.startswith("workflow_execution"):
-                return await self._ending(kind, it)
+                ending = await self._ending(kind, it)
+                return [*self._never_scheduled(), *ending] if ending else []
         return []
 
     async def _update(self, request: UpdateRequest) -> list[e.Entry]:
@@ -200,6 +201,12 @@ class Segment:
             converter = self._source.client.data_converter.with_context(context)
             answer = outcomes.of_failure(await converter.decode_failure(it.failure))
         return e.Answer(answers={id: answer})
+
+    def _never_scheduled(self) -> list[e.Entry]:
+        """An activity that a stop cancels in the task that starts it leaves no event."""
+        scheduled = {id for id, _ in self._tool_activities.values()}
+        asked = [it.interrupt.id for it in self.state.checkpoint.open_questions if it.activity]
+        return [e.Answer(answers={id: pauses.CUT_SHORT}) for id in asked if id not in scheduled]
 
     async def _ending(self, kind: str, it: Any) -> list[e.Entry]:
         match kind:

@@ -119,7 +119,7 @@ class AgentSession(Session):
             self._stored = [row.to_message() for row in self._rows]
         count = _count_stored(said, self._stored)
         if self._rows and count and not self._stand_ins:
-            self._stand_ins = _stand_ins_after(said[count - 1], self._rows)
+            self._stand_ins = _stand_ins_after(said[:count], self._rows)
         if is_from_the_store:
             count = len(said) - (said[-1:] != [] and _is_made_up(said[-1]) and count < len(said))
         self._known = {message["tracking_id"] for message in said}
@@ -240,10 +240,15 @@ def _count_stored(said: list[Any], stored: list[Any]) -> int:
     return 0
 
 
-def _stand_ins_after(message: Json, stored: list[Any]) -> list[int]:
-    """Where the store has messages that a stop made up after `message`."""
-    prefix = message["tracking_id"] + _STANDS_IN
-    found = [it for it in stored if str(it.to_message().get("tracking_id")).startswith(prefix)]
+def _stand_ins_after(said: list[Json], stored: list[Any]) -> list[int]:
+    """Where the store has messages that a stop made up, after the last of `said`.
+
+    An earlier attempt may have replaced the first of them, so they can be named for the one before.
+    """
+    message, ids = said[-1], [str(it.to_message().get("tracking_id")) for it in stored]
+    prefixes = tuple(it["tracking_id"] + _STANDS_IN for it in said[-2:])
+    start = ids.index(message["tracking_id"]) + 1 if message["tracking_id"] in ids else 0
+    found = [it for it, id in zip(stored[start:], ids[start:], strict=True) if id.startswith(prefixes)]
     if found and found[-1] is not stored[-1]:
         # Another run has used the session since, so only a tool's results can go in their place.
         found = found[:1] if messages.open_tool_uses([message]) else []

@@ -1,5 +1,7 @@
 """Commands that only read. All but `agents` answer with no worker up."""
 
+from pathlib import Path
+from strands_belay.cli.commands.files import list_or_save
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NoReturn, TypeVar
@@ -69,6 +71,7 @@ def result(
     *,
     stack: bool = False,
     children: bool = False,
+    save: Path | None = None,
     json: AsJson = False,
     connection: ClientOptions = CLIENT,
 ) -> int:
@@ -77,12 +80,15 @@ def result(
     Args:
         stack: If the run failed, print the traceback too.
         children: Print the results of a pipeline's children that have ended, without waiting.
+        save: A folder in which to save the run's files. Nothing in it is overwritten.
     """
 
     async def work(session: Session) -> int:
         if children:
             return _show_children(await session.belay.get(run).child_results(), json)
-        return await show_result(session, session.belay.get(run), json=json, stack=stack)
+        code = await show_result(session, session.belay.get(run), json=json, stack=stack)
+        await list_or_save(session.belay.get(run), save)
+        return code
 
     return in_session(connection, work, run=run)
 

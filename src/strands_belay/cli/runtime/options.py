@@ -108,13 +108,15 @@ class RunOptions(LimitOptions):
     """A value for the agent's factory."""
     client_tools: Annotated[str | None, Parameter(metavar="JSON")] = None
     """A list of tools that you run. The model's call of one becomes a question."""
+    notify: Annotated[str | None, Parameter(metavar="URL")] = None
+    """Send a webhook here when the run asks a question, and when it ends."""
 
     def arguments(self) -> dict[str, Any]:
         context = None if self.context is None else parse_json(self.context, "--context")
         tools = self.client_tools and {
             "client_tools": parse_json(self.client_tools, "--client-tools")
         }
-        return super().arguments() | {"context": context} | (tools or {})
+        return super().arguments() | {"context": context, "notify": self.notify} | (tools or {})
 
 
 @Parameter(name="*", group=Group("The run", sort_key=1))

@@ -172,7 +172,7 @@ class Writer:
         ids = {"tool_call_id": call.key, **_owner(call.reply)}
         if call not in self._written:
             self._written.add(call)
-            named = {"tool_call_name": call.name, "parent_message_id": call.reply.id}
+            named: Json = {"tool_call_name": call.name, "parent_message_id": call.reply.id}
             yield dump(core.ToolCallStartEvent(**named, **ids))
             yield dump(core.ToolCallArgsEvent(delta=to_json(call.input), **ids))
             yield dump(core.ToolCallEndEvent(**ids))

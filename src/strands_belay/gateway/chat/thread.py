@@ -78,7 +78,7 @@ class Thread:
     ) -> Run:
         """The turn for the user messages that end the client's list, started if need be."""
         last, first_id = said[-1], self._first_id(said[-1].id)
-        start = partial(self._start, **options)
+        start = partial(self._start, options)
         if len(said) == 1 and not (is_edit or regenerate or last.id.startswith(PREFIX)):
             # Nearly every request is a new message, which needs no read of the conversation.
             with suppress(ConflictError):
@@ -154,7 +154,7 @@ class Thread:
         return f"chat-{_digest(self._belay.task_queue, self.name, message_id, size=24)}"
 
     async def _start(
-        self, id: str, blocks: list[Json], replace: str | None = None, **options: Any
+        self, options: Json, id: str, blocks: list[Json], replace: str | None = None
     ) -> Run:
         run = await self._service.start(
             self._request,

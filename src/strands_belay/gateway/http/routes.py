@@ -165,7 +165,9 @@ async def download_file(request: Request, gateway: Gateway, id: Segment, file: s
 async def get_child_results(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
     """The results of a pipeline's children that have ended, however the pipeline did."""
     results = await (await gateway.run(request, "read", id)).child_results()
-    readable = [it for it in results if await gateway.may_read(request, it.id)]
+    readable = [
+        schemas.PublicResult(**dict(it)) for it in results if await gateway.may_read(request, it.id)
+    ]
     return JsonResponse(schemas.ChildResults(results=readable))
 
 
