@@ -25,12 +25,15 @@ async def _gateway(arena: Arena) -> AsyncIterator[tuple[httpx.AsyncClient, psuti
     port = free_port()
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "strands_belay", "serve", "--port", str(port)),
-        env=os.environ | {"TEMPORAL_ADDRESS": arena.ours.address, "BELAY_TASK_QUEUE": arena.ours.queue},
+        env=os.environ
+        | {"TEMPORAL_ADDRESS": arena.ours.address, "BELAY_TASK_QUEUE": arena.ours.queue},
         stderr=asyncio.subprocess.DEVNULL,
     )
     limits = httpx.Limits(max_connections=None)
     try:
-        async with httpx.AsyncClient(base_url=f"http://{HOST}:{port}", timeout=300, limits=limits, trust_env=False) as http:
+        async with httpx.AsyncClient(
+            base_url=f"http://{HOST}:{port}", timeout=300, limits=limits, trust_env=False
+        ) as http:
             while True:
                 with suppress(httpx.ConnectError):
                     (await http.get("/agents")).raise_for_status()
@@ -59,7 +62,11 @@ async def adapters(arena: Arena) -> Rows:
         else:
             stream = http.stream("POST", f"{path}/plain", json=_chat(job))
         async with stream as response:
-            times = [time.perf_counter() async for line in response.aiter_lines() if '"delta"' in line or line == "event: text"]
+            times = [
+                time.perf_counter()
+                async for line in response.aiter_lines()
+                if '"delta"' in line or line == "event: text"
+            ]
         await asyncio.sleep(0.1)
         return (times[0] - began) * 1e3
 
@@ -83,7 +90,11 @@ async def streams(arena: Arena) -> Rows:
     held: list[Any] = []
     async with _gateway(arena) as (http, process), AsyncExitStack() as stack:
         await in_batches(open_one(path) for path in ["/agui", "/ai-sdk"] * 500)
-        yield Row("A gateway with 1,000 open chat streams", "MB", {"Belay": [process.memory_info().rss / 1e6]})
+        yield Row(
+            "A gateway with 1,000 open chat streams",
+            "MB",
+            {"Belay": [process.memory_info().rss / 1e6]},
+        )
 
 
 async def heavy_requests(arena: Arena) -> Rows:
@@ -97,19 +108,27 @@ async def heavy_requests(arena: Arena) -> Rows:
 
     def send(**fields: Any) -> tuple[str, Any]:
         message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "{}"}], **fields}
-        return "/a2a/plain/message:send", {"message": message, "configuration": {"returnImmediately": True}}
+        return "/a2a/plain/message:send", {
+            "message": message,
+            "configuration": {"returnImmediately": True},
+        }
 
     zeros, start = [0] * 999_900, {"agent": "plain", "prompt": "{}"}
     bodies = {
         "an A2A data part of 999,900 zeros": send(parts=[{"data": {"a": zeros}}]),
         "A2A metadata of as many": send(metadata={"a": zeros}),
-        "an A2A data part of 20,000 rows": send(parts=[{"data": {"a": [{"b": 1, "c": "d"}] * 20_000}}]),
+        "an A2A data part of 20,000 rows": send(
+            parts=[{"data": {"a": [{"b": 1, "c": "d"}] * 20_000}}]
+        ),
         "300,000 unknown keys": ("/runs", start | {str(n): 0 for n in range(300_000)}),
         "a prompt of 10 MB": ("/runs", start | {"prompt": os.urandom(5 * 10**6).hex()}),
     }
     async with _gateway(arena) as (http, process):
         for what, (path, body) in bodies.items():
-            options: Any = {"content": json.dumps(body), "headers": _A2A | {"content-type": "application/json"}}
+            options: Any = {
+                "content": json.dumps(body),
+                "headers": _A2A | {"content-type": "application/json"},
+            }
             waits = [await longest_wait(http.post(path, **options)) for _ in range(arena.rounds)]
             yield Row(f"The longest wait of another request, beside {what}", "ms", {"Belay": waits})
 
@@ -129,8 +148,13 @@ async def long_runs(arena: Arena) -> Rows:
         yield Row("200 late watchers of 300 steps of 10 kB", "s", {"Belay": [seconds]})
         yield Row("The gateway's memory meanwhile", "MB", {"Belay": [max(peak)]})
         for steps in (3, 3000):
-            await arena.ours.run(job := Job(steps=steps, size=20, id=uuid.uuid4().hex), agent="bounded")
-            times = [await timed(http.get(f"/a2a/bounded/tasks/{job.id}", headers=_A2A)) * 1e3 for _ in range(9)]
+            await arena.ours.run(
+                job := Job(steps=steps, size=20, id=uuid.uuid4().hex), agent="bounded"
+            )
+            times = [
+                await timed(http.get(f"/a2a/bounded/tasks/{job.id}", headers=_A2A)) * 1e3
+                for _ in range(9)
+            ]
             yield Row(f"An A2A get of a task of {steps:,} steps", "ms", {"Belay": times})
 
 

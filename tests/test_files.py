@@ -66,13 +66,17 @@ async def test_a_file_is_a_download_an_artifact_and_a_file_on_disk(env, tmp_path
         assert (response.content, response.headers["content-type"]) == (b"<script>", "text/html")
         disposition = "attachment; filename*=UTF-8''r%C3%A9sum%C3%A9%20%221%22.html"
         assert response.headers["content-disposition"] == disposition
-        assert (await http.get(f"/runs/a%2Fb/files/{film['id']}")).headers["location"] == film["url"]
+        assert (await http.get(f"/runs/a%2Fb/files/{film['id']}")).headers["location"] == film[
+            "url"
+        ]
         rpc = {"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": "a/b"}}
         artifacts = (await http.post("/a2a/a", json=rpc, headers=V1)).json()["result"]["artifacts"]
         assert [it["name"] for it in artifacts] == ["answer", NAME, "large.png", "film.mp4"]
         assert (await http.get(artifacts[1]["parts"][0]["url"])).content == b"<script>"
         (tmp_path / NAME).write_text("Mine.")
-        sh = Shell(tmp_path, belay, TEMPORAL_ADDRESS=env.server.address, BELAY_TASK_QUEUE=belay.task_queue)
+        sh = Shell(
+            tmp_path, belay, TEMPORAL_ADDRESS=env.server.address, BELAY_TASK_QUEUE=belay.task_queue
+        )
         done = await sh("result", "a/b", "--save", ".")
     assert done.code == 0 and film["url"] in done.err
     assert sorted(it.read_bytes() for it in tmp_path.glob("*.html")) == [b"<script>", b"Mine."]

@@ -35,7 +35,9 @@ class Receiver:
         self.posts.put_nowait((request, body))
         if (status := self.answers.pop(0) if self.answers else 204) is None:
             return await receive()
-        await Response(status_code=status, headers={"Location": "/hooks/moved"})(scope, receive, send)
+        await Response(status_code=status, headers={"Location": "/hooks/moved"})(
+            scope, receive, send
+        )
 
     async def next(self):
         return await asyncio.wait_for(self.posts.get(), 30)
@@ -58,13 +60,19 @@ async def test_each_wait_and_the_end_are_posted_once_through_rollovers(env, hook
         for number in range(1, 5):
             _, body = await hooks.next()
             [question] = body["data"]["interrupts"]
-            assert (body["type"], body["data"]["id"], question["id"]) == ("run.waiting", "r", f"q{number}")
+            assert (body["type"], body["data"]["id"], question["id"]) == (
+                "run.waiting",
+                "r",
+                f"q{number}",
+            )
             await run.respond({question["id"]: "yes"})
         _, body = await hooks.next()
         async for notice in env.client.list_workflows(f"TaskQueue = '{operator.task_queue}'"):
             await env.client.get_workflow_handle(notice.id).result()
             await Replayer(workflows=[], plugins=[plugin]).replay_workflow(
-                await env.client.get_workflow_handle(notice.id, run_id=notice.run_id).fetch_history()
+                await env.client.get_workflow_handle(
+                    notice.id, run_id=notice.run_id
+                ).fetch_history()
             )
     assert (body["type"], body["data"]["owner"]) == ("run.finished", "ann")
     assert body["data"]["result"]["text"] == "Done." and "error_stack" not in body["data"]["result"]
@@ -84,14 +92,18 @@ async def test_every_ending_is_posted_and_a_silent_receiver_delays_none(env, hoo
         assert (await hooks.next())[1]["data"]["id"] == resumed.id
 
 
-async def test_a_failed_post_is_retried_under_its_id_and_no_redirect_is_followed(env, hooks, caplog):
+async def test_a_failed_post_is_retried_under_its_id_and_no_redirect_is_followed(
+    env, hooks, caplog
+):
     hooks.answers = [307, 500]
     caplog.set_level(logging.INFO)
-    plugin = BelayPlugin({"talker": scripted("Hi.")}, pipelines=[Fan], webhooks=hooks.settings)
+    plugin = BelayPlugin({"leaf": scripted("Hi.")}, pipelines=[Fan], webhooks=hooks.settings)
     async with env.worker(plugin) as belay:
         await belay.start("fan", "1", notify=hooks.url)
         posts = [await hooks.next() for _ in range(3)]
-    assert len({(it.headers["webhook-id"], it.url.path, json.dumps(body)) for it, body in posts}) == 1
+    assert (
+        len({(it.headers["webhook-id"], it.url.path, json.dumps(body)) for it, body in posts}) == 1
+    )
     ours = [it.getMessage() + str(it.exc_text) for it in caplog.records if "uvicorn" not in it.name]
     assert "answered 307" in str(ours) and "s3cret" not in str(ours)
 
@@ -103,7 +115,9 @@ async def test_an_address_that_is_not_allowed_is_refused_before_any_work(env, ho
     options = {"webhooks": hooks.settings} if is_on else {}
     async with env.worker({"a": factory}, **options) as belay, serving(belay) as http:
         assert words in (await (await belay.start("a", "go", notify=url)).result()).error
-        assert_refused(await http.post("/runs", json={"agent": "a", "prompt": "go", "notify": url}), 422, words)
+        assert_refused(
+            await http.post("/runs", json={"agent": "a", "prompt": "go", "notify": url}), 422, words
+        )
         assert "hooks" not in (await http.get("/agents")).text
     assert factory.model.calls == 0 and hooks.posts.empty()
 
@@ -129,7 +143,9 @@ def test_an_address_is_allowed_only_under_one_that_is_listed(url):
         check_allowed(check_url(url), ["https://app.example/hooks/"])
 
 
-@pytest.mark.parametrize("arguments", [([], SECRET), ("https://a", SECRET), (["a"], SECRET), (["https://a"], "")])
+@pytest.mark.parametrize(
+    "arguments", [([], SECRET), ("https://a", SECRET), (["a"], SECRET), (["https://a"], "")]
+)
 def test_bad_settings_are_refused(arguments):
     with pytest.raises(InvalidRequestError):
         Webhooks(*arguments)
@@ -146,25 +162,45 @@ async def test_a2a_push_notifications(env, hooks):
 
     gate, proof = Gate(), {"scheme": "Bearer", "credentials": "c"}
     config = {"id": "one", "url": hooks.url, "token": "t", "authentication": proof}
-    async with env.worker({"a": recalling(gate)}, webhooks=hooks.settings) as belay, serving(belay) as http:
+    async with (
+        env.worker({"a": recalling(gate)}, webhooks=hooks.settings) as belay,
+        serving(belay) as http,
+    ):
         card = (await http.get("/a2a/a/.well-known/agent-card.json")).json()
         assert card["capabilities"]["pushNotifications"]
         options = {"taskPushNotificationConfig": config}
-        id = (await call("SendMessage", message=message("pay"), configuration=options))["task"]["id"]
+        id = (await call("SendMessage", message=message("pay"), configuration=options))["task"][
+            "id"
+        ]
         request, body = await hooks.next()
         assert body["task"]["status"]["state"] == "TASK_STATE_INPUT_REQUIRED"
-        assert (request.headers["x-a2a-notification-token"], request.headers["authorization"]) == ("t", "Bearer c")
-        assert await call("GetTaskPushNotificationConfig", taskId=id, id="one") == config | {"taskId": id}
+        assert (request.headers["x-a2a-notification-token"], request.headers["authorization"]) == (
+            "t",
+            "Bearer c",
+        )
+        assert await call("GetTaskPushNotificationConfig", taskId=id, id="one") == config | {
+            "taskId": id
+        }
         await call("SendMessage", message=message("yes", taskId=id))
         assert (await hooks.next())[1]["task"]["artifacts"][0]["parts"] == [{"text": "Paid."}]
-        assert "has ended" in (await call("CreateTaskPushNotificationConfig", taskId=id, **config))["message"]
+        assert (
+            "has ended"
+            in (await call("CreateTaskPushNotificationConfig", taskId=id, **config))["message"]
+        )
 
         run = await belay.start("a", "hold")
         await next_event(run, "text")
-        bad = await call("CreateTaskPushNotificationConfig", taskId=run.id, url=hooks.url.replace("hooks", "x"))
+        bad = await call(
+            "CreateTaskPushNotificationConfig", taskId=run.id, url=hooks.url.replace("hooks", "x")
+        )
         assert bad["code"] == -32602
         await call("CreateTaskPushNotificationConfig", taskId=run.id, **config)
-        await call("tasks/pushNotificationConfig/set", {}, taskId=run.id, pushNotificationConfig={"id": "old", "url": hooks.url})
+        await call(
+            "tasks/pushNotificationConfig/set",
+            {},
+            taskId=run.id,
+            pushNotificationConfig={"id": "old", "url": hooks.url},
+        )
         await call("DeleteTaskPushNotificationConfig", taskId=run.id, id="one")
         configs = (await call("ListTaskPushNotificationConfigs", taskId=run.id))["configs"]
         assert [it["id"] for it in configs] == ["old"]

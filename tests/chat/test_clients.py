@@ -120,11 +120,16 @@ async def test_a_sub_agent_streams_and_asks(belay, open_page):
     assert on_the_page(seen["messages"])[-1] == ("assistant", "Got Got Paid 5.")
     if page.protocol == "agui":
         assert len([it for it in seen["messages"] if it.get("subagentRunId")]) == 3
-        assert [it["name"] for it in seen["events"] if it["type"] == "SUBAGENT_STARTED"] == ["helper"] * 2
+        assert [it["name"] for it in seen["events"] if it["type"] == "SUBAGENT_STARTED"] == [
+            "helper"
+        ] * 2
         await assert_equal(belay, open_page, seen)
     else:
         own = [it["data"] for it in seen["messages"][-1]["parts"] if it["type"] == "data-agent"]
-        assert [(it["source"], it["text"].strip()) for it in own] == [("helper", "On it."), ("helper", "Got Paid 5.")]
+        assert [(it["source"], it["text"].strip()) for it in own] == [
+            ("helper", "On it."),
+            ("helper", "Got Paid 5."),
+        ]
 
 
 async def test_a_graphs_answer_is_the_reply(belay, open_page):
@@ -169,7 +174,10 @@ async def test_a_file_and_a_long_result_can_be_fetched(belay, http, open_page):
     for messages in (seen["messages"], (await (await open_page()).done())["messages"]):
         text = json.dumps(messages)
         file, whole = (
-            address(http) + text.partition(kind)[0].rpartition(address(http))[2] + kind + text.partition(kind)[2][:24]
+            address(http)
+            + text.partition(kind)[0].rpartition(address(http))[2]
+            + kind
+            + text.partition(kind)[2][:24]
             for kind in ("/files/", "/calls/")
         )
         assert (await http.get(file)).content == PNG and len(text) < 20_000
@@ -212,7 +220,10 @@ async def test_a_change_of_gateway_in_mid_stream(belay, http, open_page, tmp_pat
 
 
 async def test_a_kill_of_the_worker_in_mid_reply(env, open_page, tmp_path):
-    async with Fleet(env, "tests.chat.app", HEARTBEAT_SECONDS=2) as fleet, serving(fleet.belay) as http:
+    async with (
+        Fleet(env, "tests.chat.app", HEARTBEAT_SECONDS=2) as fleet,
+        serving(fleet.belay) as http,
+    ):
         worker = await fleet.start()
         page = await open_page(http=http)
         await page.send(text=f"hold {tmp_path}/go")

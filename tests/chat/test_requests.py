@@ -116,7 +116,10 @@ async def test_bad_input_is_refused_and_starts_nothing(belay, http, protocol):
     def attachment(media_type, data):
         source = {"type": "data", "mimeType": media_type, "value": data}
         part = {"type": "file", "mediaType": media_type, "url": f"data:{media_type};base64,{data}"}
-        return message("u", "") | {"content": [{"type": "image", "source": source}], "parts": [part]}
+        return message("u", "") | {
+            "content": [{"type": "image", "source": source}],
+            "parts": [part],
+        }
 
     chat = unique()
     for sent, words in [

@@ -91,7 +91,9 @@ _RESUME = {"interruptId": "belay:OPEN:q1", "status": "resolved", "payload": "yes
 
 
 def _agui(thread, *messages, **fields):
-    return Http("POST", "/agui/a", {"threadId": thread, "runId": "r", "messages": messages, **fields})
+    return Http(
+        "POST", "/agui/a", {"threadId": thread, "runId": "r", "messages": messages, **fields}
+    )
 
 
 def _ai_sdk(chat, message):

@@ -99,7 +99,9 @@ class Gateway:
         """All that `owner` is told, with the result of any run that the request started."""
 
         def aimed(value):
-            return json.loads(_NAME.sub(lambda name: (names | self._work.ids)[name[0]], json.dumps(value)))
+            return json.loads(
+                _NAME.sub(lambda name: (names | self._work.ids)[name[0]], json.dumps(value))
+            )
 
         headers = {"x-user": owner} if owner else {}
         if isinstance(request, Socket):

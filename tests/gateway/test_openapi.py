@@ -44,7 +44,9 @@ def fuzz(operation, mode, url, known):
         # Made-up names alone would never get past a 404.
         for place in (case.path_parameters, case.body) if aimed else ():
             if isinstance(place, dict):
-                names = ("agent",) if place is case.body else ("id", "name", "agent", "chat", "thread")
+                names = (
+                    ("agent",) if place is case.body else ("id", "name", "agent", "chat", "thread")
+                )
                 place.update({name: known[name] for name in names if name in place})
         case.call_and_validate(base_url=url, checks=CHECKS, timeout=60)
 
@@ -54,7 +56,10 @@ def fuzz(operation, mode, url, known):
 @pytest.mark.parametrize("mode", list(GenerationMode))
 async def test_no_request_gets_a_server_error_or_an_undocumented_answer(belay, mode):
     async with serving(belay) as http:
-        known = {"agent": "echo", **dict.fromkeys(("name", "chat", "thread"), f"fuzzed-{mode.value}")}
+        known = {
+            "agent": "echo",
+            **dict.fromkeys(("name", "chat", "thread"), f"fuzzed-{mode.value}"),
+        }
         known["id"] = await start(http, "echo", conversation=known["name"])
         await settled(http, known["id"])
         await http.get("/agents")

@@ -38,7 +38,10 @@ def rpc(method, **params):
 
 async def test_an_owner_past_the_rate_is_refused_alone_and_can_still_stop(env):
     quotas = Quotas(requests_per_second=1)
-    async with env.worker({"a": recalling()}) as belay, serving(belay, identify=by_header, quotas=quotas) as http:
+    async with (
+        env.worker({"a": recalling()}) as belay,
+        serving(belay, identify=by_header, quotas=quotas) as http,
+    ):
         runs = [await belay.as_owner("ann").start("a", "pay") for _ in range(2)]
         replies = await asyncio.gather(*(http.get("/settings", headers=ANN) for _ in range(30)))
         refused = [it for it in replies if it.status_code != 200]
@@ -46,13 +49,21 @@ async def test_an_owner_past_the_rate_is_refused_alone_and_can_still_stop(env):
         assert_too_many(refused[0], "1 requests a second")
         assert (await http.get("/settings", headers=BOB)).status_code == 200
         assert (await http.post(f"/runs/{runs[0].id}/stop", headers=ANN)).status_code == 202
-        assert "result" in (await http.post("/a2a/a", json=rpc("CancelTask", id=runs[1].id), headers=ANN | V1)).json()
+        assert (
+            "result"
+            in (
+                await http.post("/a2a/a", json=rpc("CancelTask", id=runs[1].id), headers=ANN | V1)
+            ).json()
+        )
         async with chatting(http, additional_headers={"x-user": "eve"}) as chat:
             assert "too_many" in [(await chat.ask("steer", text="x"))["code"] for _ in range(30)]
 
 
 async def test_open_streams_are_capped_until_one_closes(env):
-    async with env.worker({"a": recalling()}) as belay, serving(belay, quotas=Quotas(open_streams=2)) as http:
+    async with (
+        env.worker({"a": recalling()}) as belay,
+        serving(belay, quotas=Quotas(open_streams=2)) as http,
+    ):
         id = await start(http, "a", "pay")
         async with watching(http, id), chatting(http):
             assert_too_many(await http.get(f"/runs/{id}/events"), "2 streams")
@@ -68,7 +79,11 @@ async def test_active_runs_are_capped_over_replicas(env):
         return http.post("/runs", json={"agent": "a", "prompt": "pay", **fields}, headers=headers)
 
     options = {"identify": by_header, "quotas": Quotas(active_runs=2)}
-    async with env.worker({"a": recalling()}) as belay, serving(belay, **options) as one, serving(belay, **options) as two:
+    async with (
+        env.worker({"a": recalling()}) as belay,
+        serving(belay, **options) as one,
+        serving(belay, **options) as two,
+    ):
         assert (await ask(one, id="turn", conversation="c")).status_code == 202
         replies = await asyncio.gather(*(ask(one) for _ in range(4)))
         assert sorted(it.status_code for it in replies) == [202, 429, 429, 429]
@@ -79,7 +94,9 @@ async def test_active_runs_are_capped_over_replicas(env):
         await eventually(both_are_listed)
         assert_too_many(await ask(two), "2 active runs")
         message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
-        over_a2a = await two.post("/a2a/a", json=rpc("SendMessage", message=message), headers=ANN | V1)
+        over_a2a = await two.post(
+            "/a2a/a", json=rpc("SendMessage", message=message), headers=ANN | V1
+        )
         assert over_a2a.status_code == 429 and "retry-after" in over_a2a.headers
         assert (await ask(two, BOB)).status_code == 202
         assert (await ask(two, id="turn", conversation="c")).status_code == 202
@@ -123,7 +140,9 @@ async def test_a_mistake_gets_a_short_refusal(http, fields, words):
 
 
 async def test_a_size_just_past_a_limit_does_not_read_as_the_limit(http):
-    response = await http.post("/runs", json={"agent": "echo", "prompt": "go", "context": "x" * 65_535})
+    response = await http.post(
+        "/runs", json={"agent": "echo", "prompt": "go", "context": "x" * 65_535}
+    )
     assert_refused(response, 413, "65 KiB, over the limit of 64 KiB")
 
 
@@ -137,7 +156,9 @@ async def test_large_a2a_data_reaches_the_model_as_small_data_does(env, version)
             message |= {"role": "user", "parts": [{"kind": "data", "data": data}]}
             return await http.post("/a2a/a", json=rpc("message/send", message=message))
         message["content"] = [{"data": message.pop("parts")[0]}]
-        return await http.post("/a2a/a/v1/message:send", json={"message": message, "configuration": {"blocking": True}})
+        return await http.post(
+            "/a2a/a/v1/message:send", json={"message": message, "configuration": {"blocking": True}}
+        )
 
     factory = scripted("Done.")
     async with env.worker({"a": factory}) as belay, serving(belay) as http:

@@ -117,7 +117,9 @@ def test_a_later_stop_never_weakens_an_earlier_one(phase):
     for pair in itertools.product(stops, stops):
         state = after(Lifecycle(phase), *pair)
         assert (state.stop_mode == "now") == any(stop.mode == "now" for stop in pair)
-        assert state.called_off == any(s.cause not in ("superseded", "budget", "unanswered") for s in pair)
+        assert state.called_off == any(
+            s.cause not in ("superseded", "budget", "unanswered") for s in pair
+        )
 
 
 @pytest.mark.parametrize("phase", [Phase.WAITING_FOR_TURN, Phase.LOADING])

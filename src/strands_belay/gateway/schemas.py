@@ -1,6 +1,5 @@
 """The JSON that the HTTP routes take and give."""
 
-from pydantic.json_schema import SkipJsonSchema
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +11,7 @@ from pydantic import (
     WrapValidator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from strands_belay.contract import sizes
 from strands_belay.contract.client_tools import ClientTool

@@ -248,7 +248,9 @@ def _stand_ins_after(said: list[Json], stored: list[Any]) -> list[int]:
     message, ids = said[-1], [str(it.to_message().get("tracking_id")) for it in stored]
     prefixes = tuple(it["tracking_id"] + _STANDS_IN for it in said[-2:])
     start = ids.index(message["tracking_id"]) + 1 if message["tracking_id"] in ids else 0
-    found = [it for it, id in zip(stored[start:], ids[start:], strict=True) if id.startswith(prefixes)]
+    found = [
+        it for it, id in zip(stored[start:], ids[start:], strict=True) if id.startswith(prefixes)
+    ]
     if found and found[-1] is not stored[-1]:
         # Another run has used the session since, so only a tool's results can go in their place.
         found = found[:1] if messages.open_tool_uses([message]) else []

@@ -1,12 +1,12 @@
 """Commands that only read. All but `agents` answer with no worker up."""
 
-from pathlib import Path
-from strands_belay.cli.commands.files import list_or_save
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from strands_belay.cli import exits, output
+from strands_belay.cli.commands.files import list_or_save
 from strands_belay.cli.interactive.following import report_ending, watch_run
 from strands_belay.cli.interactive.questions import Questions
 from strands_belay.cli.interactive.stalls import find_shortage, reporting_stalls
