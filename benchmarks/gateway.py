@@ -123,7 +123,7 @@ async def heavy_requests(arena: Arena) -> Rows:
         "300,000 unknown keys": ("/runs", start | {str(n): 0 for n in range(300_000)}),
         "a prompt of 10 MB": ("/runs", start | {"prompt": os.urandom(5 * 10**6).hex()}),
     }
-    async with _gateway(arena) as (http, process):
+    async with _gateway(arena) as (http, _):
         for what, (path, body) in bodies.items():
             options: Any = {
                 "content": json.dumps(body),

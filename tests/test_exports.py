@@ -25,7 +25,9 @@ METHODS = {
         select start workers
     """,
     "Conversation": "close create delete latest messages shared_state turns turns_page",
-    "Run": "child_results events file messages progress respond result resume steer stop tool_result",
+    "Run": """
+        child_results events file messages progress respond result resume steer stop tool_result
+    """,
 }
 
 

@@ -34,7 +34,7 @@ def report() -> str:
 async def test_files_outlast_a_stop_a_resume_and_rollovers(env):
     gate = Gate()
     agents = {"a": scripted(*[ToolUse("report")] * 6, [gate, "Done."], tools=[report])}
-    async with env.worker(agents, rollover_after=5) as belay:
+    async with env.worker(BelayPlugin(agents, rollover_after=5)) as belay:
         first = await belay.start("a", "go", conversation="c")
         await gate.entered()
         await first.stop()

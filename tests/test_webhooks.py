@@ -82,7 +82,7 @@ async def test_each_wait_and_the_end_are_posted_once_through_rollovers(env, hook
 @pytest.mark.parametrize("how", ["stop", "cancel", "terminate"])
 async def test_every_ending_is_posted_and_a_silent_receiver_delays_none(env, hooks, how):
     hooks.answers = [None]
-    async with env.worker({"a": recalling()}, webhooks=hooks.settings) as belay:
+    async with env.worker(BelayPlugin({"a": recalling()}, webhooks=hooks.settings)) as belay:
         run = await belay.start("a", "pay", notify=hooks.url)
         held, _ = await hooks.next()
         await getattr(run if how == "stop" else env.client.get_workflow_handle(run.id), how)()
@@ -113,7 +113,7 @@ async def test_an_address_that_is_not_allowed_is_refused_before_any_work(env, ho
     factory, url = scripted("Hi."), hooks.url.replace("hooks", "hooks-too")
     words = "not allowed" if is_on else "Webhooks are off"
     options = {"webhooks": hooks.settings} if is_on else {}
-    async with env.worker({"a": factory}, **options) as belay, serving(belay) as http:
+    async with env.worker(BelayPlugin({"a": factory}, **options)) as belay, serving(belay) as http:
         assert words in (await (await belay.start("a", "go", notify=url)).result()).error
         assert_refused(
             await http.post("/runs", json={"agent": "a", "prompt": "go", "notify": url}), 422, words
@@ -163,7 +163,7 @@ async def test_a2a_push_notifications(env, hooks):
     gate, proof = Gate(), {"scheme": "Bearer", "credentials": "c"}
     config = {"id": "one", "url": hooks.url, "token": "t", "authentication": proof}
     async with (
-        env.worker({"a": recalling(gate)}, webhooks=hooks.settings) as belay,
+        env.worker(BelayPlugin({"a": recalling(gate)}, webhooks=hooks.settings)) as belay,
         serving(belay) as http,
     ):
         card = (await http.get("/a2a/a/.well-known/agent-card.json")).json()

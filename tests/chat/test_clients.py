@@ -117,7 +117,7 @@ async def test_a_sub_agent_streams_and_asks(belay, open_page):
     page = await open_page()
     await page.do("send", text="helper pay")
     seen = await page.do("approve", yes=True)
-    assert on_the_page(seen["messages"])[-1] == ("assistant", "Got Got Paid 5.")
+    assert on_the_page(seen["messages"])[-1] == ("assistant", "Got Got Paid 5.\n")
     if page.protocol == "agui":
         assert len([it for it in seen["messages"] if it.get("subagentRunId")]) == 3
         assert [it["name"] for it in seen["events"] if it["type"] == "SUBAGENT_STARTED"] == [
@@ -198,7 +198,8 @@ async def test_state_is_shared_both_ways_and_a_cancel_stops(belay, open_page):
     assert (await page.do("send", text="count", state={"count": 10}))["state"] == {"count": 11}
     assert (await (await open_page()).done())["state"] == {"count": 11}
     await page.do("send", text="pay")
-    assert (seen := await page.do("cancel"))["ending"] == "stopped" and len(app.paid) == before
+    seen = await page.do("cancel")
+    assert seen["ending"] == "stopped" and len(app.paid) == before
     await assert_equal(belay, open_page, seen)
 
 

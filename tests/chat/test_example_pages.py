@@ -15,7 +15,7 @@ from tests.processes import Process
 async def test_each_page_streams_reloads_stops_and_approves(belay, tmp_path):
     if not (shutil.which("chromium") and (PAGES / "node_modules").exists()):
         pytest.skip("It needs Chromium, and `make clients`.")
-    port = free_port()
+    port, faults = free_port(), []
     origin, command = f"http://127.0.0.1:{port}", PAGES / "node_modules/.bin/vite"
     vite = await Process.start(command, "--host", "127.0.0.1", "--port", str(port), cwd=PAGES)
     try:
@@ -24,11 +24,15 @@ async def test_each_page_streams_reloads_stops_and_approves(belay, tmp_path):
             browser = await driver.chromium.launch(executable_path=shutil.which("chromium"))
             for name in ("agui", "ai-sdk"):
                 page = await browser.new_page()
+                page.set_default_timeout(20_000)
+                page.on("pageerror", faults.append)
                 await page.goto(f"{origin}/{name}.html?agent=assistant&gateway={address(http)}")
                 await use(page, tmp_path)
             await browser.close()
     finally:
         await vite.kill()
+        print(faults, vite.log)
+    assert not faults
 
 
 async def use(page, folder):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from strands_belay import InvalidRequestError
+from strands_belay import BelayPlugin, InvalidRequestError
 from strands_belay.gateway import Quotas, backlog, fanout, server
 from strands_belay.gateway.middleware import checks
 from strands_belay.history.runs import RunReader
@@ -101,8 +101,9 @@ async def test_active_runs_are_capped_over_replicas(env):
         assert (await ask(two, BOB)).status_code == 202
         assert (await ask(two, id="turn", conversation="c")).status_code == 202
         assert (await ask(two, id="next", conversation="c", if_busy="interrupt")).status_code == 202
+        await belay.as_owner("ann").get("turn").result()
         await (last := belay.as_owner("ann").get("next")).stop()
-        await asyncio.gather(last.result(), belay.as_owner("ann").get("turn").result())
+        await last.result()
         assert (await ask(two)).status_code == 202
 
 
@@ -191,7 +192,7 @@ async def test_a_long_run_is_read_once_for_a_crowd_and_hardly_at_all_as_a_task(e
     monkeypatch.setattr(backlog, "PAGE", 100_000)
     steps = [["Step. ", ToolUse("work")]] * 55
     agents = {"a": scripted(*steps, ["Last. ", gate], tools=[Counted().tool])}
-    async with env.worker(agents, rollover_after=20) as belay, serving(belay) as http:
+    async with env.worker(BelayPlugin(agents, rollover_after=20)) as belay, serving(belay) as http:
         run = await belay.start("a", "go")
         async with watching(http, run.id) as live:
             while (await up_to(live, "text"))[-1]["text"] != "Last. ":

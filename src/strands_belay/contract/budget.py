@@ -29,7 +29,7 @@ def spent_unit(limits: Amount, spent: Amount) -> str | None:
 
 def describe_limit(limits: Amount, unit: str) -> str:
     amount = f"${limits[unit]:g}" if unit == "cost" else f"{limits[unit]:.0f} {unit}"
-    return f"It reached its limit of {amount}."
+    return f"It reached its limit of {amount.removesuffix('s') if limits[unit] == 1 else amount}."
 
 
 def question(limits: Amount, spent: Amount, unit: str) -> Json:

@@ -127,11 +127,15 @@ class RunReader:
         latest = await self._source.describe()
         return bool(latest and latest.run_id == segment_id and latest.close_time)
 
-    async def _latest(self, matches: Callable[[Json], Any]) -> Json | None:
-        run_id = ""
+    async def _latest(self, matches: Callable[[Json], Any], *, whole: bool = False) -> Json | None:
+        """The fold's last event that matches. Segments are read newest first."""
+        run_id, found = "", None
         while True:
-            segment, events = await self._read_events(run_id, whole=False)
-            found = next(filter(matches, reversed(events)), None)
+            segment = Segment(self._source, whole=whole)
+            async for event in self._source.events(run_id):
+                if event.event_id == 1:
+                    await self._check(event)
+                found = next(filter(matches, reversed(await segment.feed(event))), found)
             if found or not (run_id := segment.previous):
                 return found
 

@@ -86,6 +86,9 @@ def turns_in(record: LogRecord) -> list[Turn]:
     if turn.prompt_in_message:
         blocks = added[0]["content"]
         prompt = blocks[0]["text"] if turn.prompt_in_message == "text" else blocks
+    # The reply that closed the turn before gets its id in this one, so it is stored here again.
+    contents = [message["content"] for message in added]
+    start = contents.index(asked) if (asked := as_blocks(prompt or [])) in contents else 0
     shown = Turn(
         run_id=turn.run,
         agent=turn.agent,
@@ -95,7 +98,7 @@ def turns_in(record: LogRecord) -> list[Turn]:
         output=turn.output,
         error=turn.error,
         tool_calls=turn.tool_calls,
-        messages=decode(without_filler(added)),
+        messages=decode(without_filler(added if is_messages(prompt) else added[start:])),
         files=turn.files,
         usage=turn.usage,
         started_at=_time(turn.started_at),
