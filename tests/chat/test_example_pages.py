@@ -27,15 +27,14 @@ async def test_each_page_streams_reloads_stops_and_approves(belay, tmp_path):
                 page.set_default_timeout(20_000)
                 page.on("pageerror", faults.append)
                 await page.goto(f"{origin}/{name}.html?agent=assistant&gateway={address(http)}")
-                await use(page, tmp_path)
+                await use(belay, page, tmp_path)
             await browser.close()
     finally:
         await vite.kill()
-        print(faults, vite.log)
     assert not faults
 
 
-async def use(page, folder):
+async def use(belay, page, folder):
     async def send(text):
         await page.get_by_label("Message").fill(text)
         await page.get_by_role("button", name="Send").click()
@@ -47,7 +46,7 @@ async def use(page, folder):
     await expect(page.locator("ol")).to_contain_text("First half", timeout=30_000)
     await page.reload()
     await expect(page.get_by_text("First half")).to_have_count(1, timeout=30_000)
-    async with page.expect_response("**/stop") as stopping:
-        await page.get_by_role("button", name="Stop").click()
-    assert len((await (await stopping.value).json())["stopped"]) == 1
+    await page.get_by_role("button", name="Stop").click()
+    run = await belay.conversation(page.url.rpartition("#")[2]).latest()
+    assert (await run.result()).status == "stopped"
     await expect(page.get_by_role("alert")).to_be_empty()
