@@ -9,12 +9,16 @@ PIP = $(BIN)/python -m pip install -q --disable-pip-version-check $(PINS:%=-c %)
 UV = $(BIN)/uv pip install -q
 COMPILE = $(BIN)/uv pip compile pyproject.toml --no-header --no-annotate
 FLOORS = $(COMPILE) --python-version 3.13 --no-python-downloads
+NPM = npm install --no-package-lock --no-audit --no-fund --ignore-scripts
+VENDOR = src/strands_belay/gateway/console/vendor
+# A browser can find an import only by its path.
+vendored = sed -e 's|from"preact"|from"./preact.js"|' -e '/^... sourceMappingURL/d' node_modules/$(1) > $(VENDOR)/$(2).js
 NEWEST = $(VENV)/newest-strands
 export AWS_EC2_METADATA_DISABLED = true
 # The tests start hundreds of processes, and with no cached bytecode each takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test clients lint compat chaos bench pins
+.PHONY: demo test clients vendor lint compat chaos bench pins
 
 demo: $(VENV)/.core
 	$(BIN)/belay demo
@@ -22,9 +26,20 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
-# The JavaScript clients that the example pages use and tests/chat drives. They need Node 22.
+# The JavaScript that the example pages use, and that some tests drive. It needs Node 22.
 clients:
-	npm install --prefix examples/chat --no-package-lock --no-audit --no-fund --ignore-scripts
+	$(NPM) --prefix examples/chat
+	$(NPM)
+
+# Copies the console's libraries, in the versions that package.json names.
+vendor: clients
+	mkdir -p $(VENDOR)
+	$(call vendored,preact/dist/preact.mjs,preact)
+	$(call vendored,preact/hooks/dist/hooks.mjs,hooks)
+	$(call vendored,htm/dist/htm.mjs,htm)
+	$(call vendored,marked/lib/marked.esm.js,marked)
+	$(call vendored,dompurify/dist/purify.es.mjs,purify)
+	for name in dompurify htm marked preact; do cp node_modules/$$name/LICENSE $(VENDOR)/LICENSE-$$name.txt; done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -164,11 +164,15 @@ class Belay:
         status: Status | None = None,
         agent: str | None = None,
         conversation: str | None = None,
+        **filters: Any,
     ) -> AsyncIterator[RunSummary]:
-        """Runs that match every filter: open ones first, then by their end, newest first."""
-        return listing.everything(
-            partial(self.list_page, status=status, agent=agent, conversation=conversation)
-        )
+        """Runs that match every filter: open ones first, then by their end, newest first.
+
+        The other `filters` are `owner`, `search` (a part of the id), `started_after`,
+        `started_before`, `needs_attention`, `parent` and `resumes`.
+        """
+        filters |= {"status": status, "agent": agent, "conversation": conversation}
+        return listing.everything(partial(self.list_page, **filters))
 
     async def list_page(
         self,
@@ -178,14 +182,16 @@ class Belay:
         conversation: str | None = None,
         size: int = 50,
         token: str | None = None,
+        **filters: Any,
     ) -> tuple[builtins.list[RunSummary], str | None]:
         """Up to `size` rows of `list`, and the token for the next page if there may be one.
 
         A page can be short, or empty, and still have a token: one call scans only so many runs.
         """
-        return await listing.runs(
-            self.client, self.task_queue, self.owner, status, agent, conversation, size, token
-        )
+        if filters.get("owner") is not None:
+            checked_name(filters["owner"], "owner")
+        wanted = listing.RunFilter(status=status, agent=agent, conversation=conversation, **filters)
+        return await listing.runs(self.client, self.task_queue, self.owner, wanted, size, token)
 
     async def agents(self) -> builtins.list[AgentInfo]:
         """Ask a worker which agents and pipelines it offers."""

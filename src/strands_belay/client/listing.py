@@ -5,6 +5,7 @@ import json
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TypeVar, get_args
 
@@ -13,7 +14,13 @@ from temporalio.client import WorkflowExecutionStatus as Temporal
 
 from strands_belay.contract import names, owners, signals
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
-from strands_belay.contract.models import ENDINGS, ConversationSummary, RunSummary, Status
+from strands_belay.contract.models import (
+    ENDINGS,
+    Attention,
+    ConversationSummary,
+    RunSummary,
+    Status,
+)
 from strands_belay.contract.protocol import Join, Memo
 from strands_belay.history.conversations import is_being_deleted, memo_of
 from strands_belay.history.runs import RunReader
@@ -55,34 +62,64 @@ async def everything(read_page: Callable[..., Awaitable[Page[Row]]]) -> AsyncIte
             return
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunFilter:
+    """A run must match every field that is set."""
+
+    status: Status | None = None
+    agent: str | None = None
+    conversation: str | None = None
+    owner: str | None = None
+    search: str | None = None
+    """A part of its id, in any case."""
+    started_after: datetime | None = None
+    started_before: datetime | None = None
+    needs_attention: bool = False
+    parent: str | None = None
+    resumes: str | None = None
+
+    def __post_init__(self) -> None:
+        check_status(self.status)
+        for time in (self.started_after, self.started_before):
+            if time and not (
+                isinstance(time, datetime) and time.tzinfo and 1970 < time.year < 2200
+            ):
+                raise InvalidRequestError("A time must have a time zone, and be in 1971 to 2199.")
+
+    def clauses(self) -> list[str]:
+        """Other fields are compared with the memo, so that no caller's text reaches the query."""
+        found = [*_ONLY_RUNS]
+        if self.status:
+            found.append(f"ExecutionStatus {'!=' if self.status in ENDINGS else '='} 'Running'")
+        for sign, time in ((">=", self.started_after), ("<", self.started_before)):
+            found += [f"StartTime {sign} '{time.astimezone(UTC).isoformat()}'"] if time else []
+        return found
+
+    def matches(self, row: RunSummary) -> bool:
+        exact = ("status", "agent", "conversation", "owner", "parent", "resumes")
+        return (
+            all(getattr(self, name) in (None, getattr(row, name)) for name in exact)
+            and (self.search or "").casefold() in row.id.casefold()
+            and (row.attention is not None or not self.needs_attention)
+        )
+
+
 async def runs(
     client: Client,
     task_queue: str,
     owner: str | None,
-    status: Status | None,
-    agent: str | None,
-    conversation: str | None,
+    wanted: RunFilter,
     size: int,
     token: str | None,
 ) -> Page[RunSummary]:
-    check_status(status)
-    clauses = [*_ONLY_RUNS]
-    if status:
-        clauses.append(f"ExecutionStatus {'!=' if status in ENDINGS else '='} 'Running'")
-
     async def match(execution: WorkflowExecution) -> RunSummary | None:
         if (row := await _summary(execution)) is None:
             return None
         row = owners.seen_by(owner, row)
-        # Filters are applied here, from the memo, so no caller's text reaches the query.
-        wanted = (
-            status in (None, row.status)
-            and agent in (None, row.agent)
-            and conversation in (None, row.conversation)
-        )
-        return row if wanted else None
+        return row if wanted.matches(row) else None
 
-    return await _page(client, task_queue, owners.prefix(owner), clauses, match, size, token)
+    prefix = owners.prefix(owner or wanted.owner)
+    return await _page(client, task_queue, prefix, wanted.clauses(), match, size, token)
 
 
 async def open_runs(client: Client, task_queue: str, owner: str | None) -> list[RunSummary]:
@@ -203,10 +240,17 @@ async def _summary(execution: WorkflowExecution) -> RunSummary | None:
     if fields is None and execution.workflow_type != names.RUN_WORKFLOW:
         return None
     memo = Memo.model_validate(fields or {})
+    status = _IMPOSED_ENDINGS.get(execution.status, memo.status)
+    reasons: dict[Attention, bool] = {
+        "question": status == "waiting" and not memo.paused,
+        "unknown_calls": memo.unknown_calls > 0,
+        "failed": status == "failed",
+    }
     return RunSummary(
         id=execution.id,
         agent=memo.agent,
-        status=_IMPOSED_ENDINGS.get(execution.status, memo.status),
+        status=status,
+        attention=next(filter(reasons.__getitem__, reasons), None),
         conversation=memo.conversation,
         owner=memo.owner,
         started_at=execution.start_time,

@@ -109,9 +109,9 @@ class Run:
         """Answer questions by their ids. The run goes on when none is left. It needs no worker."""
         await self._sender.answer(encode(dict(answers)))
 
-    async def steer(self, text: str) -> None:
-        """Give the next model call a line of text. It needs no worker."""
-        await self._sender.steer(text)
+    async def steer(self, text: str, *, key: str | None = None) -> None:
+        """Give the next model call a line of text. The same `key` again adds nothing."""
+        await self._sender.steer(text, key)
 
     async def child_results(self) -> list[RunResult]:
         """The results of a pipeline's children that have ended, however the pipeline did."""

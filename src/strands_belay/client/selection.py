@@ -1,13 +1,13 @@
 """Stops or resumes many runs at once."""
 
 import asyncio
-import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from strands_belay.client.run import Run
+from strands_belay.contract import names
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.models import ENDINGS, RunSummary, Status
 from strands_belay.contract.request import Limits, StopMode
@@ -71,9 +71,8 @@ class Selection:
 
         async def resume(id: str) -> str:
             run = self._get(id)
-            # The listing can trail an earlier call of this, so the new id follows from the old.
-            digest = hashlib.sha256(run.workflow_id.encode()).hexdigest()[:24]
-            return (await run.resume(id=f"resumed-{digest}", timeout=timeout, limits=limits)).id
+            new_id = names.only_resume_id(run.workflow_id)
+            return (await run.resume(id=new_id, timeout=timeout, limits=limits)).id
 
         return _for_each(self.resumable, resume)
 

@@ -5,6 +5,7 @@ the run's history, and sends a signal with the update's id. Whichever comes firs
 """
 
 import asyncio
+import hashlib
 import time
 import uuid
 from contextlib import suppress
@@ -21,7 +22,7 @@ from strands_belay.contract import answers, errors, names, sizes
 from strands_belay.contract.entries import Answer, SetWebhook, Steer
 from strands_belay.contract.errors import ConflictError, NotFoundError
 from strands_belay.contract.state import State
-from strands_belay.contract.wire import Json, size_of
+from strands_belay.contract.wire import Json, size_of, to_bytes
 from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 from strands_belay.payloads import in_order
@@ -52,9 +53,10 @@ class Sender:
             self._check_open(state, names.RESPOND)
             raise ConflictError("The question has been answered already.")
 
-    async def steer(self, text: str) -> None:
+    async def steer(self, text: str, key: str | None) -> None:
         sizes.check_note(size_of(text), "The steer")
-        if await self._update(names.STEER, text, id := uuid.uuid4().hex):
+        id = uuid.uuid4().hex if key is None else hashlib.sha256(to_bytes(key)).hexdigest()[:32]
+        if await self._update(names.STEER, text, id):
             return
         state = await self._reader.state(whole=False)
         if id not in state.steer_ids:

@@ -534,7 +534,7 @@ def _record(state: State, source: str) -> AgentRecord:
 
 def _step_event(state: State, source: str) -> Json:
     said = state.checkpoint.agents.get(source, AgentRecord()).messages
-    reply = {"message_id": replies.record(state, source), "reply": said[-1:]}
+    reply = {"message_id": replies.record(state, source), "said": said}
     return {"type": "step", "source": source, "step": state.steps, "usage": state.usage, **reply}
 
 

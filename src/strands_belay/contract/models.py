@@ -18,6 +18,7 @@ PauseKind = Literal[
     "interrupt", "client_tool", "unknown_outcome", "budget", "timer", "activity", "pipeline"
 ]
 """What a run can wait for. A person or the caller answers the first four."""
+Attention = Literal["question", "unknown_calls", "failed"]
 Time = Annotated[datetime, PlainSerializer(datetime.isoformat, return_type=str)]
 
 ENDINGS = ("completed", "stopped", "timed_out", "failed")
@@ -242,6 +243,8 @@ class RunSummary(View):
     """The id of the run that it carries on from."""
     parent: str | None = None
     """The id of the pipeline, or other workflow, that started it."""
+    attention: Attention | None = None
+    """Why a person should look at it."""
 
 
 class ConversationSummary(View):

@@ -103,6 +103,11 @@ def page_workflow_id(task_queue: str, conversation: str, page: int) -> str:
     return f"{PAGE_PREFIX}{owners.prefix_of(conversation)}{digest}:{page}"
 
 
+def only_resume_id(workflow_id: str) -> str:
+    """The id for a resume that must not be made twice. A listing could trail the first."""
+    return f"resumed-{hashlib.sha256(_utf8(workflow_id)).hexdigest()[:24]}"
+
+
 def notice_workflow_id(*parts: str) -> str:
     return NOTICE_PREFIX + _digest("\n".join(parts))
 

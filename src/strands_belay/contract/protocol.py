@@ -80,6 +80,10 @@ class Memo(Wire):
     conversation: str | None = None
     cause: Cause | None = None
     owner: str | None = None
+    paused: bool = False
+    """It is waiting, and has no question for people."""
+    unknown_calls: int = 0
+    """Counted only at its end."""
 
 
 class AttemptInput(Wire):

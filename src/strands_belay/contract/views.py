@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from strands_belay.contract import owners
 from strands_belay.contract.errors import ConflictError
-from strands_belay.contract.messages import text_of
-from strands_belay.contract.models import Interrupt, Pause, Progress, RunResult, ToolCall
-from strands_belay.contract.state import ROOT, UNSTORED, State
+from strands_belay.contract.messages import asked_calls, text_of
+from strands_belay.contract.models import AskedCall, Interrupt, Pause, Progress, RunResult, ToolCall
+from strands_belay.contract.state import ROOT, UNSTORED, AgentRecord, State
 
 _TAIL = 2000
 
@@ -66,6 +66,12 @@ def shown_questions(state: State) -> list[Interrupt]:
     """The questions that people can answer now."""
     open = [] if state.stop or state.ending else state.checkpoint.open_questions
     return [it.interrupt for it in open if it.shown]
+
+
+def call_of(state: State, question: Interrupt) -> AskedCall | None:
+    """The tool call that a question is about, with its input."""
+    said = state.checkpoint.agents.get(question.source, AgentRecord()).messages
+    return next((call for call in asked_calls(said) if call.key == question.call), None)
 
 
 def pauses(state: State) -> list[Pause]:

@@ -16,7 +16,7 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.gateway import a2a, agui, ai_sdk
 from strands_belay.gateway.access import Access, Authorize
 from strands_belay.gateway.callers import Identify, check_token
-from strands_belay.gateway.http import conversations, routes
+from strands_belay.gateway.http import conversations, details, routes
 from strands_belay.gateway.jwts import JwtVerifier
 from strands_belay.gateway.middleware.checks import RequestChecks
 from strands_belay.gateway.middleware.limits import MAX_BODY
@@ -73,6 +73,7 @@ def create_app(
     # This only declares the scheme in the OpenAPI document. `RequestChecks` enforces it.
     declared = [Depends(HTTPBearer(auto_error=False))] if bearer else []
     app.include_router(routes.api, dependencies=declared)
+    app.include_router(details.api, dependencies=declared)
     app.include_router(conversations.api, dependencies=declared)
     app.include_router(agui.api, dependencies=declared)
     app.include_router(ai_sdk.api, dependencies=declared)

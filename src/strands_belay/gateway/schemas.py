@@ -18,8 +18,10 @@ from strands_belay.contract.client_tools import ClientTool
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.models import (
     AgentInfo,
+    AskedCall,
     ConversationSummary,
     Event,
+    Interrupt,
     Progress,
     RunResult,
     RunSummary,
@@ -148,6 +150,9 @@ class ResumeRun(RunOptions):
     from_step: int | None = Field(
         default=None, ge=0, description="Fork after this step. What followed may run again."
     )
+    once: bool = Field(
+        default=False, description="If the run has been resumed in this way, give that resume."
+    )
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"from_step": self.from_step}
@@ -246,6 +251,27 @@ class Agents(View):
 
 class Messages(View):
     messages: list[Json] = Field(description='Strands messages. Bytes are {"$base64": "..."}.')
+
+
+class RunOrigin(View):
+    """What a run was asked, and where it came from."""
+
+    workflow_id: str
+    kind: Literal["agent", "pipeline"]
+    prompt: str | list[Json] | None
+    limits: Limits | None
+    resumes: str | None
+    from_step: int | None
+    parent: str | None
+    resumed_as: str | None = Field(description="The run that a resume with `once` has started.")
+
+
+class Question(Interrupt):
+    tool: AskedCall | None = Field(description="The call that it is about, with its input.")
+
+
+class Questions(View):
+    questions: list[Question]
 
 
 class ToolResult(View):

@@ -14,6 +14,7 @@ from starlette.requests import HTTPConnection
 
 from strands_belay.client import Belay, Conversation, Run
 from strands_belay.client.sending import Sender
+from strands_belay.contract import names, owners
 from strands_belay.contract.entries import SetWebhook
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError, UnavailableError
 from strands_belay.contract.models import (
@@ -30,7 +31,7 @@ from strands_belay.gateway.catalog import Catalog
 from strands_belay.gateway.fanout import EventFanout
 from strands_belay.gateway.quotas import Quotas, Tally
 from strands_belay.gateway.responses import REFUSALS
-from strands_belay.gateway.schemas import RunState
+from strands_belay.gateway.schemas import RunOrigin, RunState
 from strands_belay.history.runs import RunReader
 
 logger = logging.getLogger("strands_belay.gateway")
@@ -184,12 +185,15 @@ class Service:
         id: str,
         prompt: Prompt | None,
         *,
-        new_id: str,
+        new_id: str | None,
         context: Any,
         **options: Any,
     ) -> Run:
-        """`options` are those of `Run.resume`."""
+        """`options` are those of `Run.resume`. With no `new_id`, a run is resumed at most once."""
         run = await self.run(connection, "resume", id)
+        if new_id is None and (earlier := await self._only_resume(connection, run)):
+            return earlier
+        new_id = new_id or names.only_resume_id(run.workflow_id)
         progress = await run.progress()
         if not self._may_use(connection, progress.agent):
             raise HTTPException(403, f"You are not allowed to start the agent {progress.agent!r}.")
@@ -203,6 +207,34 @@ class Service:
         await self._check_notify(connection, new_id, options.get("notify"))
         async with self.tally_for(connection).starting(self.client(connection), new_id, None):
             return await asyncio.shield(run.resume(prompt, id=new_id, context=context, **options))
+
+    async def _only_resume(self, connection: HTTPConnection, run: Run) -> Run | None:
+        # For the operator, a resume of an owner's run has that owner's prefix too.
+        id = owners.prefix_of(run.id) + names.only_resume_id(run.workflow_id)
+        with suppress(NotFoundError):
+            await self.reader(resume := self.client(connection).get(id)).check()
+            return resume
+        return None
+
+    async def origin(self, connection: HTTPConnection, id: str) -> RunOrigin:
+        run = await self.run(connection, "read", id)
+        reader, prefix = self.reader(run), owners.prefix(self.client(connection).owner)
+        first, is_pipeline, resume = await asyncio.gather(
+            reader.first_segment(), reader.is_pipeline(), self._only_resume(connection, run)
+        )
+        # A pipeline's run takes its own workflow type only once a worker has seen it.
+        known = self.catalog.get(first.state.agent)
+        is_pipeline |= known is not None and known.kind == "pipeline"
+        return RunOrigin(
+            workflow_id=run.workflow_id,
+            kind="pipeline" if is_pipeline else "agent",
+            prompt=first.prompt,
+            limits=first.state.limits,
+            resumes=first.state.origin and first.state.origin.removeprefix(prefix),
+            from_step=first.from_step,
+            parent=first.parent and first.parent.removeprefix(prefix),
+            resumed_as=resume.id if resume else None,
+        )
 
     async def webhooks(self, connection: HTTPConnection, id: str) -> dict[str, Webhook]:
         run = await self.run(connection, "notify", id)

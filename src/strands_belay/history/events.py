@@ -13,7 +13,7 @@ _SHOWN = 16 * sizes.KIB
 
 def make_event(fields: Json, cursor: str, time: datetime) -> Event:
     """The fold passes whole values on by reference, so that only readers pay for this work."""
-    if calls := messages.asked_calls(fields.pop("reply", [])):
+    if calls := messages.asked_calls(fields.pop("said", [])):
         fields["calls"] = [it.model_copy(update={"input": as_json(it.input)}) for it in calls]
     if (result := fields.pop("tool_result", None)) is not None:
         fields["output"], fields["clipped"] = shown_output(result.get("content"))

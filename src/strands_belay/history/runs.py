@@ -99,6 +99,23 @@ class RunReader:
             raise NotFoundError(f"The run has no recorded result of a call {key[:40]!r}.")
         return dict(found["tool_result"])
 
+    async def model_input(self, step: int) -> list[Json]:
+        """The messages that came before a step's reply. Only a recorded agent has any."""
+        found = await self._latest(lambda it: it.get("step") == step, whole=True)
+        if found is None:
+            raise NotFoundError(f"The run has no step {step}.")
+        return list(found["said"][:-1])
+
+    async def first_segment(self) -> Segment:
+        """As it began. It is the oldest that is still kept, with a prompt that was uploaded."""
+        segment, run_id = await self.opening(), ""
+        with suppress(NotFoundError):
+            while segment.previous:
+                segment, run_id = await self.opening(segment.previous), segment.previous
+        if segment.awaits_upload:
+            segment, _ = await self._read(run_id, whole=False)
+        return segment
+
     async def file(self, id: str) -> tuple[File, bytes | None]:
         """A resume lists the files of the run before it, and leaves their bytes there."""
         if found := await self._latest(lambda it: "file" in it and it["file"].id == id):

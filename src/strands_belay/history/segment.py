@@ -50,7 +50,7 @@ class Segment:
     def __init__(self, source: Source, *, whole: bool = False) -> None:
         self._source, self._whole = source, whole
         self._workflow = self._task_queue = ""
-        self._awaits_upload = False
+        self.awaits_upload = False
         self.prompt: Prompt | None = None
         """What the caller sent, if this is the first segment."""
         self._activities: dict[int, SerializationContext] = {}
@@ -61,6 +61,8 @@ class Segment:
         self.previous = ""
         """The Temporal run id of the segment before, if there is one."""
         self.next = ""
+        self.parent: str | None = None
+        self.from_step: int | None = None
         self.deliveries: list[str] = []
         """The ids of the answers and steers that came by signal."""
         self.admitted = False
@@ -80,8 +82,8 @@ class Segment:
             events += self._fold(entry)
             if isinstance(entry, e.Base) and self._whole and not self.state.loaded:
                 await self._read_earlier_turns()
-        if self._awaits_upload and self.state.checkpoint.prompt is not None:
-            self.prompt, self._awaits_upload = self.state.checkpoint.prompt, False
+        if self.awaits_upload and self.state.checkpoint.prompt is not None:
+            self.prompt, self.awaits_upload = self.state.checkpoint.prompt, False
         return events
 
     def _fold(self, entry: e.Entry) -> fold.Events:
@@ -101,7 +103,9 @@ class Segment:
             self._source.workflow_id, self._workflow, args, seconds_of(event)
         )
         if request:
-            self.prompt, self._awaits_upload = request.prompt, request.upload is not None
+            self.prompt, self.awaits_upload = request.prompt, request.upload is not None
+            self.from_step = request.from_step
+        self.parent = started.parent_workflow_execution.workflow_id or None
         if self.state.segment:
             self.previous = started.continued_execution_run_id
             return []

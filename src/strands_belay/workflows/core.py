@@ -128,6 +128,9 @@ class RunCore:
             conversation=state.conversation,
             cause=cause,
             owner=state.owner,
+            # Format 1 replays only because these two never change there unless the status does.
+            paused=state.status == "waiting" and not views.shown_questions(state),
+            unknown_calls=len(state.unknown) if state.ending else 0,
         ).wire()
         if memo != self._memo:
             self._memo = memo

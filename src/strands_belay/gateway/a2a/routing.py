@@ -52,8 +52,7 @@ def routes(service: Service, *, bearer: bool) -> list[BaseRoute]:
                 agent = call.agent_among(await service.catalog.agents())
         except A2AError as error:
             return _rest_error(error, call.http_status)
-        path = quote(request.scope.get("root_path", "") + _BASE.format(agent=agent.name))
-        url = f"{request.url.scheme}://{request.url.netloc}{path}"
+        url = call.gateway + quote(_BASE.format(agent=agent.name))
         [route] = create_agent_card_routes(
             card_of(agent, url, bearer=bearer, protocol=call.version), cache_control="max-age=60"
         )

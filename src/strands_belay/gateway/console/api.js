@@ -1,24 +1,63 @@
 // Calls the gateway. URLs are relative, so the console works under any prefix.
 
-import { sleep, untilVisible } from "./dom.js";
-
 const TOKEN = `belay-token:${location.pathname}`;
 let signingIn = null;
 
 export const runPath = (id) => `runs/${encodeURIComponent(id)}`;
 
-export async function get(path) {
-  return (await request(path)).json();
+export const conversationPath = (name) => `conversations/${encodeURIComponent(name)}`;
+
+export const sleep = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
+
+export async function untilVisible() {
+  while (document.hidden) {
+    await new Promise((done) => document.addEventListener("visibilitychange", done, { once: true }));
+  }
 }
 
-export async function post(path, body = {}) {
-  const headers = { "Content-Type": "application/json" };
+/** Leaves out the fields that are empty. */
+export const query = (fields) => new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
+
+export async function get(path, signal) {
+  return (await request(path, { signal })).json();
+}
+
+/** The gateway acts once for each `key`, however often the request is sent. */
+export async function post(path, body = {}, key = undefined) {
+  const headers = { "Content-Type": "application/json", ...(key && { "Idempotency-Key": key }) };
   const response = await request(path, { method: "POST", headers, body: JSON.stringify(body) });
   return response.status === 204 ? null : response.json();
 }
 
+/** Gives a listing's rows a page at a time. A page can be empty while more follow. */
+export async function* pages(path, name, fields, signal) {
+  let token = "";
+  do {
+    const page = await get(`${path}?${query({ ...fields, page_token: token })}`, signal);
+    token = page.next_page_token;
+    yield { rows: page[name], hasMore: Boolean(token) };
+  } while (token);
+}
+
+/** Reads pages until it has `count` rows, and tells `onSome` of what it has after each. */
+export async function rowsOf(path, name, fields, { count = Infinity, signal, onSome } = {}) {
+  const found = { rows: [], hasMore: false };
+  for await (const page of pages(path, name, { page_size: Math.min(count, 1000), ...fields }, signal)) {
+    Object.assign(found, { rows: [...found.rows, ...page.rows], hasMore: page.hasMore });
+    if (found.rows.length >= count) break;
+    if (page.hasMore) onSome?.({ ...found, isSearching: true });
+  }
+  return found;
+}
+
+export function save(name, blob) {
+  const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(blob) });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
 /** Whether the same call may work later. An error with no status never reached the gateway. */
-export const isRetryable = (error) => !error.status || error.status >= 500;
+export const isRetryable = (error) => !error.status || error.status >= 500 || [408, 429].includes(error.status);
 
 /**
  * Gives `onEvent` each event of a run once, across lost connections, until the run ends.
@@ -42,6 +81,7 @@ export async function watch(id, { signal, onEvent, onError }) {
         cursor = event.cursor;
         onEvent(event);
         if (event.type === "finished") return;
+        if (signal.aborted) break;
       }
       throw new Error("The gateway closed the connection.");
     } catch (error) {
@@ -68,7 +108,7 @@ async function* eventsOf(response) {
   }
 }
 
-async function request(path, options = {}) {
+export async function request(path, options = {}) {
   const token = sessionStorage.getItem(TOKEN);
   const headers = { ...options.headers, ...(token && { Authorization: `Bearer ${token}` }) };
   const response = await fetch(path, { ...options, headers }).catch(() => {

@@ -1,47 +1,53 @@
 // The address bar says what is shown, so a reload or a shared link gives the same page.
 
-import { get, isRetryable } from "./api.js";
-import { sleep } from "./dom.js";
-import { keepListing, select } from "./list.js";
-import { showRun } from "./run.js";
-import { showStart } from "./start.js";
+import { get } from "./api.js";
+import { Conversation, Conversations } from "./conversations.js";
+import { Inbox, waitingRuns } from "./questions.js";
+import { Run } from "./run.js";
+import { Runs } from "./runs.js";
+import { Start } from "./start.js";
+import { render } from "./vendor/preact.js";
+import { html, useEffect, useLoaded, useState } from "./view.js";
 
-const settings = loadSettings();
-let leaving = new AbortController();
+const MOST_WAITING = 200;
 
-async function loadSettings() {
-  while (true) {
-    try {
-      const loaded = await get("settings");
-      document.getElementById("task-queue").textContent = `Task queue ${loaded.task_queue}`;
-      return loaded;
-    } catch (error) {
-      if (!isRetryable(error)) return {};
-      await sleep(2000);
-    }
-  }
-}
-
-function route() {
-  leaving.abort();
-  leaving = new AbortController();
-  const id = runInAddress();
-  // A narrow screen has room for the list or the page, not both.
-  document.body.classList.toggle("on-page", id !== null || location.hash === "#/new");
-  select(id);
-  if (id === null) showStart(leaving.signal);
-  else showRun(id, settings, leaving.signal);
-}
-
-function runInAddress() {
-  const escaped = location.hash.match(/^#\/runs\/(.+)/)?.[1];
+function address() {
+  const [, section, name = "", filters] = location.hash.match(/^#\/(\w+)(?:\/([^?]*))?(?:\?(.*))?/) ?? [, "runs"];
+  const place = { section, filters: Object.fromEntries(new URLSearchParams(filters)) };
   try {
-    return escaped ? decodeURIComponent(escaped) : null;
+    return { ...place, name: decodeURIComponent(name) };
   } catch {
-    return escaped;
+    return { ...place, name };
   }
 }
 
-addEventListener("hashchange", route);
-route();
-keepListing();
+function Console() {
+  const [{ section, name, filters }, setPlace] = useState(address);
+  useEffect(() => addEventListener("hashchange", () => setPlace(address())), []);
+  const { data: settings } = useLoaded((signal) => get("settings", signal), []);
+  const waiting = useLoaded((signal) => waitingRuns({}, { count: MOST_WAITING, signal }), [], section === "inbox" ? 2000 : 10_000);
+  const pages = {
+    inbox: () => html`<${Inbox} waiting=${waiting} />`,
+    new: () => html`<${Start} />`,
+    conversations: () => (name ? html`<${Conversation} key=${name} name=${name} />` : html`<${Conversations} />`),
+    runs: () => (name ? html`<${Run} key=${name} id=${name} settings=${settings} />` : html`<${Runs} filters=${filters} />`),
+  };
+  const count = waiting.data?.rows.length;
+  const link = (to, ...label) => html`<a href=${`#/${to}`} aria-current=${section === to ? "page" : undefined}>${label}</a>`;
+  return html`
+    <header>
+      <span class="brand"><img src="console/icon.svg" alt="" width="24" height="24" />Belay</span>
+      <nav aria-label="Console">
+        ${link("inbox", "Inbox", count > 0 && html` <span class="badge waiting">${count}${waiting.data.hasMore && "+"}</span>`)}
+        ${link("runs", "Runs")}${link("conversations", "Conversations")}${link("new", "New run")}
+      </nav>
+    </header>
+    <main>${(Object.hasOwn(pages, section) ? pages[section] : pages.runs)()}</main>
+    <footer>
+      <span>${settings && `Task queue ${settings.task_queue}`}</span>
+      <a href="openapi.json" target="_blank">OpenAPI</a>
+    </footer>
+  `;
+}
+
+render(html`<${Console} />`, document.getElementById("console"));

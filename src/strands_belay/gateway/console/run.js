@@ -1,238 +1,137 @@
-// The page of one run: where it stands, and what a person can do to it.
+// The page of one run.
 
-import { get, isRetryable, post, runPath, watch } from "./api.js";
-import { attempt, duration, el, linkTo, pretty, setStatus, setText, show, sleep } from "./dom.js";
-import { report } from "./list.js";
-import { promptOf } from "./messages.js";
-import { Timeline } from "./timeline.js";
+import { get, post, runPath, save } from "./api.js";
+import { Blocks, Markdown } from "./content.js";
+import { Questions, waitingRuns } from "./questions.js";
+import { useRecord } from "./record.js";
+import { ResumeDialog, resume, resumesOf } from "./resuming.js";
+import { OtherRun, Timeline } from "./timeline.js";
+import { Badge, Button, Composer, Data, Details, Page, Problem, RunLink, html, linkToConversation, useAction, useDraft, useLoaded, useState } from "./view.js";
+import { CAUSES, count, duration, pause, time, usage } from "./words.js";
 
-const ENDINGS = ["completed", "stopped", "timed_out", "failed"];
-const SIGNS_OF_WORK = ["text", "reasoning", "step", "tool_started", "child_started"];
+export const hasEnded = (status) => ["completed", "stopped", "timed_out", "failed"].includes(status);
 
-export async function showRun(id, settings, signal) {
-  const page = new RunPage(id, signal);
-  settings.then(({ workflows_url }) => page.linkToTemporal(workflows_url));
-  await page.follow();
+export function Run({ id, settings }) {
+  const { record, connection } = useRecord(id);
+  const [dialog, setDialog] = useState(null);
+  const action = useAction();
+  // A long run's events take a while to read, so where it stands is asked for apart from them.
+  const latest = useLoaded((signal) => get(runPath(id), signal), [id]);
+  const first = latest.data;
+  const isCaughtUp = first && (record.result || (!hasEnded(first.status) && record.now >= Date.parse(first.updated_at)));
+  const live = isCaughtUp && { status: record.status ?? first.status, steps: record.steps, usage: record.usage, ...record.result };
+  const state = first && { ...first, ...live };
+  const isOver = state && hasEnded(state.status);
+  const { data: origin, error } = useLoaded((signal) => get(`${runPath(id)}/origin`, signal), [id]);
+  const later = useLoaded((signal) => (isOver && origin ? resumesOf(state, origin, signal) : null), [id, isOver, Boolean(origin)]);
+  const hasChildren = !isOver && record.root.items.some((it) => it.child?.id);
+  const asking = useLoaded(async (signal) => (hasChildren ? (await waitingRuns({ parent: id }, { signal })).rows : []), [id, hasChildren], hasChildren ? 2000 : 0);
+  if (!state) return html`<${Page} title="Run"><${Problem} error=${latest.error} /><//>`;
+
+  const isAgent = origin?.kind === "agent";
+  const children = asking.data ?? [];
+  const canResume = isOver && state.status !== "completed" && later.data?.length === 0 && !origin.parent;
+  const stop = (mode) => () => post(`${runPath(id)}/stop`, { mode, reason: "It was stopped from the console." });
+  const goOn = () => (state.stop?.cause === "budget" ? setDialog({}) : resume(id, { once: true }));
+  const download = async () => {
+    const { messages } = await get(`${runPath(id)}/messages`);
+    const all = { run: await get(runPath(id)), origin, events: record.events, messages };
+    save(`${id}.json`, new Blob([JSON.stringify(all, null, 2)], { type: "application/json" }));
+  };
+  const actions = html`
+    <${Badge} role="status" status=${children.length && state.status === "running" ? "waiting" : state.status} />
+    <div class="row actions">
+      ${settings?.workflows_url && html`<a class="button" target="_blank" rel="noreferrer" href=${`${settings.workflows_url}/${encodeURIComponent(origin?.workflow_id ?? id)}`}>Open in Temporal</a>`}
+      ${isCaughtUp && html`<${Button} action=${action} work=${download}>Export<//>`}
+      ${!isOver && isAgent && state.status === "running" && html`<${Button} action=${action} work=${stop("after_step")}>Stop after this step<//>`}
+      ${!isOver && html`<${Button} class="danger" action=${action} work=${stop("now")}>Stop<//>`}
+      ${isOver && isAgent && html`<button onClick=${() => setDialog({ step: state.steps })}>Fork…</button>`}
+      ${canResume && html`<${Button} class="primary" action=${action} work=${goOn}>Resume<//>`}
+    </div>
+  `;
+  return html`
+    <${Page} title=${state.agent || "Run"} beside=${actions}>
+      <${Facts} state=${state} origin=${origin} later=${later.data} end=${isOver ? (record.result ? record.now : first.updated_at) : null} />
+      <${Problem} error=${action.error ?? error ?? later.error} />
+      <p class="notice" role="status">${connection}</p>
+      ${isOver && html`<${Ending} state=${state} record=${record} />`}
+      ${!isCaughtUp && !isOver && html`<p class="quiet">Reading its events… ${first.error} ${first.pauses.filter((it) => !it.id.startsWith("q")).map(pause)}</p>`}
+      ${!isOver && state.status === "waiting" && html`<${Questions} run=${state} version=${isCaughtUp ? record.asked : 0} />`}
+      ${children.map((child) => html`<${Questions} key=${child.id} run=${child} isNamed every=${5000} onAnswer=${asking.reload} />`)}
+      <h2>Timeline</h2>
+      ${origin?.resumes && html`<${Earlier} id=${origin.resumes} upToStep=${origin.from_step} open />`}
+      ${origin?.prompt && html`<div class="said prompt"><${Blocks} blocks=${origin.prompt} /></div>`}
+      <${Timeline} id=${id} record=${record} waiting=${children.map((it) => it.id)} onFork=${isOver && isAgent ? (step) => setDialog({ step }) : null} />
+      ${isAgent && html`<${Writing} state=${state} isOver=${isOver} isLast=${later.data?.length === 0} />`}
+      ${dialog && html`<${ResumeDialog} state=${state} origin=${origin} step=${dialog.step} onClose=${() => setDialog(null)} />`}
+    <//>
+  `;
 }
 
-class RunPage {
-  #questions = new Map();
-  #steers = new Set();
-  #messages = [];
-  #drawing = false;
+function Facts({ state, origin, later, end }) {
+  const facts = {
+    Run: html`<code><bdi>${state.id}</bdi></code>`,
+    Conversation: state.conversation && html`<a href=${linkToConversation(state.conversation)}><bdi>${state.conversation}</bdi></a>`,
+    Owner: state.owner,
+    "Part of": origin?.parent && html`<${RunLink} id=${origin.parent} />`,
+    [origin?.from_step === null ? "Resumes" : "Forked from"]: origin?.resumes && html`<${RunLink} id=${origin.resumes} />`,
+    "Resumed as": later?.length > 0 && later.map((id) => html`<${RunLink} id=${id} /> `),
+    Started: time(state.started_at),
+    Took: end && duration(new Date(end) - new Date(state.started_at)),
+    Deadline: !end && state.deadline && time(state.deadline),
+    Used: `${count(state.steps, "step")} · ${usage(state.usage)}`,
+  };
+  const known = Object.entries(facts).filter(([, value]) => value);
+  return html`<dl class="facts">${known.map(([name, value]) => html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}</dl>`;
+}
 
-  constructor(id, signal) {
-    this.id = id;
-    this.signal = signal;
-    this.path = runPath(id);
-    this.parts = show("run");
-    this.timeline = new Timeline(this.parts.timeline, this.path);
-    this.#wireControls();
-    this.#stickToBottom();
-  }
+/** The work of the run before this one, and on request that of the run before that. */
+function Earlier({ id, upToStep, open }) {
+  return html`<${Details} class="earlier" summary="Earlier work" open=${open} content=${() => html`<${EarlierWork} id=${id} upToStep=${upToStep} />`} />`;
+}
 
-  linkToTemporal(workflows) {
-    if (!workflows) return;
-    this.parts.temporal.href = `${workflows}/${encodeURIComponent(this.id)}`;
-    this.parts.temporal.hidden = false;
-  }
+function EarlierWork({ id, upToStep }) {
+  const { data, error } = useLoaded((signal) => get(`${runPath(id)}/origin`, signal), [id]);
+  if (!data) return html`<${Problem} error=${error} />`;
+  return html`
+    ${data.resumes && html`<${Earlier} id=${data.resumes} upToStep=${data.from_step} />`}
+    ${data.prompt && html`<div class="said prompt"><${Blocks} blocks=${data.prompt} /></div>`}
+    <${OtherRun} id=${id} upToStep=${upToStep} />
+  `;
+}
 
-  async follow() {
-    const onError = (message) => setText(this.parts.connection, message);
-    while (!this.run) {
-      if (this.signal.aborted) return;
-      try {
-        this.run = await get(this.path);
-      } catch (error) {
-        setText(this.parts.agent, this.id);
-        onError(error.message);
-        if (!isRetryable(error)) return;
-        await sleep(1000);
-      }
-    }
-    // The events replay from the start, and old ones must not turn the header back.
-    this.since = new Date(this.run.updated_at);
-    this.#draw();
-    this.#loadPrompt();
-    this.#keepTime();
-    await watch(this.id, { signal: this.signal, onEvent: (event) => this.#take(event), onError });
-  }
+function Ending({ state, record }) {
+  const { status, stop, error, error_type, stop_reason, output, unknown_calls } = state;
+  const unknown = (call) => html`
+    <p><strong>Nobody knows whether the call of <code>${call.name}</code> took effect.</strong> Its key is <code>${call.key}</code>.</p>
+    ${record.calls.get(call.key)?.input !== undefined && html`<${Data} value=${record.calls.get(call.key).input} />`}
+  `;
+  return html`
+    <section class="ending card ${unknown_calls.length ? "unknown" : status}">
+      <h2>${{ completed: "Answer", failed: "It failed" }[status] ?? CAUSES[stop.cause]}</h2>
+      ${stop?.reason && html`<p dir="auto">${stop.reason}</p>`}
+      ${error && html`<p class="label">${error_type}</p><${Data} value=${error} />`}
+      ${status === "completed" && state.text && html`<${Markdown} text=${state.text} />`}
+      ${output !== null && html`<${Data} value=${output} />`}
+      ${stop_reason && !["end_turn", "tool_use"].includes(stop_reason) && html`<p>The model's last reply ended with <code>${stop_reason}</code>.</p>`}
+      ${state.wrapped_up && html`<p>Its budget ran out, and this was its one last reply.</p>`}
+      ${stop?.still_running.length > 0 && html`<p>The stop could not end: ${stop.still_running.join(", ")}.</p>`}
+      ${unknown_calls.map(unknown)}
+      ${state.unread_steers.map((text) => html`<p>The model never saw the steer: <bdi>${text}</bdi></p>`)}
+    </section>
+  `;
+}
 
-  get #ended() {
-    return ENDINGS.includes(this.run.status);
-  }
-
-  #take(event) {
-    this.timeline.add(event);
-    if (event.type === "steered") {
-      this.#steers.add(event.text);
-      this.#drawPrompt();
-    }
-    if (this.#ended || new Date(event.time) < this.since) return;
-    const before = this.run.status;
-    this.#advance(this.run, event);
-    // A turn that was queued learns of the earlier turns only when it starts.
-    if (before === "queued" && this.run.status !== before) this.#loadPrompt();
-    if (!this.#drawing) requestAnimationFrame(() => this.#draw());
-    this.#drawing = true;
-  }
-
-  #advance(run, event) {
-    run.updated_at = event.time;
-    if (event.type === "finished") return Object.assign(run, event.result);
-    if (event.type === "step") Object.assign(run, { steps: event.step, usage: event.usage });
-    if (event.type === "retrying") run.attempt = event.attempt;
-    if (event.type === "stopping") run.status = "stopping";
-    if (run.status === "stopping") return;
-    if (event.interrupts) {
-      run.interrupts = event.interrupts;
-      run.status = event.interrupts.length || event.type === "paused" ? "waiting" : "running";
-    } else if (["queued", "waiting"].includes(run.status) && SIGNS_OF_WORK.includes(event.type)) {
-      run.status = "running";
-    }
-  }
-
-  async #keepTime() {
-    while (!this.signal.aborted && !this.#ended) {
-      await sleep(1000);
-      // No event marks the moment a worker picks a run up.
-      if (this.run.status === "queued" && !document.hidden) {
-        const now = await get(this.path).catch(() => null);
-        if (now?.status === "running" && this.run.status === "queued") {
-          this.run.status = "running";
-          this.#loadPrompt();
-        }
-      }
-      this.#draw();
-    }
-  }
-
-  async #loadPrompt() {
-    const loaded = await get(`${this.path}/messages`).catch(() => null);
-    this.#messages = loaded?.messages ?? this.#messages;
-    this.#drawPrompt();
-  }
-
-  #drawPrompt() {
-    this.parts.prompt.replaceChildren(...promptOf(this.#messages, this.#steers));
-  }
-
-  #draw() {
-    this.#drawing = false;
-    if (this.signal.aborted) return;
-    const { run, parts } = this;
-    const ended = this.#ended;
-    document.title = `${run.agent}: ${run.status.replace("_", " ")} · Belay`;
-    setText(parts.agent, run.agent);
-    setStatus(parts.status, run.status);
-    // Stop stays while stopping, as it overtakes a stop that is waiting for the step.
-    parts.stop.hidden = ended;
-    parts.pause.hidden = run.status !== "running";
-    parts.resume.hidden = !ended || run.status === "completed";
-    parts.composer.hidden = false;
-    parts.composer.elements.text.placeholder = ended
-      ? "Carry on with a new message"
-      : "Steer the agent: its next model call sees this";
-    setText(parts.send, ended ? "Send" : "Steer");
-    this.#drawFacts({
-      Run: this.id,
-      Conversation: run.conversation,
-      Steps: run.steps.toLocaleString(),
-      Tokens: run.usage.total_tokens.toLocaleString(),
-      Attempt: run.attempt > 1 && String(run.attempt),
-      Time: duration(run.started_at, ended ? run.updated_at : Date.now()),
-    });
-    this.#drawQuestions(run.status === "waiting" ? run.interrupts : []);
-    report(run);
-  }
-
-  #drawFacts(facts) {
-    const list = this.parts.facts;
-    Object.entries(facts).forEach(([name, value], index) => {
-      const fact = list.children[index] ?? list.appendChild(el("div", {}, el("dt", {}, name), el("dd")));
-      fact.hidden = !value;
-      setText(fact.lastChild, value || "");
-    });
-  }
-
-  #drawQuestions(open) {
-    for (const [id, card] of this.#questions) {
-      if (!open.some((question) => question.id === id)) card.remove();
-    }
-    for (const question of open.filter(({ id }) => !this.#questions.has(id))) {
-      this.#questions.set(question.id, this.parts.questions.appendChild(this.#card(question)));
-    }
-  }
-
-  #card({ id, name, reason, source }) {
-    const other = el("input", { placeholder: "Or type an answer", ariaLabel: "Answer", required: true });
-    const answer = (value) =>
-      attempt(controls, this.parts.problem, () =>
-        post(`${this.path}/respond`, { answers: { [id]: value } }),
-      );
-    const button = (kind, label, value) =>
-      el(kind, { type: "button", title: `Answers "${value}"`, onclick: () => answer(value) }, label);
-    const controls = el(
-      "fieldset.row",
-      {},
-      button("button.primary", "Approve", "yes"),
-      button("button", "Deny", "no"),
-      other,
-      el("button", {}, "Answer"),
-    );
-    const onsubmit = (event) => {
-      event.preventDefault();
-      answer(other.value);
-    };
-    return el(
-      "form.question",
-      { onsubmit },
-      el("h2", {}, `${source || this.run.agent} is waiting for you`, el("code", {}, name)),
-      reason !== null && el(typeof reason === "string" ? "p.text" : "pre", {}, pretty(reason)),
-      controls,
-    );
-  }
-
-  #wireControls() {
-    const { stop, pause, resume, composer, send, problem } = this.parts;
-    const text = composer.elements.text;
-    const requestStop = (mode) => post(`${this.path}/stop`, { reason: "Stopped from the console.", mode });
-    stop.onclick = () => attempt(stop, problem, () => requestStop("now"));
-    pause.onclick = () => attempt(pause, problem, () => requestStop("after_step"));
-    resume.onclick = () => attempt(resume, problem, () => this.#resume());
-    text.onkeydown = (event) => {
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-      event.preventDefault();
-      composer.requestSubmit();
-    };
-    composer.onsubmit = (event) => {
-      event.preventDefault();
-      attempt(send, problem, async () => {
-        if (this.#ended) await this.#resume(text.value);
-        else await post(`${this.path}/steer`, { text: text.value });
-        composer.reset();
-      });
-    };
-  }
-
-  async #resume(prompt) {
-    location.hash = linkTo((await post(`${this.path}/resume`, { prompt })).id);
-  }
-
-  /** Follows new output, unless the reader has scrolled up or opened something. */
-  #stickToBottom() {
-    const { scroll, page } = this.parts;
-    let [stuck, top] = [true, 0];
-    scroll.onscroll = () => {
-      const atBottom = scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 30;
-      stuck = atBottom || (stuck && scroll.scrollTop >= top);
-      top = scroll.scrollTop;
-    };
-    page.onclick = (event) => {
-      if (event.target.closest("summary")) stuck = false;
-    };
-    const observer = new ResizeObserver(() => stuck && scroll.scrollTo(0, scroll.scrollHeight));
-    observer.observe(page);
-    this.signal.addEventListener("abort", () => observer.disconnect());
-  }
+/** A steer and a follow-up have separate boxes, so what was typed as one is never sent as the other. */
+function Writing({ state, isOver, isLast }) {
+  const steer = useDraft(`steer:${state.id}`);
+  const next = useDraft(`follow-up:${state.id}`);
+  const sendSteer = (text, key) => post(`${runPath(state.id)}/steer`, { text }, key);
+  const refusal = isOver ? "The run has ended, so this steer was not sent." : null;
+  return html`
+    ${(!isOver || steer.text) && html`<${Composer} key="steer" label="Steer the run" verb="Steer" draft=${steer} send=${sendSteer} refusal=${refusal} />`}
+    ${isOver && state.conversation && html`<p><a class="button" href=${linkToConversation(state.conversation)}>Continue in the conversation</a></p>`}
+    ${isOver && !state.conversation && isLast &&
+    html`<${Composer} key="next" label="Follow up" verb="Send" draft=${next} send=${(prompt, key) => resume(state.id, { prompt }, key)} />`}
+  `;
 }

@@ -1,177 +1,125 @@
-// Draws a run's events in order: its text, tools and sub-agents.
+// A run's model calls, tool calls, questions and sub-agents, in order and on one time axis.
 
-import { get } from "./api.js";
-import { badge, duration, el, linkTo, pretty, setStatus } from "./dom.js";
-import { resultOf, said } from "./messages.js";
+import { runPath } from "./api.js";
+import { Attachment, Blocks, Fetched, Markdown } from "./content.js";
+import { useRecord } from "./record.js";
+import { Badge, Data, Details, RunLink, Unchanged, html, useState } from "./view.js";
+import { duration, questionTitle, usage } from "./words.js";
 
-const CAUSES = {
-  request: "Stopped",
-  cancel: "Cancelled in Temporal",
-  terminate: "Terminated in Temporal",
-  budget: "Stopped at its limit",
-  superseded: "A newer message took over",
-  deadline: "Ran out of time",
+const SHOWN = 100;
+
+/**
+ * `onFork` is given if the run can be forked. `waiting` holds the ids of child runs that have a
+ * question. With `upToStep`, what followed that step is left out.
+ */
+export function Timeline({ id, record, onFork, waiting = [], upToStep = null }) {
+  const length = Math.max(1, record.now - record.start);
+  // What the rows have in common is part of each row's version.
+  const shared = JSON.stringify([Boolean(onFork), waiting, record.asked]);
+  const run = { id, record, onFork, waiting, upToStep, shared };
+  return html`
+    <div class="timeline" style=${{ "--length": length || 1 }}>
+      ${record.root.items.length > 0 && html`<div class="axis" aria-hidden="true"><span>0</span><span>${duration(length)}</span></div>`}
+      <${Items} agent=${record.root} run=${run} />
+    </div>
+  `;
+}
+
+/** The timeline of a run that the page has not loaded yet. */
+export function OtherRun({ id, upToStep }) {
+  const { record, connection } = useRecord(id);
+  return html`
+    <p class="notice" role="status">${connection}</p>
+    <${Timeline} id=${id} record=${record} upToStep=${upToStep} />
+  `;
+}
+
+function Items({ agent, run }) {
+  const [shown, setShown] = useState(SHOWN);
+  const isKept = (item) => (item.step ?? item.afterStep + (item.kind === "reply")) <= run.upToStep;
+  const items = run.upToStep === null ? agent.items : agent.items.filter(isKept);
+  const hidden = items.length - shown;
+  return html`
+    ${hidden > 0 && html`<button onClick=${() => setShown(shown * 3)}>Show earlier (${hidden.toLocaleString()})</button>`}
+    ${items.slice(-shown).map(
+      (item) => html`<${Unchanged} key=${item.number} version=${`${item.version} ${run.shared}`} draw=${() => ROWS[item.kind](item, run)} />`,
+    )}
+  `;
+}
+
+function head(item, run, ...content) {
+  const style = { "--start": item.start - run.record.start, "--end": item.end ? item.end - run.record.start : "var(--length)" };
+  return html`
+    <span class="head">
+      <span class="what">${content}</span>
+      <span class="took">${item.end > item.start && duration(item.end - item.start)}</span>
+      <span class="bar" style=${style}></span>
+    </span>
+  `;
+}
+
+const ROWS = {
+  reply(item, run) {
+    const title = html`<strong>${item.step ? `Step ${item.step}` : "Model"}</strong>`;
+    const cost = item.usage && html`<span class="quiet">${usage(item.usage)}</span>`;
+    const input = () => html`<${Fetched} path=${`${runPath(run.id)}/steps/${item.step}`} blocksIn=${(it) => it.messages} />`;
+    const content = () =>
+      item.step
+        ? html`
+            <${Details} summary="The messages that the model was sent" content=${input} />
+            ${run.onFork && html`<button onClick=${() => run.onFork(item.step)}>Fork after this step…</button>`}
+          `
+        : html`<p class="quiet">This reply ${item.end ? "was cut short" : "is not recorded yet"}.</p>`;
+    return html`
+      <div class="item reply">
+        <${Details} summary=${head(item, run, title, cost)} content=${content} />
+        ${item.reasoning && html`<${Details} class="body" summary="Reasoning" content=${() => html`<${Markdown} text=${item.reasoning} />`} />`}
+        ${item.text && html`<div class="body"><${Markdown} text=${item.text} /></div>`}
+      </div>
+    `;
+  },
+
+  call(item, run) {
+    const isRunning = item.status === "running";
+    const summary = head(
+      item,
+      run,
+      html`<code><bdi>${item.name}</bdi></code><${Badge} status=${item.status} />`,
+      isRunning && item.message && html`<span class="report quiet">${item.message}</span>`,
+      isRunning && item.total && html`<progress aria-label="Progress" value=${item.done} max=${item.total} />`,
+    );
+    const whole = () => html`<${Fetched} path=${`${runPath(run.id)}/calls/${item.key}`} blocksIn=${(it) => it.result.content} />`;
+    const content = () => html`
+      ${item.input !== undefined && html`<p class="label">Input</p><${Data} value=${item.input} />`}
+      ${item.output && html`<p class="label">Output</p><${Blocks} blocks=${item.output} asData />`}
+      ${item.clipped && html`<${Details} summary="The whole output" content=${whole} />`}
+    `;
+    return html`<${Details} class="item tool ${item.status}" summary=${summary} content=${content} open=${["error", "unknown"].includes(item.status)} />`;
+  },
+
+  question(item, run) {
+    const { question, answer } = item;
+    const given = typeof answer === "string" ? answer : JSON.stringify(answer);
+    const outcome = answer !== undefined ? `Answered: ${given.slice(0, 200)}` : item.end ? "Not answered" : "Waiting for an answer";
+    const summary = head(item, run, html`<span>${questionTitle(question, item.tool)}</span><strong>${outcome}</strong>`);
+    return html`<${Details} class="item asked" summary=${summary} content=${() => html`<${Data} value=${question.reason ?? "It gave no reason."} />`} />`;
+  },
+
+  agent(item, run) {
+    const id = item.child?.id;
+    const asks = id ? run.waiting.includes(id) : run.record.asks(item.source);
+    const status = asks ? "waiting" : item.status === "waiting" ? "running" : item.status;
+    const name = item.child?.agent ?? item.source.split("/").at(-1);
+    const summary = head(item, run, html`<strong><bdi>${name}</bdi></strong><${Badge} status=${status} />`);
+    const content = () =>
+      id ? html`<p>The run <${RunLink} id=${id} /></p><${OtherRun} id=${id} />` : html`<${Items} agent=${item} run=${run} />`;
+    // Each child run that is open takes one of the browser's few connections.
+    return html`<${Details} class="item child" summary=${summary} content=${content} open=${!id} />`;
+  },
+
+  mark: (item, run) => html`<div class="item mark ${item.type}">${head(item, run, item.text)}</div>`,
+
+  steer: (item) => html`<div class="item said"><p class="label">Steer</p><${Blocks} blocks=${item.text} /></div>`,
+
+  file: (item, run) => html`<div class="item body"><${Attachment} run=${run.id} file=${item.file} /></div>`,
 };
-
-const ORDINARY_STOP_REASONS = ["end_turn", "stop_sequence", "tool_use"];
-
-export class Timeline {
-  /** By source: the latest section of each sub-agent. */
-  #agents = new Map();
-  /** By source: the text and reasoning that no step has recorded yet. */
-  #drafts = new Map();
-  #tools = new Map();
-  /** By source: the paragraph of the last recorded reply, if that had any text. */
-  #replies = new Map();
-  #lastReply = "";
-
-  constructor(root, path) {
-    this.root = root;
-    this.path = path;
-  }
-
-  add(event) {
-    const { type, source } = event;
-    if (type === "text" || type === "reasoning") this.#write(event);
-    else if (type === "step") this.#keep(source);
-    else if (type === "rewritten") this.#rewrite(event);
-    else if (type === "retrying") this.#retry(event);
-    else if (event.tool) this.#tool(event);
-    else if (event.child) this.#child(event.child);
-    else if (type === "steered") this.root.append(said("Steer", event.text));
-    else if (type === "answered") this.#answered(event.input ?? {});
-    else if (type === "finished") this.#finish(event.result);
-  }
-
-  /** Where a source's output goes. A path such as `team/writer` nests in its nearest parent. */
-  #place(source) {
-    if (!source) return this.root;
-    return this.#agents.get(source)?.body ?? this.#place(parentOf(source));
-  }
-
-  #write({ type, source, text }) {
-    if (!this.#drafts.has(source)) this.#drafts.set(source, {});
-    const draft = this.#drafts.get(source);
-    if (!draft[type]) {
-      const paragraph = (draft[type] = el("p.text", { dir: "auto" }));
-      const folded = () => el("details.aside", {}, el("summary", {}, "Reasoning"), paragraph);
-      this.#place(source).append(type === "text" ? paragraph : folded());
-    }
-    draft[type].append(text);
-  }
-
-  #answered(answers) {
-    this.root.append(...Object.values(answers).map((answer) => said("Answer", pretty(answer))));
-  }
-
-  #keep(source) {
-    this.#lastReply = this.#drafts.get(source)?.text?.textContent ?? this.#lastReply;
-    this.#replies.set(source, this.#drafts.get(source)?.text);
-    this.#drafts.delete(source);
-  }
-
-  #rewrite({ source, text }) {
-    if (!this.#replies.get(source)) {
-      this.#replies.set(source, this.#place(source).appendChild(el("p.text", { dir: "auto" })));
-    }
-    this.#replies.get(source).textContent = this.#lastReply = text;
-  }
-
-  #retry({ source, reason }) {
-    for (const [whose, draft] of this.#drafts) {
-      if (source && source !== whose) continue;
-      draft.text?.remove();
-      draft.reasoning?.parentElement.remove();
-      this.#drafts.delete(whose);
-    }
-    this.#place(source).append(el("p.note", {}, `Trying again. ${reason}`));
-  }
-
-  #tool({ type, tool, input, time }) {
-    if (!this.#tools.has(tool.key)) this.#tools.set(tool.key, this.#toolCard(tool, input));
-    const card = this.#tools.get(tool.key);
-    const running = tool.status === "running";
-    if (type === "tool_started") card.started = time;
-    setStatus(card.status, tool.status);
-    card.time.textContent = running || !card.started ? "" : duration(card.started, time);
-    card.report.hidden = !running || !(tool.message || tool.total);
-    card.message.textContent = tool.message ?? "";
-    card.bar.hidden = !(tool.total > 0);
-    if (tool.total > 0) Object.assign(card.bar, { max: tool.total, value: tool.done ?? 0 });
-    card.showResult();
-  }
-
-  #toolCard(tool, input = {}) {
-    const [status, time, message, bar] = [badge("running"), el("time"), el("span"), el("progress")];
-    const [report, result] = [el("span.report", {}, bar, message), el("pre")];
-    const outcome = el("div", { hidden: true }, el("span.label", {}, "Result"), result);
-    const details = el(
-      "details.tool",
-      {},
-      el("summary", {}, el("strong", {}, tool.name), el("code", {}, brief(input)), time, status, report),
-      el("div", {}, el("span.label", {}, "Input"), el("pre", {}, pretty(input))),
-      outcome,
-    );
-    // A result can be megabytes, so it is fetched only when someone looks.
-    const showResult = async () => {
-      outcome.hidden = ["running", "paused"].includes(status.dataset.status);
-      if (!details.open || outcome.hidden) return;
-      try {
-        const { messages } = await get(`${this.path}/messages?${new URLSearchParams({ source: tool.source })}`);
-        result.textContent = resultOf(messages, tool.id) ?? "The agent no longer holds this result.";
-      } catch (error) {
-        result.textContent = error.message;
-      }
-    };
-    details.ontoggle = showResult;
-    this.#place(tool.source).append(details);
-    return { status, time, message, bar, report, showResult };
-  }
-
-  #child({ agent, source, status, id }) {
-    let section = this.#agents.get(source);
-    if (!section || (status === "running" && section.status.dataset.status !== "running")) {
-      section = { status: badge(status), body: el("div.flow"), isRun: Boolean(id) };
-      const name = id ? el("a", { href: linkTo(id) }, agent) : agent;
-      const label = el("span.label", {}, id ? "Run" : "Sub-agent");
-      const header = el("header.row", {}, label, el("strong", {}, name), section.status);
-      this.#place(id ? "" : parentOf(source)).append(el("section.child", {}, header, section.body));
-      this.#agents.set(source, section);
-    }
-    setStatus(section.status, status);
-  }
-
-  #finish({ status, text, output, stop, stop_reason, error, unknown_calls, unread_steers, steered_into }) {
-    for (const section of this.#agents.values()) {
-      if (!section.isRun && section.status.dataset.status === "running") setStatus(section.status, status);
-    }
-    // A pipeline's answer, or one that a hook wrote, was never streamed.
-    if (status === "completed" && text.trim() && text.trim() !== this.#lastReply.trim()) {
-      this.root.append(el("p.text", { dir: "auto" }, text));
-    }
-    const list = (label, items) => items?.length > 0 && el("p", {}, `${label}: ${items.join(", ")}`);
-    const unusual = status === "completed" && stop_reason && !ORDINARY_STOP_REASONS.includes(stop_reason);
-    const ending = el(
-      "div.ending",
-      {},
-      el("strong", {}, stop ? (CAUSES[stop.cause] ?? "Stopped") : error ? "Failed" : "Completed"),
-      stop?.reason && el("p", {}, stop.reason),
-      unusual && el("p", {}, `The reply ended with the stop reason ${stop_reason}.`),
-      error && el("p", {}, error),
-      list("Could not be stopped", stop?.still_running),
-      list("Outcome unknown", unknown_calls.map((call) => call.name)),
-      list("Steers that the model did not see", unread_steers),
-      steered_into && el("a", { href: linkTo(steered_into) }, "Its message went to the running turn."),
-      output !== null && el("pre", {}, pretty(output)),
-    );
-    ending.dataset.status = status;
-    this.root.append(ending);
-  }
-}
-
-const parentOf = (source) => source.slice(0, Math.max(0, source.lastIndexOf("/")));
-
-function brief(input) {
-  const fields = Object.entries(input).map(([name, value]) => `${name}: ${JSON.stringify(value)}`);
-  return fields.join(", ").slice(0, 200);
-}

@@ -5,17 +5,15 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
 from typing import Annotated
-from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.sse import format_sse_event
-from pydantic import BeforeValidator
-from starlette.responses import RedirectResponse
+from pydantic import AwareDatetime, BeforeValidator
 
 from strands_belay.client import Run
 from strands_belay.contract.errors import BelayError, UnavailableError
 from strands_belay.contract.models import Status
-from strands_belay.contract.wire import encode, to_json
+from strands_belay.contract.wire import to_json
 from strands_belay.gateway import schemas, sse
 from strands_belay.gateway.frames import Frame
 from strands_belay.gateway.middleware.paths import Segment, url_of_run
@@ -67,6 +65,13 @@ async def list_runs(
     status: Status | None = None,
     agent: str | None = None,
     conversation: str | None = None,
+    owner: str | None = None,
+    search: Annotated[str | None, Query(description="A part of the id.")] = None,
+    started_after: AwareDatetime | None = None,
+    started_before: AwareDatetime | None = None,
+    needs_attention: bool = False,
+    parent: str | None = None,
+    resumes: str | None = None,
     page_size: PageSize = 50,
     page_token: str | None = None,
 ) -> JsonResponse:
@@ -76,6 +81,13 @@ async def list_runs(
         status=status,
         agent=agent,
         conversation=conversation,
+        owner=owner,
+        search=search,
+        started_after=started_after,
+        started_before=started_before,
+        needs_attention=needs_attention,
+        parent=parent,
+        resumes=resumes,
         size=page_size,
         token=page_token,
     )
@@ -124,53 +136,6 @@ async def watch_run(
     )
 
 
-@api.get("/runs/{id}/messages", response_model=schemas.Messages)
-async def get_messages(
-    request: Request, gateway: Gateway, id: Segment, source: str = ""
-) -> JsonResponse:
-    """The run's conversation as Strands messages. `source` picks a sub-agent."""
-    run = await gateway.run(request, "read", id)
-    return JsonResponse(schemas.Messages(messages=encode(await run.messages(source))))
-
-
-@api.get("/runs/{id}/calls/{key}", response_model=schemas.ToolResult)
-async def get_tool_result(
-    request: Request, gateway: Gateway, id: Segment, key: str
-) -> JsonResponse:
-    """The whole result of a tool call. Events hold at most 16 KiB of it."""
-    run = await gateway.run(request, "read", id)
-    return JsonResponse(schemas.ToolResult(result=encode(await run.tool_result(key))))
-
-
-@api.get(
-    "/runs/{id}/files/{file}",
-    response_class=Response,
-    responses={
-        200: {"content": {"*/*": {}}, "description": "The file, as a download."},
-        303: {"description": "It was attached by its address."},
-    },
-)
-async def download_file(request: Request, gateway: Gateway, id: Segment, file: str) -> Response:
-    """One of the run's `files`, by its `id`."""
-    found, data = await gateway.reader(await gateway.run(request, "read", id)).file(file)
-    if found.url:
-        return RedirectResponse(found.url, 303)
-    # As an attachment, a page that a tool made cannot run its script under the gateway's origin.
-    disposition = f"attachment; filename*=UTF-8''{quote(found.name, safe='')}"
-    headers = {"Content-Type": found.media_type, "Content-Disposition": disposition}
-    return Response(data, headers=headers)
-
-
-@api.get("/runs/{id}/children", response_model=schemas.ChildResults)
-async def get_child_results(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
-    """The results of a pipeline's children that have ended, however the pipeline did."""
-    results = await (await gateway.run(request, "read", id)).child_results()
-    readable = [
-        schemas.PublicResult(**dict(it)) for it in results if await gateway.may_read(request, it.id)
-    ]
-    return JsonResponse(schemas.ChildResults(results=readable))
-
-
 @api.post(
     "/runs/{id}/stop",
     status_code=202,
@@ -206,7 +171,7 @@ async def resume_run(
 ) -> JsonResponse:
     """Start a new run from where this one ended. A completed run needs a prompt."""
     body = await parsed(request, schemas.ResumeRun.from_http, {} if sent is None else sent)
-    new_id = body.id or gateway.new_id(key)
+    new_id = None if body.once else body.id or gateway.new_id(key)
     run = await gateway.resume(request, id, body.prompt, new_id=new_id, **body.arguments())
     return await _accepted(request, run)
 
@@ -228,9 +193,10 @@ async def steer_run(
     gateway: Gateway,
     id: Segment,
     body: Annotated[schemas.Steer, BeforeValidator(schemas.Steer.from_http)],
+    key: Key = None,
 ) -> None:
     """Give the run's next model call a line of text."""
-    await (await gateway.run(request, "steer", id)).steer(body.text)
+    await (await gateway.run(request, "steer", id)).steer(body.text, key=key)
 
 
 @probes.get("/healthz", response_model=schemas.Health)

@@ -22,7 +22,7 @@ from strands_belay.gateway.responses import REFUSALS, refuse
 
 # Whatever is not listed needs a known caller, so a new route is closed until someone opens it.
 _PUBLIC = re.compile(
-    r"/|/console/[\w.-]+|/openapi\.json|/healthz|/readyz"
+    r"/|/console/(vendor/)?[\w.-]+|/openapi\.json|/healthz|/readyz"
     r"|(/a2a/[^/]+)?/\.well-known/agent(-card)?\.json"
 )
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]*)?")
@@ -36,8 +36,8 @@ _SLOWEST = 8192
 """In bytes a second."""
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        "require-trusted-types-for 'script'"
+        "default-src 'self'; img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",

@@ -25,8 +25,10 @@ def route_path(scope: Scope) -> str:
 
 def gateway_address(connection: HTTPConnection) -> str:
     """The gateway's address as this caller reached it, with no closing slash."""
-    url = connection.url
-    return f"{url.scheme}://{url.netloc}{quote(connection.scope.get('root_path', ''))}"
+    # A proxy that takes a prefix off names it in this header, which affects only its own caller.
+    prefix = connection.headers.get("x-forwarded-prefix", "").strip("/")
+    path = (prefix and f"/{prefix}") + connection.scope.get("root_path", "")
+    return f"{connection.url.scheme}://{connection.url.netloc}{quote(path)}"
 
 
 def url_of_run(scope: Scope, id: str) -> str:

@@ -1,0 +1,73 @@
+// Stops or resumes every run that matches the list's filters, once a person has seen the count.
+
+import { isRetryable, post, rowsOf, runPath, sleep } from "./api.js";
+import { hasEnded } from "./run.js";
+import { Button, Dialog, Problem, RunLink, html, useAction, useLoaded, useState } from "./view.js";
+import { count } from "./words.js";
+
+const AT_ONCE = 4;
+const NAMED = 10;
+
+async function select(verb, filters, signal) {
+  const { rows } = await rowsOf("runs", "runs", filters, { signal });
+  if (verb === "stop") return rows.filter((run) => !hasEnded(run.status));
+  // A pipeline resumes its own children.
+  const unfinished = rows.filter((run) => hasEnded(run.status) && run.status !== "completed" && !run.parent);
+  if (!unfinished.length) return [];
+  const started_after = unfinished.map((run) => run.started_at).sort()[0];
+  const since = await rowsOf("runs", "runs", { started_after }, { signal });
+  const resumed = new Set(since.rows.map((run) => run.resumes));
+  return unfinished.filter((run) => !resumed.has(run.id));
+}
+
+/** Both requests are safe to repeat. */
+async function send(verb, id, tries = 3) {
+  try {
+    await post(`${runPath(id)}/${verb}`, verb === "stop" ? { reason: "It was stopped from the console." } : { once: true });
+  } catch (error) {
+    if (!isRetryable(error) || !tries) throw error;
+    await sleep(1000);
+    await send(verb, id, tries - 1);
+  }
+}
+
+export function Bulk({ verb, filters, onClose }) {
+  const { data: runs, error } = useLoaded((signal) => select(verb, filters, signal), []);
+  const [progress, setProgress] = useState(null);
+  const action = useAction();
+  const label = verb === "stop" ? "Stop" : "Resume";
+
+  async function goThrough() {
+    const left = runs.values();
+    const outcome = { done: 0, failures: [] };
+    async function worker() {
+      for (const { id } of left) {
+        await send(verb, id).then(() => outcome.done++, ({ message }) => outcome.failures.push({ id, message }));
+        setProgress({ ...outcome });
+      }
+    }
+    setProgress({ ...outcome });
+    await Promise.all(Array.from({ length: AT_ONCE }, worker));
+  }
+
+  const scope = verb === "stop" ? "open runs that match the filters" : "runs that match the filters, did not complete and have not been resumed";
+  return html`
+    <${Dialog} title=${runs ? `${label} ${count(runs.length, "run")}?` : "Counting…"} onClose=${onClose}>
+      <div class="stack">
+        <p>These are the ${scope}.</p>
+        ${!progress && html`<ul>${runs?.slice(0, NAMED).map(({ id }) => html`<li><code>${id}</code></li>`)}</ul>`}
+        ${!progress && runs?.length > NAMED && html`<p>And ${(runs.length - NAMED).toLocaleString()} more.</p>`}
+        ${progress && html`
+          <progress aria-label="Progress" max=${runs.length} value=${progress.done + progress.failures.length} />
+          <p role="status">Done for ${progress.done.toLocaleString()} of ${count(runs.length, "run")}.</p>
+          <ul>${progress.failures.map(({ id, message }) => html`<li><${RunLink} id=${id} /> ${message}</li>`)}</ul>
+        `}
+        <${Problem} error=${error} />
+        <div class="row">
+          <button onClick=${onClose}>${progress ? "Close" : "Cancel"}</button>
+          ${runs?.length > 0 && !progress && html`<${Button} class="danger" action=${action} work=${goThrough}>${label} ${count(runs.length, "run")}<//>`}
+        </div>
+      </div>
+    <//>
+  `;
+}

@@ -1,0 +1,47 @@
+// Resumes and forks. A run is resumed once; to go on from it again is a fork, and is called that.
+
+import { post, rowsOf, runPath } from "./api.js";
+import { LimitFields, limitsIn } from "./limits.js";
+import { Dialog, Problem, html, linkToRun, newKey, useAction, useState } from "./view.js";
+
+/** The ids of the runs that carry on from this one, however they were started. */
+export async function resumesOf(state, origin, signal) {
+  const { rows } = await rowsOf("runs", "runs", { resumes: state.id, started_after: state.started_at }, { signal });
+  return [...new Set([origin.resumed_as, ...rows.map(({ id }) => id)])].filter(Boolean);
+}
+
+export async function resume(id, fields, key) {
+  location.hash = linkToRun((await post(`${runPath(id)}/resume`, fields, key)).id);
+}
+
+/** With a `step` it forks. With none it resumes, under limits that can be raised. */
+export function ResumeDialog({ state, origin, step, onClose }) {
+  const [key] = useState(newKey);
+  const action = useAction();
+  const isFork = step !== undefined;
+  const needsPrompt = isFork && step === state.steps && state.status === "completed";
+  function submit(event) {
+    event.preventDefault();
+    const limits = limitsIn(event.target, origin.limits);
+    const prompt = event.target.elements.prompt?.value.trim() || undefined;
+    action.act(() => resume(state.id, isFork ? { from_step: step, prompt, limits } : { once: true, limits }, key));
+  }
+  return html`
+    <${Dialog} title=${isFork ? `Fork after step ${step}` : "Resume with a new budget"} onClose=${onClose}>
+      <form class="stack" onSubmit=${submit}>
+        <p>
+          ${isFork
+            ? "This starts a separate run. It keeps the steps so far, and any tool call after them may be made again."
+            : "The new run carries on from here. Its budget counts from zero."}
+        </p>
+        ${isFork && html`<label>Message${needsPrompt ? "" : " (optional)"}<textarea name="prompt" dir="auto" required=${needsPrompt} /></label>`}
+        <div class="row"><${LimitFields} limits=${origin.limits} placeholder="As before" /></div>
+        <${Problem} error=${action.error} />
+        <div class="row">
+          <button class="primary" aria-disabled=${action.isBusy}>${isFork ? "Fork" : "Resume"}</button>
+          <button type="button" onClick=${onClose}>Cancel</button>
+        </div>
+      </form>
+    <//>
+  `;
+}

@@ -1,0 +1,90 @@
+"""The routes that read one part of a run. Their docstrings are in the OpenAPI document."""
+
+from urllib.parse import quote
+
+from fastapi import APIRouter, Request, Response
+from starlette.responses import RedirectResponse
+
+from strands_belay.contract import views
+from strands_belay.contract.wire import encode
+from strands_belay.gateway import schemas
+from strands_belay.gateway.middleware.paths import Segment
+from strands_belay.gateway.parameters import REFUSED, Gateway
+from strands_belay.gateway.responses import JsonResponse
+from strands_belay.history.events import as_json
+
+api = APIRouter(responses=REFUSED)
+
+
+@api.get("/runs/{id}/origin", response_model=schemas.RunOrigin)
+async def get_origin(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
+    """The run's prompt and limits, and the runs before and after it."""
+    return JsonResponse(await gateway.origin(request, id))
+
+
+@api.get("/runs/{id}/questions", response_model=schemas.Questions)
+async def get_questions(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
+    """The questions that are open, each with the tool call that it is about."""
+    state = await gateway.reader(await gateway.run(request, "read", id)).state(whole=False)
+    questions = []
+    for asked in views.shown_questions(state):
+        call = views.call_of(state, asked)
+        call = call and call.model_copy(update={"input": as_json(call.input)})
+        questions.append(schemas.Question(**dict(asked), tool=call))
+    return JsonResponse(schemas.Questions(questions=questions))
+
+
+@api.get("/runs/{id}/steps/{step}", response_model=schemas.Messages)
+async def get_model_input(
+    request: Request, gateway: Gateway, id: Segment, step: int
+) -> JsonResponse:
+    """The messages that a step's reply followed."""
+    said = await gateway.reader(await gateway.run(request, "read", id)).model_input(step)
+    return JsonResponse(schemas.Messages(messages=as_json(said)))
+
+
+@api.get("/runs/{id}/messages", response_model=schemas.Messages)
+async def get_messages(
+    request: Request, gateway: Gateway, id: Segment, source: str = ""
+) -> JsonResponse:
+    """The run's conversation as Strands messages. `source` picks a sub-agent."""
+    run = await gateway.run(request, "read", id)
+    return JsonResponse(schemas.Messages(messages=encode(await run.messages(source))))
+
+
+@api.get("/runs/{id}/calls/{key}", response_model=schemas.ToolResult)
+async def get_tool_result(
+    request: Request, gateway: Gateway, id: Segment, key: str
+) -> JsonResponse:
+    """The whole result of a tool call. Events hold at most 16 KiB of it."""
+    run = await gateway.run(request, "read", id)
+    return JsonResponse(schemas.ToolResult(result=encode(await run.tool_result(key))))
+
+
+@api.get(
+    "/runs/{id}/files/{file}",
+    response_class=Response,
+    responses={
+        200: {"content": {"*/*": {}}, "description": "The file, as a download."},
+        303: {"description": "It was attached by its address."},
+    },
+)
+async def download_file(request: Request, gateway: Gateway, id: Segment, file: str) -> Response:
+    """One of the run's `files`, by its `id`."""
+    found, data = await gateway.reader(await gateway.run(request, "read", id)).file(file)
+    if found.url:
+        return RedirectResponse(found.url, 303)
+    # As an attachment, a page that a tool made cannot run its script under the gateway's origin.
+    disposition = f"attachment; filename*=UTF-8''{quote(found.name, safe='')}"
+    headers = {"Content-Type": found.media_type, "Content-Disposition": disposition}
+    return Response(data, headers=headers)
+
+
+@api.get("/runs/{id}/children", response_model=schemas.ChildResults)
+async def get_child_results(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
+    """The results of a pipeline's children that have ended, however the pipeline did."""
+    results = await (await gateway.run(request, "read", id)).child_results()
+    readable = [
+        schemas.PublicResult(**dict(it)) for it in results if await gateway.may_read(request, it.id)
+    ]
+    return JsonResponse(schemas.ChildResults(results=readable))

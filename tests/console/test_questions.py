@@ -1,0 +1,80 @@
+"""The inbox, and all that waits for a person."""
+
+import pytest
+from playwright.async_api import expect
+
+from strands_belay import Limits
+from tests.console.app import App
+from tests.console.support import button, go, has_status, listed, open_run, shown_run
+from tests.gateway.support import serving
+from tests.support import unique
+
+
+@pytest.mark.parametrize(
+    ("choice", "told", "call"),
+    [
+        ("Approve", "Answered: yes", "success"),
+        ("Deny", "Answered: no", "not run"),
+        ("Stop", "Not answered", "not run"),
+    ],
+)
+async def test_a_question_and_its_call_stay_on_the_timeline(page, env, choice, told, call):
+    async with env.worker((app := App()).plugin()) as belay, serving(belay) as http:
+        await open_run(page, http, (await belay.start("payer", "Pay.")).id)
+        await has_status(page, "waiting")
+        await page.reload()
+        for words in ("Allow the call of pay?", '"cents": 1250', "It expires at"):
+            await expect(page.locator(".question")).to_contain_text(words)
+        assert "strands:" not in await page.locator("main").inner_text()
+        await button(page, choice).click()
+        await expect(page.locator(".question")).to_have_count(0)
+        await expect(page.locator(".asked")).to_contain_text(told)
+        await expect(page.locator(".tool .badge")).to_have_text(call)
+    assert app.paid == [1250] * (choice == "Approve")
+
+
+@pytest.mark.parametrize("agent", ["team", "billing"])
+async def test_a_child_that_asks_is_shown_as_waiting_and_answered_there(page, env, agent):
+    async with env.worker(App().plugin()) as belay, serving(belay) as http:
+        await open_run(page, http, id := (await belay.start(agent, "Pay.")).id)
+        await expect(page.locator(".child > summary .badge")).to_have_text("waiting")
+        await has_status(page, "waiting")
+        await button(page, "Approve").click()
+        await has_status(page, "completed")
+        if agent == "billing":
+            await page.locator(".child > summary").click()
+            await expect(page.locator(".child .tool")).to_contain_text("pay")
+            await page.locator(".child a").click()
+            await page.locator(".facts").get_by_role("link", name=id, exact=True).click()
+            assert shown_run(page) == id
+
+
+async def test_the_inbox_has_approvals_unknown_outcomes_and_budgets(page, env):
+    app, queue = App(), unique()
+    async with env.worker(app.plugin(), task_queue=queue) as belay:
+        settled, unknown = [await belay.start(it, "Pay.") for it in ("settler", "wirer")]
+        await app.gate.entered(2)
+    async with env.worker(app.plugin(), task_queue=queue) as belay, serving(belay) as http:
+        pipeline = await belay.as_owner("ann").start("billing", "Pay.")
+        short = await belay.start("direct", "Pay.", limits=Limits(steps=1, on_limit="ask"))
+        await go(page, http, "inbox")
+        await expect(page.locator("nav .badge")).to_have_text("3")
+        await expect(page.locator(".question", has_text="Allow the call")).to_contain_text(
+            "for ann"
+        )
+        await button(page, "Approve").click()
+        await button(page, "Raise the budget").click()
+        card = page.locator(".question", has_text="take effect?")
+        await expect(card).to_contain_text('"cents": 1250')
+        await card.get_by_label("It took effect").fill("Receipt 7.")
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        texts = [(await run.result()).text for run in (pipeline, short, settled)]
+        assert texts == ["Got: Paid.", "Got: Paid.", "Got: Receipt 7."]
+
+        await listed(belay, 4, status="completed")
+        await page.get_by_role("link", name="All runs that need attention").click()
+        await expect(page.locator(".runs li")).to_contain_text(["unknown outcome"])
+        await page.get_by_role("link", name=unknown.id).click()
+        await expect(page.locator(".ending")).to_contain_text("Nobody knows")
+        await expect(page.locator(".ending")).to_contain_text('"cents": 1250')
