@@ -5,7 +5,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from benchmarks import conversations, gateway, measures, pauses, programs, report
+from benchmarks import console, conversations, gateway, measures, pauses, programs, report
 from benchmarks.contenders import Ours, Peer
 from benchmarks.measures import Arena
 from strands_belay.devserver.process import HOST, free_port
@@ -13,7 +13,7 @@ from strands_belay.testing import Server
 from strands_belay.worker import calm_collector
 
 MEASURES = measures.MEASURES | conversations.MEASURES | programs.MEASURES | pauses.MEASURES
-MEASURES |= gateway.MEASURES
+MEASURES |= gateway.MEASURES | console.MEASURES
 
 
 async def main(names: list[str], rounds: int, chart: Path | None) -> None:

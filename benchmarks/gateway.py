@@ -21,7 +21,7 @@ _A2A = {"A2A-Version": "1.0"}
 
 
 @asynccontextmanager
-async def _gateway(arena: Arena) -> AsyncIterator[tuple[httpx.AsyncClient, psutil.Process]]:
+async def served(arena: Arena) -> AsyncIterator[tuple[httpx.AsyncClient, psutil.Process]]:
     port = free_port()
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "strands_belay", "serve", "--port", str(port)),
@@ -72,7 +72,7 @@ async def adapters(arena: Arena) -> Rows:
 
     names = {"/runs": "`POST /runs` and its events", "/agui": "AG-UI", "/ai-sdk": "the AI SDK"}
     samples: dict[str, list[float]] = {path: [] for path in names}
-    async with _gateway(arena) as (http, _):
+    async with served(arena) as (http, _):
         for _ in range(arena.rounds * 15):
             for path in names:
                 samples[path].append(await first_token(path))
@@ -88,7 +88,7 @@ async def streams(arena: Arena) -> Rows:
             pass
 
     held: list[Any] = []
-    async with _gateway(arena) as (http, process), AsyncExitStack() as stack:
+    async with served(arena) as (http, process), AsyncExitStack() as stack:
         await in_batches(open_one(path) for path in ["/agui", "/ai-sdk"] * 500)
         yield Row(
             "A gateway with 1,000 open chat streams",
@@ -123,7 +123,7 @@ async def heavy_requests(arena: Arena) -> Rows:
         "300,000 unknown keys": ("/runs", start | {str(n): 0 for n in range(300_000)}),
         "a prompt of 10 MB": ("/runs", start | {"prompt": os.urandom(5 * 10**6).hex()}),
     }
-    async with _gateway(arena) as (http, _):
+    async with served(arena) as (http, _):
         for what, (path, body) in bodies.items():
             options: Any = {
                 "content": json.dumps(body),
@@ -142,7 +142,7 @@ async def long_runs(arena: Arena) -> Rows:
         writer.close()
 
     peak: list[float] = []
-    async with _gateway(arena) as (http, process):
+    async with served(arena) as (http, process):
         await arena.ours.run(job := Job(steps=300, size=10_000), agent="bounded")
         seconds = await timed(asyncio.gather(*(watch(job.id) for _ in range(200))))
         yield Row("200 late watchers of 300 steps of 10 kB", "s", {"Belay": [seconds]})

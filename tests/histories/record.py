@@ -23,6 +23,8 @@ from tests.processes import Fleet
 from tests.support import all_events, next_event, segments
 
 HERE = Path(__file__).parent
+HOOK = "http://127.0.0.1:1/hook"
+"""Nothing listens there, so the posts are still being retried."""
 LOCATE = {"name": "locate", "description": "Locate."}
 
 
@@ -74,6 +76,8 @@ async def play(fleet):
     await (await belay.as_owner("ann").start("writer", "go", id="owned")).result()
     await (await belay.get("completed").resume(id="fork", from_step=0)).result()
 
+    await start("attached", "attacher", "finished", shared_state={"page": 1}, notify=HOOK)
+    await start("open-notifying", "asker", "waiting", notify=HOOK)
     await start("open-program", "program", "tool_finished")
     await start("open-client-tool", "finder", "waiting", client_tools=[LOCATE])
     await start("open-budget", "talker", "waiting", limits=Limits(steps=1, on_limit="ask"))

@@ -250,7 +250,7 @@ async def _summary(execution: WorkflowExecution) -> RunSummary | None:
         id=execution.id,
         agent=memo.agent,
         status=status,
-        attention=next(filter(reasons.__getitem__, reasons), None),
+        attention=next((reason for reason, holds in reasons.items() if holds), None),
         conversation=memo.conversation,
         owner=memo.owner,
         started_at=execution.start_time,

@@ -16,9 +16,10 @@ export function Run({ id, settings }) {
   const [dialog, setDialog] = useState(null);
   const action = useAction();
   // A long run's events take a while to read, so where it stands is asked for apart from them.
-  const latest = useLoaded((signal) => get(runPath(id), signal), [id]);
+  // No event says that a queued run has begun, so that is asked again until there is news.
+  const latest = useLoaded((signal) => get(runPath(id), signal), [id], record.status ? 0 : 2000);
   const first = latest.data;
-  const isCaughtUp = first && (record.result || (!hasEnded(first.status) && record.now >= Date.parse(first.updated_at)));
+  const isCaughtUp = first && (record.result || (!hasEnded(first.status) && record.start && record.steps >= first.steps));
   const live = isCaughtUp && { status: record.status ?? first.status, steps: record.steps, usage: record.usage, ...record.result };
   const state = first && { ...first, ...live };
   const isOver = state && hasEnded(state.status);
