@@ -59,7 +59,7 @@ async def main() -> None:
             if event.type == "waiting":
                 break
         browser = await driver.chromium.launch(executable_path=shutil.which("chromium"))
-        page = await browser.new_page(viewport={"width": 1100, "height": 700})
+        page = await browser.new_page(viewport={"width": 1100, "height": 1080})
         await page.goto(f"http://{HOST}:{port}/#/runs/{run.id}")
         for selector in (".question", ".asked"):
             await page.locator(selector).wait_for()
