@@ -9,6 +9,10 @@ PIP = $(BIN)/python -m pip install -q --disable-pip-version-check $(PINS:%=-c %)
 UV = $(BIN)/uv pip install -q
 COMPILE = $(BIN)/uv pip compile pyproject.toml --no-header --no-annotate
 FLOORS = $(COMPILE) --python-version 3.13 --no-python-downloads
+# What `make test` runs unless it is given FULL=1 or ARGS: the core, with none of its long tests.
+QUICK = -m 'not slow and not alone' $(addprefix tests/,machines workflows compat cases programs pauses \
+	conversations $(addprefix test_,exports.py histories.py people.py reference.py resume.py runs.py \
+	stopping.py teams.py) gateway/test_http.py chat/test_requests.py)
 NPM = npm install --no-package-lock --no-audit --no-fund --ignore-scripts
 VENDOR = src/strands_belay/gateway/console/vendor
 # A browser can find an import only by its path.
@@ -18,13 +22,13 @@ export AWS_EC2_METADATA_DISABLED = true
 # The tests start hundreds of processes, and with no cached bytecode each takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test clients vendor lint compat chaos bench pins
+.PHONY: demo test clients vendor pictures lint compat chaos bench pins
 
 demo: $(VENV)/.core
 	$(BIN)/belay demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(if $(FULL)$(ARGS),$(ARGS),$(QUICK))
 
 # The JavaScript that the example pages use, and that some tests drive. It needs Node 22.
 clients:
@@ -40,6 +44,10 @@ vendor: clients
 	$(call vendored,marked/lib/marked.esm.js,marked)
 	$(call vendored,dompurify/dist/purify.es.mjs,purify)
 	for name in dompurify htm marked preact; do cp node_modules/$$name/LICENSE $(VENDOR)/LICENSE-$$name.txt; done
+
+pictures: $(VENV)/.dev
+	$(BIN)/python docs/media/recording.py
+	$(BIN)/python docs/media/console.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

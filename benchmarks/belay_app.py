@@ -10,7 +10,7 @@ from strands import Agent, tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 from temporalio import workflow
 
-from strands_belay import BelayPlugin, RunContext, sleep
+from strands_belay import AgentSpec, BelayPlugin, RunContext, ToolPolicy, sleep
 from strands_belay.testing import ScriptedModel, ToolUse
 from strands_belay.workflows import Pipeline, run_agent
 
@@ -72,7 +72,14 @@ def pausing(run: RunContext) -> Agent:
 
 
 plugin = BelayPlugin(
-    {"plain": plain, "bounded": bounded, "chat": chat, "object": plain(), "pausing": pausing},
+    {
+        "plain": plain,
+        "bounded": bounded,
+        "chat": chat,
+        "object": plain(),
+        "pausing": pausing,
+        "reading": AgentSpec(plain, tools={"fetch": ToolPolicy(read_only=True)}),
+    },
     programs={"many_calls": many_calls},
     pipelines=[Fan],
 )

@@ -103,14 +103,17 @@ class Contender(ABC):
 
 class Ours(Contender):
     name = "Belay"
+    agent = "plain"
 
     async def _prepare(self) -> list[str]:
         self.belay = await Belay.connect(self.address, task_queue=self.queue)
         self.client, self._runs = self.belay.client, dict[str, Any]()
         return ["strands_belay", "worker", "benchmarks.belay_app", "--task-queue", self.queue]
 
-    async def start(self, job: Job, agent: str = "plain", **options: Any) -> None:
-        self._runs[job.id] = await self.belay.start(agent, job.prompt, id=job.id, **options)
+    async def start(self, job: Job, agent: str = "", **options: Any) -> None:
+        self._runs[job.id] = await self.belay.start(
+            agent or self.agent, job.prompt, id=job.id, **options
+        )
 
     async def finish(self, job: Job) -> None:
         result = await self._runs.pop(job.id).result()

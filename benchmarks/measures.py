@@ -9,7 +9,7 @@ import time
 import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from temporalio.client import WorkflowFailureError
@@ -90,11 +90,23 @@ async def _steps_a_second(it: Contender, runs: int, steps: int = 20) -> float:
 async def throughput(arena: Arena) -> Rows:
     samples = await arena.compare(lambda it: _steps_a_second(it, 30))
     yield Row("Steps a second, 30 runs of 20 at once", "", samples, True)
+    async for row in long_throughput(arena):
+        yield row
+
+
+async def long_throughput(arena: Arena) -> Rows:
     samples = await arena.compare(lambda it: _steps_a_second(it, 30, 100))
     alone = (plain().invoke_async(Job(steps=100).prompt) for _ in range(30))
     samples["Strands"] = [3000 / await timed(asyncio.gather(*alone))]
     headline = "Steps a second, 30 runs of 100"
     yield Row(f"{headline} at once", "", samples, True, headline)
+
+
+async def read_only(arena: Arena) -> Rows:
+    arena.ours.agent = "reading"
+    for measure in (steps, long_throughput, actions):
+        async for row in measure(arena):
+            yield replace(row, title=f"Read-only: {row.title}", headline=None)
 
 
 async def _until_silent(it: Contender, signal: bool = False) -> float:
@@ -308,7 +320,7 @@ async def command_line(arena: Arena) -> Rows:
 MEASURES = {
     measure.__name__: measure
     for measure in (
-        *(start, steps, throughput, cancel, slow_model, actions, command_line, memory),
+        *(start, steps, throughput, read_only, cancel, slow_model, actions, command_line, memory),
         *(recovery, fan_out, tenfold, long_run),
     )
 }

@@ -14,7 +14,7 @@ from strands_belay.devserver.process import free_port
 from strands_belay.testing import Server
 from tests.processes import ROOT, Process
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 _BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Runs each line of its input as a block, with top-level await and shared variables.
 _INTERPRETER = """
@@ -79,7 +79,7 @@ class Reader:
 @pytest.mark.parametrize("page", [*filter(blocks_of, PAGES)], ids=lambda page: page.name)
 async def test_a_pages_examples_run(page, tmp_path):
     blocks, port = blocks_of(page), free_port()
-    if page != PAGES[0] and not blocks[0][1].startswith("# app.py"):
+    if not any(source.startswith("# app.py") for _, source in blocks):
         blocks.insert(0, next(it for it in blocks_of(PAGES[0]) if it[1].startswith("# app.py")))
     async with Server() as server, AsyncExitStack() as stack:
         programs = [Path(sys.executable).parent, (await temporal_binary()).parent]

@@ -1,11 +1,8 @@
 """The public surface is a promise. Add to these lists on purpose, and never take from them."""
 
 import importlib
-import re
 
 import pytest
-
-from tests.processes import ROOT
 
 EXPORTS = {
     "strands_belay": """
@@ -32,12 +29,11 @@ METHODS = {
 
 
 @pytest.mark.parametrize("name", EXPORTS)
-def test_a_module_exports_exactly_these_and_the_manual_mentions_each(name):
+def test_a_module_exports_exactly_these(name):
     module = importlib.import_module(name)
-    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert module.__all__ == EXPORTS[name].split()
     for export in module.__all__:
-        assert getattr(module, export) and re.search(rf"\b{export}\b", manual), export
+        assert getattr(module, export), export
 
 
 @pytest.mark.parametrize("name", METHODS)

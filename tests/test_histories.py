@@ -8,6 +8,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer, Worker
 
 from strands_belay import Belay
+from strands_belay.contract import names
 from strands_belay.devserver.process import HOST, free_port, start_server
 from tests.histories.app import plugin
 from tests.histories.record import HERE, reading
@@ -34,8 +35,10 @@ async def test_every_history_replays_with_no_model(folder):
     replayer, kinds = Replayer(workflows=[], plugins=[plugin]), set()
     for each in json.loads(unpacked(folder, "histories.json")):
         history = WorkflowHistory.from_json(each["id"], each["history"])
-        await replayer.replay_workflow(history)
-        kinds.add(history.events[0].workflow_execution_started_event_attributes.workflow_type.name)
+        kind = history.events[0].workflow_execution_started_event_attributes.workflow_type.name
+        kinds.add(kind)
+        if kind != names.PAGE_WORKFLOW:  # A page never runs, so it has no code to replay.
+            await replayer.replay_workflow(history)
     assert kinds >= {"BelayRun", "BelayConversation", "BelayCatalog", "fan"}
 
 

@@ -50,6 +50,7 @@ def once(
     on_stop: Literal["interrupt", "finish"] = "interrupt",
     timeout: timedelta | None = None,
     isolate: bool = False,
+    read_only: bool = False,
 ) -> Callable[[F], F]: ...
 
 

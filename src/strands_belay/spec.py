@@ -41,8 +41,18 @@ class ToolPolicy:
     on_stop: Literal["interrupt", "finish"] = "interrupt"
     timeout: timedelta | None = None
     isolate: bool = False
+    """The call runs in a process of its own, which a stop can kill."""
+    read_only: bool = False
+    """The call has no effect to guard. It waits for no permit, and runs again after a crash."""
 
     def __post_init__(self) -> None:
+        if self.read_only:
+            if self.on_crash not in (None, "retry") or self.on_stop == "finish":
+                raise InvalidRequestError(
+                    "A read-only call is always retried and interrupted. Leave out on_crash and "
+                    "on_stop, or else read_only."
+                )
+            object.__setattr__(self, "on_crash", "retry")
         if callable(self.on_crash):
             _check_settles(self.on_crash)
         elif self.on_crash not in (None, "report", "retry", "ask"):

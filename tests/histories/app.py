@@ -10,7 +10,7 @@ from strands.multiagent import GraphBuilder
 from temporalio import activity
 from temporalio.converter import DataConverter, DefaultFailureConverter
 
-from strands_belay import AgentSpec, BelayPlugin, once, sleep
+from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, Webhooks, attach_file, once, sleep
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from strands_belay.tools import activity_tool
 from tests.pipelines import Countdown, Fan
@@ -40,6 +40,12 @@ async def work(size: int = 1, hold: bool = False) -> str:
     if hold:
         await gate.wait()
     return "w" * size
+
+
+@tool
+def attach() -> str:
+    """Attach a file."""
+    return attach_file("notes.txt", b"Notes.").id
 
 
 def agent(*script):
@@ -98,6 +104,10 @@ plugin = BelayPlugin(
         "renderer": lambda: Agent(
             model=ScriptedModel(ToolUse("render"), "Done."), tools=[activity_tool(render)]
         ),
+        "attacher": AgentSpec(
+            lambda: Agent(model=ScriptedModel(ToolUse("attach"), "Done."), tools=[attach]),
+            tools={"attach": ToolPolicy(read_only=True)},
+        ),
         "finder": lambda: agent(ToolUse("locate"), "Done."),
         "ignored": AgentSpec(
             lambda: needing_approval(agent(ToolUse("work"), "Done."), "work"),
@@ -109,4 +119,5 @@ plugin = BelayPlugin(
     activities=[render],
     pipelines=[Fan, Countdown],
     rollover_after=5,
+    webhooks=Webhooks(["http://127.0.0.1:1/hook"], "whsec_a2V5"),
 )

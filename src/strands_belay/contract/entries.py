@@ -179,6 +179,8 @@ class Call(Entry, tag="call"):
     source: str = ""
     protected: bool = False
     slot: str | None = None
+    read_only: bool = False
+    """It only tells of a call, which has started without a permit."""
 
 
 class Withdraw(Entry, tag="withdraw"):

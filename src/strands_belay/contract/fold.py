@@ -305,6 +305,7 @@ def _call(entry: e.Call, state: State) -> Events:
     tool = ToolCall(id=entry.id, name=entry.name, key=entry.key, source=entry.source)
     call = state.checkpoint.calls.setdefault(entry.key, OpenCall(tool=tool))
     call.tool, call.protected, call.slot = tool, entry.protected, entry.slot
+    call.read_only = entry.read_only
     uses = messages.open_tool_uses(
         state.checkpoint.agents.get(entry.source, AgentRecord()).messages
     )
@@ -492,6 +493,8 @@ def _end(entry: e.End, state: State) -> Events:
         if call.note is not None:
             if not call.abandoned:
                 _still_running(e.StillRunning(names=[call.tool.path]), state)
+        elif call.tool.status == "running" and call.read_only:
+            events += _tool_event(call, "tool_finished", status="stopped")
         elif call.tool.status == "running":
             events += _tool_event(call, "tool_finished", status="unknown")
             state.unknown.append(call.tool)

@@ -95,6 +95,7 @@ class OpenCall(Record):
     """Left out, it is the id of the tool use."""
     protected: bool = False
     """A stop lets it finish."""
+    read_only: bool = False
     note: Any = None
     """What a durable tool saved to find its remote work again."""
     abandoned: bool = False

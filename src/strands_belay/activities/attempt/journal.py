@@ -23,6 +23,10 @@ from strands_belay.payloads import in_order
 
 BUFFER_SECONDS = 0.025
 """Entries are buffered this long, so that a tool's result and a quick reply share one update."""
+BATCH_SECONDS = 0.25
+"""The same while the run's calls are read-only, so that many steps share one update."""
+_LONGEST_LAG_SECONDS = 1.0
+"""A run whose writes are this far behind waits for them, or it could run on while cut off."""
 _FIRST_TEXT = 0.003
 _REPORT_INTERVAL = 0.25
 # Temporal allows a workflow run 2,000 updates, and one long step cannot roll over. So from here
@@ -63,14 +67,24 @@ class Journal:
         self._streamed_at = -math.inf
         self._busy_delay = 0.0
         """Three times the last write's round trip: extra writes would only slow a busy server."""
+        self._buffer = BUFFER_SECONDS
+        self._permitted: set[str] = set()
+        """The keys of the open calls that needed a permit. Their results are not held back."""
+        self._pending_since = self._sending_since = math.inf
+
+    @property
+    def is_behind(self) -> bool:
+        oldest = min(self._pending_since, self._sending_since)
+        return time.monotonic() - oldest > _LONGEST_LAG_SECONDS
 
     def add(self, *entries: Entry) -> None:
         """Entries that are added together are written together."""
         if not entries:
             return
         with self.lock:
+            is_urgent = bool(self._permitted)
             self._append(entries)
-            buffer = max(BUFFER_SECONDS, self._busy_delay)
+            buffer = max(BUFFER_SECONDS if is_urgent else self._buffer, self._busy_delay)
             delay = self._interval() if self.writes >= _SPARING_FROM else buffer
             self._schedule(time.monotonic() + min(delay, _LONGEST_BUFFER_SECONDS))
 
@@ -112,11 +126,12 @@ class Journal:
                 await self._wake.wait()
                 timer.cancel()
             with self.lock:
+                self._sending_since = self._pending_since
                 self._sending, waiters = self._take()
             began = time.monotonic()
             permitted, reply = await self._commit()
             self._busy_delay = min(3 * (time.monotonic() - began), 1)
-            self._sending = []
+            self._sending, self._sending_since = [], math.inf
             self._seq += 1
             self.writes += 1
             on_reply(reply)
@@ -149,13 +164,19 @@ class Journal:
     async def _batch(self, entries: list[Entry], seq: int) -> Json:
         wire, size = await send_entries(self._handle, [entry.wire() for entry in entries])
         self.written_bytes += size
-        clears = any(isinstance(entry, Call) for entry in entries)
+        clears = any(map(_asks_for_a_permit, entries))
         return Batch(claim=self.state.claim, seq=seq, entries=wire, clears=clears).wire()
 
     def _append(self, entries: tuple[Entry, ...]) -> None:
         self._close_streams()
         for entry in entries:
             fold.apply(self.state, entry)
+            if isinstance(entry, Call):
+                self._buffer = BATCH_SECONDS if entry.read_only else BUFFER_SECONDS
+                self._permitted.update([] if entry.read_only else [entry.key])
+        if self._permitted:
+            self._permitted &= self.state.checkpoint.calls.keys()
+        self._pending_since = min(self._pending_since, time.monotonic())
         self._pending += map(self._streamed.abridge, entries)
 
     def _open_stream(self, key: tuple[str, str], entry: Entry) -> None:
@@ -177,6 +198,7 @@ class Journal:
         self._close_streams()
         entries, waiters = self._pending, self._waiters
         self._pending, self._waiters, self._due = [], [], math.inf
+        self._pending_since = math.inf
         if any(isinstance(entry, Text | Report) for entry in entries):
             self._streamed_at = time.monotonic()
         return entries, waiters
@@ -191,4 +213,8 @@ class Journal:
 
 
 def _without_calls(entries: list[Entry]) -> list[Entry]:
-    return [entry for entry in entries if not isinstance(entry, Call)]
+    return [entry for entry in entries if not _asks_for_a_permit(entry)]
+
+
+def _asks_for_a_permit(entry: Entry) -> bool:
+    return isinstance(entry, Call) and not entry.read_only

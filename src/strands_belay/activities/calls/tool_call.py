@@ -68,14 +68,22 @@ class ToolCall(ActiveCall):
     # Starting and running.
 
     async def request_permit(self, entry: e.Call) -> bool:
-        """True once the workflow has recorded the call and lets it start."""
+        """True once the workflow has recorded the call and lets it start.
+
+        A read-only call starts at once, unless the journal's writes have fallen behind.
+        """
         attempt = self.attempt
         with attempt.lock:
             if not attempt.lifecycle.continues_steps:
                 self.advance(ToolEvent.CANCEL_REQUESTED)
             if not self.advance(ToolEvent.PERMIT_REQUESTED):
                 return False
+            if self.policy.read_only:
+                entry = entry.model_copy(update={"read_only": True})
             self._permit, written_with_it = entry, list(attempt.unconfirmed_results)
+            if entry.read_only and not attempt.journal.is_behind:
+                attempt.journal.add(entry)
+                return self.advance(ToolEvent.PERMIT_GRANTED)
         permitted = await self._is_permitted()
         with attempt.lock:
             for key in written_with_it:

@@ -314,9 +314,10 @@ def _record_result(call: _Call, result: Any) -> None:
     else:
         attempt.journal.add(entry)
     with attempt.lock:
-        if call.slot:
+        if call.slot and not call.policy.read_only:
             values = dict(invocation.tree.trackers[invocation.source].record.values)
             attempt.unconfirmed_results[call.key] = (entry, values)
+        if call.slot:
             attempt.step_recorded()
         call.advance(ToolEvent.RESULT_RECORDED)
 
