@@ -1,6 +1,7 @@
 """Conversations: memory between turns, and one turn at a time."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 from strands import Agent, tool
@@ -8,7 +9,7 @@ from strands.agent.conversation_manager import SlidingWindowConversationManager
 from strands.types.tools import ToolContext
 from temporalio.client import Client
 
-from strands_belay import Belay, ConflictError, NotFoundError
+from strands_belay import Belay, BelayPlugin, ConflictError, NotFoundError
 from strands_belay.testing import Gate, ToolUse
 from tests.support import (
     assert_valid,
@@ -228,7 +229,8 @@ async def test_the_same_name_on_another_task_queue_is_another_conversation(env):
 
 async def test_a_turn_that_was_refused_does_not_spoil_the_conversation(env):
     name = unique()
-    async with env.worker({"a": echoing()}) as belay:
+    plugin = BelayPlugin({"a": echoing()}, missing_agent_timeout=timedelta(0))
+    async with env.worker(plugin) as belay:
         await (await belay.start("a", "one", conversation=name)).result()
         assert (await (await belay.start("b", "x", conversation=name)).result()).status == "failed"
         await (await belay.start("a", "two", conversation=name)).result()

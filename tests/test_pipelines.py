@@ -146,7 +146,8 @@ async def test_a_pipelines_own_error_and_a_steer_are_clear(env):
 @pytest.mark.parametrize("how", ["stop", "cancel"])
 async def test_an_ordinary_workflow_starts_and_stops_agents(env, how):
     child = unique()
-    async with env.worker({"writer": writer(gate := Gate())}, workflows=[Plain]) as belay:
+    plugin = BelayPlugin({"writer": writer(gate := Gate())}, missing_agent_timeout=timedelta(0))
+    async with env.worker(plugin, workflows=[Plain]) as belay:
         handle = await env.client.start_workflow(
             Plain.run, child, id=unique(), task_queue=belay.task_queue
         )

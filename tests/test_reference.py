@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import re
+import typing
 
 import pytest
 
@@ -132,6 +133,7 @@ def test_public_names_have_docstrings():
 
     def lacks_one(name, thing):
         is_made_up = dataclasses.is_dataclass(thing) and thing.__doc__.startswith(f"{name}(")
-        return is_made_up or not thing.__doc__
+        # A type alias has its docstring on the line after it, where editors look.
+        return is_made_up or not (thing.__doc__ or typing.get_origin(thing))
 
     assert [name for name, thing in things.items() if lacks_one(name, thing)] == []

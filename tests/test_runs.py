@@ -14,6 +14,7 @@ from temporalio.client import WorkflowExecutionStatus
 from strands_belay import (
     AgentSpec,
     Belay,
+    BelayPlugin,
     ConflictError,
     InvalidRequestError,
     NotFoundError,
@@ -241,7 +242,7 @@ async def test_a_wrong_app_fails_at_once_with_one_line(env, name, message):
         "empty": lambda: None,
         "typo": AgentSpec(adder, tools={"ad": ToolPolicy(on_crash="retry")}),
     }
-    async with env.worker(agents, missing_agent_timeout=timedelta(0)) as belay:
+    async with env.worker(BelayPlugin(agents, missing_agent_timeout=timedelta(0))) as belay:
         run = await belay.start(name, "go")
         result = await run.result()
     assert result.status == "failed" and message in result.error

@@ -1,6 +1,7 @@
 """Webhooks, on the worker's side: the operator's settings, and the activity that posts."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from strands_belay.client import Belay
 from strands_belay.contract import names, owners, sizes, views
@@ -18,6 +19,8 @@ from strands_belay.contract.state import State
 from strands_belay.contract.webhooks import Notice, Webhook, check_allowed, check_url
 from strands_belay.contract.wire import Json, size_of, to_json
 from strands_belay.history.runs import RunReader
+
+logger = logging.getLogger("strands_belay")
 
 _TIMEOUT_SECONDS = 15
 _GONE = 410
@@ -128,7 +131,16 @@ async def _post(webhook: Webhook, content: bytes, signature: dict[str, str]) -> 
             response = await transport.handle_async_request(request)
             await response.aclose()
     except httpx.HTTPError as error:
-        raise ApplicationError(f"The webhook failed with {type(error).__name__}.") from None
+        raise _failure(f"The webhook failed with {type(error).__name__}.") from None
     if not response.is_success:
         message = f"The webhook's receiver answered {response.status_code}."
-        raise ApplicationError(message, non_retryable=response.status_code == _GONE)
+        raise _failure(message, is_final=response.status_code == _GONE)
+
+
+def _failure(message: str, *, is_final: bool = False) -> ApplicationError:
+    """A receiver's fault gets one line in the log, and no traceback."""
+    info = activity.info()
+    logger.warning("Try %d of %s: %s", info.attempt, info.workflow_id, message)
+    return ApplicationError(
+        message, non_retryable=is_final, category=ApplicationErrorCategory.BENIGN
+    )

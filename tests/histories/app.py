@@ -3,6 +3,8 @@
 import asyncio
 import os
 import random
+import re
+import traceback
 from datetime import timedelta
 
 from strands import Agent, tool
@@ -19,6 +21,12 @@ from tests.support import blocks, needing_approval
 gate = Gate()
 if not os.environ.get("RECORDING"):
     gate.open()
+else:
+    _format_frame = traceback.StackSummary.format_frame_summary
+    # The stack of a failure is stored, and is to name its files without their folders.
+    traceback.StackSummary.format_frame_summary = lambda *frame: re.sub(
+        r'File ".*/', 'File "', _format_frame(*frame)
+    )
 
 
 class WithoutPaths(DefaultFailureConverter):

@@ -126,6 +126,7 @@ class Belay:
         return Run(self.client, self.task_queue, id, self.owner)
 
     def conversation(self, name: str) -> Conversation:
+        """A handle on a conversation. A first turn, or `create`, makes it exist."""
         return Conversation(self.client, self.task_queue, name, self.owner)
 
     def conversations(self, *, agent: str | None = None) -> AsyncIterator[ConversationSummary]:

@@ -54,6 +54,7 @@ class Run:
         return f"Run({self.id!r})"
 
     async def progress(self) -> Progress:
+        """Where the run stands now, and what it waits for. It needs no worker."""
         return owners.seen_by(self._owner, await self._reader.progress())
 
     async def events(
