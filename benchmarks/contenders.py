@@ -7,7 +7,8 @@ import sys
 import uuid
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Self
 
@@ -103,7 +104,16 @@ class Contender(ABC):
 
 class Ours(Contender):
     name = "Belay"
-    agent = "plain"
+    _agent = "plain"
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Meanwhile, the tool of each job is read-only."""
+        self._agent = "reading"
+        try:
+            yield
+        finally:
+            self._agent = "plain"
 
     async def _prepare(self) -> list[str]:
         self.belay = await Belay.connect(self.address, task_queue=self.queue)
@@ -112,7 +122,7 @@ class Ours(Contender):
 
     async def start(self, job: Job, agent: str = "", **options: Any) -> None:
         self._runs[job.id] = await self.belay.start(
-            agent or self.agent, job.prompt, id=job.id, **options
+            agent or self._agent, job.prompt, id=job.id, **options
         )
 
     async def finish(self, job: Job) -> None:

@@ -9,7 +9,7 @@ import time
 import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from temporalio.client import WorkflowFailureError
@@ -80,6 +80,9 @@ async def steps(arena: Arena) -> Rows:
     ]
     yield Row("A step, in 100 with 2 kB results", "ms", samples, headline="Time per step")
     yield Row("History after those 100 steps", "kB", sizes, headline="History after 100 steps")
+    with arena.ours.reading():
+        samples = samples | await arena.compare(once, peer=False)
+    yield Row("A step, with read-only tools", "ms", samples)
 
 
 async def _steps_a_second(it: Contender, runs: int, steps: int = 20) -> float:
@@ -90,23 +93,14 @@ async def _steps_a_second(it: Contender, runs: int, steps: int = 20) -> float:
 async def throughput(arena: Arena) -> Rows:
     samples = await arena.compare(lambda it: _steps_a_second(it, 30))
     yield Row("Steps a second, 30 runs of 20 at once", "", samples, True)
-    async for row in long_throughput(arena):
-        yield row
-
-
-async def long_throughput(arena: Arena) -> Rows:
     samples = await arena.compare(lambda it: _steps_a_second(it, 30, 100))
     alone = (plain().invoke_async(Job(steps=100).prompt) for _ in range(30))
     samples["Strands"] = [3000 / await timed(asyncio.gather(*alone))]
     headline = "Steps a second, 30 runs of 100"
     yield Row(f"{headline} at once", "", samples, True, headline)
-
-
-async def read_only(arena: Arena) -> Rows:
-    arena.ours.agent = "reading"
-    for measure in (steps, long_throughput, actions):
-        async for row in measure(arena):
-            yield replace(row, title=f"Read-only: {row.title}", headline=None)
+    with arena.ours.reading():
+        samples = samples | await arena.compare(lambda it: _steps_a_second(it, 30, 100), peer=False)
+    yield Row("The same, with read-only tools", "", samples, True)
 
 
 async def _until_silent(it: Contender, signal: bool = False) -> float:
@@ -219,6 +213,9 @@ async def actions(arena: Arena) -> Rows:
     yield Row("Billable actions a step, model that takes 0.1 s", "", slow)
     slow = await count(lambda: Job(steps=50, pause=0.1, batch=0.25), 50, False)
     yield Row("The same, with the peer streaming too", "", slow)
+    with arena.ours.reading():
+        slow = await count(lambda: Job(steps=50, pause=0.1), 50, False)
+    yield Row("The same, with read-only tools and a peer that does not stream", "", slow)
     streaming = await count(lambda: Job(words=1500, pause=0.02, batch=0.25), 0.5, True)
     yield Row("Billable actions a minute of streaming, one watcher", "", streaming)
 
@@ -320,7 +317,7 @@ async def command_line(arena: Arena) -> Rows:
 MEASURES = {
     measure.__name__: measure
     for measure in (
-        *(start, steps, throughput, read_only, cancel, slow_model, actions, command_line, memory),
+        *(start, steps, throughput, cancel, slow_model, actions, command_line, memory),
         *(recovery, fan_out, tenfold, long_run),
     )
 }

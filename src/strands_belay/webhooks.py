@@ -14,10 +14,10 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from strands_belay.client import Belay
 from strands_belay.contract import names, owners, sizes, views
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
-from strands_belay.contract.models import Event
 from strands_belay.contract.state import State
 from strands_belay.contract.webhooks import Notice, Webhook, check_allowed, check_url
 from strands_belay.contract.wire import Json, size_of, to_json
+from strands_belay.history import lookups
 from strands_belay.history.runs import RunReader
 
 logger = logging.getLogger("strands_belay")
@@ -94,7 +94,7 @@ async def _body(reader: RunReader, state: State, webhook: Webhook, notice: Notic
     progress = owners.seen_by(state.owner, views.progress(state))
     data = progress.model_dump(include={"id", "agent", "conversation", "owner"})
     if notice.question:
-        asked: Event = await reader.asking(notice.question)
+        asked = await lookups.asking(reader, notice.question)
         data |= {"status": "waiting", "interrupts": asked.wire()["interrupts"]}
         return {"type": "run.waiting", "timestamp": asked.time.isoformat(), "data": data}
     result = owners.seen_by(state.owner, views.result(state))

@@ -7,9 +7,11 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from tests.chaos.network import BACK, OUT, Link
 from tests.processes import READY, Process
 
 KINDS = {"kill": 7, "freeze": 5, "blink": 2, "drain": 4, "restart": 2}
+KINDS |= {"partition": 4, "one_way": 3, "lag": 2, "lost_reply": 5}
 """With their weights. A freeze outlasts the heartbeat timeout, and a blink may or may not."""
 WORKERS = 3
 _DRAIN_SECONDS = 90
@@ -22,7 +24,7 @@ class Saboteur:
         self.complaints = []
         self._server, self._ledger = server, ledger
         self._variables = {"CHAOS_LEDGER": str(ledger.path), "CHAOS_FENCING": str(fencing)}
-        self._arguments = ("tests.chaos.app", server.address, task_queue)
+        self._task_queue, self._links = task_queue, {}
         self._workers, self._healthy = [], []
         self._server_turn = asyncio.Lock()
         self._outages = 0
@@ -36,6 +38,7 @@ class Saboteur:
                 self.complaints.append(f"{self._name(worker)} ended by itself")
         for worker in self._workers:
             await worker.kill()
+            self._links[worker].close()
             self._ledger.path.with_name(f"{self._name(worker)}.log").write_text(worker.log)
 
     def _name(self, worker):
@@ -86,6 +89,28 @@ class Saboteur:
         self._ledger.write("thaw", victim=worker.pid)
         self._healthy.append(worker)
 
+    async def _partition(self, worker, length):
+        await self._hold(worker, 2 + 6 * length, OUT, BACK, resets=length > 0.5)
+
+    async def _one_way(self, worker, length):
+        await self._hold(worker, 2 + 6 * length, OUT if int(length * 100) % 2 else BACK)
+
+    async def _lost_reply(self, worker, length):
+        await self._hold(worker, 0.1 + length, BACK, resets=True)
+
+    async def _hold(self, worker, seconds, *directions, resets=False):
+        with self._links[worker].holding(*directions):
+            await asyncio.sleep(seconds)
+            if resets:
+                self._links[worker].reset()
+        self._healthy.append(worker)
+
+    async def _lag(self, worker, length):
+        self._links[worker].latency = 0.05 + length / 2
+        await asyncio.sleep(5)
+        self._links[worker].latency = 0
+        self._healthy.append(worker)
+
     async def _drain(self, worker, length):
         worker.signal(signal.SIGTERM)
         await self._add_worker()
@@ -105,9 +130,12 @@ class Saboteur:
         while True:
             async with self._server_turn:
                 outages = self._outages
+            link = Link(self._server.address)
+            arguments = ("tests.chaos.app", await link.open(), self._task_queue)
             worker = await Process.fork(
-                "tests.worker", *self._arguments, env=os.environ | self._variables
+                "tests.worker", *arguments, env=os.environ | self._variables
             )
+            self._links[worker] = link
             self._workers.append(worker)
             self._ledger.write("worker", name=self._name(worker), victim=worker.pid)
             if await worker.ever_logged(READY):

@@ -9,7 +9,7 @@ pytestmark = [pytest.mark.timeout(600), pytest.mark.alone]
 
 
 async def test_the_promises_hold_through_a_short_round(tmp_path):
-    report = await play(tmp_path, seed=1, count=8)
+    report = await play(tmp_path, seed=1, count=10)
     assert not report.violations, f"{report}\nThe evidence is in {tmp_path}."
     assert set(report.figures["faults"]) == set(faults.KINDS)
     assert set(report.figures["stories"]) == set(stories.KINDS)

@@ -40,7 +40,9 @@ class Page {
   }
 
   async stop() {
-    const response = await fetch(`${this.base()}/${encodeURIComponent(this.id)}/stop`, { method: "POST" });
+    const response = await fetch(`${this.base()}/${encodeURIComponent(this.id)}/stop`, {
+      method: "POST",
+    });
     return response.json();
   }
 
@@ -58,7 +60,9 @@ class AiSdk extends Page {
   }
 
   async load() {
-    const messages = await (await fetch(`${this.base()}/${encodeURIComponent(this.id)}/messages`)).json();
+    const messages = await (
+      await fetch(`${this.base()}/${encodeURIComponent(this.id)}/messages`)
+    ).json();
     const page = this;
     const state = {
       status: "ready",
@@ -76,8 +80,11 @@ class AiSdk extends Page {
       state,
       transport: new DefaultChatTransport({
         api: "",
-        body: { tools: { locate: { description: LOCATE.description, inputSchema: LOCATE.schema } } },
-        fetch: (path, options) => fetch(this.base() + path + (options.method === "GET" ? this.query : ""), options),
+        body: {
+          tools: { locate: { description: LOCATE.description, inputSchema: LOCATE.schema } },
+        },
+        fetch: (path, options) =>
+          fetch(this.base() + path + (options.method === "GET" ? this.query : ""), options),
       }),
       sendAutomaticallyWhen: (it) => hasApprovals(it) || hasOutputs(it),
       onToolCall: ({ toolCall }) => void this.calls.push(toolCall),
@@ -93,7 +100,9 @@ class AiSdk extends Page {
   }
 
   send({ text, image }) {
-    const files = image && [{ type: "file", mediaType: "image/png", url: `data:image/png;base64,${image}` }];
+    const files = image && [
+      { type: "file", mediaType: "image/png", url: `data:image/png;base64,${image}` },
+    ];
     this.track(this.chat.sendMessage({ text, files }));
   }
 
@@ -120,13 +129,21 @@ class AiSdk extends Page {
   }
 
   approve({ yes }) {
-    const asked = this.messages().at(-1).parts.filter((part) => part.state === "approval-requested");
-    this.automatically(() => asked.forEach((it) => this.chat.addToolApprovalResponse({ id: it.approval.id, approved: yes })));
+    const asked = this.messages()
+      .at(-1)
+      .parts.filter((part) => part.state === "approval-requested");
+    this.automatically(() =>
+      asked.forEach((it) =>
+        this.chat.addToolApprovalResponse({ id: it.approval.id, approved: yes }),
+      ),
+    );
   }
 
   answer({ value }) {
     const { toolName, toolCallId } = this.calls.at(-1);
-    this.automatically(() => this.chat.addToolOutput({ tool: toolName, toolCallId, output: value }));
+    this.automatically(() =>
+      this.chat.addToolOutput({ tool: toolName, toolCallId, output: value }),
+    );
   }
 
   async settled() {
@@ -144,7 +161,11 @@ class AgUi extends Page {
   }
 
   load() {
-    this.client = new HttpAgent({ url: "", threadId: this.id, fetch: (_, options) => fetch(this.base(), options) });
+    this.client = new HttpAgent({
+      url: "",
+      threadId: this.id,
+      fetch: (_, options) => fetch(this.base(), options),
+    });
     this.client.subscribe({
       onEvent: ({ event }) => void this.events.push(event),
       onMessagesChanged: () => this.changed(),
@@ -163,19 +184,29 @@ class AgUi extends Page {
 
   send({ text, image, state }) {
     const source = { type: "data", mimeType: "image/png", value: image };
-    const content = image ? [{ type: "image", source }, { type: "text", text }] : text;
+    const content = image
+      ? [
+          { type: "image", source },
+          { type: "text", text },
+        ]
+      : text;
     if (state) this.client.setState(state);
     this.client.addMessage({ id: crypto.randomUUID(), role: "user", content });
     this.reconnect();
   }
 
   edit({ place, text }) {
-    this.client.setMessages([...this.messages().slice(0, place), { ...this.messages()[place], content: text }]);
+    this.client.setMessages([
+      ...this.messages().slice(0, place),
+      { ...this.messages()[place], content: text },
+    ]);
     this.reconnect();
   }
 
   regenerate() {
-    this.client.setMessages(this.messages().slice(0, this.messages().findLastIndex((it) => it.role === "user") + 1));
+    this.client.setMessages(
+      this.messages().slice(0, this.messages().findLastIndex((it) => it.role === "user") + 1),
+    );
     this.reconnect({ forwardedProps: { regenerate: true } });
   }
 
@@ -184,7 +215,9 @@ class AgUi extends Page {
   }
 
   resume(entry) {
-    this.reconnect({ resume: this.client.pendingInterrupts.map(({ id }) => ({ interruptId: id, ...entry })) });
+    this.reconnect({
+      resume: this.client.pendingInterrupts.map(({ id }) => ({ interruptId: id, ...entry })),
+    });
   }
 
   approve({ yes }) {
@@ -196,7 +229,8 @@ class AgUi extends Page {
   }
 
   answer({ value }) {
-    if (this.client.pendingInterrupts.length) return this.resume({ status: "resolved", payload: value });
+    if (this.client.pendingInterrupts.length)
+      return this.resume({ status: "resolved", payload: value });
     const [toolCallId] = this.events.at(-1).outcome.pendingToolCallIds;
     this.client.addMessage({ id: crypto.randomUUID(), role: "tool", toolCallId, content: value });
     this.reconnect();
@@ -206,8 +240,21 @@ class AgUi extends Page {
     await this.idle;
     const { type, outcome } = this.events.at(-1) ?? {};
     const waits = outcome?.type === "interrupt" || outcome?.pendingToolCallIds;
-    const ending = type === "RUN_ERROR" ? "failed" : waits ? "waiting" : outcome?.type === "cancelled" ? "stopped" : "completed";
-    return { messages: this.messages(), problems: this.problems, events: this.events, state: this.client.state, ending };
+    const ending =
+      type === "RUN_ERROR"
+        ? "failed"
+        : waits
+          ? "waiting"
+          : outcome?.type === "cancelled"
+            ? "stopped"
+            : "completed";
+    return {
+      messages: this.messages(),
+      problems: this.problems,
+      events: this.events,
+      state: this.client.state,
+      ending,
+    };
   }
 }
 

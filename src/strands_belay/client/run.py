@@ -26,6 +26,7 @@ from strands_belay.contract.request import (
     check_id,
 )
 from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.history import lookups
 from strands_belay.history.conversations import read_conversation
 from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
@@ -85,11 +86,11 @@ class Run:
 
     async def tool_result(self, key: str) -> Json:
         """The whole Strands result of the call with this key. Events hold at most 16 KiB of it."""
-        return dict(decode(await self._reader.tool_result(key)))
+        return dict(decode(await lookups.tool_result(self._reader, key)))
 
     async def file(self, id: str) -> bytes:
         """The bytes of one of the run's `files`."""
-        file, data = await self._reader.file(id)
+        file, data = await lookups.file(self._reader, id)
         if data is None:
             raise ConflictError(f"The file {file.name!r} has no bytes here. Fetch its url.")
         return data

@@ -1,9 +1,8 @@
 """Reads one run, across all its segments."""
 
 import asyncio
-import base64
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -14,7 +13,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from strands_belay.contract import names, owners, views
 from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
-from strands_belay.contract.models import Event, File, Progress, RunResult, ToolCall
+from strands_belay.contract.models import Event, Progress, RunResult, ToolCall
 from strands_belay.contract.request import Prompt
 from strands_belay.contract.state import EarlierChild, State
 from strands_belay.contract.wire import Json
@@ -54,6 +53,9 @@ class RunReader:
         if not self._checked:
             await self._check(await self._source.first())
 
+    def of_run(self, id: str) -> "RunReader":
+        return RunReader(self._source.client, id)
+
     def trust(self) -> None:
         """Skip `check`: the caller has just started this run."""
         self._checked = True
@@ -90,21 +92,8 @@ class RunReader:
         segment, _ = await self._read("", whole=False)
         earlier, origin = segment.state.earlier_children, segment.state.origin
         if earlier is None and origin:
-            earlier = await RunReader(self._source.client, origin).children()
+            earlier = await self.of_run(origin).children()
         return segment.children.with_earlier(earlier or [])
-
-    async def tool_result(self, key: str) -> Json:
-        found = await self._latest(lambda it: it.get("tool_result") and it["tool"].key == key)
-        if found is None:
-            raise NotFoundError(f"The run has no recorded result of a call {key[:40]!r}.")
-        return dict(found["tool_result"])
-
-    async def model_input(self, step: int) -> list[Json]:
-        """The messages that came before a step's reply. Only a recorded agent has any."""
-        found = await self._latest(lambda it: it.get("step") == step, whole=True)
-        if found is None:
-            raise NotFoundError(f"The run has no step {step}.")
-        return list(found["said"][:-1])
 
     async def first_segment(self) -> Segment:
         """As it began. It is the oldest that is still kept, with a prompt that was uploaded."""
@@ -116,35 +105,12 @@ class RunReader:
             segment, _ = await self._read(run_id, whole=False)
         return segment
 
-    async def file(self, id: str) -> tuple[File, bytes | None]:
-        """A resume lists the files of the run before it, and leaves their bytes there."""
-        if found := await self._latest(lambda it: "file" in it and it["file"].id == id):
-            return found["file"], None if found["data"] is None else base64.b64decode(found["data"])
-        state = await self.state(whole=False)
-        if state.origin and any(file.id == id for file in state.files):
-            return await RunReader(self._source.client, state.origin).file(id)
-        raise NotFoundError(f"The run has no file with the id {id[:40]!r}.")
-
-    async def asking(self, question: str) -> Event:
-        """The event with which the run began to wait for that question."""
-        run_id = ""
-        while (opening := await self.opening(run_id)).state.checkpoint.asked >= int(question[1:]):
-            if not opening.previous:
-                break
-            run_id = opening.previous
-        after = str(Cursor(opening.state.segment, 1, 0)) if opening.state.loaded else None
-        async with aclosing(self.events(after, follow=False)) as events:
-            async for event in events:
-                if any(it.id == question for it in event.interrupts or ()):
-                    return event
-        raise not_found(self._source.what)
-
     async def is_the_end(self, segment_id: str) -> bool:
         """Whether that Temporal run has closed for good, and not for a rollover or a reset."""
         latest = await self._source.describe()
         return bool(latest and latest.run_id == segment_id and latest.close_time)
 
-    async def _latest(self, matches: Callable[[Json], Any], *, whole: bool = False) -> Json | None:
+    async def latest(self, matches: Callable[[Json], Any], *, whole: bool = False) -> Json | None:
         """The fold's last event that matches. Segments are read newest first."""
         run_id, found = "", None
         while True:

@@ -11,12 +11,15 @@ export const sleep = (milliseconds) => new Promise((done) => setTimeout(done, mi
 
 export async function untilVisible() {
   while (document.hidden) {
-    await new Promise((done) => document.addEventListener("visibilitychange", done, { once: true }));
+    await new Promise((done) =>
+      document.addEventListener("visibilitychange", done, { once: true }),
+    );
   }
 }
 
 /** Leaves out the fields that are empty. */
-export const query = (fields) => new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
+export const query = (fields) =>
+  new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
 
 export async function get(path, signal) {
   return (await request(path, { signal })).json();
@@ -42,7 +45,12 @@ export async function* pages(path, name, fields, signal) {
 /** Reads pages until it has `count` rows, and tells `onSome` of what it has after each. */
 export async function rowsOf(path, name, fields, { count = Infinity, signal, onSome } = {}) {
   const found = { rows: [], hasMore: false };
-  for await (const page of pages(path, name, { page_size: Math.min(count, 1000), ...fields }, signal)) {
+  for await (const page of pages(
+    path,
+    name,
+    { page_size: Math.min(count, 1000), ...fields },
+    signal,
+  )) {
     Object.assign(found, { rows: [...found.rows, ...page.rows], hasMore: page.hasMore });
     if (found.rows.length >= count) break;
     if (page.hasMore) onSome?.({ ...found, isSearching: true });
@@ -51,13 +59,17 @@ export async function rowsOf(path, name, fields, { count = Infinity, signal, onS
 }
 
 export function save(name, blob) {
-  const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(blob) });
+  const link = Object.assign(document.createElement("a"), {
+    download: name,
+    href: URL.createObjectURL(blob),
+  });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
 /** Whether the same call may work later. An error with no status never reached the gateway. */
-export const isRetryable = (error) => !error.status || error.status >= 500 || [408, 429].includes(error.status);
+export const isRetryable = (error) =>
+  !error.status || error.status >= 500 || [408, 429].includes(error.status);
 
 /**
  * Gives `onEvent` each event of a run once, across lost connections, until the run ends.
@@ -98,7 +110,7 @@ export async function watch(id, { signal, onEvent, onError }) {
 async function* eventsOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     const lines = chunk.value.split("\n");
     lines[0] = unfinished + lines[0];
     unfinished = lines.pop();

@@ -12,7 +12,9 @@ async function select(verb, filters, signal) {
   const { rows } = await rowsOf("runs", "runs", filters, { signal });
   if (verb === "stop") return rows.filter((run) => !hasEnded(run.status));
   // A pipeline resumes its own children.
-  const unfinished = rows.filter((run) => hasEnded(run.status) && run.status !== "completed" && !run.parent);
+  const unfinished = rows.filter(
+    (run) => hasEnded(run.status) && run.status !== "completed" && !run.parent,
+  );
   if (!unfinished.length) return [];
   const started_after = unfinished.map((run) => run.started_at).sort()[0];
   const since = await rowsOf("runs", "runs", { started_after }, { signal });
@@ -23,7 +25,10 @@ async function select(verb, filters, signal) {
 /** Both requests are safe to repeat. */
 async function send(verb, id, tries = 3) {
   try {
-    await post(`${runPath(id)}/${verb}`, verb === "stop" ? { reason: "It was stopped from the console." } : { once: true });
+    await post(
+      `${runPath(id)}/${verb}`,
+      verb === "stop" ? { reason: "It was stopped from the console." } : { once: true },
+    );
   } catch (error) {
     if (!isRetryable(error) || !tries) throw error;
     await sleep(1000);
@@ -42,7 +47,10 @@ export function Bulk({ verb, filters, onClose }) {
     const outcome = { done: 0, failures: [] };
     async function worker() {
       for (const { id } of left) {
-        await send(verb, id).then(() => outcome.done++, ({ message }) => outcome.failures.push({ id, message }));
+        await send(verb, id).then(
+          () => outcome.done++,
+          ({ message }) => outcome.failures.push({ id, message }),
+        );
         setProgress({ ...outcome });
       }
     }
@@ -50,18 +58,24 @@ export function Bulk({ verb, filters, onClose }) {
     await Promise.all(Array.from({ length: AT_ONCE }, worker));
   }
 
-  const scope = verb === "stop" ? "open runs that match the filters" : "runs that match the filters, did not complete and have not been resumed";
+  const scope =
+    verb === "stop"
+      ? "open runs that match the filters"
+      : "runs that match the filters, did not complete and have not been resumed";
   return html`
     <${Dialog} title=${runs ? `${label} ${count(runs.length, "run")}?` : "Counting…"} onClose=${onClose}>
       <div class="stack">
         <p>These are the ${scope}.</p>
         ${!progress && html`<ul>${runs?.slice(0, NAMED).map(({ id }) => html`<li><code>${id}</code></li>`)}</ul>`}
         ${!progress && runs?.length > NAMED && html`<p>And ${(runs.length - NAMED).toLocaleString()} more.</p>`}
-        ${progress && html`
+        ${
+          progress &&
+          html`
           <progress aria-label="Progress" max=${runs.length} value=${progress.done + progress.failures.length} />
           <p role="status">Done for ${progress.done.toLocaleString()} of ${count(runs.length, "run")}.</p>
           <ul>${progress.failures.map(({ id, message }) => html`<li><${RunLink} id=${id} /> ${message}</li>`)}</ul>
-        `}
+        `
+        }
         <${Problem} error=${error} />
         <div class="row">
           <button onClick=${onClose}>${progress ? "Close" : "Cancel"}</button>

@@ -3,13 +3,27 @@
 import { get, request, runPath, save } from "./api.js";
 import { Marked } from "./vendor/marked.js";
 import DOMPurify from "./vendor/purify.js";
-import { Button, Data, Problem, html, useAction, useEffect, useLayoutEffect, useLoaded, useRef, useState } from "./view.js";
+import {
+  Button,
+  Data,
+  Problem,
+  html,
+  useAction,
+  useEffect,
+  useLayoutEffect,
+  useLoaded,
+  useRef,
+  useState,
+} from "./view.js";
 
 const LONGEST_MARKDOWN = 50_000;
 const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,[\w+/=]+$/;
 const SANITIZING = {
   RETURN_DOM_FRAGMENT: true,
-  ALLOWED_TAGS: "a blockquote br code del em h3 hr img li ol p pre strong table tbody td th thead tr ul".split(" "),
+  ALLOWED_TAGS:
+    "a blockquote br code del em h3 hr img li ol p pre strong table tbody td th thead tr ul".split(
+      " ",
+    ),
   ALLOWED_ATTR: ["align", "alt", "href", "src", "start"],
   ALLOW_DATA_ATTR: false,
   ALLOW_ARIA_ATTR: false,
@@ -26,12 +40,15 @@ const marked = new Marked({
       return `<h3>${this.parser.parseInline(tokens)}</h3>`;
     },
     image: ({ href, text }) =>
-      INLINE_IMAGE.test(href) ? false : `<a href="${escaped(href)}">Image: ${escaped(text || href)}</a>`,
+      INLINE_IMAGE.test(href)
+        ? false
+        : `<a href="${escaped(href)}">Image: ${escaped(text || href)}</a>`,
   },
 });
 
 DOMPurify.addHook("afterSanitizeAttributes", (node) => {
-  if (node.hasAttribute("src") && !INLINE_IMAGE.test(node.getAttribute("src"))) node.removeAttribute("src");
+  if (node.hasAttribute("src") && !INLINE_IMAGE.test(node.getAttribute("src")))
+    node.removeAttribute("src");
   if (node.tagName !== "A") return;
   // A link to the gateway itself would be followed with the reader's own rights.
   const url = URL.parse(node.getAttribute("href") ?? "");
@@ -47,7 +64,9 @@ export function Markdown({ text }) {
   useLayoutEffect(() => {
     const isPlain = text.length > LONGEST_MARKDOWN;
     element.current.classList.toggle("plain", isPlain);
-    element.current.replaceChildren(isPlain ? text : DOMPurify.sanitize(marked.parse(text), SANITIZING));
+    element.current.replaceChildren(
+      isPlain ? text : DOMPurify.sanitize(marked.parse(text), SANITIZING),
+    );
   }, [text]);
   return html`<div class="text" dir="auto" ref=${element}></div>`;
 }
@@ -57,11 +76,14 @@ export function Blocks({ blocks, asData = false }) {
   const show = (block) => {
     const bytes = block.image?.source?.bytes?.$base64;
     const source = `data:image/${block.image?.format};base64,${bytes}`;
-    if (block.role) return html`<p class="label">${block.role}</p><${Blocks} blocks=${block.content} />`;
-    if (INLINE_IMAGE.test(source) && bytes) return html`<img src=${source} alt="An image in the message" />`;
+    if (block.role)
+      return html`<p class="label">${block.role}</p><${Blocks} blocks=${block.content} />`;
+    if (INLINE_IMAGE.test(source) && bytes)
+      return html`<img src=${source} alt="An image in the message" />`;
     if (block.toolResult) return html`<${Blocks} blocks=${block.toolResult.content} asData />`;
     if (block.document) return html`<p class="quiet">The document ${block.document.name}</p>`;
-    if (typeof block.text === "string" && !asData) return html`<p class="text plain" dir="auto">${block.text}</p>`;
+    if (typeof block.text === "string" && !asData)
+      return html`<p class="text plain" dir="auto">${block.text}</p>`;
     return html`<${Data} value=${block.text ?? block.json ?? block.toolUse ?? `(${Object.keys(block)})`} />`;
   };
   return (typeof blocks === "string" ? [{ text: blocks }] : (blocks ?? [])).map(show);
@@ -70,8 +92,11 @@ export function Blocks({ blocks, asData = false }) {
 export function Fetched({ path, blocksIn }) {
   const { data, error } = useLoaded((signal) => get(path, signal), [path]);
   const blocks = data && blocksIn(data);
-  if (!data) return error ? html`<${Problem} error=${error} />` : html`<p class="quiet">Loading…</p>`;
-  return blocks.length ? html`<${Blocks} blocks=${blocks} asData />` : html`<p class="quiet">It was not recorded.</p>`;
+  if (!data)
+    return error ? html`<${Problem} error=${error} />` : html`<p class="quiet">Loading…</p>`;
+  return blocks.length
+    ? html`<${Blocks} blocks=${blocks} asData />`
+    : html`<p class="quiet">It was not recorded.</p>`;
 }
 
 export function Attachment({ run, file }) {
@@ -84,8 +109,10 @@ export function Attachment({ run, file }) {
     loading.then(setPreview);
     return () => loading.then((url) => url && URL.revokeObjectURL(url));
   }, [file.id]);
-  if (file.url) return html`<p><a href=${file.url} target="_blank" rel="noopener noreferrer">${file.name}</a></p>`;
-  const download = async () => save(file.name, new Blob([await read()], { type: "application/octet-stream" }));
+  if (file.url)
+    return html`<p><a href=${file.url} target="_blank" rel="noopener noreferrer">${file.name}</a></p>`;
+  const download = async () =>
+    save(file.name, new Blob([await read()], { type: "application/octet-stream" }));
   return html`
     <div class="file">
       ${preview && html`<img src=${preview} alt=${file.name} />`}

@@ -6,14 +6,31 @@ import { Questions } from "./questions.js";
 import { useRecord } from "./record.js";
 import { hasEnded } from "./run.js";
 import { Timeline } from "./timeline.js";
-import { Badge, Button, Composer, Data, Dialog, Page, Problem, html, linkToConversation, linkToRun, useAction, useDraft, useEffect, useLoaded, useState } from "./view.js";
+import {
+  Badge,
+  Button,
+  Composer,
+  Data,
+  Dialog,
+  Page,
+  Problem,
+  html,
+  linkToConversation,
+  linkToRun,
+  useAction,
+  useDraft,
+  useEffect,
+  useLoaded,
+  useState,
+} from "./view.js";
 import { age, count, time } from "./words.js";
 
 const PAGE = 100;
 
 export function Conversations() {
   const [shown, setShown] = useState(PAGE);
-  const load = (signal, onSome) => rowsOf("conversations", "conversations", {}, { count: shown, signal, onSome });
+  const load = (signal, onSome) =>
+    rowsOf("conversations", "conversations", {}, { count: shown, signal, onSome });
   const { data, error, reload } = useLoaded(load, [], 3000);
   const rows = data?.rows.toSorted((a, b) => b.updated_at.localeCompare(a.updated_at));
   const row = (it) => html`
@@ -39,12 +56,20 @@ export function Conversations() {
 export function Conversation({ name }) {
   const path = `${conversationPath(name)}/turns`;
   // The newest turns are read again and again. The whole is read only when those do not fit it.
-  const newest = useLoaded((signal) => rowsOf(path, "turns", {}, { count: 5, signal }), [name], 2000);
+  const newest = useLoaded(
+    (signal) => rowsOf(path, "turns", {}, { count: 5, signal }),
+    [name],
+    2000,
+  );
   const [older, setOlder] = useState([]);
   const recent = newest.data?.rows.toReversed() ?? [];
   const place = newest.data?.hasMore ? older.findIndex((it) => it.run_id === recent[0].run_id) : 0;
   const lacksTurns = place < 0 && recent[0].run_id;
-  const whole = useLoaded(async (signal) => lacksTurns && setOlder((await rowsOf(path, "turns", {}, { signal })).rows.toReversed()), [lacksTurns]);
+  const whole = useLoaded(
+    async (signal) =>
+      lacksTurns && setOlder((await rowsOf(path, "turns", {}, { signal })).rows.toReversed()),
+    [lacksTurns],
+  );
   const turns = place < 0 ? older : [...older.slice(0, place), ...recent];
   useEffect(() => void (place >= 0 && setOlder(turns)), [newest.data]);
 
@@ -61,7 +86,8 @@ export function Conversation({ name }) {
   return html`
     <${Page} title=${name} beside=${actions}>
       <${Problem} error=${newest.error ?? whole.error} />
-      ${turns.map((turn, number) => html`
+      ${turns.map(
+        (turn, number) => html`
         <section class="turn" key=${turn.run_id}>
           <div class="row">
             <h2>Turn ${number + 1}</h2>
@@ -75,7 +101,8 @@ export function Conversation({ name }) {
           ${turn.prompt && html`<div class="said prompt"><${Blocks} blocks=${turn.prompt} /></div>`}
           ${turn === open ? html`<${OpenTurn} id=${turn.run_id} onEnd=${newest.reload} />` : html`<${Answer} turn=${turn} />`}
         </section>
-      `)}
+      `,
+      )}
       ${agent && html`<${Composer} key="composer" label="Message" verb="Send" draft=${draft} send=${send} />`}
       ${dialog?.turn && html`<${Replace} ...${dialog} dropped=${turns.length - dialog.number} send=${send} onClose=${close} />`}
       ${dialog && !dialog.turn && html`<${Delete} name=${name} turns=${turns.length} onClose=${close} />`}

@@ -12,7 +12,9 @@ import { html, useEffect, useLoaded, useState } from "./view.js";
 const MOST_WAITING = 200;
 
 function address() {
-  const [, section, name = "", filters] = location.hash.match(/^#\/(\w+)(?:\/([^?]*))?(?:\?(.*))?/) ?? [, "runs"];
+  const [, section, name = "", filters] = location.hash.match(
+    /^#\/(\w+)(?:\/([^?]*))?(?:\?(.*))?/,
+  ) ?? [, "runs"];
   const place = { section, filters: Object.fromEntries(new URLSearchParams(filters)) };
   try {
     return { ...place, name: decodeURIComponent(name) };
@@ -25,15 +27,24 @@ function Console() {
   const [{ section, name, filters }, setPlace] = useState(address);
   useEffect(() => addEventListener("hashchange", () => setPlace(address())), []);
   const { data: settings } = useLoaded((signal) => get("settings", signal), []);
-  const waiting = useLoaded((signal) => waitingRuns({}, { count: MOST_WAITING, signal }), [], section === "inbox" ? 2000 : 10_000);
+  const waiting = useLoaded(
+    (signal) => waitingRuns({}, { count: MOST_WAITING, signal }),
+    [],
+    section === "inbox" ? 2000 : 10_000,
+  );
   const pages = {
     inbox: () => html`<${Inbox} waiting=${waiting} />`,
     new: () => html`<${Start} />`,
-    conversations: () => (name ? html`<${Conversation} key=${name} name=${name} />` : html`<${Conversations} />`),
-    runs: () => (name ? html`<${Run} key=${name} id=${name} settings=${settings} />` : html`<${Runs} filters=${filters} />`),
+    conversations: () =>
+      name ? html`<${Conversation} key=${name} name=${name} />` : html`<${Conversations} />`,
+    runs: () =>
+      name
+        ? html`<${Run} key=${name} id=${name} settings=${settings} />`
+        : html`<${Runs} filters=${filters} />`,
   };
   const count = waiting.data?.rows.length;
-  const link = (to, ...label) => html`<a href=${`#/${to}`} aria-current=${section === to ? "page" : undefined}>${label}</a>`;
+  const link = (to, ...label) =>
+    html`<a href=${`#/${to}`} aria-current=${section === to ? "page" : undefined}>${label}</a>`;
   return html`
     <header>
       <span class="brand"><img src="console/icon.svg" alt="" width="24" height="24" />Belay</span>

@@ -1,7 +1,19 @@
 // The questions that wait for a person, on a run's page and in the inbox.
 
 import { get, post, rowsOf, runPath } from "./api.js";
-import { Button, Data, Details, Page, Problem, RunLink, html, useAction, useKept, useLoaded, useState } from "./view.js";
+import {
+  Button,
+  Data,
+  Details,
+  Page,
+  Problem,
+  RunLink,
+  html,
+  useAction,
+  useKept,
+  useLoaded,
+  useState,
+} from "./view.js";
 import { age, dollars, questionTitle, time } from "./words.js";
 
 const SHOWN = 20;
@@ -24,8 +36,14 @@ export function Inbox({ waiting: { data, error } }) {
 
 /** They are read again when `version` changes, and `every` so many milliseconds. */
 export function Questions({ run, version, every, isNamed = false, onAnswer }) {
-  const { data, error, reload } = useLoaded((signal) => get(`${runPath(run.id)}/questions`, signal), [run.id, version], every);
-  const about = isNamed && html`
+  const { data, error, reload } = useLoaded(
+    (signal) => get(`${runPath(run.id)}/questions`, signal),
+    [run.id, version],
+    every,
+  );
+  const about =
+    isNamed &&
+    html`
     <p class="quiet">
       <bdi>${run.agent}</bdi> · <${RunLink} id=${run.id} /> · started ${age(run.started_at)}
       ${run.owner && html` · for <bdi>${run.owner}</bdi>`}
@@ -46,8 +64,10 @@ function Question({ run, question, about, done }) {
     await post(`${runPath(run)}/respond`, { answers: { [id]: value } });
     done();
   };
-  const choice = (label, value, look) => html`<${Button} class=${look} action=${action} work=${() => answer(value)}>${label}<//>`;
-  const typed = (label, toAnswer) => html`<${Typed} name=${`${run}:${id}`} label=${label} send=${(text) => action.act(() => answer(toAnswer(text)))} />`;
+  const choice = (label, value, look) =>
+    html`<${Button} class=${look} action=${action} work=${() => answer(value)}>${label}<//>`;
+  const typed = (label, toAnswer) =>
+    html`<${Typed} name=${`${run}:${id}`} label=${label} send=${(text) => action.act(() => answer(toAnswer(text)))} />`;
   const controls = {
     interrupt: () => html`
       <div class="row">${choice("Approve", "yes", "primary")}${choice("Deny", "no", "danger")}</div>
@@ -65,7 +85,9 @@ function Question({ run, question, about, done }) {
       <div class="row">${choice("Allow one last reply", "wrap_up")}${choice("Stop the run", "stop", "danger")}</div>
     `,
   };
-  const input = tool?.input ?? (kind === "unknown_outcome" ? reason.input : kind === "client_tool" ? reason : undefined);
+  const input =
+    tool?.input ??
+    (kind === "unknown_outcome" ? reason.input : kind === "client_tool" ? reason : undefined);
   return html`
     <section class="question card">
       <h2>${questionTitle(question, tool)}</h2>

@@ -41,7 +41,9 @@ export class RunRecord {
     rewritten: (event) => this.#change(this.#reply(event), { text: event.text }),
     step: (event) => {
       const reply = this.#reply(event);
-      const [total_tokens, cost] = ["total_tokens", "cost"].map((it) => (event.usage[it] ?? 0) - (this.usage[it] ?? 0));
+      const [total_tokens, cost] = ["total_tokens", "cost"].map(
+        (it) => (event.usage[it] ?? 0) - (this.usage[it] ?? 0),
+      );
       this.#change(reply, { end: this.now, step: event.step, usage: { total_tokens, cost } });
       Object.assign(this, { usage: event.usage, steps: event.step });
       reply.parent.idleSince = this.now;
@@ -57,16 +59,29 @@ export class RunRecord {
       this.#mark(source, "retry", `Trying again. ${reason}`);
     },
     tool_started: ({ tool, source, input }) =>
-      this.#change(this.#call(tool, source, input), { status: "running", start: this.now, end: null }),
-    tool_progress: ({ tool: { key, message, done, total } }) => this.#change(this.calls.get(key), { message, done, total }),
+      this.#change(this.#call(tool, source, input), {
+        status: "running",
+        start: this.now,
+        end: null,
+      }),
+    tool_progress: ({ tool: { key, message, done, total } }) =>
+      this.#change(this.calls.get(key), { message, done, total }),
     // A call that is not known here was begun by the run that this one resumes, and is shown there.
-    tool_finished: ({ tool, output, clipped }) => this.#endCall(tool.key, { status: tool.status, output, clipped }),
+    tool_finished: ({ tool, output, clipped }) =>
+      this.#endCall(tool.key, { status: tool.status, output, clipped }),
     tool_skipped: ({ tool, output, clipped }) =>
-      this.#endCall(tool.key, { status: tool.status === "error" ? "not_run" : tool.status, output, clipped }),
+      this.#endCall(tool.key, {
+        status: tool.status === "error" ? "not_run" : tool.status,
+        output,
+        clipped,
+      }),
     waiting: ({ interrupts }) => {
       for (const question of interrupts.filter(({ id }) => !this.#questions.has(id))) {
         const tool = this.calls.get(question.call);
-        this.#questions.set(question.id, this.#add(question.source, { kind: "question", question, tool }));
+        this.#questions.set(
+          question.id,
+          this.#add(question.source, { kind: "question", question, tool }),
+        );
         this.#change(tool, { status: "waiting" });
       }
       this.status = "waiting";
@@ -83,12 +98,17 @@ export class RunRecord {
       this.asked++;
     },
     paused: ({ pauses }) => {
-      this.#paused = this.#add("", { kind: "mark", type: "pause", text: pauses.map(pause).join(" ") });
+      this.#paused = this.#add("", {
+        kind: "mark",
+        type: "pause",
+        text: pauses.map(pause).join(" "),
+      });
       this.status = "waiting";
     },
     steered: ({ text }) => this.#add("", { kind: "steer", text, end: this.now }),
     file: ({ file, source }) => this.#add(source, { kind: "file", file, end: this.now }),
-    child_started: ({ child, source }) => this.#change(this.#agent(source), { child, status: child.status }),
+    child_started: ({ child, source }) =>
+      this.#change(this.#agent(source), { child, status: child.status }),
     child_finished: ({ child, source }) => {
       const agent = this.#agent(source);
       this.#change(agent, { child, status: child.status, end: this.now });
@@ -110,12 +130,15 @@ export class RunRecord {
 
   /** Whether an agent, or one inside it, has a question open. */
   asks(source) {
-    return [...this.#questions.values()].some(({ question }) => `${question.source}/`.startsWith(`${source}/`));
+    return [...this.#questions.values()].some(({ question }) =>
+      `${question.source}/`.startsWith(`${source}/`),
+    );
   }
 
   #close(agent) {
     for (const item of agent.items.filter((it) => !it.end || it.status === "paused")) {
-      const ending = item.status === "running" ? this.status : item.status === "paused" ? "stopped" : "not_run";
+      const ending =
+        item.status === "running" ? this.status : item.status === "paused" ? "stopped" : "not_run";
       if (item.kind === "agent") this.#close(item);
       // A background run goes on after the run that started it.
       if (!item.child?.id) this.#change(item, { end: this.now, status: ending });
@@ -136,7 +159,10 @@ export class RunRecord {
       // No event marks a model call's start, which follows whatever its agent last did.
       const agent = this.#agent(source);
       const start = agent.idleSince ?? agent.start ?? this.start;
-      this.#replies.set(message_id, this.#add(source, { kind: "reply", text: "", reasoning: "", start }));
+      this.#replies.set(
+        message_id,
+        this.#add(source, { kind: "reply", text: "", reasoning: "", start }),
+      );
     }
     return this.#replies.get(message_id);
   }
@@ -147,7 +173,8 @@ export class RunRecord {
   }
 
   #call({ key, name }, source, input) {
-    if (!this.calls.has(key)) this.calls.set(key, this.#add(source, { kind: "call", key, name, input, status: "queued" }));
+    if (!this.calls.has(key))
+      this.calls.set(key, this.#add(source, { kind: "call", key, name, input, status: "queued" }));
     return this.calls.get(key);
   }
 
@@ -163,7 +190,14 @@ export class RunRecord {
 
   #add(source, fields) {
     const parent = this.#agent(source);
-    const item = { number: this.#count++, version: 0, start: this.now, afterStep: this.steps, parent, ...fields };
+    const item = {
+      number: this.#count++,
+      version: 0,
+      start: this.now,
+      afterStep: this.steps,
+      parent,
+      ...fields,
+    };
     parent.items.push(item);
     this.#change(parent);
     return item;

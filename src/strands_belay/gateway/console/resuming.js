@@ -6,7 +6,12 @@ import { Dialog, Problem, html, linkToRun, newKey, useAction, useState } from ".
 
 /** The ids of the runs that carry on from this one, however they were started. */
 export async function resumesOf(state, origin, signal) {
-  const { rows } = await rowsOf("runs", "runs", { resumes: state.id, started_after: state.started_at }, { signal });
+  const { rows } = await rowsOf(
+    "runs",
+    "runs",
+    { resumes: state.id, started_after: state.started_at },
+    { signal },
+  );
   return [...new Set([origin.resumed_as, ...rows.map(({ id }) => id)])].filter(Boolean);
 }
 
@@ -24,15 +29,19 @@ export function ResumeDialog({ state, origin, step, onClose }) {
     event.preventDefault();
     const limits = limitsIn(event.target, origin.limits);
     const prompt = event.target.elements.prompt?.value.trim() || undefined;
-    action.act(() => resume(state.id, isFork ? { from_step: step, prompt, limits } : { once: true, limits }, key));
+    action.act(() =>
+      resume(state.id, isFork ? { from_step: step, prompt, limits } : { once: true, limits }, key),
+    );
   }
   return html`
     <${Dialog} title=${isFork ? `Fork after step ${step}` : "Resume with a new budget"} onClose=${onClose}>
       <form class="stack" onSubmit=${submit}>
         <p>
-          ${isFork
-            ? "This starts a separate run. It keeps the steps so far, and any tool call after them may be made again."
-            : "The new run carries on from here. Its budget counts from zero."}
+          ${
+            isFork
+              ? "This starts a separate run. It keeps the steps so far, and any tool call after them may be made again."
+              : "The new run carries on from here. Its budget counts from zero."
+          }
         </p>
         ${isFork && html`<label>Message${needsPrompt ? "" : " (optional)"}<textarea name="prompt" dir="auto" required=${needsPrompt} /></label>`}
         <div class="row"><${LimitFields} limits=${origin.limits} placeholder="As before" /></div>

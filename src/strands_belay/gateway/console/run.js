@@ -6,10 +6,26 @@ import { Questions, waitingRuns } from "./questions.js";
 import { useRecord } from "./record.js";
 import { ResumeDialog, resume, resumesOf } from "./resuming.js";
 import { OtherRun, Timeline } from "./timeline.js";
-import { Badge, Button, Composer, Data, Details, Page, Problem, RunLink, html, linkToConversation, useAction, useDraft, useLoaded, useState } from "./view.js";
+import {
+  Badge,
+  Button,
+  Composer,
+  Data,
+  Details,
+  Page,
+  Problem,
+  RunLink,
+  html,
+  linkToConversation,
+  useAction,
+  useDraft,
+  useLoaded,
+  useState,
+} from "./view.js";
 import { CAUSES, count, duration, pause, time, usage } from "./words.js";
 
-export const hasEnded = (status) => ["completed", "stopped", "timed_out", "failed"].includes(status);
+export const hasEnded = (status) =>
+  ["completed", "stopped", "timed_out", "failed"].includes(status);
 
 export function Run({ id, settings }) {
   const { record, connection } = useRecord(id);
@@ -19,20 +35,36 @@ export function Run({ id, settings }) {
   // No event says that a queued run has begun, so that is asked again until there is news.
   const latest = useLoaded((signal) => get(runPath(id), signal), [id], record.status ? 0 : 2000);
   const first = latest.data;
-  const isCaughtUp = first && (record.result || (!hasEnded(first.status) && record.start && record.steps >= first.steps));
-  const live = isCaughtUp && { status: record.status ?? first.status, steps: record.steps, usage: record.usage, ...record.result };
+  const isCaughtUp =
+    first &&
+    (record.result || (!hasEnded(first.status) && record.start && record.steps >= first.steps));
+  const live = isCaughtUp && {
+    status: record.status ?? first.status,
+    steps: record.steps,
+    usage: record.usage,
+    ...record.result,
+  };
   const state = first && { ...first, ...live };
   const isOver = state && hasEnded(state.status);
   const { data: origin, error } = useLoaded((signal) => get(`${runPath(id)}/origin`, signal), [id]);
-  const later = useLoaded((signal) => (isOver && origin ? resumesOf(state, origin, signal) : null), [id, isOver, Boolean(origin)]);
+  const later = useLoaded(
+    (signal) => (isOver && origin ? resumesOf(state, origin, signal) : null),
+    [id, isOver, Boolean(origin)],
+  );
   const hasChildren = !isOver && record.root.items.some((it) => it.child?.id);
-  const asking = useLoaded(async (signal) => (hasChildren ? (await waitingRuns({ parent: id }, { signal })).rows : []), [id, hasChildren], hasChildren ? 2000 : 0);
+  const asking = useLoaded(
+    async (signal) => (hasChildren ? (await waitingRuns({ parent: id }, { signal })).rows : []),
+    [id, hasChildren],
+    hasChildren ? 2000 : 0,
+  );
   if (!state) return html`<${Page} title="Run"><${Problem} error=${latest.error} /><//>`;
 
   const isAgent = origin?.kind === "agent";
   const children = asking.data ?? [];
-  const canResume = isOver && state.status !== "completed" && later.data?.length === 0 && !origin.parent;
-  const stop = (mode) => () => post(`${runPath(id)}/stop`, { mode, reason: "It was stopped from the console." });
+  const canResume =
+    isOver && state.status !== "completed" && later.data?.length === 0 && !origin.parent;
+  const stop = (mode) => () =>
+    post(`${runPath(id)}/stop`, { mode, reason: "It was stopped from the console." });
   const goOn = () => (state.stop?.cause === "budget" ? setDialog({}) : resume(id, { once: true }));
   const download = async () => {
     const { messages } = await get(`${runPath(id)}/messages`);
@@ -72,10 +104,13 @@ export function Run({ id, settings }) {
 function Facts({ state, origin, later, end }) {
   const facts = {
     Run: html`<code><bdi>${state.id}</bdi></code>`,
-    Conversation: state.conversation && html`<a href=${linkToConversation(state.conversation)}><bdi>${state.conversation}</bdi></a>`,
+    Conversation:
+      state.conversation &&
+      html`<a href=${linkToConversation(state.conversation)}><bdi>${state.conversation}</bdi></a>`,
     Owner: state.owner,
     "Part of": origin?.parent && html`<${RunLink} id=${origin.parent} />`,
-    [origin?.from_step === null ? "Resumes" : "Forked from"]: origin?.resumes && html`<${RunLink} id=${origin.resumes} />`,
+    [origin?.from_step === null ? "Resumes" : "Forked from"]:
+      origin?.resumes && html`<${RunLink} id=${origin.resumes} />`,
     "Resumed as": later?.length > 0 && later.map((id) => html`<${RunLink} id=${id} /> `),
     Started: time(state.started_at),
     Took: end && duration(new Date(end) - new Date(state.started_at)),
@@ -132,7 +167,11 @@ function Writing({ state, isOver, isLast }) {
   return html`
     ${(!isOver || steer.text) && html`<${Composer} key="steer" label="Steer the run" verb="Steer" draft=${steer} send=${sendSteer} refusal=${refusal} />`}
     ${isOver && state.conversation && html`<p><a class="button" href=${linkToConversation(state.conversation)}>Continue in the conversation</a></p>`}
-    ${isOver && !state.conversation && isLast &&
-    html`<${Composer} key="next" label="Follow up" verb="Send" draft=${next} send=${(prompt, key) => resume(state.id, { prompt }, key)} />`}
+    ${
+      isOver &&
+      !state.conversation &&
+      isLast &&
+      html`<${Composer} key="next" label="Follow up" verb="Send" draft=${next} send=${(prompt, key) => resume(state.id, { prompt }, key)} />`
+    }
   `;
 }

@@ -2,17 +2,38 @@
 
 import { query, rowsOf } from "./api.js";
 import { Bulk } from "./bulk.js";
-import { Badge, Page, Problem, RunLink, html, linkToConversation, useEffect, useLoaded, useState } from "./view.js";
+import {
+  Badge,
+  Page,
+  Problem,
+  RunLink,
+  html,
+  linkToConversation,
+  useEffect,
+  useLoaded,
+  useState,
+} from "./view.js";
 import { ATTENTION, age, time } from "./words.js";
 
 const PAGE = 50;
 const TYPING_PAUSE = 250;
-const STATUSES = ["queued", "running", "waiting", "stopping", "completed", "stopped", "timed_out", "failed"];
+const STATUSES = [
+  "queued",
+  "running",
+  "waiting",
+  "stopping",
+  "completed",
+  "stopped",
+  "timed_out",
+  "failed",
+];
 
 /** The address holds times as UTC, and the fields show them in the reader's own zone. */
 function asLocal(moment) {
   const date = new Date(moment);
-  return isNaN(date) ? "" : new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+  return isNaN(date)
+    ? ""
+    : new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
 }
 
 export function Runs({ filters }) {
@@ -47,7 +68,9 @@ export function Runs({ filters }) {
       <button onClick=${() => setBulk("resume")}>Resume all…</button>
     </div>
   `;
-  const note = data?.isSearching ? "Searching older runs…" : data && !data.rows.length && (address ? "No run matches." : "No runs yet.");
+  const note = data?.isSearching
+    ? "Searching older runs…"
+    : data && !data.rows.length && (address ? "No run matches." : "No runs yet.");
   return html`
     <${Page} title="Runs" beside=${actions}>
       <form class="row filters" role="search" onSubmit=${(event) => event.preventDefault()}>

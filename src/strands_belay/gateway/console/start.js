@@ -2,7 +2,18 @@
 
 import { get, post, runPath } from "./api.js";
 import { LimitFields, limitsIn } from "./limits.js";
-import { Page, Problem, RunLink, html, linkToRun, newKey, useAction, useKept, useLoaded, useState } from "./view.js";
+import {
+  Page,
+  Problem,
+  RunLink,
+  html,
+  linkToRun,
+  newKey,
+  useAction,
+  useKept,
+  useLoaded,
+  useState,
+} from "./view.js";
 
 const newDraft = (agent) => ({ agent, prompt: "", conversation: "", id: `run-${newKey()}` });
 
@@ -13,7 +24,11 @@ export function Start() {
   const [earlier, setEarlier] = useState(null);
   const action = useAction();
   const agent = data?.agents.find(({ name }) => name === draft.agent) ?? data?.agents[0];
-  const field = (name) => ({ name, value: draft[name], onInput: (event) => keep({ ...draft, [name]: event.target.value }) });
+  const field = (name) => ({
+    name,
+    value: draft[name],
+    onInput: (event) => keep({ ...draft, [name]: event.target.value }),
+  });
 
   async function start(form) {
     const { minutes } = form.elements;
@@ -37,7 +52,10 @@ export function Start() {
     location.hash = linkToRun(request.id);
   }
 
-  const onKeyDown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.currentTarget.requestSubmit();
+  const onKeyDown = (event) =>
+    event.key === "Enter" &&
+    (event.ctrlKey || event.metaKey) &&
+    event.currentTarget.requestSubmit();
   return html`
     <${Page} title="Start a run">
       <form class="stack" onKeyDown=${onKeyDown} onSubmit=${(event) => (event.preventDefault(), action.act(() => start(event.target)))}>

@@ -41,14 +41,20 @@ function Items({ agent, run }) {
   const hidden = items.length - shown;
   return html`
     ${hidden > 0 && html`<button onClick=${() => setShown(shown * 3)}>Show earlier (${hidden.toLocaleString()})</button>`}
-    ${items.slice(-shown).map(
-      (item) => html`<${Unchanged} key=${item.number} version=${`${item.version} ${run.shared}`} draw=${() => ROWS[item.kind](item, run)} />`,
-    )}
+    ${items
+      .slice(-shown)
+      .map(
+        (item) =>
+          html`<${Unchanged} key=${item.number} version=${`${item.version} ${run.shared}`} draw=${() => ROWS[item.kind](item, run)} />`,
+      )}
   `;
 }
 
 function head(item, run, ...content) {
-  const style = { "--start": item.start - run.record.start, "--end": item.end ? item.end - run.record.start : "var(--length)" };
+  const style = {
+    "--start": item.start - run.record.start,
+    "--end": item.end ? item.end - run.record.start : "var(--length)",
+  };
   return html`
     <span class="head">
       <span class="what">${content}</span>
@@ -62,7 +68,8 @@ const ROWS = {
   reply(item, run) {
     const title = html`<strong>${item.step ? `Step ${item.step}` : "Model"}</strong>`;
     const cost = item.usage && html`<span class="quiet">${usage(item.usage)}</span>`;
-    const input = () => html`<${Fetched} path=${`${runPath(run.id)}/steps/${item.step}`} blocksIn=${(it) => it.messages} />`;
+    const input = () =>
+      html`<${Fetched} path=${`${runPath(run.id)}/steps/${item.step}`} blocksIn=${(it) => it.messages} />`;
     const content = () =>
       item.step
         ? html`
@@ -86,9 +93,12 @@ const ROWS = {
       run,
       html`<code><bdi>${item.name}</bdi></code><${Badge} status=${item.status} />`,
       isRunning && item.message && html`<span class="report quiet">${item.message}</span>`,
-      isRunning && item.total && html`<progress aria-label="Progress" value=${item.done} max=${item.total} />`,
+      isRunning &&
+        item.total &&
+        html`<progress aria-label="Progress" value=${item.done} max=${item.total} />`,
     );
-    const whole = () => html`<${Fetched} path=${`${runPath(run.id)}/calls/${item.key}`} blocksIn=${(it) => it.result.content} />`;
+    const whole = () =>
+      html`<${Fetched} path=${`${runPath(run.id)}/calls/${item.key}`} blocksIn=${(it) => it.result.content} />`;
     const content = () => html`
       ${item.input !== undefined && html`<p class="label">Input</p><${Data} value=${item.input} />`}
       ${item.output && html`<p class="label">Output</p><${Blocks} blocks=${item.output} asData />`}
@@ -100,8 +110,17 @@ const ROWS = {
   question(item, run) {
     const { question, answer } = item;
     const given = typeof answer === "string" ? answer : JSON.stringify(answer);
-    const outcome = answer !== undefined ? `Answered: ${given.slice(0, 200)}` : item.end ? "Not answered" : "Waiting for an answer";
-    const summary = head(item, run, html`<span>${questionTitle(question, item.tool)}</span><strong>${outcome}</strong>`);
+    const outcome =
+      answer !== undefined
+        ? `Answered: ${given.slice(0, 200)}`
+        : item.end
+          ? "Not answered"
+          : "Waiting for an answer";
+    const summary = head(
+      item,
+      run,
+      html`<span>${questionTitle(question, item.tool)}</span><strong>${outcome}</strong>`,
+    );
     return html`<${Details} class="item asked" summary=${summary} content=${() => html`<${Data} value=${question.reason ?? "It gave no reason."} />`} />`;
   },
 
@@ -110,16 +129,25 @@ const ROWS = {
     const asks = id ? run.waiting.includes(id) : run.record.asks(item.source);
     const status = asks ? "waiting" : item.status === "waiting" ? "running" : item.status;
     const name = item.child?.agent ?? item.source.split("/").at(-1);
-    const summary = head(item, run, html`<strong><bdi>${name}</bdi></strong><${Badge} status=${status} />`);
+    const summary = head(
+      item,
+      run,
+      html`<strong><bdi>${name}</bdi></strong><${Badge} status=${status} />`,
+    );
     const content = () =>
-      id ? html`<p>The run <${RunLink} id=${id} /></p><${OtherRun} id=${id} />` : html`<${Items} agent=${item} run=${run} />`;
+      id
+        ? html`<p>The run <${RunLink} id=${id} /></p><${OtherRun} id=${id} />`
+        : html`<${Items} agent=${item} run=${run} />`;
     // Each child run that is open takes one of the browser's few connections.
     return html`<${Details} class="item child" summary=${summary} content=${content} open=${!id} />`;
   },
 
-  mark: (item, run) => html`<div class="item mark ${item.type}">${head(item, run, item.text)}</div>`,
+  mark: (item, run) =>
+    html`<div class="item mark ${item.type}">${head(item, run, item.text)}</div>`,
 
-  steer: (item) => html`<div class="item said"><p class="label">Steer</p><${Blocks} blocks=${item.text} /></div>`,
+  steer: (item) =>
+    html`<div class="item said"><p class="label">Steer</p><${Blocks} blocks=${item.text} /></div>`,
 
-  file: (item, run) => html`<div class="item body"><${Attachment} run=${run.id} file=${item.file} /></div>`,
+  file: (item, run) =>
+    html`<div class="item body"><${Attachment} run=${run.id} file=${item.file} /></div>`,
 };

@@ -12,7 +12,9 @@ export const linkToRun = (id) => `#/runs/${encodeURIComponent(id)}`;
 export const linkToConversation = (name) => `#/conversations/${encodeURIComponent(name)}`;
 
 export const newKey = () =>
-  Array.from(crypto.getRandomValues(new Uint8Array(8)), (it) => it.toString(16).padStart(2, "0")).join("");
+  Array.from(crypto.getRandomValues(new Uint8Array(8)), (it) =>
+    it.toString(16).padStart(2, "0"),
+  ).join("");
 
 /**
  * Calls `load(signal, show)`, again after a failure that may pass, and again `every` so many
@@ -26,10 +28,12 @@ export function useLoaded(load, keys, every = 0) {
     const leaving = new AbortController();
     const { signal } = leaving;
     const set = (changes) =>
-      signal.aborted || setState((old) => ({ ...(old.identity === identity && old), identity, ...changes }));
+      signal.aborted ||
+      setState((old) => ({ ...(old.identity === identity && old), identity, ...changes }));
     // What is found part of the way is shown only at first, or a list would shrink on each refresh.
     const show = (data) =>
-      signal.aborted || setState((old) => (old.identity === identity && old.isWhole ? old : { identity, data }));
+      signal.aborted ||
+      setState((old) => (old.identity === identity && old.isWhole ? old : { identity, data }));
     (async () => {
       while (!signal.aborted) {
         const began = performance.now();
@@ -134,7 +138,10 @@ export const Button = ({ action, work, children, ...rest }) =>
 export function Data({ value }) {
   const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
   // These characters reorder what is around them, so a call could seem to ask for something else.
-  const shown = text?.replace(/[\u202a-\u202e\u2066-\u2069]/g, (it) => `\\u${it.charCodeAt(0).toString(16)}`);
+  const shown = text?.replace(
+    /[\u202a-\u202e\u2066-\u2069]/g,
+    (it) => `\\u${it.charCodeAt(0).toString(16)}`,
+  );
   return html`<pre>${shown}</pre>`;
 }
 
@@ -174,7 +181,8 @@ export function Composer({ label, verb, draft, send, refusal }) {
       draft.clear();
     });
   }
-  const onKeyDown = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && submit(event);
+  const onKeyDown = (event) =>
+    event.key === "Enter" && !event.shiftKey && !event.isComposing && submit(event);
   return html`
     <form class="composer" onSubmit=${submit}>
       <div class="row">

@@ -1,14 +1,21 @@
 // How numbers, times and Belay's own names are put into words.
 
-export const count = (number, thing) => `${number.toLocaleString()} ${thing}${number === 1 ? "" : "s"}`;
+export const count = (number, thing) =>
+  `${number.toLocaleString()} ${thing}${number === 1 ? "" : "s"}`;
 
-export const dollars = (amount) => `$${amount >= 1 ? amount.toFixed(2) : Number(amount.toPrecision(2))}`;
+export const dollars = (amount) =>
+  `$${amount >= 1 ? amount.toFixed(2) : Number(amount.toPrecision(2))}`;
 
 export const time = (moment) => new Date(moment).toLocaleString();
 
 export function duration(milliseconds) {
   if (milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
-  const units = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
+  const units = [
+    ["d", 86_400_000],
+    ["h", 3_600_000],
+    ["min", 60_000],
+    ["s", 1000],
+  ];
   const [unit, size] = units.find(([, size]) => milliseconds >= size);
   return `${Number((milliseconds / size).toFixed(1))} ${unit}`;
 }
@@ -17,7 +24,9 @@ export function age(moment) {
   const minutes = Math.floor((Date.now() - new Date(moment)) / 60_000);
   if (minutes < 1) return "just now";
   if (minutes < 60) return `${minutes} min ago`;
-  return minutes < 24 * 60 ? `${Math.floor(minutes / 60)} h ago` : new Date(moment).toLocaleDateString();
+  return minutes < 24 * 60
+    ? `${Math.floor(minutes / 60)} h ago`
+    : new Date(moment).toLocaleDateString();
 }
 
 export const usage = ({ total_tokens, cost }) =>

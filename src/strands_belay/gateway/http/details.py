@@ -11,6 +11,7 @@ from strands_belay.gateway import schemas
 from strands_belay.gateway.middleware.paths import Segment
 from strands_belay.gateway.parameters import REFUSED, Gateway
 from strands_belay.gateway.responses import JsonResponse
+from strands_belay.history import lookups
 from strands_belay.history.events import as_json
 
 api = APIRouter(responses=REFUSED)
@@ -39,7 +40,8 @@ async def get_model_input(
     request: Request, gateway: Gateway, id: Segment, step: int
 ) -> JsonResponse:
     """The messages that a step's reply followed."""
-    said = await gateway.reader(await gateway.run(request, "read", id)).model_input(step)
+    reader = gateway.reader(await gateway.run(request, "read", id))
+    said = await lookups.model_input(reader, step)
     return JsonResponse(schemas.Messages(messages=as_json(said)))
 
 
@@ -71,7 +73,7 @@ async def get_tool_result(
 )
 async def download_file(request: Request, gateway: Gateway, id: Segment, file: str) -> Response:
     """One of the run's `files`, by its `id`."""
-    found, data = await gateway.reader(await gateway.run(request, "read", id)).file(file)
+    found, data = await lookups.file(gateway.reader(await gateway.run(request, "read", id)), file)
     if found.url:
         return RedirectResponse(found.url, 303)
     # As an attachment, a page that a tool made cannot run its script under the gateway's origin.
