@@ -122,6 +122,8 @@ class Plan:
             agent.add_hook(self._note_event, event_type)
         for callback, event_type in [*self._call_hooks(), *self.hooks]:
             agent.add_hook(callback, event_type)
+        if self.world.is_plain and not self.is_alone:
+            _answer_in_place(agent, self.world)
         return agent
 
     def _use(self, label, feature, value):
@@ -209,6 +211,23 @@ class Plan:
             "invocation_state": invocation_state.get(self.name),
             "request_state": invocation_state.get("request_state", {}).get(self.name),
         }
+
+
+def _answer_in_place(agent, world):
+    """Under Belay, what is above an agent never sees its interrupt. See docs/guarantees.md."""
+    invoke = agent.stream_async
+
+    async def stream_async(prompt=None, **options):
+        while True:
+            async for event in invoke(prompt, **options):
+                if "result" not in event:
+                    yield event
+            if not event["result"].interrupts:
+                yield event
+                return
+            prompt = world.answer(event["result"].interrupts)
+
+    agent.stream_async = stream_async
 
 
 def _latest_uses(agent):

@@ -15,7 +15,8 @@ _DIRECT_CALL_ID = re.compile(r"(tooluse_\w+_)\d{9}")
 class World:
     """All that is outside the agents, and so outlives a move: the notes, and services' counts."""
 
-    def __init__(self):
+    def __init__(self, *, is_plain=False):
+        self.is_plain = is_plain
         self.notes = defaultdict(list)
         """By sequence. Things that can happen at the same time are in separate sequences."""
         self.before_reply = None

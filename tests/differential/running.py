@@ -29,7 +29,7 @@ def build(story, world):
 
 async def in_plain_strands(story):
     """One long-lived agent takes every turn. A failure ends the story."""
-    world = World()
+    world = World(is_plain=True)
     root = build(story, world)
     for prompt in copy.deepcopy(story.prompts):
         try:

@@ -87,7 +87,8 @@ def wait(state: State, entry: e.Wait) -> list[Json]:
     state.waiting = _must_go_on_waiting(state)
     if state.waiting:
         kind = "waiting" if checkpoint.unanswered else "paused"
-        events.append({"type": kind, **_open(state)})
+        # This names its questions even if a stop has just overtaken them.
+        events.append({"type": kind, **_open(state), "interrupts": checkpoint.unanswered})
     return events
 
 

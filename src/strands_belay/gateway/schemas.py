@@ -58,6 +58,10 @@ UNPARSED = WrapValidator(lambda value, handler: value)
 
 
 def _with_bytes(prompt: Any) -> Any:
+    try:
+        decoded = decode(prompt)
+    except (TypeError, ValueError):
+        raise ValueError("a $base64 value is not valid base64") from None
     if isinstance(prompt, list):
         said = [it.get("content") for it in prompt] if is_messages(prompt) else [prompt]
         for block in (it for content in said if isinstance(content, list) for it in content):
@@ -65,10 +69,7 @@ def _with_bytes(prompt: Any) -> Any:
                 raise ValueError(
                     'has a block that is not in Strands\' format, such as {"text": "Hi"}'
                 )
-    try:
-        return decode(prompt)
-    except (TypeError, ValueError):
-        raise ValueError("a $base64 value is not valid base64") from None
+    return decoded
 
 
 def _text_or_blocks(prompt: Any) -> Any:

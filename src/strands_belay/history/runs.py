@@ -240,9 +240,10 @@ class RunReader:
 
     async def stored_result(self) -> tuple[Json, datetime] | None:
         """What the workflow returned, and when. None if it is open, or ended in another way."""
-        async for close in self._source.events(only_close=True):
-            if payloads := close.workflow_execution_completed_event_attributes.result.payloads:
-                return (await self._source.decode(payloads))[0], close.event_time.ToDatetime(UTC)
+        # A read of only the closing event would not end while the workflow is open.
+        last = await anext(self._source.events_newest_first())
+        if payloads := last.workflow_execution_completed_event_attributes.result.payloads:
+            return (await self._source.decode(payloads))[0], last.event_time.ToDatetime(UTC)
         return None
 
     async def opening_state(self) -> State:
