@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from contextlib import AsyncExitStack
+from itertools import takewhile
 from pathlib import Path
 from subprocess import PIPE
 
@@ -79,7 +80,9 @@ class Reader:
 @pytest.mark.parametrize("page", [*filter(blocks_of, PAGES)], ids=lambda page: page.name)
 async def test_a_pages_examples_run(page, tmp_path):
     blocks, port = blocks_of(page), free_port()
-    if not any(source.startswith("# app.py") for _, source in blocks):
+    # A page goes on from the README's app, until it shows one of its own.
+    before = [*takewhile(lambda block: not block[1].startswith("# app.py"), blocks)]
+    if before == blocks or any('"researcher"' in source for _, source in before):
         blocks.insert(0, next(it for it in blocks_of(PAGES[0]) if it[1].startswith("# app.py")))
     async with Server() as server, AsyncExitStack() as stack:
         programs = [Path(sys.executable).parent, (await temporal_binary()).parent]

@@ -101,9 +101,14 @@ async def test_conversations_are_listed_with_their_agent_owner_and_times(env):
         ]
         assert rows["first"].created_at < rows["second"].created_at
         assert list(await listed(ann, 1, agent="b")) == ["second"]
-        [row], token = await ann.conversations_page(size=1)
-        [other], _ = await ann.conversations_page(size=1, token=token)
-        assert (row.name, other.name) == ("first", "second")
+
+        async def open_one_comes_first():
+            # A row says "closed" before its workflow has ended, and the order follows the workflow.
+            [row], token = await ann.conversations_page(size=1)
+            rest, _ = await ann.conversations_page(size=1, token=token)
+            return [it.name for it in (row, *rest)] == ["first", "second"]
+
+        await eventually(open_one_comes_first)
         everyones = await listed(belay, 3)
         assert everyones[odd].owner is None
         for name in everyones:

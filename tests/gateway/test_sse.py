@@ -76,7 +76,7 @@ async def test_a_disconnect_stops_the_run_when_asked_to(http):
 
 
 async def test_a_quiet_stream_gets_comments(http, monkeypatch):
-    monkeypatch.setattr("strands_belay.gateway.http.sse.KEEPALIVE_SECONDS", 0.01)
+    monkeypatch.setattr("strands_belay.gateway.sse.KEEPALIVE_SECONDS", 0.01)
     id = await start(http, "held", unique())
     async with http.stream("GET", f"/runs/{id}/events") as response:
         comments = (line async for line in response.aiter_lines() if line.startswith(":"))

@@ -103,5 +103,6 @@ async def pending_activities(env, run):
 
 async def fire(env, run, timer):
     """Stands in for the passing of a day."""
-    answer = Answer(answers={timer.id: True}).wire()
+    # With an id, the workflow keeps an answer that it takes before it has seen the pause begin.
+    answer = Answer(id=f"fire {timer.id}", answers={timer.id: True}).wire()
     await env.client.get_workflow_handle(run.workflow_id).signal(names.DELIVER, answer)

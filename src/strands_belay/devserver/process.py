@@ -15,6 +15,7 @@ from strands_belay.devserver.binary import temporal_binary
 
 HOST = "127.0.0.1"
 DATABASE = "temporal.db"
+_TRIES = 3
 _START_SECONDS = 60
 _TUNING = (
     "history.transferProcessorMaxPollRPS=2000",
@@ -51,6 +52,20 @@ async def start_server(
         *options,
     ]
     log = folder / "temporal.log"
+    for _ in range(_TRIES):
+        if process := await _launch(command, port, log, detach):
+            return process
+        lines = log.read_text(errors="replace").strip().splitlines() or [""]
+        # The server picks more ports for itself, and panics if another process takes one first.
+        if not (panic := next((it for it in lines if it.startswith("panic:")), None)):
+            break
+    why = (panic or lines[-1])[:300]
+    raise UnavailableError(f"Temporal's server did not start: {why} Its log is {log}.")
+
+
+async def _launch(
+    command: list[str], port: int, log: Path, detach: bool
+) -> subprocess.Popen[bytes] | None:
     with log.open("wb") as output:
         process = subprocess.Popen(
             command,
@@ -72,8 +87,7 @@ async def start_server(
         raise
     process.kill()
     process.wait()
-    last = log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
-    raise UnavailableError(f"Temporal's server did not start: {last} Its log is {log}.")
+    return None
 
 
 async def answers(port: int) -> bool:
