@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from contextlib import asynccontextmanager
+from itertools import pairwise
 
 import psutil
 from strands import Agent, tool
@@ -76,7 +77,7 @@ def result_texts(messages):
 
 def assert_valid(messages):
     """Roles alternate, and each tool use has exactly one result, in the next message."""
-    for before, after in zip(messages, [*messages[1:], None], strict=True):
+    for before, after in pairwise([*messages, None]):
         uses = sorted(use["toolUseId"] for use in blocks([before], "toolUse"))
         results = blocks([after] if after else [], "toolResult")
         assert uses == sorted(result["toolUseId"] for result in results)

@@ -68,8 +68,9 @@ async def send() -> str:
 
 
 @server.tool()
-def wedge() -> str:
+async def wedge() -> str:
     """Stop reading, answering and heeding SIGTERM."""
+    # This is async so that it blocks the main thread. In mcp 2, a sync tool gets its own thread.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     log("calls", "wedge")
     time.sleep(120)
