@@ -7,18 +7,19 @@ import statistics
 import sys
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from temporalio.client import WorkflowFailureError
 
 from benchmarks.belay_app import plain
-from benchmarks.contenders import Contender, Ours, Peer
+from benchmarks.contenders import Contender, OnTemporal, Ours, Peer, Plain
 from benchmarks.work import Job
 
 FOREVER = 10**9
+RUNS_AT_ONCE = 30
 _jitter = random.Random(0)
 
 
@@ -38,17 +39,17 @@ class Arena:
     peer: Peer
     metrics_url: str
     rounds: int
+    slow_rounds: int = 1
+    """The rounds of the throughput rows, in which one turn can take minutes."""
 
     async def compare(
         self, once: Callable[[Any], Awaitable[float]], times: int = 1, *, peer: bool = True
     ) -> dict[str, list[float]]:
         contenders = [self.ours, self.peer] if peer else [self.ours]
-        samples: dict[str, list[float]] = {each.name: [] for each in contenders}
-        for _ in range(self.rounds * times):
-            for each in contenders:
-                samples[each.name].append(await once(each))
-            contenders.reverse()
-        return samples
+        return await in_turns(contenders, once, self.rounds * times)
+
+    def everyone(self) -> list[Contender | Plain]:
+        return [self.ours, self.ours.read_only(), Plain(), self.peer]
 
 
 Rows = AsyncIterator[Row]
@@ -66,66 +67,84 @@ async def in_batches(jobs: Iterable[Awaitable[object]]) -> None:
         await asyncio.gather(*jobs[start : start + 20])
 
 
-async def steps(arena: Arena) -> Rows:
-    sizes: dict[str, list[float]] = {"Belay": [], "Peer": []}
+async def in_turns(
+    contenders: Sequence[Contender | Plain], once: Callable[[Any], Awaitable[float]], rounds: int
+) -> dict[str, list[float]]:
+    """Each round gives each contender one turn, in the reverse of the last round's order."""
+    order = list(contenders)
+    samples: dict[str, list[float]] = {each.name: [] for each in order}
+    for _ in range(rounds):
+        for each in order:
+            samples[each.name].append(await once(each))
+        order.reverse()
+    return samples
 
-    async def once(it: Contender) -> float:
+
+async def hundred_steps(
+    contenders: Sequence[Contender | Plain], rounds: int
+) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
+    """The milliseconds that a step takes in a run of 100, and the kilobytes that the run stores."""
+    sizes: dict[str, list[float]] = {}
+
+    async def once(it: Contender | Plain) -> float:
         seconds = await timed(it.run(job := Job(steps=100)))
-        sizes[it.name].append(await it.history_bytes(job) / 1000)
+        if isinstance(it, Contender):
+            sizes.setdefault(it.name, []).append(await it.history_bytes(job) / 1000)
         return seconds * 10
 
-    samples = await arena.compare(once)
-    samples["Strands"] = [
-        await timed(plain().invoke_async(Job(steps=100).prompt)) * 10 for _ in range(arena.rounds)
-    ]
-    yield Row("A step, in 100 with 2 kB results", "ms", samples, headline="Time per step")
+    return await in_turns(contenders, once, rounds), sizes
+
+
+async def steps(arena: Arena) -> Rows:
+    times, sizes = await hundred_steps(arena.everyone(), arena.rounds)
+    yield Row("A step, in 100 with 2 kB results", "ms", times, headline="Time per step")
     yield Row("History after those 100 steps", "kB", sizes, headline="History after 100 steps")
-    with arena.ours.reading():
-        samples = samples | await arena.compare(once, peer=False)
-    yield Row("A step, with read-only tools", "ms", samples)
 
 
-async def _steps_a_second(it: Contender, runs: int, steps: int = 20) -> float:
+async def steps_a_second(it: Contender | Plain, runs: int, steps: int = 20) -> float:
     jobs = [Job(steps=steps) for _ in range(runs)]
     return runs * steps / await timed(asyncio.gather(*map(it.run, jobs)))
 
 
 async def throughput(arena: Arena) -> Rows:
-    samples = await arena.compare(lambda it: _steps_a_second(it, 30))
-    yield Row("Steps a second, 30 runs of 20 at once", "", samples, True)
-    samples = await arena.compare(lambda it: _steps_a_second(it, 30, 100))
-    alone = (plain().invoke_async(Job(steps=100).prompt) for _ in range(30))
-    samples["Strands"] = [3000 / await timed(asyncio.gather(*alone))]
-    headline = "Steps a second, 30 runs of 100"
-    yield Row(f"{headline} at once", "", samples, True, headline)
-    with arena.ours.reading():
-        samples = samples | await arena.compare(lambda it: _steps_a_second(it, 30, 100), peer=False)
-    yield Row("The same, with read-only tools", "", samples, True)
+    for length in (20, 100):
+        once = partial(steps_a_second, runs=RUNS_AT_ONCE, steps=length)
+        samples = await in_turns(arena.everyone(), once, arena.slow_rounds)
+        title = f"Steps a second, {RUNS_AT_ONCE} runs of {length}"
+        yield Row(f"{title} at once", "", samples, True, title if length == 100 else None)
 
 
-async def _until_silent(it: Contender, signal: bool = False) -> float:
+async def until_silent(
+    it: Contender,
+    stop: Callable[[Job], Awaitable[object]] | None = None,
+    phase: float | None = None,
+) -> float:
+    """Milliseconds from a stop to the end of a reply that would never end by itself.
+
+    `phase`, from 0 to 1, is the point of the contender's `stop_cycle` at which the stop is sent.
+    Left out, it is random.
+    """
     job = Job(words=FOREVER, pause=0.01, marks=True, heartbeat=1)
     await it.start(job)
     await it.marks("begin", job)
-    # At a random point of the peer's heartbeat cycle.
-    await asyncio.sleep(0.2 + (0.8 if isinstance(it, Peer) else 0.25) * _jitter.random())
+    await asyncio.sleep(0.2 + it.stop_cycle * (_jitter.random() if phase is None else phase))
     asked = time.time()
-    await (it.handle(job).signal("stop") if signal else it.handle(job).cancel())
+    await (stop or it.cancel)(job)
     [ended] = await it.marks("end", job)
-    with suppress(WorkflowFailureError):
-        await it.handle(job).result()
+    await it.ended(job)
     return (ended - asked) * 1000
 
 
 async def cancel(arena: Arena) -> Rows:
-    samples = await arena.compare(_until_silent, 4)
+    samples = await arena.compare(until_silent, 4)
     yield Row("Cancel to last token", "ms", samples, headline="Cancel to last token")
-    signalled = await arena.compare(lambda it: _until_silent(it, True), 4, peer=False)
+    by_signal = partial(until_silent, stop=lambda job: arena.ours.handle(job).signal("stop"))
+    signalled = await arena.compare(by_signal, 4, peer=False)
     yield Row("`stop` signal to last token", "ms", signalled)
     waiting = [Job(pause=FOREVER, marks=True) for _ in range(200)]
     await in_batches(arena.ours.start(job) for job in waiting)
     await in_batches(arena.ours.marks("begin", job) for job in waiting)
-    [loaded] = (await arena.compare(_until_silent, 20, peer=False)).values()
+    [loaded] = (await arena.compare(until_silent, 20, peer=False)).values()
     yield Row("Cancel to last token, beside 200 waiting runs", "ms", {"Belay": loaded})
     worst = statistics.quantiles(loaded, n=100, method="inclusive")[-1]
     yield Row(f"The same, 99th percentile of {len(loaded)}", "ms", {"Belay": [worst]})
@@ -157,7 +176,7 @@ async def start(arena: Arena) -> Rows:
         await it.run(job)
         return ((await it.marks("begin", job))[0] - began) * 1000
 
-    async def to_watcher(it: Contender) -> float:
+    async def to_watcher(it: OnTemporal) -> float:
         began, job = time.time(), Job(pause=0.3, batch=0.005)
         await it.start(job)
         await anext(it.text(job))
@@ -193,9 +212,11 @@ async def actions(arena: Arena) -> Rows:
             lines = reply.read().decode().splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith("action{"))
 
-    async def count(job_of: Callable[[], Job], per: float, watch: bool) -> dict[str, list[float]]:
+    async def count(
+        job_of: Callable[[], Job], per: float, watch: bool, *others: OnTemporal
+    ) -> dict[str, list[float]]:
         samples = {}
-        for it in (arena.ours, arena.peer):
+        for it in (arena.ours, arena.peer, *others):
             await asyncio.sleep(2)  # The server reports its metrics once a second.
             before, job = so_far(), job_of()
             await it.start(job)
@@ -209,13 +230,10 @@ async def actions(arena: Arena) -> Rows:
 
     quick = await count(lambda: Job(steps=100), 100, False)
     yield Row("Billable actions a step, instant model", "", quick)
-    slow = await count(lambda: Job(steps=50, pause=0.1), 50, False)
+    slow = await count(lambda: Job(steps=50, pause=0.1), 50, False, arena.ours.read_only())
     yield Row("Billable actions a step, model that takes 0.1 s", "", slow)
     slow = await count(lambda: Job(steps=50, pause=0.1, batch=0.25), 50, False)
     yield Row("The same, with the peer streaming too", "", slow)
-    with arena.ours.reading():
-        slow = await count(lambda: Job(steps=50, pause=0.1), 50, False)
-    yield Row("The same, with read-only tools and a peer that does not stream", "", slow)
     streaming = await count(lambda: Job(words=1500, pause=0.02, batch=0.25), 0.5, True)
     yield Row("Billable actions a minute of streaming, one watcher", "", streaming)
 
@@ -236,7 +254,7 @@ async def tenfold(arena: Arena) -> Rows:
                 times[it.name] = sizes[it.name] = []
         yield Row(f"A step, in {title}", "ms", times)
         yield Row("History after those", "kB", sizes)
-    samples = {"Belay": [await _steps_a_second(arena.ours, 300)]}
+    samples = {"Belay": [await steps_a_second(arena.ours, 300)]}
     yield Row("Steps a second, 300 runs of 20 at once", "", samples, True)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from datetime import timedelta
 
@@ -26,13 +27,15 @@ class PeerRun:
     def __init__(self, prompt: str) -> None:
         job = Job(**json.loads(prompt))
         self.stream = WorkflowStream() if job.batch else None
+        # Temporal notices that a tool's worker has died only when the tool's time is up.
+        tool_timeout = timedelta(seconds=job.heartbeat) if job.effects else _HOUR
         self.agent = TemporalAgent(
             model="bench",
             start_to_close_timeout=_HOUR,
             heartbeat_timeout=timedelta(seconds=job.heartbeat),
             streaming_topic=TOPIC if job.batch else None,
             streaming_batch_interval=timedelta(seconds=job.batch or 1),
-            tools=[activity_as_tool(_FETCH, start_to_close_timeout=_HOUR)],
+            tools=[activity_as_tool(_FETCH, start_to_close_timeout=tool_timeout)],
             callback_handler=None,
         )
 
@@ -59,4 +62,4 @@ async def main(address: str, queue: str) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    asyncio.run(main(os.environ["TEMPORAL_ADDRESS"], sys.argv[1]))

@@ -1,18 +1,34 @@
 """Rows as a Markdown table, and as the README's chart."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median, quantiles
 
 from benchmarks.measures import Row
 
-_COLUMNS = ("Belay", "Peer", "Strands")
-HEADER = "| Measure | Belay | Peer | Plain Strands | Belay's lead |\n|---|---|---|---|---|"
+_TITLES = {"Read-only": "Belay, read-only", "Strands": "Plain Strands"}
+_BARS = {
+    "Peer": ("Temporal's plugin", "#9aa4b2"),
+    "Belay": ("Belay", "#0b7285"),
+    "Read-only": ("Belay, read-only", "#3bc9db"),
+}
+LEAD = "Belay's lead"
+"""The column that compares Belay with the peer. Every other column is a contender's name."""
+COLUMNS = ("Belay", "Read-only", "Peer", "Strands", LEAD)
 
 
-def line(row: Row) -> str:
-    cells = [_cell(row.samples[name], row.unit) if name in row.samples else "" for name in _COLUMNS]
-    lead = f"{_number(_lead(row))}x" if row.samples.get("Peer") else ""
-    return "| " + " | ".join([row.title, *cells, lead]) + " |"
+def header(columns: Sequence[str]) -> str:
+    titles = ["Measure", *(_TITLES.get(name, name) for name in columns)]
+    return "| " + " | ".join(titles) + " |\n" + "|---" * len(titles) + "|"
+
+
+def line(row: Row, columns: Sequence[str] = COLUMNS) -> str:
+    cells = {name: _cell(samples, row.unit) for name, samples in row.samples.items()}
+    if LEAD in columns and row.samples.get("Peer"):
+        cells[LEAD] = f"{_number(_lead(row, 'Belay'))}x"
+        if "Read-only" in row.samples:
+            cells[LEAD] += f", read-only {_number(_lead(row, 'Read-only'))}x"
+    return "| " + " | ".join([row.title, *(cells.get(name, "") for name in columns)]) + " |"
 
 
 def _cell(samples: list[float], unit: str) -> str:
@@ -25,12 +41,14 @@ def _cell(samples: list[float], unit: str) -> str:
     return text
 
 
-def _lead(row: Row) -> float:
-    ratio = median(row.samples["Peer"]) / median(row.samples["Belay"])
+def _lead(row: Row, name: str) -> float:
+    ratio = median(row.samples["Peer"]) / median(row.samples[name])
     return 1 / ratio if row.more_is_better else ratio
 
 
 def _number(value: float) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
@@ -41,8 +59,10 @@ def draw(rows: list[Row], file: Path) -> None:
     rcParams.update({"svg.fonttype": "none", "font.family": "sans-serif", "font.size": 10})
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     for axes, row in zip(figure.subplots(2, 2).flat, rows, strict=True):
-        values = [median(row.samples[name]) for name in ("Peer", "Belay")]
-        bars = axes.barh(["Temporal's plugin", "Belay"], values, color=["#9aa4b2", "#0b7285"])
+        names = [name for name in _BARS if name in row.samples]
+        values = [median(row.samples[name]) for name in names]
+        labels, colors = zip(*(_BARS[name] for name in names), strict=True)
+        bars = axes.barh(labels, values, color=colors)
         axes.bar_label(bars, [f"{_number(value)} {row.unit}" for value in values], padding=4)
         better = "more" if row.more_is_better else "less"
         axes.set_title(

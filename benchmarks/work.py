@@ -11,10 +11,12 @@ import time
 import uuid
 from collections.abc import AsyncGenerator
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from strands.models import Model
 
+STUCK_STEP = 3
 _letters = random.Random(0)
 _WORDS = [
     "".join(_letters.choices(string.ascii_lowercase, k=_letters.randint(2, 10)))
@@ -38,6 +40,8 @@ class Job:
     """The peer's heartbeat timeout."""
     batch: float | None = None
     """The peer's streaming interval. None turns its streaming off."""
+    effects: str | None = None
+    """A file in which each tool call writes its step. The first call of `STUCK_STEP` then hangs."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -57,9 +61,20 @@ def noise(size: int) -> str:
 
 async def fetch(job: str, step: int) -> str:
     """Fetch a page."""
-    size = json.loads(job)["size"]
+    asked = json.loads(job)
+    if "effects" in asked:
+        await _have_effect(Path(asked["effects"]), asked["id"], step)
+    size = asked["size"]
     page = " ".join(random.Random(f"{job}{step}").choices(_WORDS, k=size // 5))
     return f"{step} {page}"[:size]
+
+
+async def _have_effect(log: Path, id: str, step: int) -> None:
+    with log.open("a") as file:
+        file.write(f"{step}\n")
+    if step == STUCK_STEP and log.read_text().split().count(str(step)) == 1:
+        mark("stuck", id)
+        await asyncio.Event().wait()
 
 
 class BenchModel(Model):
@@ -74,38 +89,52 @@ class BenchModel(Model):
     def structured_output(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
-    async def stream(self, messages: Any, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+    def stream(self, messages: Any, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
         if prompt := messages[-1]["content"][0].get("text"):
             step = 1
         else:
             asked = messages[-2]["content"][-1]["toolUse"]["input"]
             prompt, step = asked["job"], asked["step"] + 1
-        job, began = Job(**json.loads(prompt)), time.monotonic()
+        return _script(prompt, step)
+
+
+async def reply(prompt: str, step: int) -> tuple[str, dict[str, Any] | None]:
+    """Read the model's stream without Strands. Give its text, and any arguments for `fetch`."""
+    words, arguments = [], None
+    async for event in _script(prompt, step):
+        delta = event.get("contentBlockDelta", {}).get("delta", {})
+        if "text" in delta:
+            words.append(delta["text"])
+        elif "toolUse" in delta:
+            arguments = json.loads(delta["toolUse"]["input"])
+    return "".join(words), arguments
+
+
+async def _script(prompt: str, step: int) -> AsyncGenerator[Any, None]:
+    job, began = Job(**json.loads(prompt)), time.monotonic()
+    if job.marks:
+        mark("begin", job.id, step=step)
+    yield {"messageStart": {"role": "assistant"}}
+    try:
+        for number, word in zip(range(job.words), itertools.cycle(_WORDS)):
+            yield {"contentBlockDelta": {"delta": {"text": f"{word} "}}}
+            if job.pause:
+                # Like a remote model, it keeps its own time whatever its reader does.
+                await asyncio.sleep(began + (number + 1) * job.pause - time.monotonic())
+    finally:
         if job.marks:
-            mark("begin", job.id, step=step)
-        yield {"messageStart": {"role": "assistant"}}
-        try:
-            for number, word in zip(range(job.words), itertools.cycle(_WORDS)):
-                yield {"contentBlockDelta": {"delta": {"text": f"{word} "}}}
-                if job.pause:
-                    # Like a remote model, it keeps its own time whatever its reader does.
-                    await asyncio.sleep(began + (number + 1) * job.pause - time.monotonic())
-        finally:
-            if job.marks:
-                mark("end", job.id, step=step)
+            mark("end", job.id, step=step)
+    yield {"contentBlockStop": {}}
+    if step < job.steps:
+        use = {"toolUseId": f"use-{step}", "name": "fetch"}
+        brief = {key: value for key, value in json.loads(prompt).items() if value != _USUAL[key]}
+        input = json.dumps({"job": json.dumps(brief | {"size": job.size}), "step": step})
+        yield {"contentBlockStart": {"start": {"toolUse": use}}}
+        yield {"contentBlockDelta": {"delta": {"toolUse": {"input": input}}}}
         yield {"contentBlockStop": {}}
-        if step < job.steps:
-            use = {"toolUseId": f"use-{step}", "name": "fetch"}
-            brief = {
-                key: value for key, value in json.loads(prompt).items() if value != _USUAL[key]
-            }
-            input = json.dumps({"job": json.dumps(brief | {"size": job.size}), "step": step})
-            yield {"contentBlockStart": {"start": {"toolUse": use}}}
-            yield {"contentBlockDelta": {"delta": {"toolUse": {"input": input}}}}
-            yield {"contentBlockStop": {}}
-        yield {"messageStop": {"stopReason": "tool_use" if step < job.steps else "end_turn"}}
-        usage = {"inputTokens": 10, "outputTokens": job.words, "totalTokens": 10 + job.words}
-        yield {"metadata": {"usage": usage, "metrics": {"latencyMs": 0}}}
+    yield {"messageStop": {"stopReason": "tool_use" if step < job.steps else "end_turn"}}
+    usage = {"inputTokens": 10, "outputTokens": job.words, "totalTokens": 10 + job.words}
+    yield {"metadata": {"usage": usage, "metrics": {"latencyMs": 0}}}
 
 
 _USUAL = asdict(Job())
