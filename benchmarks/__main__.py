@@ -1,11 +1,21 @@
-"""python -m benchmarks [MEASURE ...] [--rounds N] [--chart FILE]"""
+"""python -m benchmarks [MEASURE ...] [--rounds N] [--slow-rounds N] [--chart FILE]"""
 
 import argparse
 import asyncio
 import os
 from pathlib import Path
 
-from benchmarks import console, conversations, gateway, measures, pauses, programs, report
+from benchmarks import (
+    alternatives,
+    console,
+    conversations,
+    gateway,
+    latency,
+    measures,
+    pauses,
+    programs,
+    report,
+)
 from benchmarks.contenders import Ours, Peer
 from benchmarks.measures import Arena
 from strands_belay.devserver.process import HOST, free_port
@@ -13,14 +23,17 @@ from strands_belay.testing import Server
 from strands_belay.worker import calm_collector
 
 MEASURES = measures.MEASURES | conversations.MEASURES | programs.MEASURES | pauses.MEASURES
-MEASURES |= gateway.MEASURES | console.MEASURES
+MEASURES |= gateway.MEASURES | console.MEASURES | alternatives.MEASURES | latency.MEASURES
 
 
-async def main(names: list[str], rounds: int, chart: Path | None) -> None:
+async def main(names: list[str], rounds: int, slow_rounds: int, chart: Path | None) -> None:
     calm_collector()  # For plain Strands, which runs in this process.
-    print(report.HEADER)
-    headlines = []
+    headlines, last_columns = [], None
     for name in names:
+        columns = alternatives.COLUMNS if name in alternatives.MEASURES else report.COLUMNS
+        if columns != last_columns:
+            print(f"\n{report.header(columns)}", flush=True)
+            last_columns = columns
         # A server and workers for each measure, so that none inherits another's load or leftovers.
         port = free_port()
         async with (
@@ -29,9 +42,9 @@ async def main(names: list[str], rounds: int, chart: Path | None) -> None:
             Peer(server.address) as peer,
         ):
             async for row in MEASURES[name](
-                Arena(ours, peer, f"http://{HOST}:{port}/metrics", rounds)
+                Arena(ours, peer, f"http://{HOST}:{port}/metrics", rounds, slow_rounds)
             ):
-                print(report.line(row), flush=True)
+                print(report.line(row, columns), flush=True)
                 headlines += [row] if row.headline else []
     if chart and len(headlines) == 4:
         report.draw(headlines, chart)
@@ -41,9 +54,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("measures", nargs="*", help=f"Any of: {', '.join(MEASURES)}.")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--slow-rounds", type=int, default=1, help="Rounds of the throughput rows.")
     parser.add_argument("--chart", type=Path, help="Needs steps, throughput and cancel.")
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - set(MEASURES):
         parser.error(f"No measure named {', '.join(unknown)}. There are: {', '.join(MEASURES)}.")
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    asyncio.run(main(arguments.measures or list(MEASURES), arguments.rounds, arguments.chart))
+    names = arguments.measures or list(MEASURES)
+    asyncio.run(main(names, arguments.rounds, arguments.slow_rounds, arguments.chart))
