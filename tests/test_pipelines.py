@@ -5,6 +5,8 @@ from datetime import timedelta
 
 import pytest
 from strands import Agent
+from temporalio import workflow
+from temporalio.worker import Interceptor, WorkflowInboundInterceptor
 
 from examples import pipeline as example
 from strands_belay import BelayPlugin, ConflictError, InvalidRequestError
@@ -55,6 +57,34 @@ async def test_a_pipeline_is_a_run_with_typed_output_and_failures_as_values(env)
     await eventually(listed)
     with pytest.raises(ConflictError, match="pipeline can be resumed only if it did not complete"):
         await run.resume("more")
+
+
+class LosesChildrensSignals(Interceptor):
+    def workflow_interceptor_class(self, input):
+        class Inbound(WorkflowInboundInterceptor):
+            async def handle_signal(self, input):
+                if workflow.info().parent is None:
+                    await super().handle_signal(input)
+
+        return Inbound
+
+
+async def test_children_hear_of_a_stop_without_waiting_for_their_signals(env):
+    gate = Gate()
+    async with env.worker(
+        plugin(gate, "hold", "hold", "hold"), interceptors=[LosesChildrensSignals()]
+    ) as belay:
+        spared = await belay.start("report", "go")
+        run = await belay.start("report", "go")
+        await gate.entered(6)
+        await run.stop()
+        assert (await run.result()).status == "stopped"
+        gate.open()
+        assert (await spared.result()).text == " | ".join(["completed: Holding on."] * 3)
+        stopped = [it for it in await run.child_results() if it.status == "stopped"]
+    assert [(it.text, it.stop.cause, it.stop.reason) for it in stopped] == [
+        ("Holding ", "request", "Its pipeline was stopped (request).")
+    ] * 3
 
 
 async def test_children_run_on_another_task_queue(env):

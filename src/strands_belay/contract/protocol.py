@@ -86,6 +86,13 @@ class Memo(Wire):
     """Counted only at its end."""
 
 
+class ParentRun(Wire):
+    """The workflow that started a run as its child."""
+
+    id: str
+    run_id: str
+
+
 class AttemptInput(Wire):
     """The input of the agent activity."""
 
@@ -101,6 +108,7 @@ class AttemptInput(Wire):
     """The seconds for which every worker that took the run has lacked its agent."""
     notify: str | None = None
     """Until the run has begun: its webhook's address, which the worker may have to refuse."""
+    parent: ParentRun | None = None
 
 
 class AttemptResult(Wire):

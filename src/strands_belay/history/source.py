@@ -69,7 +69,7 @@ class Source:
         self.workflow_id = workflow_id
         self.what = what
 
-    async def events(
+    def events(
         self,
         run_id: str = "",
         *,
@@ -82,17 +82,27 @@ class Source:
 
         Following waits out an outage, but with `probe` not one that comes before the first page.
         """
-        request = GetWorkflowExecutionHistoryRequest(
-            namespace=self.client.namespace,
-            execution=WorkflowExecution(workflow_id=self.workflow_id, run_id=run_id),
-            wait_new_event=follow,
-            maximum_page_size=page_size,
-            skip_archival=follow,
-        )
+        request = self.start_of(run_id, follow=follow)
+        request.maximum_page_size = page_size
         if only_close:
             request.history_event_filter_type = (
                 HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
             )
+        return self.events_from(request, probe=probe)
+
+    def start_of(self, run_id: str, *, follow: bool) -> GetWorkflowExecutionHistoryRequest:
+        return GetWorkflowExecutionHistoryRequest(
+            namespace=self.client.namespace,
+            execution=WorkflowExecution(workflow_id=self.workflow_id, run_id=run_id),
+            wait_new_event=follow,
+            skip_archival=follow,
+        )
+
+    async def events_from(
+        self, request: GetWorkflowExecutionHistoryRequest, *, probe: bool = False
+    ) -> AsyncIterator[HistoryEvent]:
+        """It moves `request` on after each page, so a later call carries on from that page."""
+        follow = request.wait_new_event
         waits_out_outage = follow and not probe
         while True:
             page = await self._page(request, wait_out_outage=waits_out_outage)

@@ -4,7 +4,8 @@
 |----------------------------------------------|-----------------------|--------------------|
 | The open `belay.wait` update returns a stop  | `_on_reply`           | STOPPED            |
 | The reply to a journal write has a stop      | `_on_reply`           | STOPPED            |
-| That update returns an interrupt's answer    | `_take_answers`       | ANSWERED           |
+| The parent's history has a stop for this run | `_on_parents_stop`    | STOPPED            |
+| `belay.wait` returns an interrupt's answer   | `_take_answers`       | ANSWERED           |
 | A heartbeat brings the workflow's cancel     | `on_activity_cancel`  | STOPPED            |
 | An operator pauses or resets the activity    | `on_activity_cancel`  | OPERATOR           |
 | The worker shuts down                        | `_drain`              | SHUTDOWN           |
@@ -35,9 +36,11 @@ from strands_belay.activities.attempt.attempt import Attempt, logger
 from strands_belay.activities.attempt.journal import BUFFER_SECONDS
 from strands_belay.activities.attempt.lifecycle import Exit
 from strands_belay.activities.attempt.link import Refused, own_workflow, update
+from strands_belay.activities.attempt.parent_stops import hearing_from
 from strands_belay.contract import fold, names, sizes
-from strands_belay.contract.entries import Answer, Steer
-from strands_belay.contract.protocol import FENCED, PollReply, PollRequest
+from strands_belay.contract.entries import Answer, Steer, TakeStop
+from strands_belay.contract.protocol import FENCED, ParentRun, PollReply, PollRequest
+from strands_belay.contract.request import StopRequest
 from strands_belay.contract.wire import Json
 
 # A step that gets this near Temporal's limits is cut short, as if its worker had been lost.
@@ -69,11 +72,13 @@ def cut_drains_short() -> None:
 class ExitWatcher:
     """Runs on the worker's loop, where nothing that the agent does can hold it up."""
 
-    def __init__(self, attempt: Attempt, settings: Settings, room: int) -> None:
+    def __init__(
+        self, attempt: Attempt, settings: Settings, room: int, parent: ParentRun | None
+    ) -> None:
         """`room` is how many bytes the attempt may write before the run should roll over."""
         self.stopped_at: float | None = None
         """When the workflow took the stop, if it has."""
-        self._attempt, self._settings = attempt, settings
+        self._attempt, self._settings, self._parent = attempt, settings, parent
         self._room = max(room, sizes.MIB)
         self._workflow = own_workflow()
         self._known_steers = set(attempt.state.steers)
@@ -90,7 +95,8 @@ class ExitWatcher:
             asyncio.create_task(self._drain_on_shutdown()),
         ]
         try:
-            yield
+            with hearing_from(self._parent, self._on_parents_stop):
+                yield
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -149,6 +155,13 @@ class ExitWatcher:
             for id in [id for id in reply.steers if id not in self._known_steers]:
                 self._known_steers.add(id)
                 fold.apply(attempt.state, Steer(id=id, text=reply.steers[id]))
+
+    def _on_parents_stop(self, stop: StopRequest) -> None:
+        attempt = self._attempt
+        with attempt.lock:
+            if not attempt.lifecycle.is_interrupted:
+                attempt.journal.add(TakeStop(**stop.model_dump()))
+                attempt.request_exit(Exit.STOPPED, urgent=stop.mode == "now")
 
     def _on_write(self, reply: PollReply) -> None:
         self._on_reply(reply)

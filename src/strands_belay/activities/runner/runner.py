@@ -81,7 +81,7 @@ class AttemptRunner:
             timeout.total_seconds(),
             move_after_every_step=settings.move_after_every_step,
         )
-        self._exits = ExitWatcher(self._attempt, settings, input.room)
+        self._exits = ExitWatcher(self._attempt, settings, input.room, input.parent)
         self._started = AttemptStarted(max_attempts=settings.max_attempts, format=FORMAT)
         self._usage_before = state.usage
 

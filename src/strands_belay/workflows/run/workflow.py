@@ -29,6 +29,7 @@ from strands_belay.contract.protocol import (
     STOPPING,
     AttemptInput,
     AttemptResult,
+    ParentRun,
     PollReply,
     PollRequest,
     Verdict,
@@ -287,7 +288,9 @@ class BelayRun:
         # A turn's checkpoint is an outline here. Its format alone keeps an older worker from it.
         snapshot = state.model_dump(include={"format", "base"}) if state.base else state.wire()
         own = None if state.begun else state.webhooks.get(webhooks.OWN)
+        parent = workflow.info().parent
         input = AttemptInput(
+            parent=ParentRun(id=parent.workflow_id, run_id=parent.run_id) if parent else None,
             notify=own.url if own else None,
             agent=state.agent,
             claim=claim,
