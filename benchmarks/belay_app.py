@@ -78,6 +78,7 @@ plugin = BelayPlugin(
         "chat": chat,
         "object": plain(),
         "pausing": pausing,
+        "bounded_reading": AgentSpec(bounded, tools={"fetch": ToolPolicy(read_only=True)}),
         "reading": AgentSpec(plain, tools={"fetch": ToolPolicy(read_only=True)}),
     },
     programs={"many_calls": many_calls},

@@ -7,11 +7,11 @@ from benchmarks.measures import Arena, Row, Rows
 from benchmarks.work import Job
 from strands_belay import Event, Run
 
-_DAY = 86_400
+DAY = 86_400
 _CALLER = [{"name": "caller", "description": "Ask the caller."}]
 
 
-async def _pause(arena: Arena, job: Job, seconds: float | None) -> tuple[Run, Event]:
+async def pause(arena: Arena, job: Job, seconds: float | None) -> tuple[Run, Event]:
     """With no `seconds`, the run waits for an answer."""
     run = await arena.ours.belay.start("pausing", job.prompt, context=seconds, client_tools=_CALLER)
     async for event in run.events():
@@ -23,10 +23,10 @@ async def _pause(arena: Arena, job: Job, seconds: float | None) -> tuple[Run, Ev
 async def wake(arena: Arena) -> Rows:
     timers, answers = [], []
     for _ in range(arena.rounds * 5):
-        _, event = await _pause(arena, job := Job(marks=True), 6)
+        _, event = await pause(arena, job := Job(marks=True), 6)
         assert event.pauses and event.pauses[0].until
         timers.append((await arena.ours.marks("begin", job))[0] - event.pauses[0].until.timestamp())
-        run, _ = await _pause(arena, job := Job(marks=True), None)
+        run, _ = await pause(arena, job := Job(marks=True), None)
         await asyncio.sleep(1)
         asked = time.time()
         await run.respond({"q1": "yes"})
@@ -40,7 +40,7 @@ async def wake(arena: Arena) -> Rows:
 async def paused(arena: Arena) -> Rows:
     runs: list[Run] = []
     for _ in range(50):
-        batch = (_pause(arena, Job(), seconds) for seconds in [_DAY, None] * 10)
+        batch = (pause(arena, Job(), seconds) for seconds in [DAY, None] * 10)
         runs += [run for run, _ in await asyncio.gather(*batch)]
 
     async def events_and_activities() -> tuple[int, int]:

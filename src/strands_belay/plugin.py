@@ -12,6 +12,7 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from strands_belay.activities import conversation, pipeline
+from strands_belay.activities.attempt.overload import ActivitySlots
 from strands_belay.activities.compat.temporal import activity_type, workflow_type
 from strands_belay.activities.definitions import AgentActivities
 from strands_belay.activities.runner.exits import Settings
@@ -33,6 +34,7 @@ _WORKFLOWS: list[type] = [BelayRun, BelayConversation, BelayCatalog, BelayNotice
 _PASSTHROUGH = ("strands_belay", "strands", "mcp", "pydantic", "pydantic_core", "annotated_types")
 _SDK_STICKY_TIMEOUT = timedelta(seconds=10)
 _STICKY_TIMEOUT = timedelta(seconds=1)
+_SDK_SLOTS = 100
 _ACTIVITY_SLOTS = 1000
 _HEARTBEATING = (
     names.AGENT_ACTIVITY,
@@ -142,8 +144,8 @@ class BelayPlugin(SimplePlugin):
         # At Temporal's defaults a dead worker's runs wait 10 s more, and a worker holds 100 runs.
         if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY_TIMEOUT:
             config["sticky_queue_schedule_to_start_timeout"] = _STICKY_TIMEOUT
-        if config.get("max_concurrent_activities") is None and config.get("tuner") is None:
-            config["max_concurrent_activities"] = _ACTIVITY_SLOTS
+        if config.get("tuner") is None:
+            config["tuner"] = _tuner_for(config)
         deployment = config.get("deployment_config")
         if (
             deployment
@@ -153,6 +155,21 @@ class BelayPlugin(SimplePlugin):
             others = [kind for kind in config.get("workflows", []) if kind not in _WORKFLOWS]
             config["workflows"] = [*others, *versioned.WORKFLOWS]
         return config
+
+
+def _tuner_for(config: worker.WorkerConfig) -> worker.WorkerTuner:
+    """It takes over the limits in `config`, because Temporal refuses them beside a tuner."""
+
+    def fixed(slots: int | None) -> worker.FixedSizeSlotSupplier:
+        return worker.FixedSizeSlotSupplier(slots or _SDK_SLOTS)
+
+    activities = config.pop("max_concurrent_activities", None) or _ACTIVITY_SLOTS
+    return worker.WorkerTuner.create_composite(
+        activity_supplier=ActivitySlots(activities),
+        workflow_supplier=fixed(config.pop("max_concurrent_workflow_tasks", None)),
+        local_activity_supplier=fixed(config.pop("max_concurrent_local_activities", None)),
+        nexus_supplier=fixed(config.pop("max_concurrent_nexus_tasks", None)),
+    )
 
 
 class _HeartbeatTimeout(worker.Interceptor):

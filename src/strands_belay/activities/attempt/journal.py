@@ -13,6 +13,7 @@ from typing import Any
 from temporalio.client import WorkflowHandle
 
 from strands_belay.activities.attempt.link import Refused, send_entries, update
+from strands_belay.activities.attempt.overload import timing_a_write
 from strands_belay.contract import fold, names
 from strands_belay.contract.entries import Batch, Call, Entry, Report, Text
 from strands_belay.contract.protocol import STOPPING, PollReply
@@ -129,7 +130,8 @@ class Journal:
                 self._sending_since = self._pending_since
                 self._sending, waiters = self._take()
             began = time.monotonic()
-            permitted, reply = await self._commit()
+            with timing_a_write():
+                permitted, reply = await self._commit()
             self._busy_delay = min(3 * (time.monotonic() - began), 1)
             self._sending, self._sending_since = [], math.inf
             self._seq += 1

@@ -23,7 +23,8 @@ def describe_shortage(session: Session, shortage: Shortage) -> str:
         return f"No worker is taking work from {queue}. Start one with `belay worker APP`."
     return (
         f"Every worker on {queue} is full, so new work waits for an activity slot. "
-        "Add a worker, or raise max_concurrent_activities in the app's worker_options."
+        "Add a worker. If they have time to spare, raise max_concurrent_activities in the app's "
+        "worker_options."
     )
 
 
