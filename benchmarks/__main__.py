@@ -15,6 +15,7 @@ from benchmarks import (
     pauses,
     programs,
     report,
+    scale,
 )
 from benchmarks.contenders import Ours, Peer
 from benchmarks.measures import Arena
@@ -23,6 +24,7 @@ from strands_belay.testing import Server
 from strands_belay.worker import calm_collector
 
 MEASURES = measures.MEASURES | conversations.MEASURES | programs.MEASURES | pauses.MEASURES
+MEASURES |= scale.MEASURES
 MEASURES |= gateway.MEASURES | console.MEASURES | alternatives.MEASURES | latency.MEASURES
 
 

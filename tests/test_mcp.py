@@ -87,8 +87,9 @@ async def stop_and_shut_down(env, servers, agent, tool, log):
     return result, alive
 
 
+# MCP's client takes 4 s to kill a wedged server, which leaves a second of the time that a stop has.
 @each_way
-@pytest.mark.parametrize("tool", ["send", "wedge"])
+@pytest.mark.parametrize("tool", ["send", pytest.param("wedge", marks=pytest.mark.alone)])
 async def test_a_stop_closes_a_server_that_never_answers_a_call(env, servers, agent, tool):
     result, alive = await stop_and_shut_down(env, servers, agent, tool, "calls")
     assert (result.stop.still_running, alive) == ([], [])
