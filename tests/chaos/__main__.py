@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import multiprocessing
 import os
 import random
 import shutil
@@ -10,35 +11,51 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.chaos import faults, stories
+from tests.chaos import faults, release, stories
 from tests.chaos.round import play
 
 parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
 parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: random")
 parser.add_argument("--faults", type=int, default=40, help="how many; default: 40")
 parser.add_argument("--no-fencing", action="store_true", help="show that the checks can fail")
+parser.add_argument("--upgrade", action="store_true", help="begin on the released version")
 parser.add_argument("--fault", action="append", choices=faults.KINDS, help="only these faults")
 parser.add_argument("--story", action="append", choices=stories.KINDS, help="only these stories")
 options = parser.parse_args()
 if options.faults < 0:
     parser.error(f"--faults must be 0 or more, not {options.faults}")
+if options.upgrade and (newer := set(options.story or ()) - set(stories.RELEASED_KINDS)):
+    parser.error(f"the released version cannot serve these stories: {', '.join(sorted(newer))}")
 
+# A long round starts many workers and gateways, and each would spend seconds on these imports.
+multiprocessing.set_forkserver_preload(
+    [
+        "strands_belay.gateway.server",
+        "strands_belay.tools.remote",
+        "strands.tools.mcp",
+        "tests.forked",
+    ]
+)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
     del os.environ[name]
 
 folder, began = Path(tempfile.mkdtemp(prefix="belay-chaos-")), time.monotonic()
 print(f"Seed {options.seed}, {options.faults} faults. The evidence goes to {folder}.", flush=True)
-report = asyncio.run(
-    play(
-        folder,
-        seed=options.seed,
-        count=options.faults,
-        fencing=not options.no_fencing,
-        kinds=options.fault,
-        plots=options.story,
-    )
+playing = play(
+    folder,
+    seed=options.seed,
+    count=options.faults,
+    fencing=not options.no_fencing,
+    kinds=options.fault,
+    plots=options.story,
+    upgrade=options.upgrade,
 )
+try:
+    report = asyncio.run(playing)
+except release.MissingReleaseError as error:
+    shutil.rmtree(folder)
+    sys.exit(str(error))
 print(f"seconds: {time.monotonic() - began:.0f}\n{report}")
 if report.violations:
     sys.exit(f"The evidence is kept in {folder}.")

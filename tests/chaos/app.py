@@ -1,20 +1,22 @@
-"""What the harness's workers run: agents whose model and tools write all they do to the ledger."""
+"""What the harness's workers run."""
 
 import asyncio
 import os
 import random
+import subprocess
+import sys
 import time
 import uuid
 import zlib
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
-from pathlib import Path
 
-from strands import Agent, ToolContext, tool
-from strands.agent.conversation_manager import NullConversationManager
-from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent
-from strands.multiagent import GraphBuilder
+from mcp import StdioServerParameters, stdio_client
+from strands import ToolContext, tool
+from strands.hooks import AfterToolCallEvent
+from strands.multiagent import Swarm
+from strands.tools.mcp import MCPClient
 from temporalio import activity
 
 from strands_belay import (
@@ -23,51 +25,14 @@ from strands_belay import (
     RunContext,
     ToolPolicy,
     UnknownOutcomeError,
-    idempotency_key,
     once,
-    report_progress,
     sleep,
 )
 from strands_belay.activities.calls import pause
-from strands_belay.testing import ScriptedModel, ToolUse
-from strands_belay.tools import activity_tool
-from tests.chaos import script
-from tests.chaos.ledger import Ledger
-from tests.chaos.pipeline import FanOut
-from tests.support import said
-
-ledger = Ledger(Path(os.environ["CHAOS_LEDGER"]))
-
-
-def begin(name, call):
-    """Log the side effect, and say how long the call is to take."""
-    run = activity.info().workflow_id
-    ledger.write("call", run=run, tool=name, call=call, key=idempotency_key())
-    report_progress("begun")
-    return random.Random(call).choice([0, 0.02, 0.2, 0.6])
-
-
-def end(call, context):
-    context.agent.state.set(call, True)
-    ledger.write("return", call=call)
-    return call
-
-
-@tool(context=True)
-def send(call: str, tool_context: ToolContext) -> str:
-    """A sync tool with the default policy."""
-    time.sleep(begin("send", call))
-    return end(call, tool_context)
-
-
-def async_tool(name):
-    @tool(name=name, context=True)
-    async def work(call: str, tool_context: ToolContext) -> str:
-        """An async tool."""
-        await asyncio.sleep(begin(name, call))
-        return end(call, tool_context)
-
-    return work
+from strands_belay.testing import ToolUse
+from strands_belay.tools import activity_tool, remote_agent
+from tests.chaos import agents, isolated, script, web
+from tests.chaos.agents import agent, async_tool, begin, end, ledger, usual_calls, wiring
 
 
 @tool(context=True)
@@ -97,98 +62,74 @@ def settle(call, key):
 
 
 pause.SHORT_SLEEP_SECONDS = 0.5
-TOOLS = [send, nap, *map(async_tool, ["post", "lookup", "pay", "wire", "charge", "refund"])]
-TOOLS.append(activity_tool(render, start_to_close_timeout=timedelta(seconds=5)))
-POLICIES = {
-    **{name: ToolPolicy(on_crash="retry") for name in script.MAY_REPEAT},
-    "pay": ToolPolicy(on_stop="finish"),
-    "charge": ToolPolicy(on_crash="ask"),
-    "refund": ToolPolicy(on_crash=settle),
-}
+PAUSING_TOOLS = [nap, async_tool("charge"), async_tool("refund")]
+PAUSING_TOOLS.append(activity_tool(render, start_to_close_timeout=timedelta(seconds=5)))
 
 
-def ask_before_wiring(event: BeforeToolCallEvent):
-    use = event.tool_use
-    if use["name"] == "wire" and event.interrupt("wire", reason=use["input"]["call"]) != "yes":
-        event.cancel_tool = "Refused."
+def waiter():
+    def calls(chance, step):
+        return usual_calls(chance, step) + chance.sample(script.PAUSING, 3)
 
-
-def agent(run, name, *, first=None, more=(), helper=None, **options):
-    """`first` is a tool that it calls on each of its first two steps. It calls `more` on any."""
-
-    def reply(messages):
-        prompts = [script.TASK.findall("\n".join(said([message]))) for message in messages]
-        place = max(index for index, found in enumerate(prompts) if found)
-        task, steps = prompts[place][-1]
-        step, id = (len(messages) - place) // 2, uuid.uuid4().hex[:10]
-        chance = random.Random(f"{task}/{name}/{step}")
-        text = f"<reply {id}> " + "word " * chance.choice([1, 8, 30])
-        names = chance.choices(["send", "post", "lookup", "pay"], k=chance.choice([1, 1, 2, 3]))
-        names += [first] if first and step < 2 else []
-        names += chance.sample(more, 3) if more else []
-        uses = [ToolUse(it, call=f"{id}.{n}") for n, it in enumerate(names)]
-        if helper and step % 2:
-            uses.append(ToolUse(helper.name, input=script.task(f"{task}.{id}", 2)))
-        results, info = script.outcomes(messages), activity.info()
-        done = [call for call, result in results.items() if result["status"] == "success"]
-        ledger.write(
-            "request",
-            run=run.run_id,
-            agent=name,
-            attempt=f"{info.workflow_run_id}/{info.activity_id}",
-            scheduled=info.scheduled_time.timestamp(),
-            place=f"{prompts[0][0][0]}/{name}/{len(messages)}",
-            reply=id,
-            text=text,
-            final=step >= int(steps),
-            steers=script.STEER.findall("\n".join(said(messages))),
-            forgotten=[call for call in done if not made.state.get(call)],
-        )
-        if random.random() < 0.02:
-            return [text, ConnectionError("The provider hung up.")]
-        return text if step >= int(steps) else [text, *uses]
-
-    made = Agent(
-        name=name,
-        model=ScriptedModel(reply, delay=0.01, tokens=script.TOKENS),
-        tools=[*TOOLS, *([helper.as_tool()] if helper else [])],
-        conversation_manager=NullConversationManager(),
-        **options,
-    )
-    made.add_hook(ask_before_wiring, BeforeToolCallEvent)
+    made = agent("waiter", calls=calls, tools=PAUSING_TOOLS)
     made.add_hook(note_a_result_from_elsewhere, AfterToolCallEvent)
     return made
 
 
-def clerk(run: RunContext):
-    return agent(run, "clerk")
+def swarm():
+    def member(name, successor):
+        def hand_over(step, subtask):
+            use = ToolUse("handoff_to_agent", agent_name=successor, message="Yours.")
+            return [use] if successor and step == 1 else []
+
+        return agent(name, other_uses=hand_over)
+
+    names = script.MEMBERS["swarm"]
+    return Swarm(list(map(member, names, [*names[1:], None])))
 
 
-def banker(run: RunContext):
-    return agent(run, "banker", first="wire")
+SHARED_BOSS, SHARED_CLERK = agents.boss(), agents.clerk()
+"""Each is one agent object that all the runs on a worker are given."""
 
 
-def waiter(run: RunContext):
-    return agent(run, "waiter", more=script.PAUSING)
+def reader():
+    def calls(chance, step):
+        return ["peek"] * chance.choice([1, 2]) + ["post"] * (step % 4 == 3)
+
+    return agent("reader", calls=calls, tools=[async_tool("peek")])
 
 
-def boss(run: RunContext):
-    return agent(run, "boss", helper=agent(run, "aide", first="wire"))
+def builder(run: RunContext):
+    def calls(chance, step):
+        return usual_calls(chance, step) + [run.context] * (step == 0)
+
+    return agent("builder", calls=calls, tools=[isolated.build, isolated.hang])
 
 
-def graph(run: RunContext):
-    builder = GraphBuilder()
-    for name in script.MEMBERS["graph"]:
-        builder.add_node(agent(run, name, first="wire" if name == "left" else None), name)
-    for branch in ("left", "right"):
-        builder.add_edge("plan", branch)
-        builder.add_edge(branch, "write")
-    builder.set_max_node_executions(10)
-    return builder.build()
+@contextmanager
+def mcp_user():
+    def calls(chance, step):
+        return ["mcp_send", "mcp_put"]
+
+    server = StdioServerParameters(
+        command=sys.executable,
+        args=["-m", "tests.chaos.mcp_server", str(ledger.path), activity.info().workflow_id],
+    )
+    with MCPClient(
+        lambda: stdio_client(server, errlog=subprocess.DEVNULL), startup_timeout=120
+    ) as client:
+        yield agent("mcp_user", calls=calls, tools=client.list_tools_sync())
+
+
+def caller(run: RunContext):
+    """Its context is the address of a gateway."""
+    remote = remote_agent(f"{run.context}/a2a/clerk", name="remote", headers=web.signed("remote"))
+    return agent(
+        "caller", tools=[remote], other_uses=lambda step, task: [ToolUse("remote", message=task)]
+    )
 
 
 def keeper(run: RunContext):
-    return agent(run, "keeper", session_manager=script.session_of(run.run_id, ledger.path.parent))
+    return agent("keeper", session_manager=script.session_of(run.run_id, ledger.path.parent))
 
 
 @once(on_crash="retry")
@@ -206,7 +147,7 @@ def program(prompt, run: RunContext):
     """Its prompts depend on a random value and on earlier answers, in their order of arrival."""
 
     def ask(name, *notes):
-        made = agent(run, name, first="wire" if name == "left" else None)
+        made = agent(name, calls=wiring if name == "left" else usual_calls)
         return made(f"{prompt} {notes}").message["content"][0]["text"]
 
     plan = ask("plan", draw())
@@ -248,23 +189,40 @@ def switch_fencing_off():
 if os.environ["CHAOS_FENCING"] == "False":
     switch_fencing_off()
 
+
+def spec(factory, **policies):
+    return AgentSpec(factory, tools=agents.POLICIES | policies)
+
+
+_FACTORIES = (
+    agents.clerk,
+    agents.banker,
+    agents.boss,
+    agents.graph,
+    keeper,
+    swarm,
+    mcp_user,
+    caller,
+)
 plugin = BelayPlugin(
-    {
-        it.__name__: AgentSpec(it, tools=POLICIES)
-        for it in (clerk, banker, waiter, boss, graph, keeper)
-    }
+    {it.__name__: spec(it) for it in _FACTORIES}
     | {
+        "shared": spec(lambda: SHARED_BOSS),
+        "shared_clerk": spec(lambda: SHARED_CLERK),
+        "waiter": spec(
+            waiter, charge=ToolPolicy(on_crash="ask"), refund=ToolPolicy(on_crash=settle)
+        ),
+        "reader": spec(reader, peek=ToolPolicy(read_only=True)),
+        "builder": spec(builder, build=ToolPolicy(isolate=True), hang=ToolPolicy(isolate=True)),
         "ignored": AgentSpec(
-            banker, tools=POLICIES, answer_timeout=timedelta(seconds=1), default_answer="no"
-        )
+            agents.banker,
+            tools=agents.POLICIES,
+            answer_timeout=timedelta(seconds=1),
+            default_answer="no",
+        ),
     },
     activities=[render],
-    programs={"program": AgentSpec(program, tools=POLICIES)},
-    pipelines=[FanOut],
-    heartbeat_timeout=timedelta(seconds=3),
-    # No run here is poison, so giving up on one would only hide what the faults did to it.
-    max_attempts=1000,
-    rollover_after=8,
+    programs={"program": spec(program)},
+    **agents.PLUGIN_OPTIONS,
 )
-# Temporal's default is a hash of every loaded module, which takes a new worker seconds.
-worker_options = {"build_id": "chaos"}
+worker_options = agents.WORKER_OPTIONS

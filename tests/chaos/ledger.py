@@ -1,5 +1,6 @@
 """The log that models and tools keep of what they really did. Belay never reads or writes it."""
 
+import fcntl
 import json
 import os
 import time
@@ -16,9 +17,28 @@ class Ledger:
         with open(self.path, "ab", buffering=0) as file:
             file.write(f"{line}\n".encode())
 
-    def read(self, last_bytes=None):
+    def read(self, offset=0):
+        """The lines from that byte on."""
         with open(self.path, "rb") as file:
-            if last_bytes and os.path.getsize(self.path) > last_bytes:
-                file.seek(-last_bytes, os.SEEK_END)
-                file.readline()
+            file.seek(offset)
             return [SimpleNamespace(**json.loads(line)) for line in file if line.endswith(b"\n")]
+
+    def note_process(self, **fields):
+        """Log this process, and hold a lock that the kernel releases when the process ends."""
+        fcntl.flock(os.open(self._lock_of(os.getpid()), os.O_CREAT | os.O_RDWR), fcntl.LOCK_EX)
+        self.write("process", **fields)
+
+    def living_processes(self):
+        """Those that `note_process` logged, and that have not ended."""
+        return [it for it in self.read() if it.kind == "process" and self._is_locked(it.pid)]
+
+    def _is_locked(self, pid):
+        with open(self._lock_of(pid)) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def _lock_of(self, pid):
+        return self.path.with_name(f"process-{pid}.lock")

@@ -7,10 +7,13 @@ from strands.session import FileSessionManager
 from tests.support import blocks
 
 TOKENS = (10, 5)
-MAY_REPEAT = {"lookup"}
+MAY_REPEAT = {"lookup", "mcp_put"}
 """The tools whose policy is `retry`."""
+READ_ONLY = {"peek"}
+OUT_OF_PROCESS = {"build", "hang", "mcp_send", "mcp_put"}
+"""Isolated tools and MCP tools, which cannot reach the agent's state."""
 MEMBERS = {"boss": ["aide"], "graph": ["plan", "left", "right", "write"]}
-MEMBERS["program"] = MEMBERS["graph"]
+MEMBERS |= {"program": MEMBERS["graph"], "shared": ["aide"], "swarm": ["one", "two", "three"]}
 PAUSING = ["nap", "render", "locate", "charge", "refund"]
 """A timer, an activity, the caller's tool, and two whose unknown outcomes are settled."""
 ONCE = {"draw", "stamp"}
@@ -18,11 +21,21 @@ ONCE = {"draw", "stamp"}
 TASK = re.compile(r"<task (\S+) (\d+)>")
 STEER = re.compile(r"<steer \S+>")
 REPLY = re.compile(r"<reply (\w+)>")
+_MARK = re.compile(r'<(?:task|steer|reply) ([^\s>]+)|"([0-9a-f]{10})\.\d+"')
 
 
 def task(name, steps):
     """A prompt that makes an agent call tools for that many steps, and then answer."""
     return f"<task {name} {steps}>"
+
+
+def marks(text):
+    """The tasks, steers and replies that a text names. A tool call counts as its reply."""
+    return sorted({named or called for named, called in _MARK.findall(text)})
+
+
+def is_under(name, story_name):
+    return name == story_name or name.startswith(f"{story_name}.")
 
 
 def session_of(run_id, folder):
@@ -35,3 +48,10 @@ def outcomes(messages):
     calls = {use["toolUseId"]: use["input"].get("call") for use in blocks(messages, "toolUse")}
     results = blocks(messages, "toolResult")
     return {call: result for result in results if (call := calls.get(result["toolUseId"]))}
+
+
+def answered(messages, tool):
+    """Each use of that tool that has a result, with the result."""
+    results = {result["toolUseId"]: result for result in blocks(messages, "toolResult")}
+    uses = [use for use in blocks(messages, "toolUse") if use["name"] == tool]
+    return [(use, results[use["toolUseId"]]) for use in uses if use["toolUseId"] in results]

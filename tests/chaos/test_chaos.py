@@ -1,24 +1,52 @@
-"""A short round of the chaos harness, and proof that its checks can fail."""
+"""Short rounds of the chaos harness, and proof that its checks can fail."""
 
 import pytest
 
-from tests.chaos import faults, stories
+from tests.chaos import faults, release, stories
 from tests.chaos.round import play
+from tests.chaos.tampering import TAMPERINGS, copy_of
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.alone]
 
 
 async def test_the_promises_hold_through_a_short_round(tmp_path):
-    report = await play(tmp_path, seed=1, count=10)
+    report = await play(tmp_path, seed=1, count=len(faults.WEIGHTS))
     assert not report.violations, f"{report}\nThe evidence is in {tmp_path}."
     assert set(report.figures["faults"]) == set(faults.KINDS)
+    assert set(report.figures["victims"]) == {"worker", "gateway", "client", "server"}
     assert set(report.figures["stories"]) == set(stories.KINDS)
-    assert (
-        report.figures["recoveries"]["lost workers"] and report.figures["recoveries"]["rollovers"]
-    )
+    recoveries = report.figures["recoveries"]
+    assert recoveries["lost workers"] and recoveries["rollovers"]
+
+
+async def test_the_promises_hold_through_an_upgrade(tmp_path):
+    try:
+        report = await play(tmp_path, seed=1, count=5, kinds=["kill", "lost_reply"], upgrade=True)
+    except release.MissingReleaseError as error:
+        pytest.skip(str(error))
+    assert not report.violations, f"{report}\nThe evidence is in {tmp_path}."
+    assert report.figures["stories by version"]["both"]
 
 
 async def test_the_harness_fails_with_fencing_off(tmp_path):
     report = await play(tmp_path, seed=1, count=3, fencing=False, kinds=["freeze"], plots=["plain"])
     violated = {violation.check for violation in report.violations}
     assert "every_call_was_cleared_before_any_stop" in violated, report
+
+
+async def test_the_checks_fail_on_evidence_that_was_tampered_with(tmp_path):
+    plots = sorted({tampering.kind for tampering in TAMPERINGS})
+    report = await play(tmp_path, seed=1, count=0, plots=plots)
+    assert not report.violations, f"{report}\nThe evidence is in {tmp_path}."
+    for kind, check, tamper in TAMPERINGS:
+        # Of a story with parts, this is the story itself if it has runs, or else its first part.
+        evidence = copy_of(next(it for it in report.evidence if it.story.kind == kind))
+        assert not list(check(evidence))
+        tamper(evidence)
+        assert list(check(evidence)), f"{check.__name__} missed {tamper.__name__} in {kind}"
+
+
+def test_a_clone_without_the_release_is_told_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(release, "COMMIT", "0" * 40)
+    with pytest.raises(release.MissingReleaseError, match="not in this clone"):
+        release.unpack(tmp_path)

@@ -1,0 +1,119 @@
+"""The workers, gateways and clients of a round. Each reaches Temporal through a link of its own."""
+
+import asyncio
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio.client import Client
+
+from strands_belay import Belay
+from strands_belay.contract.names import TASK_QUEUE
+from strands_belay.devserver.process import HOST, free_port
+from tests.chaos import web
+from tests.chaos.network import Link
+from tests.processes import READY, Process
+
+WORKERS, GATEWAYS, CLIENTS = 4, 2, 2
+
+
+@dataclass(eq=False)
+class Member:
+    role: str
+    name: str
+    link: Link
+    process: Any = None
+    """A client has none, because it is in the harness's own process."""
+    port: int = 0
+    released: bool = False
+
+    @property
+    def pid(self):
+        return self.process.pid if self.process else None
+
+
+class Fleet:
+    def __init__(self, server, ledger, *, runtime, fencing, release):
+        """`release` is the folder of the source that the first workers run, if not this one."""
+        self.healthy: list[Member] = []
+        """Those that no fault is harming at present."""
+        self.clients: list[Belay] = []
+        self.gateways: list[str] = []
+        self.complaints: list[str] = []
+        self._server, self._ledger, self._runtime, self._release = server, ledger, runtime, release
+        self._variables = os.environ | {
+            "CHAOS_LEDGER": str(ledger.path),
+            "CHAOS_FENCING": str(fencing),
+            "BELAY_JWT_SECRET": web.SECRET,
+        }
+        self._members: list[Member] = []
+        self._server_turn, self._outages = asyncio.Lock(), 0
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *exception):
+        for member in self.healthy:
+            if member.process and member.process.code is not None:
+                self.complaints.append(f"{member.name} ended by itself")
+        for member in self._members:
+            member.link.close()
+            if member.process:
+                await member.process.kill()
+                self._ledger.path.with_name(f"{member.name}.log").write_text(member.process.log)
+
+    async def set_up(self):
+        for _ in range(CLIENTS):
+            member, address = await self._add("client")
+            self.clients.append(Belay(await Client.connect(address, runtime=self._runtime)))
+            self.healthy.append(member)
+        ports = [free_port() for _ in range(GATEWAYS)]
+        self.gateways = [f"http://{HOST}:{port}" for port in ports]
+        workers = (self.add_worker(released=bool(self._release)) for _ in range(WORKERS))
+        await asyncio.gather(*workers, *map(self.add_gateway, ports))
+
+    async def restart_server(self, after):
+        async with self._server_turn:
+            self._outages += 1
+            await self._server.kill()
+            await asyncio.sleep(after)
+            await self._server.start()
+
+    async def add_worker(self, *, released):
+        async def start(address):
+            if not released:
+                words = ("tests.worker", "tests.chaos.app", address, TASK_QUEUE)
+                return await Process.fork(*words, env=self._variables)
+            words = ("tests.worker", "tests.chaos.released_app", address, TASK_QUEUE)
+            variables = self._variables | {"PYTHONPATH": str(self._release)}
+            return await Process.start(sys.executable, "-m", *words, env=variables)
+
+        await self._launch("worker", start, READY, released=released)
+
+    async def add_gateway(self, port):
+        async def start(address):
+            words = ("serve", "--address", address, "--port", port, "--jwt-audience", web.AUDIENCE)
+            return await Process.fork("strands_belay", *words, env=self._variables)
+
+        await self._launch("gateway", start, "Serving on", port=port)
+
+    async def _add(self, role, **fields):
+        name = f"{role}-{len(self._members)}"
+        self._members.append(member := Member(role, name, Link(self._server.address), **fields))
+        return member, await member.link.open()
+
+    async def _launch(self, role, start, ready, **fields):
+        while True:
+            async with self._server_turn:
+                outages = self._outages
+            member, address = await self._add(role, **fields)
+            member.process = await start(address)
+            self._ledger.write(role, name=member.name, victim=member.pid, released=member.released)
+            if await member.process.ever_logged(ready):
+                self.healthy.append(member)
+                return
+            # One that finds no server says so and exits. A gateway also does if some outgoing
+            # connection has been given its port in the meantime.
+            is_taken = member.port and "in use" in member.process.log
+            assert is_taken or outages != self._outages, member.process.log
