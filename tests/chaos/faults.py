@@ -22,7 +22,7 @@ WEIGHTS = {
 }
 """By kind and victim. A freeze outlasts the heartbeat timeout, and a blink may or may not."""
 KINDS = list(dict.fromkeys(kind for kind, _ in WEIGHTS))
-_MOST_LINES = 24
+_MOST_LINES = 10
 _DRAIN_SECONDS = 90
 _IDLE_SECONDS = 20
 

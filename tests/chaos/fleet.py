@@ -15,7 +15,7 @@ from tests.chaos import web
 from tests.chaos.network import Link
 from tests.processes import READY, Process
 
-WORKERS, GATEWAYS, CLIENTS = 4, 2, 2
+WORKERS, GATEWAYS, CLIENTS = 5, 2, 3
 
 
 @dataclass(eq=False)

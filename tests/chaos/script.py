@@ -21,7 +21,7 @@ ONCE = {"draw", "stamp"}
 TASK = re.compile(r"<task (\S+) (\d+)>")
 STEER = re.compile(r"<steer \S+>")
 REPLY = re.compile(r"<reply (\w+)>")
-_MARK = re.compile(r'<(?:task|steer|reply) ([^\s>]+)|"([0-9a-f]{10})\.\d+"')
+_MARK = re.compile(r'<(?:task|steer|reply) ([\w.-]+)[ >]|"([0-9a-f]{10})\.\d+"')
 
 
 def task(name, steps):

@@ -56,9 +56,12 @@ def a_program_calls_each_function_once(it):
 
 def effects_follow_only_recorded_steps(it):
     """Read-only steps can be lost, but not once a call with effects has been built on them."""
+    # A stopped run keeps the text of the reply that was cut short, and its resume hears that.
+    stopped = "".join(seen.result.text for seen in it.runs if seen.result.stop)
+    kept = {*it.recorded, *script.REPLY.findall(stopped)}
     for record in it.calls:
         for id in it.requests[reply_of(record)].heard:
-            if id in it.requests and id not in it.recorded:
+            if id in it.requests and id not in kept:
                 yield f"{record.call} ran after the reply {id}, which was never recorded"
     for seen in it.runs:
         for call in seen.result.unknown_calls:
