@@ -4,11 +4,14 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
+from strands import Agent, tool
+from strands.hooks import AfterToolCallEvent
+from strands.multiagent import Swarm
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker, WorkflowInboundInterceptor
 
 from strands_belay import Belay, BelayPlugin
-from strands_belay.testing import Gate, ToolUse
+from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.cases.support import result_of
 from tests.support import Counted, all_events, eventually, result_texts, scripted, unique
 
@@ -94,18 +97,18 @@ class Proxy:
         writer.close()
 
 
-async def test_a_worker_that_was_cut_off_gives_the_retry_the_result_that_it_holds(env):
-    pay, queue, proxy = Counted("pay", Gate()), unique(), Proxy(env.server.address)
-    agents = {"a": scripted(ToolUse("pay"), "Done.", tools=[pay.tool])}
-    plugin = BelayPlugin(agents, heartbeat_timeout=timedelta(seconds=2))
+async def run_through_a_cut(env, factory, gate):
+    """The worker is cut off while a call is at `gate`, until Temporal has given its attempt up."""
+    queue, proxy = unique(), Proxy(env.server.address)
+    plugin = BelayPlugin({"a": factory}, heartbeat_timeout=timedelta(seconds=2))
     async with (
         proxy.serving() as address,
         Worker(await Client.connect(address), task_queue=queue, plugins=[plugin]),
     ):
         run = await Belay(env.client, task_queue=queue).start("a", "go")
-        await pay.gate.entered()
+        await gate.entered()
         proxy.cut()
-        pay.gate.open()
+        gate.open()
 
         async def is_given_up():
             described = await env.client.get_workflow_handle(run.id).describe()
@@ -115,6 +118,50 @@ async def test_a_worker_that_was_cut_off_gives_the_retry_the_result_that_it_hold
             await eventually(is_given_up)
         finally:
             proxy.mend()
-        result = await result_of(run)
+        return run, await result_of(run)
+
+
+async def test_a_worker_that_was_cut_off_gives_the_retry_the_result_that_it_holds(env):
+    pay = Counted("pay", Gate())
+    factory = scripted(ToolUse("pay"), "Done.", tools=[pay.tool])
+    run, result = await run_through_a_cut(env, factory, pay.gate)
     assert (result.status, result.unknown_calls, pay.calls) == ("completed", [], 1)
     assert result_texts(await run.messages()) == ["pay 1"]
+
+
+async def test_a_held_result_brings_the_handoff_that_its_call_made(env):
+    gate = Gate()
+
+    async def hold(event: AfterToolCallEvent):
+        await gate.wait()
+
+    def factory():
+        hand_over = ToolUse("handoff_to_agent", agent_name="second", message="Yours.")
+        first = Agent(name="first", model=ScriptedModel(hand_over, "First."))
+        first.add_hook(hold, AfterToolCallEvent)
+        return Swarm([first, Agent(name="second", model=ScriptedModel("Second."))])
+
+    _, result = await run_through_a_cut(env, factory, gate)
+    assert (result.text, gate.calls) == ("Second.", 1)
+
+
+async def test_a_result_is_not_held_without_what_its_call_told_a_shared_agent(env):
+    gate, helper = Gate(), Agent(model=ScriptedModel("Noted."))
+
+    @tool
+    async def tell() -> str:
+        """Tell the helper."""
+        await helper.invoke_async("Remember this.")
+        await gate.wait()
+        return "told"
+
+    @tool
+    def count() -> str:
+        """Count the helper's messages."""
+        return str(len(helper.messages))
+
+    factory = scripted(ToolUse("tell"), ToolUse("count"), "Done.", tools=[tell, count])
+    run, result = await run_through_a_cut(env, factory, gate)
+    told, remembered = result_texts(await run.messages())
+    assert result.status == "completed"
+    assert told != "told" or remembered == "2"

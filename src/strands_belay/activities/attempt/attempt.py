@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from temporalio import activity
 
@@ -24,13 +24,23 @@ from strands_belay.activities.attempt.lifecycle import (
     transition,
 )
 from strands_belay.contract import budget
-from strands_belay.contract.entries import Result, TakeStop, Wait
+from strands_belay.contract.entries import Enter, Result, TakeStop, Wait
 from strands_belay.contract.models import Cause
 from strands_belay.contract.state import Failure
 from strands_belay.contract.wire import Json, encode
 from strands_belay.spec import AgentSpec
 
 logger = logging.getLogger("strands_belay")
+
+
+class HeldResult(NamedTuple):
+    """A tool's result, with what its call had changed. They must be recorded together."""
+
+    entry: Result
+    values: Json
+    """All of its agent's values at that moment."""
+    handoff: Enter | None
+    """The state of its agent's swarm at that moment."""
 
 
 class ActiveCall:
@@ -124,8 +134,8 @@ class Attempt:
             key: call.tool.status for key, call in self.state.checkpoint.calls.items()
         }
         """The recorded status of each tool call that an earlier attempt did not finish."""
-        self.unconfirmed_results: dict[str, tuple[Result, Json]] = {}
-        """Results that may not be written yet, each with its agent's values at that moment."""
+        self.unconfirmed_results: dict[str, HeldResult] = {}
+        """Results that may not be written yet, by the keys of their calls."""
         self.awaited: set[str] = set()
         """The ids of the questions at which parts of the run are held up."""
         self.replies_due = 0

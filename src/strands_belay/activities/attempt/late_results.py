@@ -11,9 +11,9 @@ from contextvars import Context
 
 from temporalio import activity
 
-from strands_belay.activities.attempt.attempt import Attempt
-from strands_belay.contract.entries import Edit, Result
-from strands_belay.contract.wire import Json, size_of
+from strands_belay.activities.attempt.attempt import Attempt, HeldResult
+from strands_belay.contract.entries import Edit
+from strands_belay.contract.wire import size_of
 
 _KEPT_SECONDS = 600
 _KEPT_BYTES = 8 * 2**20
@@ -21,7 +21,7 @@ _BYTES_FOR_A_RUN = 4096
 """What is counted for a run besides its results, so that many small ones have a bound too."""
 
 _Run = tuple[str, str]
-_Results = dict[str, tuple[Result, Json]]
+_Results = dict[str, HeldResult]
 
 
 class _Held:
@@ -35,7 +35,10 @@ class _Held:
     def keep_for_a_while(self, run: _Run, results: _Results) -> None:
         if self.by_run.get(run) is not results:
             return  # A later attempt has them.
-        size = _BYTES_FOR_A_RUN + sum(size_of([it.result, state]) for it, state in results.values())
+        size = _BYTES_FOR_A_RUN + sum(
+            size_of([entry.result, values, handoff and handoff.handoff])
+            for entry, values, handoff in results.values()
+        )
         # The activity's own context would keep the whole attempt in memory.
         timer = asyncio.get_running_loop().call_later(
             _KEPT_SECONDS, self.take, run, context=Context()
@@ -61,13 +64,15 @@ _held = _Held()
 def shared_with_next_attempt(attempt: Attempt) -> Iterator[None]:
     """Record what the last attempt left, and leave this attempt's results for the next."""
     run = (activity.info().namespace, attempt.state.id)
-    for key, (result, values) in list(_held.take(run).items()):
+    for key, held in list(_held.take(run).items()):
         if attempt.calls_left_open.get(key) == "running":
             del attempt.calls_left_open[key]
+            result, values, handoff = held
             record = attempt.state.checkpoint.agents[result.source]
             dropped = [name for name in record.values if name not in values]
-            attempt.journal.add(Edit(source=result.source, put=values, drop=dropped), result)
-            attempt.unconfirmed_results[key] = (result, values)
+            edit = Edit(source=result.source, put=values, drop=dropped)
+            attempt.journal.add(edit, *([handoff] if handoff else []), result)
+            attempt.unconfirmed_results[key] = held
     _held.by_run[run] = attempt.unconfirmed_results
     try:
         yield

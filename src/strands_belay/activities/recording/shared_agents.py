@@ -28,6 +28,10 @@ class SharedAgents:
         """By the `id` of the copy."""
         self._held: dict[int, CallRecords] = {}
 
+    @property
+    def are_in_use(self) -> bool:
+        return bool(self._sources)
+
     def on_copy(self, original: Any, copy: Any) -> None:
         if not isinstance(copy, Agent) or session_internals.manager_of(copy):
             return

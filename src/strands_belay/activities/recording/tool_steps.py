@@ -17,6 +17,7 @@ from strands.interrupt import Interrupt
 from strands.middleware import ExecuteToolContext, ToolResultEvent
 
 from strands_belay.activities.attempt import failures
+from strands_belay.activities.attempt.attempt import HeldResult
 from strands_belay.activities.calls import client_tools, policies
 from strands_belay.activities.calls.recovery import CallKind
 from strands_belay.activities.calls.settling import settle
@@ -309,17 +310,29 @@ def _record_result(call: _Call, result: Any) -> None:
         return
     invocation.progress.hooks.pop(f"call:{call.slot}", None)
     invocation.progress.choices.pop(call.slot or "", None)
+    can_be_held = False
     if call.slot:
-        invocation.record(*_forget_calls(call), *invocation.tree.shared.changes(), entry)
+        forgotten, shared = _forget_calls(call), invocation.tree.shared
+        changes = shared.changes()
+        invocation.record(*forgotten, *changes, entry)
+        # A later attempt could not repeat a change to a shared agent. If this call invoked an
+        # agent, its change may have been recorded with the result of a parallel call.
+        can_be_held = not (changes or (forgotten and shared.are_in_use))
     else:
         attempt.journal.add(entry)
     with attempt.lock:
-        if call.slot and not call.policy.read_only:
-            values = dict(invocation.tree.trackers[invocation.source].record.values)
-            attempt.unconfirmed_results[call.key] = (entry, values)
+        if can_be_held and not call.policy.read_only:
+            attempt.unconfirmed_results[call.key] = _held_result(invocation, entry)
         if call.slot:
             attempt.step_recorded()
         call.advance(ToolEvent.RESULT_RECORDED)
+
+
+def _held_result(invocation: AgentInvocation, entry: e.Result) -> HeldResult:
+    source, known, handoff = invocation.source, invocation.known, None
+    if known and known.handoff is not None:
+        handoff = e.Enter(invocation=invocation.key, source=source, handoff=known.handoff)
+    return HeldResult(entry, dict(invocation.tree.trackers[source].record.values), handoff)
 
 
 def _result_entry(call: _Call, result: Any) -> e.Result:
