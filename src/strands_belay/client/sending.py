@@ -20,7 +20,7 @@ from temporalio.exceptions import ApplicationError
 
 from strands_belay.contract import answers, errors, names, sizes
 from strands_belay.contract.entries import Answer, SetWebhook, Steer
-from strands_belay.contract.errors import ConflictError, NotFoundError
+from strands_belay.contract.errors import ConflictError, NotFoundError, UnavailableError
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import Json, size_of, to_bytes
 from strands_belay.history.runs import RunReader, describe_run
@@ -28,6 +28,7 @@ from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 from strands_belay.payloads import in_order
 
 _WORKER_SECONDS = 2.0
+_FURTHER_UPDATES = 4
 
 
 class Sender:
@@ -48,6 +49,8 @@ class Sender:
         if not state.checkpoint.asked and await self._reader.is_pipeline():
             raise _of_a_pipeline(names.RESPOND)
         answers.check_answers(state, given, time.time())
+        if _may_be_on_an_older_worker(state):
+            return await self._wait_for_a_worker(names.RESPOND, given, id)
         await self._signal(Answer(id=id, answers=given), names.RESPOND)
         if id not in (state := await self._reader.after_delivery(id)).answer_ids:
             self._check_open(state, names.RESPOND)
@@ -64,6 +67,8 @@ class Sender:
             if await self._reader.is_pipeline():
                 raise _of_a_pipeline(names.STEER)
             answers.check_steer(state, text)
+            if _may_be_on_an_older_worker(state):
+                return await self._wait_for_a_worker(names.STEER, text, id)
             await self._signal(Steer(id=id, text=text), names.STEER)
 
     async def set_webhook(self, entry: SetWebhook) -> None:
@@ -96,6 +101,15 @@ class Sender:
             return False
         return True
 
+    async def _wait_for_a_worker(self, name: str, value: Any, id: str) -> None:
+        for _ in range(_FURTHER_UPDATES):
+            if await self._update(name, value, id):
+                return
+        raise UnavailableError(
+            f"No worker answered. A run that an older Belay began needs one to {name}. "
+            "Start a worker, and try again."
+        )
+
     async def _signal(self, entry: Answer | Steer | SetWebhook, name: str) -> None:
         try:
             with translate_rpc_errors(describe_run(self._handle.id)):
@@ -108,6 +122,11 @@ class Sender:
     def _check_open(self, state: State, name: str) -> None:
         if state.ending:
             raise _too_late(name)
+
+
+def _may_be_on_an_older_worker(state: State) -> bool:
+    """Such a worker ignores the signal, and a newer one then cannot replay what it did next."""
+    return state.begun and state.loaded and state.checkpoint.format == 1
 
 
 def _of_a_pipeline(name: str) -> ConflictError:
