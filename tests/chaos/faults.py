@@ -36,8 +36,27 @@ class Saboteur:
     async def strike(self, chance, count, kinds, *, upgrade):
         """Faults overlap. Returns once all that they broke has been put back."""
         plan = deal(chance, count, kinds)
-        for number in range(WORKERS, 0, -1) if upgrade else ():
-            plan.insert(count * number // (WORKERS + 1), ("upgrade", "worker"))
+        if upgrade == "rolling":
+            for number in range(WORKERS, 0, -1):
+                plan.insert(count * number // (WORKERS + 1), ("upgrade", "worker"))
+        elif upgrade:
+            await self._carry_out(plan[: count // 2], chance)
+            await self._upgrade_all()
+            plan = plan[count // 2 :]
+        await self._carry_out(plan, chance)
+
+    async def _upgrade_all(self):
+        """Every old worker has exited before the first new one starts."""
+        old = [it for it in self._fleet.healthy if it.role == "worker"]
+        await self._victims("drain", "worker", _MOST_LINES)
+        self._ledger.write("upgrade")
+        for worker in old:
+            self._fleet.healthy.remove(worker)
+            worker.process.signal(signal.SIGTERM)
+        await asyncio.gather(*map(self._see_out, old))
+        await asyncio.gather(*(self._fleet.add_worker(released=False) for _ in old))
+
+    async def _carry_out(self, plan, chance):
         async with asyncio.TaskGroup() as faults:
             for kind, role in plan:
                 length, lines, pick = (
@@ -87,6 +106,9 @@ class Saboteur:
     async def _replace(self, worker, *, released):
         worker.process.signal(signal.SIGTERM)
         await self._fleet.add_worker(released=released)
+        await self._see_out(worker)
+
+    async def _see_out(self, worker):
         with suppress(TimeoutError):
             await asyncio.wait_for(worker.process.exited(), _DRAIN_SECONDS)
         if worker.process.code != 0:

@@ -25,7 +25,7 @@ _SETTLE_SECONDS = 300
 _EXIT_SECONDS = 20
 
 
-async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None, upgrade=False):
+async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None, upgrade=None):
     """Leaves the ledger, the processes' logs and the histories of broken stories in `folder`."""
     source = release.unpack(folder) if upgrade else None
     ledger, report, told = Ledger(folder / "ledger.jsonl"), Report(), []

@@ -21,7 +21,9 @@ async def test_the_promises_hold_through_a_short_round(tmp_path):
 
 async def test_the_promises_hold_through_an_upgrade(tmp_path):
     try:
-        report = await play(tmp_path, seed=1, count=5, kinds=["kill", "lost_reply"], upgrade=True)
+        report = await play(
+            tmp_path, seed=1, count=6, kinds=["kill", "lost_reply"], upgrade="drained"
+        )
     except release.MissingReleaseError as error:
         pytest.skip(str(error))
     assert not report.violations, f"{report}\nThe evidence is in {tmp_path}."
