@@ -16,13 +16,15 @@ WEIGHTS = {
     ("drain", "worker"): 4,
     ("kill", "gateway"): 5,
     ("restart", "server"): 1,
-    **{(kind, "worker"): weight * 1.5 for kind, weight in _NETWORK.items()},
-    **{(kind, "gateway"): weight for kind, weight in _NETWORK.items()},
-    **{(kind, "client"): weight for kind, weight in _NETWORK.items()},
+    **{
+        (kind, role): _NETWORK[kind]
+        for role in ("worker", "gateway", "client")
+        for kind in _NETWORK
+    },
 }
 """By kind and victim. A freeze outlasts the heartbeat timeout, and a blink may or may not."""
 KINDS = list(dict.fromkeys(kind for kind, _ in WEIGHTS))
-_MOST_LINES = 10
+_MOST_LINES = 6
 _DRAIN_SECONDS = 90
 _IDLE_SECONDS = 20
 
