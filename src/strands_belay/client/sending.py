@@ -49,7 +49,8 @@ class Sender:
         if not state.checkpoint.asked and await self._reader.is_pipeline():
             raise _of_a_pipeline(names.RESPOND)
         answers.check_answers(state, given, time.time())
-        if _may_be_on_an_older_worker(state):
+        # A pipeline's checkpoint stays in format 1, and only a newer pipeline asks questions.
+        if _may_be_on_an_older_worker(state) and not await self._reader.is_pipeline():
             return await self._wait_for_a_worker(names.RESPOND, given, id)
         await self._signal(Answer(id=id, answers=given), names.RESPOND)
         if id not in (state := await self._reader.after_delivery(id)).answer_ids:
