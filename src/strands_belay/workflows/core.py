@@ -45,6 +45,7 @@ class RunCore:
         self._deferred: list[Callable[[], None]] | None = []
         """What waits for the input to be read. None from then on."""
         self._memo: object = None
+        self._segment_has_ended = False
         self.notices = Notices()
 
     async def run(
@@ -74,6 +75,7 @@ class RunCore:
             except asyncio.CancelledError:
                 if not self.take_cancellation():
                     raise
+        self._segment_has_ended = True
         deadline.cancel()
         sharing.cancel()
         return self._conclude(working.result())
@@ -190,6 +192,10 @@ class RunCore:
                     names.SHARE, request.wire()
                 )
             except FailureError:
+                if self._segment_has_ended:
+                    # The signal was cancelled with this task, and the next segment asks again.
+                    # Temporal would refuse the whole workflow task for a command after its last.
+                    return
                 self.apply(Answer(answers={id: budget.STOP}))
 
     def _conclude(self, end: End) -> RawValue:
