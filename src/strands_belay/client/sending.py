@@ -104,8 +104,15 @@ class Sender:
 
     async def _wait_for_a_worker(self, name: str, value: Any, id: str) -> None:
         for _ in range(_FURTHER_UPDATES):
-            if await self._update(name, value, id):
-                return
+            try:
+                if await self._update(name, value, id):
+                    return
+            except ConflictError:
+                if name != names.RESPOND:
+                    raise
+                # The workflow may not have seen the question yet, so history decides here too.
+                self._check_open(state := await self._reader.state(whole=False), name)
+                answers.check_answers(state, value, time.time())
         raise UnavailableError(
             f"No worker answered. A run that an older Belay began needs one to {name}. "
             "Start a worker, and try again."
