@@ -160,6 +160,7 @@ class OnTemporal(Contender):
 
 class Ours(OnTemporal):
     name = "Belay"
+    app = "benchmarks.belay_app"
     _agent = "plain"
 
     def read_only(self) -> Self:
@@ -180,7 +181,7 @@ class Ours(OnTemporal):
     async def _prepare(self) -> list[str]:
         self.belay = await Belay.connect(self.address, task_queue=self.queue)
         self.client, self._runs = self.belay.client, dict[str, Any]()
-        return ["strands_belay", "worker", "benchmarks.belay_app", "--task-queue", self.queue]
+        return ["strands_belay", "worker", self.app, "--task-queue", self.queue]
 
     async def start(self, job: Job, agent: str = "", **options: Any) -> None:
         self._runs[job.id] = await self.belay.start(

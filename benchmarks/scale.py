@@ -16,6 +16,10 @@ from strands_belay import Run
 T = TypeVar("T")
 
 
+class LongHeartbeat(Ours):
+    app = "benchmarks.long_heartbeat_app"
+
+
 def _row(title: str, unit: str, *samples: float) -> Row:
     return Row(title, unit, {"Belay": list(samples)})
 
@@ -60,17 +64,18 @@ async def _lost_attempts(runs: list[Run]) -> int:
 
 
 async def active(arena: Arena) -> Rows:
-    async with Ours(arena.ours.address) as one, Ours(one.address, one.queue) as two:
+    address = arena.ours.address
+    async with LongHeartbeat(address) as one, LongHeartbeat(address, one.queue) as two:
         workers, jobs = [one, two], [Job(pause=FOREVER, marks=True) for _ in range(2000)]
         began = time.time()
         runs = await _twenty_at_a_time(_start(one, job) for job in jobs)
         last = max([await _marked(workers, "begin", job) for job in jobs])
         yield _row("Until 2,000 runs are in a model call, on two workers", "s", last - began)
-        await asyncio.sleep(15)
+        await asyncio.sleep(5)
         processes = [psutil.Process(it.process.pid) for it in workers]
         for process in processes:
             process.cpu_percent()
-        await asyncio.sleep(45)
+        await asyncio.sleep(60)
         yield _row("Each worker's use of a core", "%", *(it.cpu_percent() for it in processes))
         yield _row("Each worker's memory", "MB", *(it.memory() / 1e6 for it in workers))
         stops = await _stop_one_by_one(workers, jobs[::50], 0.2)
