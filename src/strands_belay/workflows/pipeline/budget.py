@@ -31,6 +31,8 @@ class SharedBudget:
         self._held: dict[str, Amount] = {}
         """What each open child has spent, or may spend without asking."""
         self._asking: dict[str, ShareRequest] = {}
+        self._last_asked: dict[str, str] = {}
+        """The id of each open child's latest question. A child that rolls over may repeat it."""
         self._answering: set[asyncio.Task[None]] = set()
 
     @property
@@ -50,9 +52,11 @@ class SharedBudget:
         """What the child spent must be in the pipeline's usage by now."""
         self._held.pop(child, None)
         self._asking.pop(child, None)
+        self._last_asked.pop(child, None)
 
     def take_request(self, request: ShareRequest) -> None:
-        if request.run in self._held:
+        if request.run in self._held and self._last_asked.get(request.run) != request.question:
+            self._last_asked[request.run] = request.question
             self._held[request.run], self._asking[request.run] = request.spent, request
 
     async def serve(self) -> None:
