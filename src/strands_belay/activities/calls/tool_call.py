@@ -149,8 +149,10 @@ class ToolCall(ActiveCall):
             self._yields.add(tool_kinds.yielded_by(event))
 
     def _check_ending(self, task: ToolTask) -> None:
-        if task.task.cancelled() and self.attempt.lifecycle.stopped:
-            self.cancel()  # An agent inside the tool was refused a call because of the stop.
+        lifecycle = self.attempt.lifecycle
+        if task.task.cancelled() and (lifecycle.stopped or lifecycle.is_interrupted):
+            # An agent inside the tool has heard that the attempt is ending before this call has.
+            self.cancel()
         if self.is_cancelled:
             self.cancel()
             if not task.task.cancelled():
