@@ -103,6 +103,7 @@ async def test_a_frozen_worker_that_thaws_starts_no_tool_and_writes_nothing(flee
 
 
 @pytest.mark.slow
+@pytest.mark.largest
 async def test_twelve_kills_with_progress_between_them_do_not_use_up_three_attempts(fleet):
     worker, run = await held(fleet, "dying", "progressed")
     for kills in range(1, 13):
@@ -256,6 +257,7 @@ async def test_a_tool_that_blocks_the_loop_is_named_and_causes_no_retry_in_any_r
 
 
 @pytest.mark.slow
+@pytest.mark.largest
 async def test_a_fan_out_of_200_over_two_workers_survives_the_loss_of_one(fleet):
     workers = [await fleet.start(HOLD="leaf", HEARTBEAT="10") for _ in range(2)]
     run = await fleet.belay.start("fan", "200")

@@ -26,6 +26,7 @@ async def gather(jobs, at_once=20):
 
 @pytest.mark.slow
 @pytest.mark.alone
+@pytest.mark.largest
 async def test_a_worker_holds_500_waiting_runs_and_stops_any_one(env):
     gate = Gate()
     async with env.worker({"a": scripted([gate, "Done."])}) as belay:
@@ -41,6 +42,7 @@ async def test_a_worker_holds_500_waiting_runs_and_stops_any_one(env):
 
 @pytest.mark.slow
 @pytest.mark.alone
+@pytest.mark.largest
 async def test_200_sync_tools_overlap(env):
     together = threading.Barrier(200, timeout=150)
 
@@ -57,6 +59,7 @@ async def test_200_sync_tools_overlap(env):
 
 @pytest.mark.slow
 @pytest.mark.alone
+@pytest.mark.largest
 async def test_nothing_leaks_in_1000_runs_of_which_half_are_stopped(env):
     gates = {}
 

@@ -214,6 +214,7 @@ async def test_100_000_progress_reports_cost_few_writes_and_leave_the_run_stoppa
 
 
 @pytest.mark.slow
+@pytest.mark.largest
 async def test_one_reply_that_would_use_up_every_update_can_still_be_stopped(env, monkeypatch):
     # A clock 100,000 times as fast: seconds of this are days of streaming.
     interval = timedelta(microseconds=3)

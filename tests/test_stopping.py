@@ -109,6 +109,7 @@ async def test_a_stop_before_any_worker_exists_never_calls_the_model(env):
 
 
 @pytest.mark.slow
+@pytest.mark.largest
 async def test_stop_cancel_and_completion_race_200_times(env):
     opened, closed, seeds = Counter(), Counter(), random.Random(1)
 

@@ -86,6 +86,7 @@ async def test_text_turns_do_not_store_an_earlier_photo_again(env):
 
 
 @pytest.mark.slow
+@pytest.mark.largest
 async def test_a_conversation_takes_thirty_photos(env):
     async with env.worker({"a": chatter}) as belay:
         prompts = [photo(10**6) for _ in range(30)]
