@@ -1,6 +1,7 @@
 """The program of a test's worker process. It takes an app, an address and a task queue."""
 
 import asyncio
+import faulthandler
 import logging
 import sys
 
@@ -13,6 +14,7 @@ def main(target, address, task_queue):
         app = load_app(target)
         await serve(app, await Belay.connect(address, task_queue=task_queue, **app.client_options))
 
+    faulthandler.enable()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("strands_belay").setLevel(logging.INFO)
     asyncio.run(work())

@@ -56,7 +56,7 @@ class Fleet:
     async def __aexit__(self, *exception):
         for member in self.healthy:
             if member.process and member.process.code is not None:
-                self.complaints.append(f"{member.name} ended by itself")
+                self.complaints.append(f"{member.name} ended by itself, with {member.process.code}")
         for member in self._members:
             member.link.close()
             if member.process:
