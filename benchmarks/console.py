@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from benchmarks.gateway import served
-from benchmarks.measures import Arena, Row, Rows, in_batches, timed
+from benchmarks.measures import Arena, Row, Rows, timed, twenty_at_a_time
 from benchmarks.work import Job
 
 _LONGEST_TASK = """() => {
@@ -60,7 +60,9 @@ async def console(arena: Arena) -> Rows:
 
         # A row of the list needs no worker, and the runs are made sooner without one.
         await arena.ours.__aexit__()
-        await in_batches(arena.ours.belay.start("plain", "{}", id=f"row-{n}") for n in range(5000))
+        await twenty_at_a_time(
+            arena.ours.belay.start("plain", "{}", id=f"row-{n}") for n in range(5000)
+        )
         await asyncio.sleep(5)
         for what, place in [
             ("its first rows show", "runs"),

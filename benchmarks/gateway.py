@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 import psutil
 
-from benchmarks.measures import FOREVER, Arena, Row, Rows, in_batches, timed
+from benchmarks.measures import FOREVER, Arena, Row, Rows, timed, twenty_at_a_time
 from benchmarks.work import Job
 from strands_belay.devserver.process import HOST, free_port
 
@@ -89,7 +89,7 @@ async def streams(arena: Arena) -> Rows:
 
     held: list[Any] = []
     async with served(arena) as (http, process), AsyncExitStack() as stack:
-        await in_batches(open_one(path) for path in ["/agui", "/ai-sdk"] * 500)
+        await twenty_at_a_time(open_one(path) for path in ["/agui", "/ai-sdk"] * 500)
         yield Row(
             "A gateway with 1,000 open chat streams",
             "MB",

@@ -10,13 +10,15 @@ import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from temporalio.client import WorkflowFailureError
 
 from benchmarks.belay_app import plain
 from benchmarks.contenders import Contender, OnTemporal, Ours, Peer, Plain
 from benchmarks.work import Job
+
+T = TypeVar("T")
 
 FOREVER = 10**9
 RUNS_AT_ONCE = 30
@@ -61,10 +63,14 @@ async def timed(work: Awaitable[object]) -> float:
     return time.perf_counter() - began
 
 
-async def in_batches(jobs: Iterable[Awaitable[object]]) -> None:
-    jobs = list(jobs)
-    for start in range(0, len(jobs), 20):
-        await asyncio.gather(*jobs[start : start + 20])
+async def twenty_at_a_time(works: Iterable[Awaitable[T]]) -> list[T]:
+    room = asyncio.Semaphore(20)
+
+    async def limited(work: Awaitable[T]) -> T:
+        async with room:
+            return await work
+
+    return await asyncio.gather(*map(limited, works))
 
 
 async def in_turns(
@@ -142,13 +148,13 @@ async def cancel(arena: Arena) -> Rows:
     signalled = await arena.compare(by_signal, 4, peer=False)
     yield Row("`stop` signal to last token", "ms", signalled)
     waiting = [Job(pause=FOREVER, marks=True) for _ in range(200)]
-    await in_batches(arena.ours.start(job) for job in waiting)
-    await in_batches(arena.ours.marks("begin", job) for job in waiting)
+    await twenty_at_a_time(arena.ours.start(job) for job in waiting)
+    await twenty_at_a_time(arena.ours.marks("begin", job) for job in waiting)
     [loaded] = (await arena.compare(until_silent, 20, peer=False)).values()
     yield Row("Cancel to last token, beside 200 waiting runs", "ms", {"Belay": loaded})
     worst = statistics.quantiles(loaded, n=100, method="inclusive")[-1]
     yield Row(f"The same, 99th percentile of {len(loaded)}", "ms", {"Belay": [worst]})
-    await in_batches(arena.ours.handle(job).terminate() for job in waiting)
+    await twenty_at_a_time(arena.ours.handle(job).terminate() for job in waiting)
 
 
 async def slow_model(arena: Arena) -> Rows:
@@ -197,11 +203,11 @@ async def memory(arena: Arena) -> Rows:
     for kind in (Ours, Peer):
         async with kind(arena.ours.address) as it:
             before, jobs = it.memory(), [Job(pause=FOREVER, marks=True) for _ in range(500)]
-            await in_batches(it.start(job) for job in jobs)
-            await in_batches(it.marks("begin", job) for job in jobs)
+            await twenty_at_a_time(it.start(job) for job in jobs)
+            await twenty_at_a_time(it.marks("begin", job) for job in jobs)
             await asyncio.sleep(3)
             samples[it.name] = [(it.memory() - before) / 500 / 1000]
-            await in_batches(it.handle(job).terminate() for job in jobs)
+            await twenty_at_a_time(it.handle(job).terminate() for job in jobs)
     yield Row("Worker memory for each of 500 active runs", "kB", samples)
 
 

@@ -2,18 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Iterable
-from typing import TypeVar
 
 import psutil
 
 from benchmarks.contenders import Ours
-from benchmarks.measures import FOREVER, Arena, Row, Rows, timed
+from benchmarks.measures import FOREVER, Arena, Row, Rows, timed, twenty_at_a_time
 from benchmarks.pauses import DAY, pause
 from benchmarks.work import Job
 from strands_belay import Run
-
-T = TypeVar("T")
 
 
 class LongHeartbeat(Ours):
@@ -22,16 +18,6 @@ class LongHeartbeat(Ours):
 
 def _row(title: str, unit: str, *samples: float) -> Row:
     return Row(title, unit, {"Belay": list(samples)})
-
-
-async def _twenty_at_a_time(works: Iterable[Awaitable[T]]) -> list[T]:
-    room = asyncio.Semaphore(20)
-
-    async def limited(work: Awaitable[T]) -> T:
-        async with room:
-            return await work
-
-    return await asyncio.gather(*map(limited, works))
 
 
 async def _start(it: Ours, job: Job, agent: str = "plain") -> Run:
@@ -60,7 +46,7 @@ async def _stop_one_by_one(workers: list[Ours], jobs: list[Job], gap: float) -> 
 
 async def _lost_attempts(runs: list[Run]) -> int:
     """No worker dies here, so any attempt after a run's first follows a timeout."""
-    return sum(it.attempt - 1 for it in await _twenty_at_a_time(run.progress() for run in runs))
+    return sum(it.attempt - 1 for it in await twenty_at_a_time(run.progress() for run in runs))
 
 
 async def active(arena: Arena) -> Rows:
@@ -68,7 +54,7 @@ async def active(arena: Arena) -> Rows:
     async with LongHeartbeat(address) as one, LongHeartbeat(address, one.queue) as two:
         workers, jobs = [one, two], [Job(pause=FOREVER, marks=True) for _ in range(2000)]
         began = time.time()
-        runs = await _twenty_at_a_time(_start(one, job) for job in jobs)
+        runs = await twenty_at_a_time(_start(one, job) for job in jobs)
         last = max([await _marked(workers, "begin", job) for job in jobs])
         yield _row("Until 2,000 runs are in a model call, on two workers", "s", last - began)
         await asyncio.sleep(5)
@@ -88,7 +74,7 @@ async def waiting(arena: Arena) -> Rows:
     it, jobs = arena.ours, [Job(marks=True) for _ in range(10_000)]
     works = (pause(arena, job, DAY if number % 2 else None) for number, job in enumerate(jobs))
     before, began = it.memory(), time.time()
-    runs = [run for run, _ in await _twenty_at_a_time(works)]
+    runs = [run for run, _ in await twenty_at_a_time(works)]
     yield _row("Until 5,000 runs sleep and 5,000 wait for an answer", "s", time.time() - began)
     await asyncio.sleep(10)
     process = psutil.Process(it.process.pid)
@@ -108,13 +94,13 @@ async def waiting(arena: Arena) -> Rows:
 async def overload(arena: Arena) -> Rows:
     """Some runs are already in a model call, and are stopped while the others pour in."""
     it, earlier = arena.ours, [Job(pause=FOREVER, marks=True) for _ in range(30)]
-    await _twenty_at_a_time(_start(it, job) for job in earlier)
+    await twenty_at_a_time(_start(it, job) for job in earlier)
     await asyncio.gather(*(it.marks("begin", job) for job in earlier))
     began = time.time()
     stopping = asyncio.create_task(_stop_one_by_one([it], earlier, 0.7))
-    runs = await _twenty_at_a_time(_start(it, Job(steps=10)) for _ in range(500))
+    runs = await twenty_at_a_time(_start(it, Job(steps=10)) for _ in range(500))
     queued = sum([(await run.progress()).status == "queued" for run in runs[::10]])
-    results = await _twenty_at_a_time(run.result() for run in runs)
+    results = await twenty_at_a_time(run.result() for run in runs)
     seconds, stops = time.time() - began, await stopping
     assert {(result.status, result.steps) for result in results} == {("completed", 10)}
     yield _row("Steps a second, 500 runs of 10 sent at once to one worker", "", 5000 / seconds)
