@@ -71,7 +71,7 @@ async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None, upg
         records = ledger.read()
         for story in told:
             for each in (story, *story.parts):
-                await judge(env.client, each, records, report, folder)
+                await judge(env, each, records, report, folder)
     return report
 
 
