@@ -4,11 +4,16 @@ import asyncio
 import os
 import shutil
 import signal
+import threading
+import time
 from collections import Counter
+from contextlib import contextmanager
 
 import psutil
 import pytest
+from strands import Agent
 
+from strands_belay import BelayPlugin
 from strands_belay.contract.repairs import UNKNOWN
 from tests.apps import mcp_agents
 from tests.processes import ROOT, Fleet, Process
@@ -93,6 +98,26 @@ async def stop_and_shut_down(env, servers, agent, tool, log):
 async def test_a_stop_closes_a_server_that_never_answers_a_call(env, servers, agent, tool):
     result, alive = await stop_and_shut_down(env, servers, agent, tool, "calls")
     assert (result.stop.still_running, alive) == ([], [])
+
+
+async def test_a_client_is_closed_only_once_it_has_dealt_with_the_cancelled_call(env, servers):
+    loops, closing = [], threading.Event()
+
+    @contextmanager
+    def factory(run):
+        with mcp_agents.client(run) as client:
+            loops.append(client._background_thread_event_loop)
+            yield Agent(model=mcp_agents.model(run), tools=client.list_tools_sync())
+            closing.set()
+
+    async with env.worker(BelayPlugin({"slow": factory})) as belay:
+        run = await belay.start("slow", "go", context=servers.context("send"))
+        await eventually(lambda: servers.lines("calls"), seconds=60)
+        # A close that comes too soon now reaches the client's thread together with the cancel.
+        loops[0].call_soon_threadsafe(lambda: closing.wait(0.4) and time.sleep(0.1))
+        await run.stop()
+        assert (await run.result()).stop.still_running == []
+    assert asyncio.all_tasks(loops[0]) == set()
 
 
 @each_way

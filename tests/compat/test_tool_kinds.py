@@ -1,4 +1,4 @@
-"""Fails when Strands changes how the tools and events in `compat/tool_kinds.py` are told apart."""
+"""Fails when Strands changes what `compat/tool_kinds.py` and `compat/mcp_clients.py` rely on."""
 
 import subprocess
 import sys
@@ -13,7 +13,7 @@ from strands.multiagent import Swarm
 from strands.tools.mcp import MCPAgentTool, MCPClient
 from strands.tools.tools import PythonAgentTool
 
-from strands_belay.activities.compat import tool_kinds
+from strands_belay.activities.compat import mcp_clients, tool_kinds
 from strands_belay.testing import ToolUse
 from tests.compat.support import agent_of, ask
 from tests.processes import ROOT
@@ -87,10 +87,10 @@ def test_only_a_closed_stdio_server_is_known_to_have_ended(tmp_path):
     server = StdioServerParameters(command=sys.executable, args=arguments)
     with MCPClient(lambda: stdio_client(server, errlog=subprocess.DEVNULL)) as client:
         found = client.list_tools_sync()[0]
-        assert tool_kinds.mcp_server_may_be_running(found)
+        assert mcp_clients.server_may_be_running(found)
     by_partial, elsewhere = (
         MCPAgentTool(found.mcp_tool, MCPClient(transport))
         for transport in (partial(stdio_client, server), lambda: None)
     )
     tools = [found, by_partial, elsewhere, ask]
-    assert [tool_kinds.mcp_server_may_be_running(it) for it in tools] == [False, False, True, False]
+    assert [mcp_clients.server_may_be_running(it) for it in tools] == [False, False, True, False]

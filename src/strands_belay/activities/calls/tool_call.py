@@ -17,7 +17,7 @@ from strands_belay.activities.calls.recovery import REATTACHED, CallKind
 from strands_belay.activities.calls.tool_phases import ToolEvent, ToolPhase, accepts, transition
 from strands_belay.activities.calls.tool_task import ToolTask
 from strands_belay.activities.calls.tool_yields import YieldsAsProgress
-from strands_belay.activities.compat import tool_kinds
+from strands_belay.activities.compat import mcp_clients, tool_kinds
 from strands_belay.contract import entries as e
 from strands_belay.contract import pauses, repairs
 from strands_belay.contract.messages import error_result
@@ -276,7 +276,7 @@ class ToolCall(ActiveCall):
 
     @property
     def may_run_elsewhere(self) -> bool:
-        return self._task is not None and tool_kinds.mcp_server_may_be_running(self.tool)
+        return self._task is not None and mcp_clients.server_may_be_running(self.tool)
 
     def interrupt(self) -> None:
         # A sub-agent call is not cancelled here, because one of its tools may have

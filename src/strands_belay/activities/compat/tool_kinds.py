@@ -1,7 +1,6 @@
 """Recognises the tools and tool events that Strands has no public type for."""
 
 import inspect
-import sys
 from typing import Any
 
 from strands import Agent
@@ -54,21 +53,3 @@ def is_result(value: Any) -> bool:
 def yielded_by(event: Any) -> Any:
     """What a generator tool yielded, if this is the event for that."""
     return event.get("tool_stream_event", {}).get("data")
-
-
-def mcp_server_may_be_running(tool: AgentTool | None) -> bool:
-    """Whether this is an MCP tool whose server could still be working on a cancelled call.
-
-    MCP has no reply to a cancellation, so the only proof is that the server's process has ended.
-    """
-    mcp = sys.modules.get("strands.tools.mcp")
-    if mcp is None or not isinstance(tool, mcp.MCPAgentTool):
-        return False
-    client = tool.mcp_client
-    return bool(client._is_session_active()) or not _opens_stdio(client._transport_callable)
-
-
-def _opens_stdio(transport: Any) -> bool:
-    function = inspect.unwrap(getattr(transport, "func", transport))
-    code = getattr(function, "__code__", None)
-    return code is not None and "stdio_client" in (code.co_name, *code.co_names)

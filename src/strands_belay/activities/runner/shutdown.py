@@ -5,12 +5,14 @@ It waits for protected tools, cancels the rest, cancels remote tasks, and report
 
 import asyncio
 import time
+from contextlib import suppress
 from typing import Any
 
 from strands_belay.activities.attempt.attempt import ActiveCall, Attempt, logger
 from strands_belay.activities.attempt.lifecycle import Milestone
 from strands_belay.activities.calls.model_call import ModelCall
-from strands_belay.activities.calls.tool_call import EXIT_SECONDS, abandon
+from strands_belay.activities.calls.tool_call import EXIT_SECONDS, ToolCall, abandon
+from strands_belay.activities.compat import mcp_clients
 from strands_belay.activities.recording.instrument import tools_of
 from strands_belay.activities.runner.driver import Driver, DriverPhase
 from strands_belay.activities.runtime.loop import agent_loop
@@ -76,6 +78,7 @@ async def _cancel_the_rest(attempt: Attempt, driver: Driver) -> set[ActiveCall]:
     if attempt.lifecycle.stopped:
         await _cancel_remote_tasks(attempt, members)
         await _close_sessions(attempt, driver, drafts)
+    await _wait_for_mcp_clients(attempt, calls)
     driver.allow_close()
     await attempt.until(
         lambda: (
@@ -86,6 +89,16 @@ async def _cancel_the_rest(attempt: Attempt, driver: Driver) -> set[ActiveCall]:
     if driver.phase is DriverPhase.CLOSING:
         await attempt.until(lambda: driver.phase is DriverPhase.ENDED, _CLOSING_SECONDS)
     return calls
+
+
+async def _wait_for_mcp_clients(attempt: Attempt, calls: set[ActiveCall]) -> None:
+    """This comes before the factory's clean-up, which closes them."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_UNWINDING_SECONDS):
+            for call in calls:
+                if isinstance(call, ToolCall) and (client := mcp_clients.client_of(call.tool)):
+                    await attempt.until(lambda: call.has_exited)  # noqa: B023
+                    await mcp_clients.wait_for_cancelled_calls(client)
 
 
 def _still_running(attempt: Attempt, driver: Driver) -> list[str]:
