@@ -11,7 +11,7 @@ from temporalio.common import RawValue
 
 from strands_belay.activities.attempt import failures
 from strands_belay.activities.attempt.link import heartbeating, own_workflow, send_entries
-from strands_belay.contract import changes, names, views
+from strands_belay.contract import changes, names, older_workers, views
 from strands_belay.contract.conversations import LogRecord, LogReply, LogRequest, StoredTurn
 from strands_belay.contract.entries import Base, LoadedCheckpoint
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError
@@ -38,7 +38,7 @@ async def load(input: Any) -> RawValue:
             return in_order(AttemptResult(kind="error", failure=_failure_to_load(error)).wire())
         entries, _ = await send_entries(own_workflow(), [loaded.wire()])
         # The base stays outside the chunks, where a reader can see it and fetch the context.
-        entries = [base.wire(), *entries] if base else entries
+        entries = [older_workers.FORMAT_ENTRY, *([base.wire()] if base else []), *entries]
         return in_order(AttemptResult(kind="done", entries=entries).wire())
 
 
@@ -179,6 +179,8 @@ async def collect(input: Any) -> RawValue:
                 state = await RunReader(client, wanted.run).state()
                 loaded = _checkpoint_of(state) if views.is_worth_keeping(state) else None
         entries, _ = await send_entries(own_workflow(), [loaded.wire()] if loaded else [])
+        if loaded and loaded.checkpoint and loaded.checkpoint.format > 1:
+            entries = [older_workers.FORMAT_ENTRY, *entries]
         return in_order(Collected(entries=entries).wire())
 
 

@@ -27,9 +27,9 @@ from strands_belay.contract.models import ENDINGS, Child, Status, Stop, ToolCall
 from strands_belay.contract.request import MAX_REASON, as_text
 from strands_belay.contract.state import (
     FORMAT,
-    MISSING_AGENT,
     ROOT,
     SHARED,
+    WAITS_FOR_A_WORKER,
     AgentRecord,
     InvocationRecord,
     OpenCall,
@@ -71,6 +71,7 @@ def _apply_all(entries: list[Json], state: State) -> Events:
 @_apply.register
 def _batch(entry: e.Batch, state: State) -> Events:
     check_format(entry.v)
+    state.needs_format = max(state.needs_format, entry.v)
     if (entry.claim, entry.seq) != (state.claim, state.seq):
         return []
     state.seq += 1
@@ -101,6 +102,7 @@ def _upload(entry: e.Upload, state: State) -> Events:
 
 @_apply.register
 def _base(entry: e.Base, state: State) -> Events:
+    state.needs_format = max(state.needs_format, 2)
     if entry.position and not state.loaded:
         state.base = entry.position
         state.earlier = changes.outline(entry.lengths, entry.asked, entry.format)
@@ -157,8 +159,8 @@ def _claim(entry: e.Claim, state: State) -> Events:
         state.steers = {}
     if entry.after:
         state.attempt += 1
-        # A run waits for a worker that has its agent for a time, and not for a number of tries.
-        state.attempts_without_progress += entry.after.type != MISSING_AGENT
+        # A run waits for a worker that suits it for a time, and not for a number of tries.
+        state.attempts_without_progress += entry.after.type not in WAITS_FOR_A_WORKER
         state.failure = entry.after
     elif not state.checkpoint.transcript.drafts:
         return events
@@ -170,7 +172,7 @@ def _claim(entry: e.Claim, state: State) -> Events:
 @_apply.register
 def _attempt_started(entry: e.AttemptStarted, state: State) -> Events:
     state.begun, state.max_attempts = True, entry.max_attempts
-    if state.failure and state.failure.type == MISSING_AGENT:
+    if state.failure and state.failure.type in WAITS_FOR_A_WORKER:
         state.failure = None
     state.checkpoint.format = max(state.checkpoint.format, entry.format)
     return []

@@ -16,7 +16,10 @@ from strands_belay.contract.state import FORMAT, Checkpoint, Failure, State
 from strands_belay.contract.wire import Json, Wire
 
 CARRIED = "carried"
-"""The only key of the input that a run gives its next segment."""
+"""The only key of the input that a run gives its next segment.
+
+Beside a request it holds only a format, which is that of the run to resume.
+"""
 
 # Error types with which the workflow turns down a commit.
 FENCED = "Fenced"
@@ -48,9 +51,14 @@ def open_state(
     state = State(id=id, format=FORMAT, started_at=now, updated_at=now)
     try:
         if isinstance(value, dict) and isinstance(value.get(CARRIED), dict):
-            check_format(value[CARRIED].get("format", FORMAT))
+            carried = value[CARRIED]
+            check_format(needed := carried.get("format", FORMAT))
             with suppress(ValidationError):
-                return State.model_validate(value[CARRIED] | {"format": FORMAT}), None
+                formats = {"format": FORMAT, "needs_format": needed}
+                return State.model_validate(carried | formats), None
+            if carried.keys() == {"format"}:
+                state.needs_format = needed
+                value = {key: it for key, it in value.items() if key != CARRIED}
         if isinstance(value, dict) and workflow != names.RUN_WORKFLOW:
             value = {"agent": workflow, **value}
         request = Request.parse(value, "run input")
@@ -98,8 +106,10 @@ class AttemptInput(Wire):
 
     agent: str
     claim: Claim
+    snapshot: Json | None = None
+    """The state, when it is small. Otherwise the activity folds it from history."""
     state: Json | None = None
-    """Given when it is small. Otherwise the activity folds it from history."""
+    """Where format 1 has the snapshot. Format 2 puts `older_workers.STALE_STATE` here."""
     writes: int = 0
     """Updates that this segment has used."""
     room: int = 0
@@ -121,7 +131,7 @@ class AttemptResult(Wire):
     workflow: str | None = None
     """The pipeline's workflow type."""
     cause: HandoverCause | None = None
-    """Why the attempt handed the run over. Histories in format 1 do not say."""
+    """Why the attempt handed the run over. A worker of format 1 does not say."""
 
 
 def read_result(value: Any) -> tuple[AttemptResult, list[Entry]]:
@@ -194,12 +204,19 @@ class Join(Retryable):
 class Verdict(Wire):
     """The conversation's reply."""
 
-    verdict: Literal["go", "queued", "busy", "steer", "closed", "dropped", "unknown_turn"]
+    verdict: Literal[
+        "go", "go_from_base", "queued", "busy", "steer", "closed", "dropped", "unknown_turn"
+    ]
+    """A worker of format 1 would ignore `base`. It fails its task on `go_from_base` instead."""
     current: str | None = None
     failure: Failure | None = None
     """With `busy`: why the conversation could not copy the work of the turn before."""
     base: Base | None = None
-    """With `go`: the context. Format 1 leaves it out, and the run then loads a copy."""
+    """With the turn: the context. Format 1 leaves it out, and the run then loads a copy."""
+
+    @property
+    def gives_the_turn(self) -> bool:
+        return self.verdict in ("go", "go_from_base")
 
 
 class Forward(Retryable):
@@ -230,4 +247,7 @@ class Collect(Wire):
 class Collected(Wire):
     ended: bool = True
     entries: list[Json] = []
-    """A `LoadedCheckpoint`, or the `Unpack` of one. Empty when there is nothing new to keep."""
+    """A `LoadedCheckpoint`, or the `Unpack` of one. Empty when there is nothing new to keep.
+
+    `older_workers.FORMAT_ENTRY` comes first if the checkpoint is in a later format.
+    """

@@ -53,7 +53,7 @@ def read_delivery(args: Sequence[Any]) -> Answer | Steer | SetWebhook | None:
 def entries_of(verdict: Verdict, state: State) -> list[Entry]:
     """What a run folds when its conversation gives it the turn."""
     base = verdict.base
-    if verdict.verdict != "go" or base is None or state.resumes or state.segment:
+    if not verdict.gives_the_turn or base is None or state.resumes or state.segment:
         return []
     return [base, LoadedCheckpoint(steers=base.steers)]
 

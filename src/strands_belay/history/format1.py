@@ -99,7 +99,7 @@ async def _read_segment(source: Source, run_id: str) -> OldSegment:
                 run = sent.workflow_execution.workflow_id
                 if sent.signal_name == names.TURN:
                     [verdict] = await source.decode(sent.input.payloads, source.context_of(run))
-                    if Verdict.model_validate(verdict).verdict == "go":
+                    if Verdict.model_validate(verdict).gives_the_turn:
                         segment.turn = run
             case "activity_task_scheduled_event_attributes":
                 kind = event.activity_task_scheduled_event_attributes.activity_type.name
@@ -110,5 +110,5 @@ async def _read_segment(source: Source, run_id: str) -> OldSegment:
                 done = event.activity_task_completed_event_attributes
                 if context := contexts.get(done.scheduled_event_id):
                     [collected] = await source.decode(done.result.payloads, context)
-                    segment.copies += Collected.model_validate(collected).entries[:1]
+                    segment.copies += Collected.model_validate(collected).entries[-1:]
     return segment

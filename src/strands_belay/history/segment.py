@@ -175,7 +175,7 @@ class Segment:
             return [entry] if (entry := signals.read_part(self.state, args)) else []
         if (verdict := signals.read(Verdict, args)) is None:
             return []
-        self.admitted |= verdict.verdict in ("go", "queued")
+        self.admitted |= verdict.gives_the_turn or verdict.verdict == "queued"
         return signals.entries_of(verdict, self.state)
 
     async def _scheduled(self, event: HistoryEvent) -> list[e.Entry]:

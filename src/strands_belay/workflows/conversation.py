@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
-from strands_belay.contract import names, signals, sizes
+from strands_belay.contract import names, older_workers, signals, sizes
 from strands_belay.contract.conversations import Close, LogAction, LogReply, LogRequest, TurnQueue
 from strands_belay.contract.entries import Base
 from strands_belay.contract.protocol import Collect, Collected, Join, Verdict
@@ -276,7 +276,8 @@ class BelayConversation:
             latest = turns.latest
             turns.current = turns.latest = turns.queue.pop(0)
             self._publish()
-            if not await _tell(turns.current, names.TURN, Verdict(verdict="go", base=turns.head)):
+            go = Verdict(verdict="go_from_base" if turns.head else "go", base=turns.head)
+            if not await _tell(turns.current, names.TURN, go):
                 turns.current, turns.leaving, turns.latest = None, False, latest
 
     async def _stop_turns_if_asked(self) -> None:
@@ -315,14 +316,7 @@ class BelayConversation:
             run=run,
             leaving=turns.leaving,
         )
-        reply = LogReply.model_validate(
-            await workflow.execute_activity(
-                names.LOG_ACTIVITY,
-                request.wire(),
-                start_to_close_timeout=_ACTIVITY_TIMEOUT,
-                retry_policy=retries,
-            )
-        )
+        reply = await _ask_an_upgraded_worker(request, retries)
         turns.idle_seconds = reply.idle_seconds
         return reply
 
@@ -350,6 +344,23 @@ class BelayConversation:
                 retry_policy=_FEW_RETRIES,
             )
         )
+
+
+async def _ask_an_upgraded_worker(request: LogRequest, retries: RetryPolicy | None) -> LogReply:
+    """In a rolling upgrade, every try can fall to a worker that has no such activity."""
+    while True:
+        try:
+            return LogReply.model_validate(
+                await workflow.execute_activity(
+                    names.LOG_ACTIVITY,
+                    request.wire(),
+                    start_to_close_timeout=_ACTIVITY_TIMEOUT,
+                    retry_policy=retries,
+                )
+            )
+        except ActivityError as error:
+            if not older_workers.lacks_the_activity(describe(error)):
+                raise
 
 
 def _superseded_by(run: str) -> StopRequest:

@@ -40,8 +40,8 @@ def every_run_ends_once(it):
                 for thaw in it.thaws
             )
             # The released version refuses what a new worker has written, and Temporal tries again.
-            refusal = any(worker.startswith(f"{pid}@") for pid in it.released) and (
-                "Upgrade strands-belay" in failure or "patch marker" in failure
+            refusal = any(worker.startswith(f"{pid}@") for pid in it.released) and any(
+                it in failure for it in ("Upgrade strands-belay", "patch marker", "go_from_base")
             )
             if not (refusal or (frozen and "TMPRL1101" in failure)):
                 yield f"{seen.id} had a workflow task fail: {failure}"

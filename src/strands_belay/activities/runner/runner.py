@@ -16,7 +16,7 @@ from strands_belay.activities.attempt.link import Refused, own_workflow
 from strands_belay.activities.runner.driver import Driver
 from strands_belay.activities.runner.exits import ExitWatcher, Settings
 from strands_belay.activities.runner.shutdown import shut_down
-from strands_belay.contract import fold, messages
+from strands_belay.contract import fold, messages, older_workers
 from strands_belay.contract.entries import AttemptStarted, Result
 from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptInput, AttemptResult
 from strands_belay.contract.state import CALL, FORMAT, AgentRecord, Checkpoint, State
@@ -58,10 +58,11 @@ async def run_attempt(input: AttemptInput, spec: AgentSpec, settings: Settings) 
 
 
 async def _restore(input: AttemptInput) -> State:
-    if input.state is not None:
-        fold.check_format(input.state["format"])
-        if "base" not in input.state:
-            return State.model_validate(input.state)
+    snapshot = input.snapshot if input.state == older_workers.STALE_STATE else input.state
+    if snapshot is not None:
+        fold.check_format(snapshot["format"])
+        if "base" not in snapshot:
+            return State.model_validate(snapshot)
     info = activity.info()
     reader = RunReader(activity.client(), info.workflow_id or "")
     return await reader.state(info.workflow_run_id or "")

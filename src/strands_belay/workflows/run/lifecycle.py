@@ -22,7 +22,7 @@ from strands_belay.contract.entries import End
 from strands_belay.contract.models import Cause
 from strands_belay.contract.protocol import AttemptResult
 from strands_belay.contract.request import StopMode
-from strands_belay.contract.state import MISSING_AGENT, Failure
+from strands_belay.contract.state import WAITS_FOR_A_WORKER, Failure
 from strands_belay.workflows.activity_errors import WORKER_LOST
 
 MILD_CAUSES = ("superseded", "budget", "unanswered")
@@ -30,7 +30,7 @@ MILD_CAUSES = ("superseded", "budget", "unanswered")
 
 _LONGEST_BACKOFF_SECONDS = 60
 _LONGEST_IDLE_BACKOFF_SECONDS = 4
-_MISSING_AGENT_SECONDS = 2
+_OTHER_WORKER_SECONDS = 2
 
 
 class Phase(Enum):
@@ -199,7 +199,8 @@ def _after_attempt(state: Lifecycle, ended: AttemptEnded) -> Lifecycle:
     # One idle attempt is ordinary: a worker can begin to shut down just as it takes the activity.
     if state.idle_attempts < 2:
         return state
-    if result.cause in ("shutdown", "operator"):
+    by_an_older_worker = result.kind == "handover" and result.cause is None
+    if by_an_older_worker or result.cause in ("shutdown", "operator"):
         seconds = min(2 ** min(state.idle_attempts, 10) / 16, _LONGEST_IDLE_BACKOFF_SECONDS)
         return _back_off(state, seconds, retry_in=Phase.READY)
     message = f"The attempt ended ({result.cause or result.kind}) without recording anything."
@@ -210,9 +211,9 @@ def _after_attempt(state: Lifecycle, ended: AttemptEnded) -> Lifecycle:
 def _after_failure(state: Lifecycle, failure: Failure, tries: Tries, retry_in: Phase) -> Lifecycle:
     if not failure.retryable:
         return _close(state, End(status="failed", failure=failure))
-    if failure.type == MISSING_AGENT:
-        # The worker says when the run has waited long enough, by a failure that is not retryable.
-        return _back_off(replace(state, failure=failure), _MISSING_AGENT_SECONDS, retry_in)
+    if failure.type in WAITS_FOR_A_WORKER:
+        # A worker that lacks the agent ends the wait in time, by a failure that is not retryable.
+        return _back_off(replace(state, failure=failure), _OTHER_WORKER_SECONDS, retry_in)
     if tries.failed + 1 >= tries.allowed:
         message = f"Gave up after {tries.allowed} attempts with no progress. {failure.message}"
         failure = failure.model_copy(update={"message": message})

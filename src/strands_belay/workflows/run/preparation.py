@@ -7,7 +7,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError, FailureError
 
-from strands_belay.contract import names
+from strands_belay.contract import names, older_workers
 from strands_belay.contract.entries import Claim, End
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
 from strands_belay.contract.protocol import Forward, Join, Load, Retryable, Verdict
@@ -88,7 +88,7 @@ class Preparation:
             return self._retry(describe(error))
         if turn is None or turn.verdict == "dropped":
             return _STOPPED
-        if turn.verdict == "go":
+        if turn.gives_the_turn:
             return WaitEnded()
         if turn.failure:
             return Ended(End(status="failed", failure=turn.failure))
@@ -105,8 +105,11 @@ class Preparation:
         if not await self._wait_for(activity, _SLOT_GRACE):
             return _STOPPED
         result = await activities.fold_result(activity, self._core.apply)
-        if result.failure:
-            return self._retry(result.failure)
+        if failure := result.failure:
+            is_older = older_workers.could_not_load(failure)
+            if is_older and workflow.patched(patches.WAIT_FOR_AN_UPGRADED_WORKER):
+                failure = older_workers.WAITING
+            return self._retry(failure)
         return _STOPPED if result.kind == "stopped" else WaitEnded()
 
     async def leave_conversation(self) -> None:

@@ -12,7 +12,17 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
-from strands_belay.contract import answers, fold, names, pauses, signals, sizes, views, webhooks
+from strands_belay.contract import (
+    answers,
+    fold,
+    names,
+    older_workers,
+    pauses,
+    signals,
+    sizes,
+    views,
+    webhooks,
+)
 from strands_belay.contract.entries import (
     Answer,
     AttemptStarted,
@@ -285,8 +295,8 @@ class BelayRun:
     def _start_agent_activity(self, claim: Claim) -> activities.Activity:
         self._core.apply(claim)
         state = self._core.state
-        # A turn's checkpoint is an outline here. Its format alone keeps an older worker from it.
-        snapshot = state.model_dump(include={"format", "base"}) if state.base else state.wire()
+        # A turn's checkpoint is only an outline here, so its activity reads the whole from history.
+        snapshot = None if state.base else state.wire()
         own = None if state.begun else state.webhooks.get(webhooks.OWN)
         parent = workflow.info().parent
         input = AttemptInput(
@@ -294,7 +304,8 @@ class BelayRun:
             notify=own.url if own else None,
             agent=state.agent,
             claim=claim,
-            state=snapshot if size_of(snapshot) <= _SMALL_STATE else None,
+            snapshot=snapshot if size_of(snapshot) <= _SMALL_STATE else None,
+            state=older_workers.STALE_STATE,
             writes=self._updates,
             room=self._segment_start().room(),
             missing_for=workflow.time() - self._missing_since if self._missing_since else 0,
