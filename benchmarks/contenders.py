@@ -8,8 +8,8 @@ import sys
 import uuid
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
 
@@ -168,15 +168,6 @@ class Ours(OnTemporal):
         view = copy.copy(self)
         view.name, view._agent = "Read-only", "reading"
         return view
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Meanwhile, the tool of each job is read-only."""
-        self._agent = "reading"
-        try:
-            yield
-        finally:
-            self._agent = "plain"
 
     async def _prepare(self) -> list[str]:
         self.belay = await Belay.connect(self.address, task_queue=self.queue)

@@ -2,6 +2,7 @@
 
 An update needs a worker. If none takes it soon, the client makes the workflow's checks itself, on
 the run's history, and sends a signal with the update's id. Whichever comes first counts.
+A worker of format 1 ignores that signal, so a run that one may hold is sent only updates.
 """
 
 import asyncio
