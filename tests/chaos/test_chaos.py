@@ -19,10 +19,10 @@ async def test_the_promises_hold_through_a_short_round(tmp_path):
     assert recoveries["lost workers"] and recoveries["rollovers"]
 
 
-async def test_the_promises_hold_through_an_upgrade(tmp_path):
+async def test_the_promises_hold_through_a_rolling_upgrade(tmp_path):
     try:
         report = await play(
-            tmp_path, seed=1, count=6, kinds=["kill", "lost_reply"], upgrade="drained"
+            tmp_path, seed=1, count=6, kinds=["kill", "lost_reply"], upgrade="rolling"
         )
     except release.MissingReleaseError as error:
         pytest.skip(str(error))

@@ -131,11 +131,14 @@ def test_a_failed_preparation_is_tried_again_and_a_stop_shows_its_failure(phase)
 
 
 @pytest.mark.parametrize("cause", [None, *get_args(HandoverCause)])
-def test_idle_attempts_in_a_row_back_off_and_count_unless_an_operator_caused_them(cause):
+def test_idle_attempts_in_a_row_back_off_and_count_unless_a_deploy_or_an_operator_caused_them(
+    cause,
+):
     idle = attempt("handover", idle=True, cause=cause)
     once = after(Lifecycle(Phase.ATTEMPTING), idle, JournalRead())
     assert once.phase is Phase.ATTEMPTING
     twice = after(once, idle)
     assert twice.phase is Phase.BACKING_OFF and twice.backoff_seconds > 0
-    assert (twice.failure is None) == (cause in ("shutdown", "operator"))
+    # Only a worker with an older Belay gives no cause.
+    assert (twice.failure is None) == (cause in (None, "shutdown", "operator"))
     assert after(once, attempt("handover"), JournalRead(), idle).phase is Phase.READY
