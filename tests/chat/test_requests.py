@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from functools import partial
 
 import pytest
+from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
 
 from strands_belay import Belay
 from tests.chat import app
@@ -95,6 +97,20 @@ async def test_a_turn_that_no_worker_has_seen_is_found_and_stopped(env, protocol
         [id] = (await http.post(f"/{protocol}/assistant/{chat}/stop")).json()["stopped"]
         assert (await belay.get(id).progress()).status == "stopping"
         sending.cancel()
+
+
+async def test_a_turn_is_stopped_though_a_dead_worker_has_its_conversations_task(env):
+    belay, chat = Belay(env.client, task_queue=unique()), unique()
+    await belay.start("assistant", "one", conversation=chat)
+    poll = PollWorkflowTaskQueueRequest(
+        namespace=env.client.namespace, task_queue={"name": belay.task_queue}
+    )
+    async with serving(belay) as http:
+        take_a_task = partial(env.client.workflow_service.poll_workflow_task_queue, poll)
+        while (await take_a_task()).workflow_type.name != "BelayConversation":
+            pass
+        second = await belay.start("assistant", "two", conversation=chat)
+        assert (await http.post(f"/ai-sdk/assistant/{chat}/stop")).json()["stopped"] == [second.id]
 
 
 @both

@@ -40,6 +40,7 @@ class ConversationState:
         """The memo tells of a close only once a worker has seen it, so history is read too."""
         if self.memo.closed:
             return True
+        await self.source.wait_for_buffered_signals()
         async for event in self.source.events():
             signal = event.workflow_execution_signaled_event_attributes
             is_close = signal.signal_name == names.CLOSE
@@ -122,6 +123,7 @@ async def read_conversation(client: Client, task_queue: str, name: str) -> Conve
 async def last_to_join(client: Client, task_queue: str, name: str) -> str | None:
     """The run that last asked for a turn. No worker need have seen it, and it may be refused."""
     source = await source_of(client, task_queue, name)
+    await source.wait_for_buffered_signals()
     async for event in source.events_newest_first():
         signal = event.workflow_execution_signaled_event_attributes
         is_a_join = signal.signal_name == names.JOIN

@@ -35,6 +35,7 @@ LONGEST_PAUSE_SECONDS = 0.5
 _EVENTS_IN_A_ROW = 32
 """A whole page can be folded with no await, so a reader lets other tasks run after this many."""
 _NEWEST_PAGE = 16
+_TASK_POLL_SECONDS = 0.05
 _LARGEST_PAGE = 256
 
 
@@ -187,6 +188,21 @@ class Source:
         with suppress(NotFoundError), translate_rpc_errors(self.what):
             return await handle.describe(rpc_timeout=RPC_TIMEOUT)
         return None
+
+    async def wait_for_buffered_signals(self) -> None:
+        """Temporal adds no signal to history while a worker has the workflow's task.
+
+        That is a few milliseconds, or until the task times out if the worker has died.
+        """
+        first = await self._task_began()
+        while first and await self._task_began() == first:
+            await asyncio.sleep(_TASK_POLL_SECONDS)
+
+    async def _task_began(self) -> int:
+        """When a worker took the workflow's task, in nanoseconds. It is 0 if none has it."""
+        description = await self.describe()
+        task = description.raw_description.pending_workflow_task if description else None
+        return task.started_time.ToNanoseconds() if task else 0
 
     async def terminate(self, reason: str) -> None:
         """It does nothing to a workflow that has ended."""
