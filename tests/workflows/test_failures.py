@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import itertools
 from datetime import timedelta
 
 import pytest
@@ -155,6 +156,23 @@ async def test_a_conversation_that_cannot_copy_a_turn_says_so_and_recovers(env):
         broken = False
         third = await belay.start("a", "three", conversation="c")
         assert (await third.result()).text == "3 messages"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("losses", "status"), [(11, "completed"), (10**6, "failed")])
+async def test_a_conversation_outlasts_more_lost_workers_than_errors(env, losses, status):
+    tries = itertools.count()
+
+    async def log(proceed):
+        if next(tries) < losses:
+            raise ApplicationError(
+                "", type="WorkerLost", next_retry_delay=timedelta(milliseconds=1)
+            )
+        return await proceed()
+
+    async with env.worker({"a": scripted("Hi.")}, interceptors=replacing(log=log)) as belay:
+        _, second = [await belay.start("a", it, conversation="c") for it in ("one", "two")]
+        assert (await second.result()).status == status
 
 
 @pytest.mark.parametrize("conversation", ["busy", "idle"])

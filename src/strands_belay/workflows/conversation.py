@@ -20,13 +20,14 @@ from strands_belay.contract.request import StopRequest
 from strands_belay.contract.state import Failure
 from strands_belay.contract.wire import Wire
 from strands_belay.workflows import patches
-from strands_belay.workflows.activity_errors import describe
+from strands_belay.workflows.activity_errors import WORKER_LOST, describe
 
 _REMEMBERED = 200
 _WAITING_SHOWN = 20
 _ACTIVITY_TIMEOUT = timedelta(minutes=10)
 _FEW_RETRIES = RetryPolicy(maximum_attempts=4)
 """For work that turns wait on. When these run out, the turns fail and say why."""
+_ROUNDS_OF_LOST_WORKERS = 3
 _MAX_HISTORY_EVENTS = 1000
 _MAX_HISTORY_BYTES = 8 * sizes.MIB
 # A terminated turn cannot say that it has ended, so the conversation checks now and then.
@@ -316,7 +317,7 @@ class BelayConversation:
             run=run,
             leaving=turns.leaving,
         )
-        reply = await _ask_an_upgraded_worker(request, retries)
+        reply = await _run_log_activity(request, retries)
         turns.idle_seconds = reply.idle_seconds
         return reply
 
@@ -346,8 +347,9 @@ class BelayConversation:
         )
 
 
-async def _ask_an_upgraded_worker(request: LogRequest, retries: RetryPolicy | None) -> LogReply:
-    """In a rolling upgrade, every try can fall to a worker that has no such activity."""
+async def _run_log_activity(request: LogRequest, retries: RetryPolicy | None) -> LogReply:
+    """Tries that ended with a lost worker, or with one too old to have it, are made again."""
+    losses = 0
     while True:
         try:
             return LogReply.model_validate(
@@ -359,7 +361,10 @@ async def _ask_an_upgraded_worker(request: LogRequest, retries: RetryPolicy | No
                 )
             )
         except ActivityError as error:
-            if not older_workers.lacks_the_activity(describe(error)):
+            failure = describe(error)
+            losses += failure.type == WORKER_LOST
+            was_lost = failure.type == WORKER_LOST and losses < _ROUNDS_OF_LOST_WORKERS
+            if not (was_lost or older_workers.lacks_the_activity(failure)):
                 raise
 
 
