@@ -3,15 +3,27 @@
 import asyncio
 from datetime import timedelta
 
-from temporalio.worker import Replayer
+import pytest
+from temporalio import workflow
+from temporalio.worker import Replayer, Worker
 
 from strands_belay import Belay, BelayPlugin, ConflictError, InvalidRequestError
+from strands_belay.client.sending import Sender
 from strands_belay.contract import fold
 from strands_belay.contract.entries import Answer, Ask, Wait
 from strands_belay.contract.state import State
 from tests.pauses.reasons import Approval
 from tests.pauses.support import calling, paused
-from tests.support import all_events, next_event, own_worker, said, scripted, segments, unique
+from tests.support import (
+    all_events,
+    eventually,
+    next_event,
+    own_worker,
+    said,
+    scripted,
+    segments,
+    unique,
+)
 
 AGENTS = {"a": lambda: Approval().prepare(calling("send", tools=Approval.tools))}
 
@@ -40,6 +52,44 @@ async def test_a_run_that_no_worker_has_seen_takes_a_steer_and_no_answer(env):
         run.steer("briefly"), run.respond({"q1": "yes"}), return_exceptions=True
     )
     assert "not waiting for an answer" in str(refusal)
+    async with env.worker({"a": scripted("Done.")}, task_queue=queue):
+        await run.result()
+    assert said(await run.messages()) == ["go", "briefly"]
+
+
+async def test_a_steer_that_the_run_took_is_not_refused_because_it_has_ended(env, monkeypatch):
+    run = await Belay(env.client, task_queue=(queue := unique())).start("a", "go")
+    send = Sender._signal
+
+    async def arrives_twice(*arguments):
+        await send(*arguments)
+        async with env.worker({"a": scripted("Done.")}, task_queue=queue):
+            await run.result()
+        await send(*arguments)
+
+    monkeypatch.setattr(Sender, "_signal", arrives_twice)
+    await run.steer("briefly")
+    assert said(await run.messages()) == ["go", "briefly"]
+
+
+@workflow.defn(name="BelayRun", sandboxed=False)
+class Broken:
+    @workflow.run
+    async def run(self, *args):
+        raise RuntimeError("A bad deploy.")
+
+
+@pytest.mark.slow
+async def test_a_steer_is_taken_while_the_workflows_tasks_keep_failing(env):
+    run = await Belay(env.client, task_queue=(queue := unique())).start("a", "go")
+
+    async def keeps_failing():
+        description = await env.client.get_workflow_handle(run.id).describe()
+        return description.raw_description.pending_workflow_task.attempt >= 3
+
+    async with Worker(env.client, task_queue=queue, workflows=[Broken]):
+        await eventually(keeps_failing, seconds=60)
+    await run.steer("briefly")
     async with env.worker({"a": scripted("Done.")}, task_queue=queue):
         await run.result()
     assert said(await run.messages()) == ["go", "briefly"]

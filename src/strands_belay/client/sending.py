@@ -9,7 +9,8 @@ import asyncio
 import hashlib
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from temporalio.client import (
@@ -18,10 +19,11 @@ from temporalio.client import (
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract import answers, errors, names, sizes
 from strands_belay.contract.entries import Answer, SetWebhook, Steer
-from strands_belay.contract.errors import ConflictError, NotFoundError, UnavailableError
+from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError, UnavailableError
 from strands_belay.contract.state import State
 from strands_belay.contract.wire import Json, size_of, to_bytes
 from strands_belay.history.runs import RunReader, describe_run
@@ -39,6 +41,30 @@ class Sender:
     async def answer(self, given: Json) -> None:
         sizes.check_note(size_of(given), "The answer")
         id = uuid.uuid4().hex
+        async with self._unless_taken(id):
+            await self._answer(given, id)
+
+    async def steer(self, text: str, key: str | None) -> None:
+        sizes.check_note(size_of(text), "The steer")
+        id = uuid.uuid4().hex if key is None else hashlib.sha256(to_bytes(key)).hexdigest()[:32]
+        async with self._unless_taken(id):
+            await self._steer(text, id)
+
+    async def set_webhook(self, entry: SetWebhook) -> None:
+        await self._reader.check()
+        await self._signal(entry, "change its webhooks")
+
+    @asynccontextmanager
+    async def _unless_taken(self, id: str) -> AsyncIterator[None]:
+        """Pass a refusal on, unless an earlier try got through and only its reply was lost."""
+        try:
+            yield
+        except ConflictError:
+            state = await self._reader.state(whole=False)
+            if id not in (*state.answer_ids, *state.steer_ids):
+                raise
+
+    async def _answer(self, given: Json, id: str) -> None:
         # A watcher sees a question before the workflow does, so after a refusal history decides.
         with suppress(ConflictError):
             if await self._update(names.RESPOND, given, id):
@@ -58,9 +84,7 @@ class Sender:
             self._check_open(state, names.RESPOND)
             raise ConflictError("The question has been answered already.")
 
-    async def steer(self, text: str, key: str | None) -> None:
-        sizes.check_note(size_of(text), "The steer")
-        id = uuid.uuid4().hex if key is None else hashlib.sha256(to_bytes(key)).hexdigest()[:32]
+    async def _steer(self, text: str, id: str) -> None:
         if await self._update(names.STEER, text, id):
             return
         state = await self._reader.state(whole=False)
@@ -72,10 +96,6 @@ class Sender:
             if _may_be_on_an_older_worker(state):
                 return await self._wait_for_a_worker(names.STEER, text, id)
             await self._signal(Steer(id=id, text=text), names.STEER)
-
-    async def set_webhook(self, entry: SetWebhook) -> None:
-        await self._reader.check()
-        await self._signal(entry, "change its webhooks")
 
     async def _update(self, name: str, value: Any, id: str) -> bool:
         """False if no worker has taken it in time."""
@@ -90,6 +110,12 @@ class Sender:
                 )
         except NotFoundError:
             raise _too_late(name) from None
+        except BelayError as error:
+            # Temporal refuses updates while the workflow's tasks keep failing, as in a deploy.
+            cause = error.__cause__
+            if isinstance(cause, RPCError) and cause.status == RPCStatusCode.FAILED_PRECONDITION:
+                return False
+            raise
         except WorkflowUpdateFailedError as error:
             cause = error.cause
             if isinstance(cause, ApplicationError) and (cause.type or "").endswith("Error"):
