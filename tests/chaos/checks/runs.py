@@ -39,9 +39,10 @@ def every_run_ends_once(it):
                 worker.startswith(f"{thaw.victim}@") and began < thaw.time < ended + 1
                 for thaw in it.thaws
             )
-            # The released version refuses what a new worker has written, and Temporal tries again.
+            # The released version refuses, or cannot replay, what a new one has written. Temporal
+            # then gives the task to another worker.
             refusal = any(worker.startswith(f"{pid}@") for pid in it.released) and any(
-                it in failure for it in ("Upgrade strands-belay", "patch marker", "go_from_base")
+                it in failure for it in ("Upgrade strands-belay", "TMPRL1100", "go_from_base")
             )
             if not (refusal or (frozen and "TMPRL1101" in failure)):
                 yield f"{seen.id} had a workflow task fail: {failure}"
