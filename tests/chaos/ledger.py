@@ -18,10 +18,11 @@ class Ledger:
             file.write(f"{line}\n".encode())
 
     def read(self, offset=0):
-        """The lines from that byte on."""
+        """The whole lines that begin at that byte or later. A reader can see half an append."""
         with open(self.path, "rb") as file:
-            file.seek(offset)
-            return [SimpleNamespace(**json.loads(line)) for line in file if line.endswith(b"\n")]
+            file.seek(max(offset - 1, 0))
+            lines = file.read().split(b"\n")[bool(offset) : -1]
+        return [SimpleNamespace(**json.loads(line)) for line in lines]
 
     def note_process(self, **fields):
         """Log this process, and hold a lock that the kernel releases when the process ends."""
