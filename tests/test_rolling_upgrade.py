@@ -1,6 +1,8 @@
 """A worker of the released version, on the same task queue, leaves alone what it cannot do."""
 
 import pytest
+from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
+from temporalio.exceptions import ApplicationError
 
 from strands_belay import BelayPlugin
 from strands_belay.contract import names
@@ -75,3 +77,34 @@ async def test_runs_and_turns_outwait_activities_that_only_older_workers_take(en
     async with upgraded(env, released):
         texts = [(await run.result()).text for run in (fresh, resumed, later)]
     assert texts == ["fresh", "one two", "first second"]
+
+
+async def fail_next_activity(env, task_queue, id):
+    service, namespace = env.client.workflow_service, env.client.namespace
+    poll = PollActivityTaskQueueRequest(namespace=namespace, task_queue={"name": task_queue})
+    while True:
+        if not (task := await service.poll_activity_task_queue(poll)).task_token:
+            continue
+        activity = env.client.get_async_activity_handle(task_token=task.task_token)
+        await activity.fail(ApplicationError("The worker is shutting down."))
+        if task.workflow_execution.workflow_id == id:
+            return
+
+
+@pytest.mark.parametrize("kind", ["resume", "turn"])
+async def test_an_older_workflow_leaves_a_newer_one_to_retry_its_preparation(env, released, kind):
+    old = await released.start()
+    first = await finished(released.belay, "one", conversation="chat" if kind == "turn" else None)
+    await old.kill()
+    async with upgraded(env, released, no_remote_activities=True, max_cached_workflows=0) as belay:
+        after = {"conversation": "chat"} if kind == "turn" else {"resume": first.id}
+        request = {"agent": "echo", "prompt": "two", **after}
+        id = f"{first.id}-second"
+        await env.client.start_workflow("BelayRun", request, id=id, task_queue=belay.task_queue)
+        await has_events(env, id, "activity_task_scheduled")
+    await fail_next_activity(env, belay.task_queue, id)
+    old = await released.start()
+    await has_events(env, id, "workflow_task_failed")
+    await old.kill()
+    async with upgraded(env, released) as belay:
+        assert (await belay.get(id).result()).text == "one two"

@@ -23,17 +23,24 @@ STOP_GRACE = timedelta(seconds=6)
 
 # The workflow does the retrying, so that each retry is counted and shown. Temporal still holds an
 # activity that an operator has paused, and runs it again afterwards, unless its worker was lost.
-_ONCE = RetryPolicy(maximum_attempts=1, non_retryable_error_types=["TemporalTimeout:Heartbeat"])
+ONCE = RetryPolicy(maximum_attempts=1, non_retryable_error_types=["TemporalTimeout:Heartbeat"])
 
 
-def start(name: str, input: Wire, timeout: timedelta, summary: str | None = None) -> Activity:
+def start(
+    name: str,
+    input: Wire,
+    timeout: timedelta,
+    summary: str | None = None,
+    *,
+    retry_policy: RetryPolicy | None = ONCE,
+) -> Activity:
     # The plugin's interceptor sets the heartbeat timeout, which is the worker's to choose.
     return workflow.start_activity(
         name,
         in_order(input.wire()),
         result_type=RawValue,
         start_to_close_timeout=timeout,
-        retry_policy=_ONCE,
+        retry_policy=retry_policy,
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         summary=summary,
     )

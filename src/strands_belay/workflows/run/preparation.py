@@ -177,7 +177,10 @@ class Preparation:
             retry = Claim(claim=self._core.state.claim, after=failure)
             self._core.apply(retry)
             input = input.model_copy(update={"retry": retry})
-        return activities.start(name, input, timeout)
+        # Format 1's code leaves these retries to Temporal, and would end the run at the first
+        # failure. The patch's marker keeps a worker that still has that code from the run.
+        retries = activities.ONCE if workflow.patched(patches.RETRY_PREPARATION) else None
+        return activities.start(name, input, timeout, retry_policy=retries)
 
     async def _wait_for(self, activity: activities.Activity, grace: timedelta | None) -> bool:
         """Wait for the activity to end. False if the run was called off and it did not."""
