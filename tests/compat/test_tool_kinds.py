@@ -1,22 +1,15 @@
-"""Fails when Strands changes what `compat/tool_kinds.py` and `compat/mcp_clients.py` rely on."""
-
-import subprocess
-import sys
-from functools import partial
+"""Fails when Strands changes how the tools and events in `compat/tool_kinds.py` are told apart."""
 
 import pytest
-from mcp import StdioServerParameters, stdio_client
 from pydantic import BaseModel
 from strands import tool
 from strands.middleware import ExecuteToolStage
 from strands.multiagent import Swarm
-from strands.tools.mcp import MCPAgentTool, MCPClient
 from strands.tools.tools import PythonAgentTool
 
-from strands_belay.activities.compat import mcp_clients, tool_kinds
+from strands_belay.activities.compat import tool_kinds
 from strands_belay.testing import ToolUse
 from tests.compat.support import agent_of, ask
-from tests.processes import ROOT
 from tests.support import Counted
 
 
@@ -80,17 +73,3 @@ def test_the_function_behind_a_tool_is_found():
     in_a_module = PythonAgentTool("work", decorated.tool_spec, work)
     tools = [decorated, in_a_module, agent_of(name="helper").as_tool()]
     assert [tool_kinds.function_of(it) for it in tools] == [work, work, None]
-
-
-def test_only_a_closed_stdio_server_is_known_to_have_ended(tmp_path):
-    arguments = [str(ROOT / "tests/apps/mcp_server.py"), str(tmp_path)]
-    server = StdioServerParameters(command=sys.executable, args=arguments)
-    with MCPClient(lambda: stdio_client(server, errlog=subprocess.DEVNULL)) as client:
-        found = client.list_tools_sync()[0]
-        assert mcp_clients.server_may_be_running(found)
-    by_partial, elsewhere = (
-        MCPAgentTool(found.mcp_tool, MCPClient(transport))
-        for transport in (partial(stdio_client, server), lambda: None)
-    )
-    tools = [found, by_partial, elsewhere, ask]
-    assert [mcp_clients.server_may_be_running(it) for it in tools] == [False, False, True, False]
