@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
 from strands import Agent, tool
-from strands.hooks import AfterToolCallEvent
+from strands.hooks import AfterToolCallEvent, BeforeModelCallEvent
 from strands.multiagent import Swarm
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker, WorkflowInboundInterceptor
@@ -165,3 +165,20 @@ async def test_a_result_is_not_held_without_what_its_call_told_a_shared_agent(en
     told, remembered = result_texts(await run.messages())
     assert result.status == "completed"
     assert told != "told" or remembered == "2"
+
+
+async def test_a_sub_agents_answer_is_not_held_without_the_steps_that_led_to_it(env):
+    gate = Gate()
+
+    async def hold(event: BeforeModelCallEvent):
+        await gate.wait()
+
+    def factory():
+        helper = Agent(name="helper", model=ScriptedModel("Helped."))
+        helper.add_hook(hold, BeforeModelCallEvent)
+        model = ScriptedModel(ToolUse("helper", input="Help."), "Done.")
+        return Agent(model=model, tools=[helper.as_tool()])
+
+    run, result = await run_through_a_cut(env, factory, gate)
+    assert (result.status, result.unknown_calls, result.steps) == ("completed", [], 3)
+    assert [text.strip() for text in result_texts(await run.messages())] == ["Helped."]

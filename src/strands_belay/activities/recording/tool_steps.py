@@ -321,7 +321,9 @@ def _record_result(call: _Call, result: Any) -> None:
     else:
         attempt.journal.add(entry)
     with attempt.lock:
-        if can_be_held and not call.policy.read_only:
+        # A later attempt carries a sub-agent on from its recorded steps. With its result alone,
+        # the steps that were not written would be missing from its messages and from the budget.
+        if can_be_held and not call.policy.read_only and call.kind is not CallKind.SUB_AGENT:
             attempt.unconfirmed_results[call.key] = _held_result(invocation, entry)
         if call.slot:
             attempt.step_recorded()
