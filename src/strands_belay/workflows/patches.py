@@ -1,6 +1,7 @@
 """The ids given to `workflow.patched`. Stored histories hold them, so none may change.
 
 Each is asked for only where the old and the new commands differ, so most runs record none.
+`RETRY_PREPARATION` is the exception: every turn and every resume records it.
 """
 
 from typing import Final
