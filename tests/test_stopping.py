@@ -13,6 +13,7 @@ import psutil
 import pytest
 from strands import Agent, tool
 from temporalio import client as temporal
+from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
@@ -106,6 +107,17 @@ async def test_a_stop_before_any_worker_exists_never_calls_the_model(env):
     async with env.worker({"a": factory}, task_queue=queue):
         result = await run.result()
     assert (result.status, result.stop.reason, factory.model.calls) == ("stopped", None, 0)
+
+
+async def test_progress_shows_a_stop_that_came_while_a_worker_had_the_workflows_task(env):
+    belay = Belay(env.client, task_queue=unique())
+    run = await belay.start("a", "go")
+    poll = PollWorkflowTaskQueueRequest(
+        namespace=env.client.namespace, task_queue={"name": belay.task_queue}
+    )
+    await env.client.workflow_service.poll_workflow_task_queue(poll)
+    assert await run.stop()
+    assert (await run.progress()).status == "stopping"
 
 
 @pytest.mark.slow

@@ -50,13 +50,14 @@ class Run:
         self._handle = client.get_workflow_handle(self.workflow_id)
         self._sender = Sender(self._handle, self._reader)
         self._what = describe_run(self.workflow_id)
+        self._read_progress = self._reader.progress
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
 
     async def progress(self) -> Progress:
         """Where the run stands now, and what it waits for. It needs no worker."""
-        return owners.seen_by(self._owner, await self._reader.progress())
+        return owners.seen_by(self._owner, await self._read_progress())
 
     async def events(
         self, *, after: str | None = None, follow: bool = True
@@ -105,6 +106,7 @@ class Run:
                 await self._handle.signal(names.STOP, stop.wire(), rpc_timeout=RPC_TIMEOUT)
         except NotFoundError:
             return False
+        self._read_progress = self._reader.progress_after_a_stop
         return True
 
     async def respond(self, answers: Mapping[str, Any]) -> None:

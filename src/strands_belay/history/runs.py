@@ -158,6 +158,14 @@ class RunReader:
             events += [it for it in await segment.feed(event) if "tool" in it or "child" in it]
         return segment, events
 
+    async def progress_after_a_stop(self) -> Progress:
+        """The same as `progress`, for a caller that has sent a stop and must see it."""
+        progress = await self.progress()
+        if progress.status not in ("queued", "running", "waiting"):
+            return progress
+        await self._source.wait_for_buffered_signals()
+        return await self.progress()
+
     async def progress(self) -> Progress:
         """Where the run stands. A second call reads only the events since the first."""
         # The fold is taken out while it changes, so that an overlapping call starts its own.
