@@ -1,7 +1,7 @@
 """Fails when Strands changes how it fires hooks, retries tools or tracks delegation."""
 
 import pytest
-from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent
+from strands.hooks import AfterModelCallEvent, AfterToolCallEvent, BeforeToolCallEvent
 
 from strands_belay.activities.compat import hooks
 from strands_belay.testing import ToolUse
@@ -55,6 +55,22 @@ async def test_will_retry_says_what_strands_then_does(case):
     agent.add_hook(after, AfterToolCallEvent)
     await agent.invoke_async("go")
     assert predicted == ([True, False] if case == "retry" else [False])
+
+
+@pytest.mark.parametrize(("start", "counts"), [(1, [1, 2, 3, 1]), (5, [5, 6, 7, 1])])
+async def test_strands_counts_model_retries_on_from_the_count_that_it_is_given(start, counts):
+    agent, seen, predicted = agent_of(ToolUse("work"), "Done.", tools=[Counted().tool]), [], []
+
+    def after(event):
+        if not seen:
+            hooks.count_attempts_from(event, start)
+        seen.append(event.attempt_count)
+        event.retry = len(seen) < 3
+        predicted.append(hooks.next_attempt_count(event))
+
+    agent.add_hook(after, AfterModelCallEvent)
+    await agent.invoke_async("go")
+    assert (seen, predicted) == (counts, [*counts[1:], 1])
 
 
 @pytest.mark.parametrize("told", [True, False])

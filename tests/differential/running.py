@@ -9,14 +9,16 @@ from strands.multiagent import MultiAgentResult, Status
 from strands.types.exceptions import EventLoopException
 
 from strands_belay import BelayPlugin, ConflictError, Limits
+from strands_belay.activities.recording.scope import current_scope
 from tests.differential.comparing import World, answer_to
 from tests.differential.shapes import SHAPES, Cast
-from tests.support import unique
+from tests.support import eventually, unique
 
 MOVES = {
     "every_step": "A deploy after each recorded reply and tool result.",
     "rollover": "A fresh history after every five writes.",
-    "stop_and_resume": "A stop with mode='after_step' during each reply, and then a resume.",
+    "stop_and_resume": "A stop with mode='after_step', sent as each reply begins, and a resume.",
+    "stop_before_the_reply_ends": "The same, but each reply waits until its worker has the stop.",
     "budget_and_resume": "A budget of one step, and a resume each time that it runs out.",
     "no_added_move": "Only the moves that every story has: its answers and its turns.",
 }
@@ -124,12 +126,11 @@ class Turn:
         self.run, self._world, self._has_run = None, world, asyncio.Event()
         self._agent = "program" if story.is_program else "story"
         self._limits = Limits(steps=1) if story.move == "budget_and_resume" else None
-        if story.move == "stop_and_resume":
-            # Models run on another event loop than this client does.
-            loop = asyncio.get_running_loop()
-            world.before_reply = lambda: asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(self._stop(), loop)
-            )
+        self._loop = asyncio.get_running_loop()
+        world.before_reply = {
+            "stop_and_resume": self._send_a_stop,
+            "stop_before_the_reply_ends": self._send_a_stop_and_hear_it,
+        }.get(story.move)
 
     async def take(self, belay, prompt, conversation):
         self.run = await belay.start(
@@ -156,6 +157,15 @@ class Turn:
                     self._world.note_questions(event.interrupts)
         return await self.run.result()
 
-    async def _stop(self):
-        await self._has_run.wait()
-        await self.run.stop(mode="after_step")
+    async def _send_a_stop(self):
+        async def stop():
+            await self._has_run.wait()
+            await self.run.stop(mode="after_step")
+
+        # Models run on another event loop than this client does.
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(stop(), self._loop))
+
+    async def _send_a_stop_and_hear_it(self):
+        attempt = current_scope.get().tree.attempt
+        await self._send_a_stop()
+        await eventually(lambda: attempt.lifecycle.stopped)

@@ -64,6 +64,10 @@ async def test_a_move_changes_nothing_in_an_example_of(workers, feature):
     await check(workers, example_of(feature))
 
 
+async def test_a_stop_between_a_reply_and_its_retry_changes_nothing(workers):
+    await check(workers, replace(example_of("retry_model"), move="stop_before_the_reply_ends"))
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(0 if ON_DEMAND else 600)
 async def test_a_move_changes_nothing_in_generated_stories(workers):

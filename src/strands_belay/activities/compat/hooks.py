@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from strands.agent._agent_delegation import AgentDelegation
-from strands.hooks import AfterToolCallEvent, HookRegistry
+from strands.hooks import AfterModelCallEvent, AfterToolCallEvent, HookRegistry
 from strands.interrupt import Interrupt
 from strands.tools.executors._executor import ToolExecutor
 
@@ -27,6 +27,16 @@ async def fire_all(event: Any) -> list[Interrupt]:
 def will_retry(event: AfterToolCallEvent) -> bool:
     """Whether Strands makes the call again, now that its hooks have seen the result."""
     return not event.cancel_message and ToolExecutor._should_retry(event.agent, event)
+
+
+def count_attempts_from(event: AfterModelCallEvent, count: int) -> None:
+    """Raise the event's `attempt_count` to `count`. Strands counts further retries from there."""
+    object.__setattr__(event, "attempt_count", max(event.attempt_count, count))
+
+
+def next_attempt_count(event: AfterModelCallEvent) -> int:
+    """The `attempt_count` of the agent's next model call, now that its hooks have seen this one."""
+    return event._next_attempt_count() if event.retry else 1
 
 
 def is_bookkeeping(callback: Any) -> bool:

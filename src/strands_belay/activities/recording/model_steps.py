@@ -14,7 +14,7 @@ from strands_belay.activities.calls.model_call import ModelCall
 from strands_belay.activities.calls.model_phases import ModelEvent, ModelPhase
 from strands_belay.activities.calls.prices import Meter
 from strands_belay.activities.compat import agent_internals
-from strands_belay.activities.compat.hooks import fire_all
+from strands_belay.activities.compat.hooks import count_attempts_from, fire_all, next_attempt_count
 from strands_belay.activities.compat.tool_kinds import is_structured_output
 from strands_belay.activities.recording import budgets, steers
 from strands_belay.activities.recording.invocation import AgentInvocation, invocation_of
@@ -130,7 +130,9 @@ async def after_model_call(
     call, error = invocation.model_call, event.exception
     if call and error:
         call.advance(ModelEvent.ERROR_RAISED)
+    count_attempts_from(event, invocation.progress.attempt_count)
     asked = await fire_all(event)
+    invocation.progress.attempt_count = next_attempt_count(event)
     if error is None or event.retry or not invocation.recorded:
         return asked
     if not is_retryable(error):

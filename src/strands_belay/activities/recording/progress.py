@@ -18,6 +18,7 @@ from strands_belay.contract.wire import Json, decode, encode
 _HOOKS, _CHOICES = "invocation.hooks.", "invocation.choice."
 _LOOP, _USAGE = "invocation.loop", "invocation.usage"
 _DETACHED, _GOAL = "invocation.detached", "invocation.goal"
+_ATTEMPT_COUNT = "invocation.attempt_count"
 _INTERRUPTS = "interrupts"
 
 
@@ -32,6 +33,8 @@ class Progress:
     """The reply whose tools are being run."""
     refused: bool = False
     """The model's provider refused the last request, and would refuse it again."""
+    attempt_count: int = 1
+    """Strands' number for the next model call. It is above 1 when a hook has asked for a retry."""
     loop: EventLoop | None = None
     _saved: Json = field(default_factory=dict)
 
@@ -46,6 +49,9 @@ class Progress:
         values |= {_CHOICES + slot: choice for slot, choice in self.choices.items()}
         if self.refused:
             values[REFUSED] = True
+        # Only an orderly move keeps it, so that a run that has failed gets all its retries again.
+        if with_usage and self.attempt_count > 1:
+            values[_ATTEMPT_COUNT] = self.attempt_count
         if self.loop:
             if loop := self.loop.save(with_cancel_signal=with_cancel_signal):
                 values[_LOOP] = loop
@@ -71,6 +77,7 @@ class Progress:
         values = {key: decode(value) for key, value in record.values.items()}
         self.hooks = _with_prefix(values, _HOOKS)
         self.choices = _with_prefix(values, _CHOICES)
+        self.attempt_count = values.get(_ATTEMPT_COUNT, 1)
         later = (_LOOP, _USAGE, _DETACHED, _GOAL)
         self._saved = {key: values[key] for key in later if key in values}
         saved, pending = values.get(_INTERRUPTS), None
@@ -103,6 +110,7 @@ class Progress:
     def end_pass(self) -> None:
         """Strands forgets all this when an invocation ends, or pauses on an interrupt."""
         self.hooks, self.choices, self.reply, self.loop, self._saved = {}, {}, None, None, {}
+        self.attempt_count = 1
 
 
 def _slot_or_result(result: Any, record: AgentRecord) -> Any:
