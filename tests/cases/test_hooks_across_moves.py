@@ -11,11 +11,12 @@ from strands.hooks import (
     BeforeToolCallEvent,
 )
 
-from strands_belay import BelayPlugin
+from strands_belay import AgentSpec, BelayPlugin
+from strands_belay.activities.recording.scope import current_scope
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.cases.support import in_plain_strands, result_of, stop_at
 from tests.cases.test_failures import FUSSY
-from tests.support import Counted, needing_approval, own_worker, result_texts, scripted
+from tests.support import Counted, eventually, needing_approval, own_worker, result_texts, scripted
 
 
 def hooked(factory, *hooks):
@@ -52,6 +53,82 @@ async def test_a_hook_that_sets_something_up_fires_again_and_its_other_effects_d
         assert (await result_of(run)).status == "completed"
         assert result_texts(await run.messages()) == ["pool 1", "pool 1"]
     assert (fired.count("before"), fired.count("after")) == (1, 1) and fired.count("connect") > 1
+
+
+async def test_a_hook_that_found_its_set_up_in_place_makes_it_again_after_a_move(env):
+    @tool(context=True)
+    def read(tool_context: ToolContext) -> str:
+        """Read what the hook left."""
+        return tool_context.invocation_state["db"]
+
+    def go_on_once(event):
+        event.resume = "Again." if len(event.agent.messages) == 2 else None
+
+    factory = hooked(
+        scripted("First.", ToolUse("read"), "Done.", tools=[read]),
+        (BeforeInvocationEvent, lambda event: event.invocation_state.setdefault("db", "pool")),
+        (AfterInvocationEvent, go_on_once),
+    )
+    plugin = BelayPlugin({"a": AgentSpec(factory, text_interval=None)})
+    async with env.worker(plugin, move_after_every_step=True) as belay:
+        await result_of(run := await belay.start("a", "go"))
+        assert result_texts(await run.messages()) == ["pool"]
+
+
+async def stop_after_step_at(run, gate, attempts):
+    """Hold the run at `gate` until its worker has the stop. `attempts` gets that attempt."""
+    await gate.entered()
+    await run.stop(mode="after_step")
+    await eventually(lambda: attempts[0].lifecycle.stopped)
+    gate.open()
+    assert (await result_of(run)).status == "stopped"
+
+
+async def test_a_stop_after_the_step_lets_a_model_call_whose_hooks_have_fired_be_made(env):
+    gate, attempts = Gate(), []
+
+    async def before(event):
+        attempts.append(current_scope.get().tree.attempt)
+        await gate.wait()
+
+    plain = scripted(ToolUse("work"), "Done.", tools=[Counted().tool])
+    async with env.worker({"a": hooked(plain, (BeforeModelCallEvent, before))}) as belay:
+        await stop_after_step_at(run := await belay.start("a", "go"), gate, attempts)
+        assert plain.model.calls == 1
+        assert (await result_of(await run.resume())).text == "Done."
+    assert gate.calls == plain.model.calls == 2
+
+
+@pytest.mark.parametrize("asker", ["hook", "tool"])
+async def test_an_interrupt_is_not_raised_again_when_a_stop_refuses_the_call_beside_it(env, asker):
+    gate, attempts, asked = Gate(), [], []
+
+    def ask(context):
+        asked.append(asker)
+        return context.interrupt("sure?")
+
+    @tool(context=True)
+    async def pay(tool_context: ToolContext) -> str:
+        """Pay."""
+        return ask(tool_context) if asker == "tool" else "yes"
+
+    async def before(event):
+        attempts.append(current_scope.get().tree.attempt)
+        if event.tool_use["name"] == "work":
+            await eventually(lambda: asked)
+            await gate.wait()
+        elif asker == "hook":
+            ask(event)
+
+    factory = hooked(
+        scripted([ToolUse("pay"), ToolUse("work")], "Done.", tools=[pay, Counted().tool]),
+        (BeforeToolCallEvent, before),
+    )
+    async with env.worker({"a": factory}) as belay:
+        await stop_after_step_at(run := await belay.start("a", "go"), gate, attempts)
+        await result_of(resumed := await run.resume())
+        assert sorted(result_texts(await resumed.messages())) == ["work 1", "yes"]
+    assert len(asked) == 2  # Once to ask and once to read the answer, as in plain Strands.
 
 
 async def test_what_a_tool_leaves_is_kept_in_request_state_and_nowhere_else_outside_the_agent(env):

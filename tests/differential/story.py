@@ -31,5 +31,9 @@ class Story:
     """One for each turn of the conversation."""
 
     @property
+    def has_branches(self):
+        return self.shape in ("graph_with_branches", "program_in_parallel")
+
+    @property
     def is_program(self):
         return self.shape.startswith("program")

@@ -29,6 +29,9 @@ async def workers(env):
 
 
 def assert_same(story, plain, belay):
+    if story.has_branches and plain.notes["caller"][-1][0] == "failure":
+        # How far the other branches have got when one fails is a matter of timing.
+        plain.notes, belay.notes = ({"caller": it.notes["caller"]} for it in (plain, belay))
     if found := differences(plain, belay):
         raise AssertionError(
             "\n".join(["Belay differs from plain Strands.", *found, pformat(story)])
@@ -66,6 +69,10 @@ async def test_a_move_changes_nothing_in_an_example_of(workers, feature):
 
 async def test_a_stop_between_a_reply_and_its_retry_changes_nothing(workers):
     await check(workers, replace(example_of("retry_model"), move="stop_before_the_reply_ends"))
+
+
+async def test_a_node_sees_the_request_state_that_a_finished_node_left(workers):
+    await check(workers, Story([Script([[("request_state", "x")]])], shape="graph_with_cycle"))
 
 
 @pytest.mark.slow

@@ -53,6 +53,11 @@ def load(agent: Agent, saved: Json | None, pending: tuple[Any, list[Any]] | None
     )
 
 
+def unanswered(agent: Agent, ids: Iterable[str]) -> list[Interrupt]:
+    known = agent._interrupt_state.interrupts
+    return [known[id] for id in ids if id in known and known[id].response is None]
+
+
 def unread_answers(agent: Agent, ids: Iterable[str], asked_by: str) -> list[Any]:
     """The answers to `ids` that nothing has looked at in this attempt.
 

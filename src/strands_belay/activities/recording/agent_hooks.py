@@ -35,7 +35,7 @@ async def _before_invocation(
     if (earlier := log.get("invocation")) is not None and invocation.prompt:
         prompt: Any = as_messages(invocation.prompt)
         event.messages = prompt
-    log["invocation"], asked = await fire_once(
+    fired, asked = await fire_once(
         event,
         agent.hooks,
         earlier,
@@ -43,6 +43,9 @@ async def _before_invocation(
         watch=lambda: (id(agent.model), list(agent.tool_registry.registry)),
         with_new_hooks=False,
     )
+    # A hook that finds its set-up in place changes nothing, but must still fire after a move.
+    before = invocation.progress.hooks_of_last_pass
+    log["invocation"] = {name: holder or before.get(name, "") for name, holder in fired.items()}
     if earlier is not None:
         event.messages = added
     return asked

@@ -156,7 +156,11 @@ class AgentInvocation(Invocation):
                 await self.store_session(self.session, at_the_end=True)
             model = options.get("structured_output_model")
             model = model or agent_internals.structured_output_model(self.agent)
-            yield {"result": results.agent_result(known, model)}
+            result: Any = results.agent_result(known, model)
+            # The nodes of a graph or a swarm share this, so later ones see what this one left.
+            if result.state and (shared := options.get("invocation_state")) is not None:
+                shared.setdefault("request_state", {}).update(result.state)
+            yield {"result": result}
             return
         self.begin()
         try:

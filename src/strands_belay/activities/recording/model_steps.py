@@ -68,13 +68,16 @@ async def call_model(context: InvokeModelContext, next_fn: Any) -> AsyncGenerato
 async def _call(
     invocation: AgentInvocation, context: InvokeModelContext, next_fn: Any
 ) -> AsyncGenerator[Any, None]:
-    call = invocation.model_call
+    call, lifecycle = invocation.model_call, invocation.attempt.lifecycle
+    # A step begins with its hooks, so even a stop after the step lets it make its request.
+    allowed = not lifecycle.is_interrupted
     if call is None or call.phase is not ModelPhase.NEW:
         # The agent's own middleware is making the request again.
         if call:
             call.discard()
-        call = invocation.model_call = _new_call(invocation)
-    if not invocation.attempt.lifecycle.continues_steps or invocation.is_cancelled:
+        call, allowed = _new_call(invocation), lifecycle.continues_steps
+        invocation.model_call = call
+    if not allowed or invocation.is_cancelled:
         call.discard()
         await invocation.record_and_halt()
     try:

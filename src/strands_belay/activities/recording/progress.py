@@ -18,7 +18,7 @@ from strands_belay.contract.wire import Json, decode, encode
 _HOOKS, _CHOICES = "invocation.hooks.", "invocation.choice."
 _LOOP, _USAGE = "invocation.loop", "invocation.usage"
 _DETACHED, _GOAL = "invocation.detached", "invocation.goal"
-_ATTEMPT_COUNT = "invocation.attempt_count"
+_ATTEMPT_COUNT, _RAISED = "invocation.attempt_count", "invocation.raised."
 _INTERRUPTS = "interrupts"
 
 
@@ -29,6 +29,10 @@ class Progress:
     """The hooks that have fired, for each event whose counterpart has not come yet."""
     choices: dict[str, Json] = field(default_factory=dict)
     """By slot: the tool use or the tool that hooks put in the place of the model's."""
+    raised: dict[str, list[str]] = field(default_factory=dict)
+    """By slot: the ids of the interrupts that the call has raised in this batch of tools."""
+    hooks_of_last_pass: Fired = field(default_factory=dict)
+    """Those that began the invocation before a hook resumed it. What they set up is still there."""
     reply: Any = None
     """The reply whose tools are being run."""
     refused: bool = False
@@ -47,6 +51,7 @@ class Progress:
         """
         values: Json = {_HOOKS + key: fired for key, fired in self.hooks.items()}
         values |= {_CHOICES + slot: choice for slot, choice in self.choices.items()}
+        values |= {_RAISED + slot: ids for slot, ids in self.raised.items()}
         if self.refused:
             values[REFUSED] = True
         # Only an orderly move keeps it, so that a run that has failed gets all its retries again.
@@ -77,6 +82,7 @@ class Progress:
         values = {key: decode(value) for key, value in record.values.items()}
         self.hooks = _with_prefix(values, _HOOKS)
         self.choices = _with_prefix(values, _CHOICES)
+        self.raised = _with_prefix(values, _RAISED)
         self.attempt_count = values.get(_ATTEMPT_COUNT, 1)
         later = (_LOOP, _USAGE, _DETACHED, _GOAL)
         self._saved = {key: values[key] for key in later if key in values}
@@ -105,12 +111,13 @@ class Progress:
 
     def end_batch(self) -> None:
         self.hooks = {key: fired for key, fired in self.hooks.items() if key == "invocation"}
-        self.choices, self.reply = {}, None
+        self.choices, self.raised, self.reply = {}, {}, None
 
     def end_pass(self) -> None:
         """Strands forgets all this when an invocation ends, or pauses on an interrupt."""
-        self.hooks, self.choices, self.reply, self.loop, self._saved = {}, {}, None, None, {}
-        self.attempt_count = 1
+        self.end_batch()
+        self.hooks_of_last_pass = self.hooks.pop("invocation", {})
+        self.attempt_count, self.loop, self._saved = 1, None, {}
 
 
 def _slot_or_result(result: Any, record: AgentRecord) -> Any:

@@ -1,5 +1,7 @@
 """Fires the hooks that come before tools once, however often the run moves after them."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from strands.hooks import BeforeToolCallEvent, BeforeToolsEvent
@@ -8,6 +10,7 @@ from strands.interrupt import Interrupt
 from strands_belay.activities.compat import interrupts
 from strands_belay.activities.recording.hook_log import fire_once
 from strands_belay.activities.recording.invocation import AgentInvocation
+from strands_belay.contract.errors import TooLargeError
 
 _APPROVALS = {"y", "yes", "t", "trust", "true", "ok", "allow", "approve", "approved"}
 _REFUSED = "This call was not made, because the person who was asked about it did not approve it."
@@ -31,6 +34,8 @@ async def fire_before_tool_call(
     invocation: AgentInvocation, event: BeforeToolCallEvent, slot: str
 ) -> list[Interrupt]:
     progress, key = invocation.progress, f"call:{slot}"
+    if raised := interrupts.unanswered(event.agent, progress.raised.get(slot, ())):
+        return raised
     use, tool, earlier = event.tool_use, event.selected_tool, progress.hooks.get(key)
     if choice := progress.choices.get(slot):
         event.tool_use = choice.get("use", use)
@@ -40,6 +45,8 @@ async def fire_before_tool_call(
     if earlier is None and not asked:
         refusal = unread_refusal(invocation, interrupts.before_tool_call(use["toolUseId"]))
         event.cancel_tool = event.cancel_tool or refusal or False
+    if asked:
+        record_interrupts(invocation, slot, asked)
     if not fired or asked or event.cancel_tool:
         return asked
     choice = {} if event.tool_use is use else {"use": event.tool_use}
@@ -52,6 +59,14 @@ async def fire_before_tool_call(
             progress.choices[slot] = choice
         invocation.record()
     return asked
+
+
+def record_interrupts(invocation: AgentInvocation, slot: str, raised: Iterable[Interrupt]) -> None:
+    """Nobody is asked until the batch ends. If the run moves first, they are raised from this."""
+    if not invocation.attempt.lifecycle.is_interrupted:
+        invocation.progress.raised[slot] = [interrupt.id for interrupt in raised]
+        with suppress(TooLargeError):  # The record at the end of the batch fails the run for it.
+            invocation.record()
 
 
 def unread_refusal(invocation: AgentInvocation, asked_by: str) -> str | None:

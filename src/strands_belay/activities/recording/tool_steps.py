@@ -148,6 +148,8 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
 
     async with aclosing(call.run(next_fn(context), call.id, enter)) as events:
         async for event in events:
+            if call.slot and call.kind is CallKind.LOCAL and tool_kinds.is_interrupt(event):
+                tool_hooks.record_interrupts(invocation, call.slot, event.interrupts)
             yield event
     if call.phase in (ToolPhase.CANCELLING, ToolPhase.CANCELLED, ToolPhase.STILL_RUNNING):
         await _give_up(call)
