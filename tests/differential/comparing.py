@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from itertools import zip_longest
 
 from strands_belay.activities.recording.scope import current_scope
+from strands_belay.contract.repairs import NO_REPLY
 from strands_belay.contract.wire import encode
 from tests.differential.switches import SWITCHED_OFF
 from tests.programs.support import Rows
@@ -39,9 +40,14 @@ class World:
         answers = [{"interruptId": it.id, "response": answer_to(it)} for it in interrupts]
         return [{"interruptResponse": it} for it in answers]
 
-    def note_sessions(self):
+    def note_sessions(self, messages):
+        """`messages` are the agent's own."""
         if stored := self.sessions.read_agent("one", "default"):
             said = [it.to_message() for it in self.sessions.list_messages("one", "default")]
+            # A resume writes over a stop's last reply, unless the turn ends with no reply at all.
+            if not self.is_plain and said[-1]["content"] == [{"text": NO_REPLY}]:
+                ends_with_results = "toolResult" in messages[-1]["content"][0]
+                said = said[:-1] if ends_with_results else said
             self.note("session", "store", messages=said, state=stored.state)
 
     def count(self, *key):

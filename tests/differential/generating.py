@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from tests.differential.calls import CALLS, IMAGE
@@ -9,7 +10,7 @@ from tests.differential.running import MOVES
 from tests.differential.setups import SETUPS
 from tests.differential.shapes import SHAPES
 from tests.differential.story import Script, Story
-from tests.differential.switches import SWITCHED_OFF
+from tests.differential.switches import ACCEPTED_TOGETHER, SWITCHED_OFF
 
 VALUES = {
     "unsorted_keys": [{"z": 1, "a": {"y": 2, "b": 3}}],
@@ -46,14 +47,22 @@ def scripts(draw, most_replies, has_helper=True):
         return st.lists(st.tuples(st.sampled_from(switched_on(names)), values()), **sizes)
 
     setups = draw(features(SETUPS, max_size=3, unique_by=lambda feature: feature[0]))
+    # Pydantic cannot write a lone surrogate, so such an output fails in plain Strands too.
+    assume(not any("output" in name and "\\udfff" in ascii(value) for name, value in setups))
     calls = [name for name, call in CALLS.items() if has_helper or not call.uses_helper]
-    reply = features(calls, min_size=1, max_size=3)
+    reply = features(calls, min_size=1, max_size=3).filter(_calls_each_helper_once)
     replies = draw(st.lists(reply, min_size=1, max_size=most_replies))
     is_racy = any(sum(CALLS[name].is_shared for name, _ in it) > 1 for it in replies)
     is_sequential = is_racy or draw(st.booleans())
     if is_sequential and "sequential_executor" not in dict(setups):
         setups = [*setups, ("sequential_executor", None)]
     return Script(replies, setups)
+
+
+def _calls_each_helper_once(reply):
+    """In plain Strands a second call finds the helper locked or not, as asyncio's timing has it."""
+    helpers = [name for name, _ in reply if CALLS[name].uses_helper]
+    return len(helpers) == len(set(helpers))
 
 
 @st.composite
@@ -64,13 +73,25 @@ def stories(draw):
     calls = [CALLS[name] for script in parts for reply in script.replies for name, _ in reply]
     uses_helper = any(call.uses_helper for call in calls)
     prompts = st.sampled_from([PROMPTS[name] for name in switched_on(PROMPTS)])
-    return Story(
+    story = Story(
         parts,
         helper=draw(scripts(1, has_helper=False)) if uses_helper else Script(),
         shape=shape,
         move=draw(st.sampled_from(switched_on(MOVES))),
         prompts=draw(st.lists(prompts, min_size=1, max_size=2)),
     )
+    has = _features_of(story)
+    assume(not any(all(has & it for it in sets) for sets in ACCEPTED_TOGETHER.values()))
+    return story
+
+
+def _features_of(story):
+    parts = [*story.scripts, story.helper]
+    names = {name for part in parts for each in [part.setups, *part.replies] for name, _ in each}
+    names |= {name for name, prompt in PROMPTS.items() if prompt in story.prompts}
+    names |= {"second_turn"} if len(story.prompts) > 1 else set()
+    names |= {"any_graph"} if "graph" in story.shape or "parallel" in story.shape else set()
+    return {*names, story.shape, story.move}
 
 
 WORK = ("async_tool", "x")

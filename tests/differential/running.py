@@ -33,10 +33,10 @@ async def in_plain_strands(story):
     """One long-lived agent takes every turn. A failure ends the story."""
     world = World(is_plain=True)
     root = build(story, world)
-    for prompt in copy.deepcopy(story.prompts):
+    for prompt in map(copy.deepcopy, story.prompts):
         try:
             if story.is_program:
-                world.note("caller", "result", text=await root(prompt))
+                world.note("caller", "result", text=await build(story, world)(prompt))
                 continue
             result = await root.invoke_async(prompt)
             while result.interrupts:
@@ -50,13 +50,13 @@ async def in_plain_strands(story):
             break
         last = _last_agent_result(result)
         if last.structured_output:
-            world.note("caller", "result", output=last.structured_output.model_dump())
+            world.note("caller", "result", output=last.structured_output.model_dump(mode="json"))
         else:
             text = "".join(block.get("text", "") for block in last.message["content"])
             world.note("caller", "result", text=text)
         if isinstance(root, Agent):
             world.note("caller", "ending", stop_reason=result.stop_reason, messages=root.messages)
-            world.note_sessions()
+            world.note_sessions(root.messages)
     return world
 
 
@@ -114,7 +114,7 @@ class Workers:
             if story.shape == "agent":
                 messages = await turn.run.messages()
                 world.note("caller", "ending", stop_reason=result.stop_reason, messages=messages)
-                world.note_sessions()
+                world.note_sessions(messages)
         del self._stories[name]
         return world
 

@@ -13,5 +13,45 @@ stories. Or it is a kind of note, such as "BeforeInvocationEvent", or a field of
 "attempt_count", which is then left out of the comparison.
 """
 
+_STOPS = {"stop_and_resume", "stop_before_the_reply_ends", "budget_and_resume"}
+_INTERRUPTS = {
+    *("tool_interrupts", "sync_tool_interrupts_twice", "hook_approves", "hook_denies"),
+    *("hook_asks_before_tools", "hook_asks_before_model", "graph_that_asks_before_a_node"),
+}
+_EDITS = {"edit_added_message", "edit_last_message"}
+
+ACCEPTED_TOGETHER: dict[str, list[set[str]]] = {
+    "A swarm remembers a conversation's earlier turns.": [{"swarm"}, {"second_turn"}],
+    "An interrupt empties `request_state`. Plain agents that answer in place here keep theirs.": [
+        {"any_graph", "swarm"},
+        {"request_state", "stop_event_loop"},
+        _INTERRUPTS,
+    ],
+    "What a finished node's hook put in `invocation_state` is not stored.": [
+        {"graph_with_cycle", "graph_that_resets_nodes"},
+        {"invocation_state_from_hook"},
+    ],
+    "A stop refuses direct calls and unrecorded agents, and so cuts their tool or hook short.": [
+        _STOPS,
+        {"direct_call", "direct_call_from_hook", "agent_built_in_tool"},
+    ],
+    "A move does not wait for what follows a failed model call, and then makes the call again.": [
+        {"stop_and_resume", "graph_with_branches", "program_in_parallel"},
+        {"throttled_once", "summarizing"},
+    ],
+    "A `GoalLoop` counts a cancelled turn against the next, in a field that is not stored.": [
+        {"goal_plugin", "goal_plugin_that_starts_afresh"},
+        {"cancel_invocation"},
+        {"second_turn"},
+    ],
+    "A session stores a message as its hooks left it.": [{"session_manager"}, _EDITS],
+    "A graph's task shares its blocks with a node's first message only until a move.": [
+        {"any_graph"},
+        {"prompt_with_bytes"},
+        {"edit_added_message", "edit_first_message"},
+    ],
+}
+"""By why: a story is left out if it has a feature from each of the sets."""
+
 SWITCHED_OFF = {*ACCEPTED, *filter(None, os.environ.get("BELAY_STORIES_WITHOUT", "").split(","))}
 """While you look into one difference, the variable switches off others, with commas between."""
