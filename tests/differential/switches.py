@@ -27,8 +27,9 @@ ACCEPTED_TOGETHER: dict[str, list[set[str]]] = {
         {"request_state", "stop_event_loop"},
         _INTERRUPTS,
     ],
-    "What a finished node's hook put in `invocation_state` is not stored.": [
-        {"graph_with_cycle", "graph_that_resets_nodes"},
+    "What a hook put in `invocation_state` in an earlier invocation is not stored.": [
+        {"any_graph", "swarm"},
+        {"graph_with_cycle", "graph_that_resets_nodes", *_INTERRUPTS},
         {"invocation_state_from_hook"},
     ],
     "A stop refuses direct calls and unrecorded agents, and so cuts their tool or hook short.": [
@@ -47,7 +48,7 @@ ACCEPTED_TOGETHER: dict[str, list[set[str]]] = {
     "A session stores a message as its hooks left it.": [{"session_manager"}, _EDITS],
     "A graph's task shares its blocks with a node's first message only until a move.": [
         {"any_graph"},
-        {"prompt_with_bytes"},
+        {"prompt_with_bytes", "swarm_in_graph"},
         {"edit_added_message", "edit_first_message"},
     ],
 }
