@@ -8,8 +8,8 @@ import psutil
 import pytest
 from strands import tool
 
-from strands_belay.activities.attempt.attempt import Attempt
-from strands_belay.activities.runtime.loop import agent_loop
+from strands_belay.engine.attempt.attempt import Attempt
+from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.testing import Gate, ToolUse
 from tests.support import eventually, scripted
 

@@ -14,7 +14,7 @@ import pytest
 from strands import Agent
 
 from strands_belay import BelayPlugin
-from strands_belay.contract.repairs import UNKNOWN
+from strands_belay.contract.journal.repairs import UNKNOWN
 from tests.apps import mcp_agents
 from tests.processes import ROOT, Fleet, Process
 from tests.support import assert_valid, eventually, is_gone, result_texts

@@ -8,8 +8,8 @@ import pytest
 from temporalio.client import Interceptor, OutboundInterceptor
 
 from strands_belay import BelayPlugin
-from strands_belay.activities.attempt import overload
 from strands_belay.contract import names
+from strands_belay.engine.attempt import overload
 from strands_belay.testing import Gate
 from tests.support import eventually, own_worker, scripted, unique
 

@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from strands_belay import Event, InvalidRequestError, Transcript
-from strands_belay.contract import chunks, fold, messages, repairs, sizes, views
-from strands_belay.contract import entries as e
-from strands_belay.contract.cursors import Cursor
-from strands_belay.contract.state import FORMAT, Checkpoint, Failure, State
-from strands_belay.contract.transcript import KEPT_CHARACTERS
+from strands_belay.contract import sizes
+from strands_belay.contract.journal import chunks, fold, messages, repairs
+from strands_belay.contract.journal import entries as e
+from strands_belay.contract.journal.state import FORMAT, Checkpoint, Failure, State
+from strands_belay.contract.views import readings
+from strands_belay.contract.views.cursors import Cursor
+from strands_belay.contract.views.transcript import KEPT_CHARACTERS
 from strands_belay.contract.wire import decode, encode, size_of, to_bytes
 from tests.support import assert_valid, blocks
 
@@ -308,7 +310,7 @@ class Journal(RuleBasedStateMachine):
         unknown = self.started - set(self.results)
         self.ending = "stopped" if self.cause else "failed"
         self.apply(e.End(status=self.ending, cause=self.cause))
-        result = views.result(self.state)
+        result = readings.result(self.state)
         assert (result.status, result.text) == (self.ending, self.watcher.text)
         assert {call.id for call in result.unknown_calls} == unknown
         assert result.unread_steers == list(self.unread.values())

@@ -8,8 +8,8 @@ import pytest
 from strands import Agent
 
 from strands_belay import AgentSpec, BelayPlugin, InvalidRequestError, ToolPolicy
-from strands_belay.activities.attempt import journal
 from strands_belay.contract import names
+from strands_belay.engine.attempt import journal
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.support import Counted, all_events, next_event, result_texts, scripted, segments, unique
 

@@ -10,7 +10,8 @@ import pytest
 
 import strands_belay as belay
 from strands_belay.cli import dispatch
-from strands_belay.contract import request, sizes, webhooks
+from strands_belay.contract import sizes
+from strands_belay.contract.requests import request, webhooks
 from strands_belay.gateway import Quotas, create_app
 from strands_belay.gateway.middleware import limits
 from tests.processes import ROOT

@@ -21,7 +21,7 @@ from strands_belay import (
     TooLargeError,
     report_progress,
 )
-from strands_belay.activities.attempt import journal
+from strands_belay.engine.attempt import journal
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.converters import storing
 from tests.support import (

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from temporalio.worker import Replayer
 
 from strands_belay import BelayPlugin, InvalidRequestError, Webhooks
-from strands_belay.contract.webhooks import check_allowed, check_url
+from strands_belay.contract.requests.webhooks import check_allowed, check_url
 from strands_belay.testing import Gate, ToolUse
 from tests.a2a import support as a2a
 from tests.conversations.support import pay, recalling

@@ -4,6 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from strands_belay.app.files import attach_file
+    from strands_belay.app.recorded import once, sleep
+    from strands_belay.app.spec import AgentSpec, RunContext, ToolPolicy
+    from strands_belay.app.toolcall import idempotency_key, report_progress
+    from strands_belay.app.webhooks import Webhooks
     from strands_belay.client import Belay, Conversation, Run
     from strands_belay.contract.errors import (
         BelayError,
@@ -14,7 +19,8 @@ if TYPE_CHECKING:
         UnavailableError,
         UnknownOutcomeError,
     )
-    from strands_belay.contract.models import (
+    from strands_belay.contract.requests.request import Limits
+    from strands_belay.contract.views.models import (
         ConversationSummary,
         Event,
         Progress,
@@ -22,14 +28,8 @@ if TYPE_CHECKING:
         RunSummary,
         Turn,
     )
-    from strands_belay.contract.request import Limits
-    from strands_belay.contract.transcript import Transcript
-    from strands_belay.files import attach_file
+    from strands_belay.contract.views.transcript import Transcript
     from strands_belay.plugin import BelayPlugin
-    from strands_belay.recorded import once, sleep
-    from strands_belay.spec import AgentSpec, RunContext, ToolPolicy
-    from strands_belay.toolcall import idempotency_key, report_progress
-    from strands_belay.webhooks import Webhooks
 
 __all__ = [
     "AgentSpec",
@@ -65,14 +65,14 @@ __all__ = [
 # Cheapest first. Strands takes over a second to import, and a client never needs it.
 _HOMES = (
     "contract.errors",
-    "toolcall",
-    "contract.models",
-    "contract.transcript",
-    "spec",
-    "recorded",
-    "files",
+    "app.toolcall",
+    "contract.views.models",
+    "contract.views.transcript",
+    "app.spec",
+    "app.recorded",
+    "app.files",
     "client",
-    "webhooks",
+    "app.webhooks",
     "plugin",
 )
 

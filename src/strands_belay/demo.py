@@ -10,10 +10,10 @@ from datetime import timedelta
 
 from strands import Agent, tool
 
+from strands_belay.app.spec import RunContext
+from strands_belay.app.toolcall import report_progress
 from strands_belay.plugin import BelayPlugin
-from strands_belay.spec import RunContext
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
-from strands_belay.toolcall import report_progress
 
 logger = logging.getLogger(__name__)
 

@@ -12,17 +12,17 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from strands_belay.activities import conversation, pipeline
-from strands_belay.activities.attempt.overload import ActivitySlots
-from strands_belay.activities.compat.temporal import activity_type, workflow_type
-from strands_belay.activities.definitions import AgentActivities
-from strands_belay.activities.runner.exits import Settings
-from strands_belay.activities.runner.registration import register
+from strands_belay.activities.agents import AgentActivities
+from strands_belay.activities.webhooks import PostActivity, Webhooks
+from strands_belay.app.spec import AgentSpec, check_duration
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.models import AgentInfo
-from strands_belay.contract.request import check_name
-from strands_belay.spec import AgentSpec, check_duration
-from strands_belay.webhooks import PostActivity, Webhooks
+from strands_belay.contract.requests.request import check_name
+from strands_belay.contract.views.models import AgentInfo
+from strands_belay.engine.attempt.overload import ActivitySlots
+from strands_belay.engine.internals.temporal import activity_type, workflow_type
+from strands_belay.engine.runner.exits import Settings
+from strands_belay.engine.runner.registration import register
 from strands_belay.workflows import versioned
 from strands_belay.workflows.catalog import BelayCatalog
 from strands_belay.workflows.conversation import BelayConversation

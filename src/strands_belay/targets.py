@@ -8,9 +8,9 @@ from typing import Any
 
 from strands import Agent
 
+from strands_belay.app.spec import AgentSpec, RunContext
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.plugin import BelayPlugin
-from strands_belay.spec import AgentSpec, RunContext
 
 logger = logging.getLogger("strands_belay")
 

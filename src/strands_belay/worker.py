@@ -143,8 +143,8 @@ def exit_soon(code: int) -> None:
     timer.daemon = True
     timer.start()
     # A process that has not imported it has no runs, and no time to import Strands.
-    if "strands_belay.activities.runner.exits" in sys.modules:
-        from strands_belay.activities.runner.exits import cut_drains_short
+    if "strands_belay.engine.runner.exits" in sys.modules:
+        from strands_belay.engine.runner.exits import cut_drains_short
 
         cut_drains_short()
 

@@ -12,7 +12,7 @@ from a2a.utils.errors import TaskNotCancelableError
 from starlette.applications import Starlette
 
 from strands_belay.a2a.parts import data_part
-from strands_belay.contract.models import AgentInfo
+from strands_belay.contract.views.models import AgentInfo
 from strands_belay.gateway.a2a.card import card_of
 from strands_belay.testing import Gate
 from tests.a2a.support import serving

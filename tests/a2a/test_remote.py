@@ -9,7 +9,7 @@ import pytest
 from strands import Agent, tool
 
 from strands_belay import AgentSpec, ToolPolicy, report_progress
-from strands_belay.contract.repairs import UNKNOWN
+from strands_belay.contract.journal.repairs import UNKNOWN
 from strands_belay.devserver.process import free_port
 from strands_belay.gateway import create_app
 from strands_belay.testing import Gate, ScriptedModel, ToolUse

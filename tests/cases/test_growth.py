@@ -7,12 +7,13 @@ from strands.multiagent import GraphBuilder, MultiAgentResult, Status
 from strands.multiagent.base import MultiAgentBase, NodeResult
 from strands.telemetry import EventLoopMetrics
 
-from strands_belay.activities.recording import scope
-from strands_belay.contract import fold, sizes
-from strands_belay.contract.entries import ChildRun, Enter, Exit
-from strands_belay.contract.models import Child
-from strands_belay.contract.state import FORMAT, State
+from strands_belay.contract import sizes
+from strands_belay.contract.journal import fold
+from strands_belay.contract.journal.entries import ChildRun, Enter, Exit
+from strands_belay.contract.journal.state import FORMAT, State
+from strands_belay.contract.views.models import Child
 from strands_belay.contract.wire import size_of
+from strands_belay.engine.steps import scope
 from strands_belay.testing import ScriptedModel, ToolUse
 from strands_belay.tools import background_tools
 from tests.cases.support import result_of

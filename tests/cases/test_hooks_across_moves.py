@@ -12,7 +12,7 @@ from strands.hooks import (
 )
 
 from strands_belay import AgentSpec, BelayPlugin
-from strands_belay.activities.recording.scope import current_scope
+from strands_belay.engine.steps.scope import current_scope
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.cases.support import in_plain_strands, result_of, stop_at
 from tests.cases.test_failures import FUSSY

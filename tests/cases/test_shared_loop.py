@@ -11,12 +11,8 @@ from strands import Agent, hooks, tool
 from strands.agent.conversation_manager import NullConversationManager
 from strands.multiagent import GraphBuilder
 
-from strands_belay.activities.recording.scope import current_scope
-from strands_belay.activities.runtime.threads import (
-    Interrupted,
-    Interruptible,
-    InterruptibleCoroutine,
-)
+from strands_belay.engine.runtime.threads import Interrupted, Interruptible, InterruptibleCoroutine
+from strands_belay.engine.steps.scope import current_scope
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.cases.support import result_of, stop_at
 from tests.support import Counted, eventually, result_texts, scripted

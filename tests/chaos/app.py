@@ -28,7 +28,7 @@ from strands_belay import (
     once,
     sleep,
 )
-from strands_belay.activities.calls import pause
+from strands_belay.engine.steps import pause
 from strands_belay.testing import ToolUse
 from strands_belay.tools import activity_tool, remote_agent
 from tests.chaos import agents, isolated, script, web
@@ -167,9 +167,9 @@ def hash_of(text):
 
 def switch_fencing_off():
     """An attempt that has lost its run is never told, and is cleared for whatever it asks."""
-    from strands_belay.activities.attempt import journal, link
-    from strands_belay.activities.runner import exits
     from strands_belay.contract.protocol import STOPPING, PollReply
+    from strands_belay.engine.attempt import journal, link
+    from strands_belay.engine.runner import exits
 
     async def unfenced(*arguments):
         try:

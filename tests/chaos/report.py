@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from strands_belay.contract.cursors import Cursor
+from strands_belay.contract.views.cursors import Cursor
 from tests.chaos import script
 from tests.chaos.checks.evidence import Evidence
 

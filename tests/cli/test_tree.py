@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from strands_belay import Event
 from strands_belay.cli.render.tree import Node
-from strands_belay.contract.models import Child
+from strands_belay.contract.views.models import Child
 
 
 def test_a_fan_out_folds_what_has_ended_and_keeps_what_waits():

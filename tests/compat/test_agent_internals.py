@@ -9,8 +9,8 @@ from strands import Agent, ModelRetryStrategy, ToolContext, tool
 from strands.hooks import AfterToolsEvent, BeforeInvocationEvent, BeforeModelCallEvent
 from strands.tools import ToolProvider
 
-from strands_belay.activities.compat import agent_internals
-from strands_belay.activities.compat.agent_internals import EventLoop
+from strands_belay.engine.internals import agent_internals
+from strands_belay.engine.internals.agent_internals import EventLoop
 from strands_belay.testing import ScriptedModel, ToolUse
 from tests.cases.support import Provider
 from tests.compat.support import agent_of

@@ -11,7 +11,7 @@ from botocore.exceptions import BotoCoreError
 from botocore.httpsession import URLLib3Session
 from urllib3.exceptions import HTTPError
 
-from strands_belay.activities.compat.botocore_sockets import Sockets, current_sockets
+from strands_belay.engine.internals.botocore_sockets import Sockets, current_sockets
 
 HEADERS = b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n"
 

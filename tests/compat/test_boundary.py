@@ -6,7 +6,7 @@ from pathlib import Path
 import strands_belay
 
 SOURCE = Path(strands_belay.__file__).parent
-COMPAT = SOURCE / "activities/compat"
+COMPAT = SOURCE / "engine/internals"
 DOCUMENTED = {"_current_frames", "_exit", "_fields", "_make", "_asdict", "_replace"}
 """Python documents these, though their names start with an underscore."""
 

@@ -5,7 +5,7 @@ import inspect
 
 import strands
 
-from strands_belay.activities.compat import branches
+from strands_belay.engine.runtime import branches
 
 
 def test_only_the_apps_files_are_its_code():

@@ -3,7 +3,7 @@
 import pytest
 from strands.multiagent import Swarm
 
-from strands_belay.activities.compat.copying import copy_tool, make_copy, take_template
+from strands_belay.engine.state.copying import copy_tool, make_copy, take_template
 from tests.cases.support import chain
 from tests.compat.support import agent_of, ask
 

@@ -4,8 +4,8 @@ from contextvars import copy_context
 
 from strands.plugins import Plugin
 
-from strands_belay.activities.compat.forwarding import Copies, current_copies, own
-from strands_belay.activities.runner.patching import patch_process
+from strands_belay.engine.runner.patching import patch_process
+from strands_belay.engine.state.forwarding import Copies, current_copies, own
 from tests.compat.support import agent_of
 
 

@@ -5,7 +5,7 @@ import json
 
 from strands.vended_plugins.goal import GoalLoop, plugin
 
-from strands_belay.activities.compat import goal_loop
+from strands_belay.engine.internals import goal_loop
 from tests.compat.support import agent_of
 
 

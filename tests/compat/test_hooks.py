@@ -3,7 +3,7 @@
 import pytest
 from strands.hooks import AfterModelCallEvent, AfterToolCallEvent, BeforeToolCallEvent
 
-from strands_belay.activities.compat import hooks
+from strands_belay.engine.internals import hooks
 from strands_belay.testing import ToolUse
 from tests.compat.support import agent_of
 from tests.support import Counted

@@ -8,7 +8,7 @@ import pytest
 from strands.hooks import BeforeToolCallEvent, BeforeToolsEvent
 from strands.middleware import ExecuteToolStage
 
-from strands_belay.activities.compat import interrupts
+from strands_belay.engine.internals import interrupts
 from strands_belay.testing import ToolUse
 from tests.compat.support import agent_of, ask
 from tests.support import Counted, blocks, result_texts

@@ -10,7 +10,7 @@ import pytest
 from mcp import StdioServerParameters, stdio_client
 from strands.tools.mcp import MCPAgentTool, MCPClient
 
-from strands_belay.activities.compat import mcp_clients
+from strands_belay.engine.internals import mcp_clients
 from tests.compat.support import ask
 from tests.processes import ROOT
 

@@ -4,7 +4,7 @@ from strands import Agent
 from strands.models._model_proxy import ModelProxy
 from strands.models.anthropic import AnthropicModel
 
-from strands_belay.activities.compat import models
+from strands_belay.engine.internals import models
 from strands_belay.testing import ScriptedModel
 
 

@@ -9,7 +9,7 @@ from strands.hooks import HookRegistry
 from strands.multiagent import GraphBuilder, Swarm
 from strands.multiagent.graph import Graph, GraphEdge
 
-from strands_belay.activities.compat.patches import patch_strands
+from strands_belay.engine.internals.patches import patch_strands
 from strands_belay.testing import ToolUse
 from tests.compat.support import agent_of
 from tests.support import Counted

@@ -3,7 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from strands_belay.activities.compat import script_threads
+from strands_belay.engine.internals import script_threads
 
 
 def test_a_thread_that_a_script_starts_is_not_a_daemon():

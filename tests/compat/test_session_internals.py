@@ -4,7 +4,7 @@ import pytest
 from strands.session import FileSessionManager, SnapshotSessionManager
 from strands.storage import LocalFileStorage
 
-from strands_belay.activities.compat import session_internals as internals
+from strands_belay.engine.internals import session_internals as internals
 from tests.compat.support import agent_of
 
 MANAGERS = {

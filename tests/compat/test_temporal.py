@@ -2,7 +2,7 @@
 
 from temporalio import activity, workflow
 
-from strands_belay.activities.compat.temporal import activity_type, workflow_type
+from strands_belay.engine.internals.temporal import activity_type, workflow_type
 
 
 @workflow.defn

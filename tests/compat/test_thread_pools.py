@@ -9,9 +9,9 @@ import pytest
 from opentelemetry.instrumentation.threading import ThreadingInstrumentor
 from wrapt import FunctionWrapper
 
-from strands_belay.activities.compat import thread_pools
-from strands_belay.activities.runner.patching import patch_process
-from strands_belay.toolcall import current_call
+from strands_belay.app.toolcall import current_call
+from strands_belay.engine.runner.patching import patch_process
+from strands_belay.engine.runtime import thread_pools
 
 carried, other = ContextVar("carried", default=None), ContextVar("other", default=None)
 

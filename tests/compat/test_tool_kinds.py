@@ -7,7 +7,7 @@ from strands.middleware import ExecuteToolStage
 from strands.multiagent import Swarm
 from strands.tools.tools import PythonAgentTool
 
-from strands_belay.activities.compat import tool_kinds
+from strands_belay.engine.internals import tool_kinds
 from strands_belay.testing import ToolUse
 from tests.compat.support import agent_of, ask
 from tests.support import Counted

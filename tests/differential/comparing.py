@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 from itertools import zip_longest
 
-from strands_belay.activities.recording.scope import current_scope
-from strands_belay.contract.repairs import NO_REPLY
+from strands_belay.contract.journal.repairs import NO_REPLY
 from strands_belay.contract.wire import encode
+from strands_belay.engine.steps.scope import current_scope
 from tests.differential.switches import SWITCHED_OFF
 from tests.programs.support import Rows
 

@@ -9,7 +9,7 @@ from strands.multiagent import MultiAgentResult, Status
 from strands.types.exceptions import EventLoopException
 
 from strands_belay import BelayPlugin, ConflictError, Limits
-from strands_belay.activities.recording.scope import current_scope
+from strands_belay.engine.steps.scope import current_scope
 from tests.differential.comparing import World, answer_to
 from tests.differential.shapes import SHAPES, Cast
 from tests.support import eventually, unique

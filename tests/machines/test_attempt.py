@@ -3,7 +3,8 @@
 from functools import cache, reduce
 from itertools import combinations, permutations, product
 
-from strands_belay.activities.attempt.lifecycle import (
+from strands_belay.contract.journal.state import Failure
+from strands_belay.engine.attempt.lifecycle import (
     Exit,
     ExitRequested,
     Lifecycle,
@@ -11,7 +12,6 @@ from strands_belay.activities.attempt.lifecycle import (
     Phase,
     transition,
 )
-from strands_belay.contract.state import Failure
 from tests.machines.support import reachable
 
 FAILURES = {

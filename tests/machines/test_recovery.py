@@ -5,8 +5,8 @@ from itertools import product
 from typing import get_args
 
 from strands_belay import ToolPolicy
-from strands_belay.activities.calls.recovery import CallKind, Recovery, recover
-from strands_belay.contract.models import ToolStatus
+from strands_belay.contract.views.models import ToolStatus
+from strands_belay.engine.steps.recovery import CallKind, Recovery, recover
 
 STATUSES = [None, *get_args(ToolStatus)]
 POLICIES = [

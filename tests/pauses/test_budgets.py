@@ -11,7 +11,7 @@ from strands.types.exceptions import ContextWindowOverflowException
 from strands.vended_plugins.cost_estimator import GenAIPricesEstimator
 
 from strands_belay import AgentSpec, BelayPlugin, InvalidRequestError, Limits
-from strands_belay.activities.recording import budgets
+from strands_belay.engine.steps import budgets
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.cases.support import chain
 from tests.pauses.support import PRICES, calling, paused

@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Replayer, Worker
 
 from strands_belay import AgentSpec, Belay, BelayPlugin, InvalidRequestError, ToolPolicy
-from strands_belay.contract import repairs
+from strands_belay.contract.journal import repairs
 from strands_belay.testing import Gate, ToolUse
 from strands_belay.tools import activity_tool
 from tests.cases.support import Provider

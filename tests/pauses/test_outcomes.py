@@ -17,7 +17,7 @@ from strands_belay import (
     idempotency_key,
     once,
 )
-from strands_belay.contract import repairs
+from strands_belay.contract.journal import repairs
 from strands_belay.testing import Gate, ToolUse
 from tests.pauses.support import calling, paused
 from tests.processes import Fleet

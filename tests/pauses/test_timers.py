@@ -16,7 +16,7 @@ from strands_belay import (
     once,
     sleep,
 )
-from strands_belay.activities.calls import pause
+from strands_belay.engine.steps import pause
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.pauses.reasons import Approval
 from tests.pauses.support import DAY, LOCATE, calling, fire, nap, paused

@@ -9,9 +9,9 @@ from temporalio.worker import Replayer, Worker
 
 from strands_belay import Belay, BelayPlugin, ConflictError, InvalidRequestError
 from strands_belay.client.sending import Sender
-from strands_belay.contract import fold
-from strands_belay.contract.entries import Answer, Ask, Wait
-from strands_belay.contract.state import State
+from strands_belay.contract.journal import fold
+from strands_belay.contract.journal.entries import Answer, Ask, Wait
+from strands_belay.contract.journal.state import State
 from tests.pauses.reasons import Approval
 from tests.pauses.support import calling, paused
 from tests.support import (

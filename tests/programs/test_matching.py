@@ -9,7 +9,7 @@ import pytest
 from strands import Agent, tool
 
 from strands_belay import once
-from strands_belay.activities.recording import call_records
+from strands_belay.engine.state import call_records
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.cases.support import result_of, stop_at
 from tests.programs.support import Work, assert_same_as_plain, run_program, serving, text

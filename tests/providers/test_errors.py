@@ -3,8 +3,8 @@
 import pytest
 from strands import ModelRetryStrategy
 
-from strands_belay.activities.attempt import failures
 from strands_belay.devserver.process import free_port
+from strands_belay.engine.attempt import failures
 from tests.providers.dialects import CLIENTS, COMPLAINT, DIALECTS
 from tests.providers.server import MockServer, Reply
 from tests.support import all_events, assert_valid, watched_text

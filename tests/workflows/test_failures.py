@@ -15,9 +15,15 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 from strands_belay import BelayPlugin
 from strands_belay.contract import names
-from strands_belay.contract.entries import AttemptStarted, Batch, Call, ChildRun, RemoteHandle
-from strands_belay.contract.models import Child
+from strands_belay.contract.journal.entries import (
+    AttemptStarted,
+    Batch,
+    Call,
+    ChildRun,
+    RemoteHandle,
+)
 from strands_belay.contract.protocol import AttemptResult
+from strands_belay.contract.views.models import Child
 from strands_belay.testing import Gate
 from tests.pipelines import Report
 from tests.support import all_events, next_event, own_worker, scripted, unique

@@ -7,8 +7,9 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.converter import DataConverter, ExternalStorage
 
 from strands_belay import Belay, BelayPlugin, InvalidRequestError, NotFoundError, UnavailableError
-from strands_belay.contract import chunks, names
-from strands_belay.contract.entries import Chunk, End, Text, Unpack
+from strands_belay.contract import names
+from strands_belay.contract.journal import chunks
+from strands_belay.contract.journal.entries import Chunk, End, Text, Unpack
 from strands_belay.testing import Environment, Gate, Server
 from tests.converters import FolderStorage, scrambling
 from tests.pipelines import Echo, Fan

@@ -5,10 +5,10 @@ from typing import get_args
 
 import pytest
 
-from strands_belay.contract.entries import End
-from strands_belay.contract.models import Cause
+from strands_belay.contract.journal.entries import End
+from strands_belay.contract.journal.state import Failure
 from strands_belay.contract.protocol import AttemptResult, HandoverCause
-from strands_belay.contract.state import Failure
+from strands_belay.contract.views.models import Cause
 from strands_belay.workflows.run.lifecycle import (
     AttemptEnded,
     Ended,

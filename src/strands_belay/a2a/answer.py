@@ -3,8 +3,8 @@
 from collections import deque
 from dataclasses import dataclass
 
-from strands_belay.contract.models import Event
-from strands_belay.contract.transcript import KEPT_CHARACTERS
+from strands_belay.contract.views.models import Event
+from strands_belay.contract.views.transcript import KEPT_CHARACTERS
 
 _SEPARATOR = "\n\n"
 

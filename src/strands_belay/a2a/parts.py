@@ -8,8 +8,8 @@ from a2a.types import Part
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
-from strands_belay.contract import media
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.requests import media
 from strands_belay.contract.wire import Json, encode
 
 PACKED = "belay:json"

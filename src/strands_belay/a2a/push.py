@@ -8,8 +8,8 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from strands_belay.a2a.task import TaskView
 from strands_belay.client import Belay
 from strands_belay.contract import owners, sizes
-from strands_belay.contract.state import State
-from strands_belay.contract.webhooks import Webhook
+from strands_belay.contract.journal.state import State
+from strands_belay.contract.requests.webhooks import Webhook
 from strands_belay.contract.wire import Json
 
 _MAX_CONFIG = 8 * sizes.KIB

@@ -8,7 +8,7 @@ from a2a.types import Part
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 
 from strands_belay.a2a.parts import PACKED, data_of, data_part, text_of, text_part
-from strands_belay.contract.models import Interrupt
+from strands_belay.contract.views.models import Interrupt
 from strands_belay.contract.wire import Json
 
 _QUESTIONS = "interrupts"

@@ -22,13 +22,14 @@ from strands_belay.a2a.extensions import STILL_RUNNING
 from strands_belay.a2a.parts import data_part, parts_of, text_part
 from strands_belay.a2a.questions import answer_parts, plain_answer, question_parts
 from strands_belay.client import Belay
-from strands_belay.contract import owners, views
-from strands_belay.contract.cursors import Cursor
+from strands_belay.contract import owners
 from strands_belay.contract.errors import NotFoundError
-from strands_belay.contract.models import Event, File, Interrupt, RunResult, Status
+from strands_belay.contract.journal.state import State
 from strands_belay.contract.protocol import LONG_RUN_STEPS, NO_INPUT
-from strands_belay.contract.request import as_blocks
-from strands_belay.contract.state import State
+from strands_belay.contract.requests.request import as_blocks
+from strands_belay.contract.views import readings
+from strands_belay.contract.views.cursors import Cursor
+from strands_belay.contract.views.models import Event, File, Interrupt, RunResult, Status
 from strands_belay.contract.wire import decode
 from strands_belay.history.runs import RunReader
 
@@ -128,7 +129,7 @@ class TaskView:
                 self._end(Event(type="finished", cursor="", time=stored[1]), result)
                 return True
         state = await self._reader.opening_state()
-        if state.segment and not (with_history and views.has_had_input(state)):
+        if state.segment and not (with_history and readings.has_had_input(state)):
             self._cursor = str(Cursor(state.segment, 0, 0))
             self._answer, self._files = Answer(state.checkpoint.transcript.said), list(state.files)
             self._has_artifact = bool(self._answer.text)

@@ -1,1 +1,1 @@
-"""Drives Strands on a worker: restores an agent, records what it does, and stops it."""
+"""Temporal's activity definitions, and nothing else. `engine/` does the work of an attempt."""

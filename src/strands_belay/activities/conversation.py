@@ -9,21 +9,23 @@ from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus, WorkflowUpdateFailedError
 from temporalio.common import RawValue
 
-from strands_belay.activities.attempt import failures
-from strands_belay.activities.attempt.link import heartbeating, own_workflow, send_entries
-from strands_belay.contract import changes, names, older_workers, views
+from strands_belay.contract import names, older_workers
 from strands_belay.contract.conversations import LogRecord, LogReply, LogRequest, StoredTurn
-from strands_belay.contract.entries import Base, LoadedCheckpoint
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError
+from strands_belay.contract.journal import changes
+from strands_belay.contract.journal.entries import Base, LoadedCheckpoint
+from strands_belay.contract.journal.state import Checkpoint, Failure, State
 from strands_belay.contract.protocol import AttemptResult, Collect, Collected, Forward, Join, Load
-from strands_belay.contract.request import check_id
-from strands_belay.contract.state import Checkpoint, Failure, State
+from strands_belay.contract.requests.request import check_id
+from strands_belay.contract.views import readings
+from strands_belay.engine.attempt import failures
+from strands_belay.engine.attempt.link import heartbeating, own_workflow, send_entries
 from strands_belay.history import format1, log, turns
 from strands_belay.history.conversations import join_conversation, read_conversation
 from strands_belay.history.pages import Pages
+from strands_belay.history.payloads import in_order
 from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import Source, translate_rpc_errors
-from strands_belay.payloads import in_order
 
 _LEAVING_SECONDS = 5
 
@@ -68,7 +70,7 @@ async def _earlier_work(load: Load) -> tuple[Base | None, LoadedCheckpoint]:
     assert load.resume
     reader = RunReader(client, load.resume, info.task_queue)
     state = await reader.state_to_resume(load.from_step, has_prompt=load.has_prompt)
-    if context.origin not in ("", load.resume) and views.is_worth_keeping(state):
+    if context.origin not in ("", load.resume) and readings.is_worth_keeping(state):
         raise ConflictError(
             f"The conversation {load.conversation!r} has had a turn since {load.resume!r}. "
             "Resume again to fork from that run."
@@ -177,7 +179,7 @@ async def collect(input: Any) -> RawValue:
                 if not await _has_ended(wanted.run, wait=wanted.leaving):
                     return in_order(Collected(ended=False).wire())
                 state = await RunReader(client, wanted.run).state()
-                loaded = _checkpoint_of(state) if views.is_worth_keeping(state) else None
+                loaded = _checkpoint_of(state) if readings.is_worth_keeping(state) else None
         entries, _ = await send_entries(own_workflow(), [loaded.wire()] if loaded else [])
         if loaded and loaded.checkpoint and loaded.checkpoint.format > 1:
             entries = [older_workers.FORMAT_ENTRY, *entries]

@@ -4,14 +4,15 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.common import RawValue
 
-from strands_belay.activities.attempt.link import heartbeating, own_workflow, send_entries
-from strands_belay.contract import names, views
-from strands_belay.contract.entries import EarlierChildren
+from strands_belay.contract import names
 from strands_belay.contract.errors import ConflictError, NotFoundError, UnavailableError
+from strands_belay.contract.journal.entries import EarlierChildren
+from strands_belay.contract.journal.state import EarlierChild
 from strands_belay.contract.protocol import AttemptResult
-from strands_belay.contract.state import EarlierChild
+from strands_belay.contract.views import readings
+from strands_belay.engine.attempt.link import heartbeating, own_workflow, send_entries
+from strands_belay.history.payloads import in_order
 from strands_belay.history.runs import RunReader
-from strands_belay.payloads import in_order
 
 
 @activity.defn(name=names.CHILDREN_ACTIVITY)
@@ -34,8 +35,8 @@ async def _usable(client: Client, child: EarlierChild) -> EarlierChild | None:
             raise UnavailableError(f"The earlier child {child.id!r} is still {state.status}.")
         if state.ending == "completed":
             # Its pipeline was terminated first, and never heard.
-            return child.model_copy(update={"result": views.result(state)})
-        views.check_resumable(state, has_prompt=False)
+            return child.model_copy(update={"result": readings.result(state)})
+        readings.check_resumable(state, has_prompt=False)
     except (ConflictError, NotFoundError):
         return None
     return child.model_copy(update={"result": None})

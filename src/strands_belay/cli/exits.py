@@ -1,6 +1,6 @@
 """Exit codes. Scripts depend on them, so none may change."""
 
-from strands_belay.contract.models import RunResult
+from strands_belay.contract.views.models import RunResult
 
 OK = 0
 FAILED = 1

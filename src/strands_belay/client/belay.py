@@ -13,6 +13,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.envconfig import ClientConfig
 
+from strands_belay.app.spec import check_duration
 from strands_belay.client import listing
 from strands_belay.client.conversation import Conversation
 from strands_belay.client.run import Run, launch
@@ -20,11 +21,10 @@ from strands_belay.client.selection import Selection
 from strands_belay.client.starting import checked_name
 from strands_belay.contract import names, owners
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
-from strands_belay.contract.models import AgentInfo, ConversationSummary, RunSummary, Status
-from strands_belay.contract.request import IfBusy, Limits, Prompt
+from strands_belay.contract.requests.request import IfBusy, Limits, Prompt
+from strands_belay.contract.views.models import AgentInfo, ConversationSummary, RunSummary, Status
 from strands_belay.contract.wire import Json, encode
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
-from strands_belay.spec import check_duration
 
 _DEFAULT_ADDRESS = "localhost:7233"
 _CATALOG_TIMEOUT = timedelta(seconds=5)

@@ -10,12 +10,21 @@ from temporalio.client import Client
 from strands_belay.client import deleting, listing
 from strands_belay.client.run import Run
 from strands_belay.client.starting import checked_name
-from strands_belay.contract import names, owners, repairs, sizes, views
+from strands_belay.contract import names, owners, sizes
 from strands_belay.contract.conversations import Close, TurnQueue
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
-from strands_belay.contract.models import Turn
-from strands_belay.contract.state import FORMAT, ROOT, SHARED, AgentRecord, Checkpoint, Position
-from strands_belay.contract.validity import read_import
+from strands_belay.contract.journal import repairs
+from strands_belay.contract.journal.state import (
+    FORMAT,
+    ROOT,
+    SHARED,
+    AgentRecord,
+    Checkpoint,
+    Position,
+)
+from strands_belay.contract.requests.validity import read_import
+from strands_belay.contract.views import readings
+from strands_belay.contract.views.models import Turn
 from strands_belay.contract.wire import Json, decode, encode, size_of
 from strands_belay.history import format1, log, turns
 from strands_belay.history.conversations import (
@@ -81,7 +90,7 @@ class Conversation:
         if (running := state.memo.latest) and running in state.memo.open:
             with suppress(NotFoundError):
                 run = await RunReader(self._client, running).state()
-                if views.is_worth_keeping(run):
+                if readings.is_worth_keeping(run):
                     return list(decode(repairs.valid_messages(run.checkpoint)))
         checkpoint = (await state.context()).checkpoint
         return list(decode(turns.without_filler(repairs.valid_messages(checkpoint))))

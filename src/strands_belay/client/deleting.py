@@ -12,11 +12,12 @@ from typing import TypeVar
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
 
-from strands_belay.contract import names, owners, signals
+from strands_belay.contract import names, owners
 from strands_belay.contract.conversations import TurnQueue
 from strands_belay.contract.errors import NotFoundError, UnavailableError
+from strands_belay.contract.journal import signals
 from strands_belay.contract.protocol import Join
-from strands_belay.contract.request import StopRequest
+from strands_belay.contract.requests.request import StopRequest
 from strands_belay.history import log
 from strands_belay.history.conversations import memo_of, source_of
 from strands_belay.history.pages import Pages

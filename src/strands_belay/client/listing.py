@@ -12,16 +12,17 @@ from typing import TypeVar, get_args
 from temporalio.client import Client, WorkflowExecution
 from temporalio.client import WorkflowExecutionStatus as Temporal
 
-from strands_belay.contract import names, owners, signals
+from strands_belay.contract import names, owners
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
-from strands_belay.contract.models import (
+from strands_belay.contract.journal import signals
+from strands_belay.contract.protocol import Join, Memo
+from strands_belay.contract.views.models import (
     ENDINGS,
     Attention,
     ConversationSummary,
     RunSummary,
     Status,
 )
-from strands_belay.contract.protocol import Join, Memo
 from strands_belay.history.conversations import is_being_deleted, memo_of
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors

@@ -13,10 +13,11 @@ from temporalio.client import (
 
 from strands_belay.client.sending import Sender
 from strands_belay.client.starting import checked_name, start_workflow
-from strands_belay.contract import names, owners, repairs, views, webhooks
+from strands_belay.contract import names, owners
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
-from strands_belay.contract.models import Event, Progress, RunResult
-from strands_belay.contract.request import (
+from strands_belay.contract.journal import repairs
+from strands_belay.contract.requests import webhooks
+from strands_belay.contract.requests.request import (
     MAX_REASON,
     Limits,
     Prompt,
@@ -25,6 +26,8 @@ from strands_belay.contract.request import (
     StopRequest,
     check_id,
 )
+from strands_belay.contract.views import readings
+from strands_belay.contract.views.models import Event, Progress, RunResult
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.history import lookups
 from strands_belay.history.conversations import read_conversation
@@ -149,7 +152,7 @@ class Run:
                 "step. Start a new one."
             )
         if from_step is None:
-            views.check_resumable(state, has_prompt=prompt is not None)
+            readings.check_resumable(state, has_prompt=prompt is not None)
         else:
             Request.parse({"resume": self.workflow_id, "from_step": from_step}, "resume")
             await self._reader.state_to_resume(from_step, has_prompt=prompt is not None)
@@ -215,7 +218,7 @@ async def launch(
         async with asyncio.timeout(_ADMISSION_TIMEOUT_SECONDS):
             state = await run._reader.admission()
         if state.ending:
-            result = owners.seen_by(owner, views.result(state))
+            result = owners.seen_by(owner, readings.result(state))
             if result.steered_into:
                 return Run(client, task_queue, result.steered_into, owner)
             if result.error_type == ConflictError.__name__:

@@ -9,8 +9,8 @@ from typing import Any
 from strands_belay.client.run import Run
 from strands_belay.contract import names
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.models import ENDINGS, RunSummary, Status
-from strands_belay.contract.request import Limits, StopMode
+from strands_belay.contract.requests.request import Limits, StopMode
+from strands_belay.contract.views.models import ENDINGS, RunSummary, Status
 
 _AT_ONCE = 16
 

@@ -21,14 +21,15 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from strands_belay.contract import answers, errors, names, sizes
-from strands_belay.contract.entries import Answer, SetWebhook, Steer
+from strands_belay.contract import errors, names, sizes
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError, UnavailableError
-from strands_belay.contract.state import State
+from strands_belay.contract.journal.entries import Answer, SetWebhook, Steer
+from strands_belay.contract.journal.state import State
+from strands_belay.contract.requests import answers
 from strands_belay.contract.wire import Json, size_of, to_bytes
+from strands_belay.history.payloads import in_order
 from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
-from strands_belay.payloads import in_order
 
 _WORKER_SECONDS = 2.0
 _FURTHER_UPDATES = 4

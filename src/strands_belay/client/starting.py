@@ -11,21 +11,22 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from strands_belay.contract import chunks, names, owners, protocol, sizes
-from strands_belay.contract.entries import Upload
+from strands_belay.contract import names, owners, protocol, sizes
 from strands_belay.contract.errors import (
     BelayError,
     ConflictError,
     InvalidRequestError,
     NotFoundError,
 )
+from strands_belay.contract.journal import chunks
+from strands_belay.contract.journal.entries import Upload
 from strands_belay.contract.protocol import Join, Memo
-from strands_belay.contract.request import Request, check_name
+from strands_belay.contract.requests.request import Request, check_name
 from strands_belay.contract.wire import Json, encode, to_bytes
 from strands_belay.history.conversations import join_conversation, source_of
+from strands_belay.history.payloads import in_order
 from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
-from strands_belay.payloads import in_order
 
 
 def checked_name(name: str, what: str) -> str:

@@ -1,7 +1,7 @@
 """The arithmetic of budgets. An amount maps "steps", "tokens" and "cost" to numbers."""
 
-from strands_belay.contract.models import Usage
-from strands_belay.contract.request import Limits, OnLimit
+from strands_belay.contract.requests.request import Limits, OnLimit
+from strands_belay.contract.views.models import Usage
 from strands_belay.contract.wire import Json
 
 Amount = dict[str, float]

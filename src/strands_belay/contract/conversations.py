@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from strands_belay.contract.changes import Change
-from strands_belay.contract.entries import Base
-from strands_belay.contract.models import File, Status, ToolCall, Usage
+from strands_belay.contract.journal.changes import Change
+from strands_belay.contract.journal.entries import Base
+from strands_belay.contract.journal.state import Position, Record
 from strands_belay.contract.protocol import Join
-from strands_belay.contract.request import Prompt
-from strands_belay.contract.state import Position, Record
+from strands_belay.contract.requests.request import Prompt
+from strands_belay.contract.views.models import File, Status, ToolCall, Usage
 from strands_belay.contract.wire import Wire
 
 LogAction = Literal["record", "discard", "rewind", "upgrade", "settings", "close"]

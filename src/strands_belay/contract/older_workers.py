@@ -8,8 +8,8 @@ resume has under `CARRIED`.
 
 from typing import Final
 
-from strands_belay.contract.entries import Batch
-from strands_belay.contract.state import OLDER_WORKER, Failure
+from strands_belay.contract.journal.entries import Batch
+from strands_belay.contract.journal.state import OLDER_WORKER, Failure
 from strands_belay.contract.wire import Json
 
 STALE_STATE: Final[Json] = {"id": "", "format": 1}

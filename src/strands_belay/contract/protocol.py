@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from strands_belay.contract import names, webhooks
-from strands_belay.contract.entries import Base, Claim, Entry, parse_entry
+from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.fold import check_format
-from strands_belay.contract.models import Cause, Status
-from strands_belay.contract.request import IfBusy, Request, StopMode
-from strands_belay.contract.state import FORMAT, Checkpoint, Failure, State
+from strands_belay.contract.journal.entries import Base, Claim, Entry, parse_entry
+from strands_belay.contract.journal.fold import check_format
+from strands_belay.contract.journal.state import FORMAT, Checkpoint, Failure, State
+from strands_belay.contract.requests import webhooks
+from strands_belay.contract.requests.request import IfBusy, Request, StopMode
+from strands_belay.contract.views.models import Cause, Status
 from strands_belay.contract.wire import Json, Wire
 
 CARRIED = "carried"

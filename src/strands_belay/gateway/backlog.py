@@ -11,9 +11,9 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from strands_belay.client import Run
-from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.sizes import MIB
+from strands_belay.contract.views.cursors import Cursor
 from strands_belay.gateway.frames import BEGINNING, Frame, read
 
 PAGE = 8 * MIB

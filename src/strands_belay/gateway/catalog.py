@@ -6,7 +6,7 @@ import time
 
 from strands_belay.client import Belay
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.models import AgentInfo
+from strands_belay.contract.views.models import AgentInfo
 
 _FRESH_SECONDS = 10
 _RECHECK_SECONDS = 2

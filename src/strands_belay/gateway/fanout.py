@@ -11,10 +11,10 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from strands_belay.client import Run
-from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.models import ENDINGS
 from strands_belay.contract.sizes import MIB
+from strands_belay.contract.views.cursors import Cursor
+from strands_belay.contract.views.models import ENDINGS
 from strands_belay.gateway.backlog import Backlog, RunKey, key_of
 from strands_belay.gateway.frames import BEGINNING, Frame, read
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Self, cast
 
 from strands_belay.client import Run
-from strands_belay.contract.cursors import Cursor
-from strands_belay.contract.models import Event
 from strands_belay.contract.sizes import KIB
+from strands_belay.contract.views.cursors import Cursor
+from strands_belay.contract.views.models import Event
 from strands_belay.contract.wire import to_json
 from strands_belay.gateway.schemas import public_event
 

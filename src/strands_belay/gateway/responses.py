@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from strands_belay.contract import errors
-from strands_belay.contract.models import View
+from strands_belay.contract.views.models import View
 from strands_belay.contract.wire import to_json
 
 # Most specific first. A plain BelayError means that Temporal refused the call.

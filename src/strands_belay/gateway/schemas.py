@@ -14,9 +14,19 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 
 from strands_belay.contract import sizes
-from strands_belay.contract.client_tools import ClientTool
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.models import (
+from strands_belay.contract.requests.client_tools import ClientTool
+from strands_belay.contract.requests.request import (
+    MAX_NAME,
+    IfBusy,
+    Limits,
+    StopMode,
+    check_name,
+    is_messages,
+)
+from strands_belay.contract.requests.validity import BLOCK_KINDS
+from strands_belay.contract.requests.webhooks import Url
+from strands_belay.contract.views.models import (
     AgentInfo,
     AskedCall,
     ConversationSummary,
@@ -30,16 +40,6 @@ from strands_belay.contract.models import (
     Turn,
     View,
 )
-from strands_belay.contract.request import (
-    MAX_NAME,
-    IfBusy,
-    Limits,
-    StopMode,
-    check_name,
-    is_messages,
-)
-from strands_belay.contract.validity import BLOCK_KINDS
-from strands_belay.contract.webhooks import Url
 from strands_belay.contract.wire import Json, Wire, decode, size_of
 
 _MAX_KEYS = 50

@@ -15,17 +15,17 @@ from starlette.requests import HTTPConnection
 from strands_belay.client import Belay, Conversation, Run
 from strands_belay.client.sending import Sender
 from strands_belay.contract import names, owners
-from strands_belay.contract.entries import SetWebhook
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError, UnavailableError
-from strands_belay.contract.models import (
+from strands_belay.contract.journal.entries import SetWebhook
+from strands_belay.contract.requests.request import Prompt
+from strands_belay.contract.requests.webhooks import MAX_WEBHOOKS, Webhook, check_allowed
+from strands_belay.contract.views.models import (
     ENDINGS,
     AgentInfo,
     ConversationSummary,
     Progress,
     RunSummary,
 )
-from strands_belay.contract.request import Prompt
-from strands_belay.contract.webhooks import MAX_WEBHOOKS, Webhook, check_allowed
 from strands_belay.gateway.access import Access
 from strands_belay.gateway.catalog import Catalog
 from strands_belay.gateway.fanout import EventFanout

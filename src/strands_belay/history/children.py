@@ -5,11 +5,11 @@ from typing import Any
 
 from temporalio.api.common.v1 import Payload
 
-from strands_belay.contract import entries as e
 from strands_belay.contract import names
-from strands_belay.contract.models import Child, RunResult
-from strands_belay.contract.request import Request
-from strands_belay.contract.state import EarlierChild
+from strands_belay.contract.journal import entries as e
+from strands_belay.contract.journal.state import EarlierChild
+from strands_belay.contract.requests.request import Request
+from strands_belay.contract.views.models import Child, RunResult
 from strands_belay.history.source import Source
 
 

@@ -9,9 +9,10 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from strands_belay.contract import names, owners, repairs, signals
+from strands_belay.contract import names, owners
 from strands_belay.contract.conversations import ConversationMemo, TurnQueue
-from strands_belay.contract.entries import LoadedCheckpoint
+from strands_belay.contract.journal import repairs, signals
+from strands_belay.contract.journal.entries import LoadedCheckpoint
 from strands_belay.contract.protocol import TASK_TIMEOUT_SECONDS, Join
 from strands_belay.history import format1
 from strands_belay.history.log import Context, read_context

@@ -4,8 +4,9 @@ import json
 from datetime import datetime
 from typing import Any
 
-from strands_belay.contract import messages, sizes
-from strands_belay.contract.models import Event
+from strands_belay.contract import sizes
+from strands_belay.contract.journal import messages
+from strands_belay.contract.views.models import Event
 from strands_belay.contract.wire import Json, decode, encode, size_of
 
 _SHOWN = 16 * sizes.KIB

@@ -1,9 +1,9 @@
 """Reads a run as it stood after one of its steps, for a fork from there."""
 
-from strands_belay.contract import chunks, fold
-from strands_belay.contract import entries as e
-from strands_belay.contract.state import State
-from strands_belay.contract.transcript import Transcript
+from strands_belay.contract.journal import chunks, fold
+from strands_belay.contract.journal import entries as e
+from strands_belay.contract.journal.state import State
+from strands_belay.contract.views.transcript import Transcript
 from strands_belay.contract.wire import Json
 from strands_belay.history.segment import Segment
 from strands_belay.history.source import Source

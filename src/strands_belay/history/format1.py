@@ -3,12 +3,13 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from strands_belay.contract import changes, chunks, names, repairs, signals
+from strands_belay.contract import names
 from strands_belay.contract.conversations import LogRecord, StoredTurn
-from strands_belay.contract.entries import Chunk, LoadedCheckpoint, Unpack, parse_entry
 from strands_belay.contract.errors import NotFoundError
+from strands_belay.contract.journal import changes, chunks, repairs, signals
+from strands_belay.contract.journal.entries import Chunk, LoadedCheckpoint, Unpack, parse_entry
+from strands_belay.contract.journal.state import ROOT, Checkpoint
 from strands_belay.contract.protocol import Collected, Verdict
-from strands_belay.contract.state import ROOT, Checkpoint
 from strands_belay.contract.wire import Json, encode
 from strands_belay.history import turns
 from strands_belay.history.runs import RunReader

@@ -7,10 +7,11 @@ from weakref import WeakKeyDictionary
 
 from temporalio.client import Client
 
-from strands_belay.contract import changes, sizes
+from strands_belay.contract import sizes
 from strands_belay.contract.conversations import LogRecord
-from strands_belay.contract.entries import Base
-from strands_belay.contract.state import Checkpoint, Position
+from strands_belay.contract.journal import changes
+from strands_belay.contract.journal.entries import Base
+from strands_belay.contract.journal.state import Checkpoint, Position
 from strands_belay.contract.wire import size_of
 from strands_belay.history.pages import Found, Pages
 

@@ -3,9 +3,9 @@
 import base64
 from contextlib import aclosing
 
-from strands_belay.contract.cursors import Cursor
 from strands_belay.contract.errors import NotFoundError
-from strands_belay.contract.models import Event, File
+from strands_belay.contract.views.cursors import Cursor
+from strands_belay.contract.views.models import Event, File
 from strands_belay.contract.wire import Json
 from strands_belay.history.runs import RunReader
 

@@ -15,14 +15,15 @@ from itertools import count
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from strands_belay.contract import chunks, names, owners, signals, sizes
+from strands_belay.contract import names, owners, sizes
 from strands_belay.contract.conversations import LogRecord
-from strands_belay.contract.entries import Chunk, Unpack
 from strands_belay.contract.errors import NotFoundError
-from strands_belay.contract.state import Position
+from strands_belay.contract.journal import chunks, signals
+from strands_belay.contract.journal.entries import Chunk, Unpack
+from strands_belay.contract.journal.state import Position
 from strands_belay.contract.wire import to_bytes
+from strands_belay.history.payloads import in_order
 from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
-from strands_belay.payloads import in_order
 
 _NEVER = timedelta(days=36_500)
 # Temporal warns of a history at 10 MB, and allows a workflow 10,000 signals.

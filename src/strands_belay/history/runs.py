@@ -10,12 +10,13 @@ from typing import Any
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowExecutionStatus
 
-from strands_belay.contract import names, owners, views
-from strands_belay.contract.cursors import Cursor
+from strands_belay.contract import names, owners
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
-from strands_belay.contract.models import Event, Progress, RunResult, ToolCall
-from strands_belay.contract.request import Prompt
-from strands_belay.contract.state import EarlierChild, State
+from strands_belay.contract.journal.state import EarlierChild, State
+from strands_belay.contract.requests.request import Prompt
+from strands_belay.contract.views import readings
+from strands_belay.contract.views.cursors import Cursor
+from strands_belay.contract.views.models import Event, Progress, RunResult, ToolCall
 from strands_belay.contract.wire import Json
 from strands_belay.history.events import make_event
 from strands_belay.history.forks import SegmentUpTo
@@ -74,9 +75,9 @@ class RunReader:
         if from_step is not None and state.ending and from_step > state.steps:
             raise InvalidRequestError(f"No step {from_step}. The run took {state.steps}.")
         if from_step is None or from_step == state.steps:
-            views.check_resumable(state, has_prompt=has_prompt)
+            readings.check_resumable(state, has_prompt=has_prompt)
             return state if from_step is None else await self.state()
-        views.check_resumable(state, has_prompt=True)
+        readings.check_resumable(state, has_prompt=True)
         run_id = ""
         while (opening := await self.opening(run_id)).state.steps > from_step:
             run_id = opening.previous
@@ -179,7 +180,7 @@ class RunReader:
             segment, last = await self._read("", whole=False)
         if segment.state.loaded:
             self._read_so_far = segment, last
-        return views.progress(await self._with_checkpoint(segment, whole=False))
+        return readings.progress(await self._with_checkpoint(segment, whole=False))
 
     async def _read(self, run_id: str, *, whole: bool) -> tuple[Segment, HistoryEvent]:
         segment, last = Segment(self._source, whole=whole), HistoryEvent()
@@ -244,7 +245,7 @@ class RunReader:
             result = RunResult.model_validate((await self._source.decode(payloads))[0])
             if not result.clipped:
                 return result
-        return views.result(await self.state(whole=False))
+        return readings.result(await self.state(whole=False))
 
     async def stored_result(self) -> tuple[Json, datetime] | None:
         """What the workflow returned, and when. None if it is open, or ended in another way."""
@@ -274,7 +275,7 @@ class RunReader:
                     if start is not None and cursor <= start:
                         continue
                     if fields["type"] == "finished" and not segment.state.loaded:
-                        fields["result"] = views.result(await self.state(whole=False))
+                        fields["result"] = readings.result(await self.state(whole=False))
                     time = source_event.event_time.ToDatetime(UTC)
                     yield make_event(fields, str(cursor), time)
             if not segment.next:

@@ -8,10 +8,10 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.update.v1 import Request as UpdateRequest
 from temporalio.converter import SerializationContext
 
-from strands_belay import outcomes
-from strands_belay.contract import entries as e
-from strands_belay.contract import fold, names, pauses, signals
-from strands_belay.contract.models import RunResult
+from strands_belay.contract import names
+from strands_belay.contract.journal import entries as e
+from strands_belay.contract.journal import fold, pauses, signals
+from strands_belay.contract.journal.state import Failure, State
 from strands_belay.contract.protocol import (
     AttemptInput,
     Memo,
@@ -20,8 +20,9 @@ from strands_belay.contract.protocol import (
     open_state,
     read_result,
 )
-from strands_belay.contract.request import Prompt, StopRequest
-from strands_belay.contract.state import Failure, State
+from strands_belay.contract.requests.request import Prompt, StopRequest
+from strands_belay.contract.views.models import RunResult
+from strands_belay.history import outcomes
 from strands_belay.history.children import Children, result_in
 from strands_belay.history.log import read_context
 from strands_belay.history.pages import Pages

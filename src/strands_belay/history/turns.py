@@ -4,11 +4,13 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Literal
 
-from strands_belay.contract import changes, messages, owners, repairs, views
+from strands_belay.contract import owners
 from strands_belay.contract.conversations import LogRecord, StoredTurn
-from strands_belay.contract.models import ToolCall, Turn
-from strands_belay.contract.request import Prompt, as_blocks, as_text, is_messages
-from strands_belay.contract.state import ROOT, Checkpoint
+from strands_belay.contract.journal import changes, messages, repairs
+from strands_belay.contract.journal.state import ROOT, Checkpoint
+from strands_belay.contract.requests.request import Prompt, as_blocks, as_text, is_messages
+from strands_belay.contract.views import readings
+from strands_belay.contract.views.models import ToolCall, Turn
 from strands_belay.contract.wire import Json, decode, is_same
 from strands_belay.history.log import Context
 from strands_belay.history.runs import Story
@@ -20,7 +22,7 @@ def record_of_run(story: Story, parent: Context) -> LogRecord:
     """A turn whose work is not worth keeping is still listed, and leaves the context as it was."""
     state = story.state
     record = LogRecord(steers=parent.steers, origin=parent.origin)
-    if views.is_worth_keeping(state):
+    if readings.is_worth_keeping(state):
         change = changes.diff(parent.checkpoint, repairs.next_turn(state.checkpoint))
         record = LogRecord(change=change, steers=state.steers, origin=state.id)
     return with_turn(record, story)
@@ -28,7 +30,7 @@ def record_of_run(story: Story, parent: Context) -> LogRecord:
 
 def with_turn(record: LogRecord, story: Story) -> LogRecord:
     state, added = story.state, record.change.added_messages(ROOT)
-    result = views.result(state) if state.ending else None
+    result = readings.result(state) if state.ending else None
     answer = result.text if result else state.checkpoint.transcript.text
     form = _form_of_prompt(story.prompt, added)
     turn = StoredTurn(

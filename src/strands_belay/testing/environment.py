@@ -12,10 +12,10 @@ from typing import Any, Self
 from temporalio.client import Client
 from temporalio.worker import Worker
 
+from strands_belay.app.spec import AgentSpec
 from strands_belay.client import Belay
 from strands_belay.devserver.process import HOST, free_port, start_server
 from strands_belay.plugin import BelayPlugin
-from strands_belay.spec import AgentSpec
 
 # The development server allows ids of 1,000 bytes and 100 listings a second, which would let a
 # test pass on code that a production cluster refuses.

@@ -14,15 +14,16 @@ from strands.middleware import ToolResultEvent
 from strands.types.tools import AgentTool
 from temporalio.common import RetryPolicy
 
-from strands_belay.activities.compat.temporal import activity_type
-from strands_belay.contract import messages, sizes
-from strands_belay.contract.client_tools import ClientTool, as_tool_result
+from strands_belay.app.spec import check_duration
+from strands_belay.app.toolcall import Journaled, current_call
+from strands_belay.contract import sizes
 from strands_belay.contract.errors import BelayError, InvalidRequestError
-from strands_belay.contract.request import check_id
-from strands_belay.contract.state import ActivityCall
+from strands_belay.contract.journal import messages
+from strands_belay.contract.journal.state import ActivityCall
+from strands_belay.contract.requests.client_tools import ClientTool, as_tool_result
+from strands_belay.contract.requests.request import check_id
 from strands_belay.contract.wire import Json, decode, encode, size_of
-from strands_belay.spec import check_duration
-from strands_belay.toolcall import Journaled, current_call
+from strands_belay.engine.internals.temporal import activity_type
 
 _ONE_TRY = RetryPolicy(maximum_attempts=1)
 

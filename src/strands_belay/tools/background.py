@@ -10,13 +10,13 @@ from strands import tool
 from strands.types.tools import AgentTool, ToolContext
 from temporalio import activity
 
+from strands_belay.app.toolcall import Journaled, current_call
 from strands_belay.client import Belay, Run
 from strands_belay.contract import names
 from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
-from strands_belay.contract.models import ENDINGS
-from strands_belay.contract.request import Limits
+from strands_belay.contract.requests.request import Limits
+from strands_belay.contract.views.models import ENDINGS
 from strands_belay.contract.wire import Json
-from strands_belay.toolcall import Journaled, current_call
 
 _STARTED = "belay_background_runs"
 """The key in the agent's state, which its conversation and its resumes inherit."""

@@ -16,11 +16,11 @@ from strands.types.tools import AgentTool, ToolContext, ToolGenerator, ToolSpec,
 
 from strands_belay.a2a.parts import text_of
 from strands_belay.a2a.questions import answer_parts, plain_answer, questions_in
+from strands_belay.app.spec import check_duration
+from strands_belay.app.toolcall import Journaled, current_call, idempotency_key
 from strands_belay.contract.errors import BelayError, InvalidRequestError
-from strands_belay.contract.repairs import UNKNOWN
+from strands_belay.contract.journal.repairs import UNKNOWN
 from strands_belay.contract.wire import Json
-from strands_belay.spec import check_duration
-from strands_belay.toolcall import Journaled, current_call, idempotency_key
 from strands_belay.tools.remote_connection import Connection, Headers
 from strands_belay.tools.remote_result import result_of
 from strands_belay.tools.remote_task import START_SECONDS, RemoteTask

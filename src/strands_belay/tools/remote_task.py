@@ -27,9 +27,9 @@ from a2a.utils.errors import A2AError, InternalError
 
 from strands_belay.a2a.extensions import IDEMPOTENCY_EXTENSION, IDEMPOTENCY_HEADER, STILL_RUNNING
 from strands_belay.a2a.parts import text_of, text_part
+from strands_belay.app.toolcall import report_progress
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.retries import Backoff, is_retryable, retry
-from strands_belay.toolcall import report_progress
 from strands_belay.tools.remote_connection import never_arrived, retry_request
 
 START_SECONDS = 5.0

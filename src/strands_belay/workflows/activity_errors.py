@@ -3,7 +3,7 @@
 from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.exceptions import TimeoutError as ActivityTimeout
 
-from strands_belay.contract.state import Failure
+from strands_belay.contract.journal.state import Failure
 
 WORKER_LOST = "WorkerLost"
 _MAX_MESSAGE = 2000

@@ -12,12 +12,13 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
-from strands_belay.contract import names, older_workers, signals, sizes
+from strands_belay.contract import names, older_workers, sizes
 from strands_belay.contract.conversations import Close, LogAction, LogReply, LogRequest, TurnQueue
-from strands_belay.contract.entries import Base
+from strands_belay.contract.journal import signals
+from strands_belay.contract.journal.entries import Base
+from strands_belay.contract.journal.state import Failure
 from strands_belay.contract.protocol import Collect, Collected, Join, Verdict
-from strands_belay.contract.request import StopRequest
-from strands_belay.contract.state import Failure
+from strands_belay.contract.requests.request import StopRequest
 from strands_belay.contract.wire import Wire
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import WORKER_LOST, describe

@@ -10,9 +10,10 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
-from strands_belay.contract import budget, fold, names, pauses, signals, sizes, views
-from strands_belay.contract.entries import Answer, End, Entry, TakeStop
-from strands_belay.contract.models import Cause, RunResult
+from strands_belay.contract import budget, names, sizes
+from strands_belay.contract.journal import fold, pauses, signals
+from strands_belay.contract.journal.entries import Answer, End, Entry, TakeStop
+from strands_belay.contract.journal.state import FORMAT, Question, State
 from strands_belay.contract.protocol import (
     CARRIED,
     LARGE_TASK_TIMEOUT_SECONDS,
@@ -23,10 +24,11 @@ from strands_belay.contract.protocol import (
     ShareRequest,
     open_state,
 )
-from strands_belay.contract.request import Request, StopMode, StopRequest
-from strands_belay.contract.state import FORMAT, Question, State
+from strands_belay.contract.requests.request import Request, StopMode, StopRequest
+from strands_belay.contract.views import readings
+from strands_belay.contract.views.models import Cause, RunResult
 from strands_belay.contract.wire import size_of
-from strands_belay.payloads import in_order
+from strands_belay.history.payloads import in_order
 from strands_belay.workflows.notices import Notices
 
 STOP_DESCRIPTION = "Stop the run and keep its work."
@@ -107,7 +109,7 @@ class RunCore:
         return reason is not None
 
     def progress(self) -> RawValue:
-        return in_order(views.progress(self.state).wire())
+        return in_order(readings.progress(self.state).wire())
 
     def apply(self, entry: Entry) -> None:
         self.when_open(partial(self._apply, entry))
@@ -122,7 +124,7 @@ class RunCore:
     def publish(self) -> None:
         """Show the state in Temporal's UI, and in the memo that listings read."""
         state = self.state
-        workflow.set_current_details(views.details(state))
+        workflow.set_current_details(readings.details(state))
         cause = state.stop.cause if state.stop else None
         memo = Memo(
             agent=state.agent,
@@ -131,7 +133,7 @@ class RunCore:
             cause=cause,
             owner=state.owner,
             # Format 1 replays only because these two never change there unless the status does.
-            paused=state.status == "waiting" and not views.shown_questions(state),
+            paused=state.status == "waiting" and not readings.shown_questions(state),
             unknown_calls=len(state.unknown) if state.ending else 0,
         ).wire()
         if memo != self._memo:
@@ -211,7 +213,7 @@ class RunCore:
         if end.cause == "cancel":
             raise asyncio.CancelledError
         is_long = self.state.steps > LONG_RUN_STEPS
-        marks = {NO_INPUT: True} if is_long and not views.has_had_input(self.state) else {}
+        marks = {NO_INPUT: True} if is_long and not readings.has_had_input(self.state) else {}
         result = in_order(self._result().wire() | marks)
         if end.status == "failed" and (failure := end.failure):
             # A codec covers a failure's details and not its message. The stack is in the details.
@@ -221,7 +223,7 @@ class RunCore:
 
     def _result(self) -> RunResult:
         """The result, marked as clipped if a reader has to fold the journal for the whole of it."""
-        state, result = self.state, views.result(self.state)
+        state, result = self.state, readings.result(self.state)
         if workflow.info().workflow_type != names.RUN_WORKFLOW:
             return result
         in_previous_segment = state.segment and not state.loaded

@@ -10,9 +10,10 @@ from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.workflow import ChildWorkflowCancellationType, ParentClosePolicy
 
-from strands_belay.contract import names, views
-from strands_belay.contract.state import State
-from strands_belay.contract.webhooks import Notice
+from strands_belay.contract import names
+from strands_belay.contract.journal.state import State
+from strands_belay.contract.requests.webhooks import Notice
+from strands_belay.contract.views import readings
 
 _BACK_OFF = RetryPolicy(backoff_coefficient=3, maximum_interval=timedelta(hours=1))
 _GIVE_UP = timedelta(days=3)
@@ -46,7 +47,7 @@ class Notices:
     def start_those_due(self, state: State) -> None:
         if not state.webhooks or state.ending:
             return
-        asked = [question.id for question in views.shown_questions(state)]
+        asked = [question.id for question in readings.shown_questions(state)]
         for webhook in state.webhooks:
             new = [id for id in asked if (webhook, id) not in self._begun]
             due: list[str | None] = [] if (webhook, None) in self._begun else [None]

@@ -1,6 +1,6 @@
 """Checks of what the gateway's clients got, through lost connections and repeated requests."""
 
-from strands_belay.contract.repairs import UNKNOWN
+from strands_belay.contract.journal.repairs import UNKNOWN
 from tests.chaos import script
 from tests.chaos.checks.evidence import repeated, steps_of
 

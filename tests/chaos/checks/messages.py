@@ -2,7 +2,7 @@
 
 from itertools import groupby, pairwise
 
-from strands_belay.contract.repairs import NOT_RUN, UNKNOWN
+from strands_belay.contract.journal.repairs import NOT_RUN, UNKNOWN
 from tests.cases.support import contents
 from tests.chaos import script
 from tests.chaos.checks.evidence import repeated

@@ -3,7 +3,7 @@
 import math
 from itertools import pairwise
 
-from strands_belay.contract.cursors import Cursor
+from strands_belay.contract.views.cursors import Cursor
 from tests.chaos import script
 from tests.chaos.checks.evidence import repeated
 from tests.support import said, watched_text

@@ -23,7 +23,7 @@ from strands_belay.cli.runtime.options import (
 )
 from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.client.selection import Outcome, Selection
-from strands_belay.contract.models import RunSummary, Status
+from strands_belay.contract.views.models import RunSummary, Status
 
 _SHOWN = 20
 Yes = Annotated[bool, Parameter(help="Go ahead without asking.", show_default=False)]

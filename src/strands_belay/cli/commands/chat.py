@@ -27,7 +27,7 @@ from strands_belay.cli.runtime.options import (
 )
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
-from strands_belay.contract.models import ENDINGS
+from strands_belay.contract.views.models import ENDINGS
 
 _RECAP = 10
 _LEAVE = ("/exit", "/quit")

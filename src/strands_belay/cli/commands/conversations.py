@@ -15,7 +15,7 @@ from strands_belay.cli.runtime.options import CLIENT, AsJson, ClientOptions, Con
 from strands_belay.cli.runtime.prompts import read_messages
 from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.contract.errors import NotFoundError
-from strands_belay.contract.validity import read_import
+from strands_belay.contract.requests.validity import read_import
 
 
 def list_(

@@ -20,7 +20,7 @@ from strands_belay.cli.runtime.options import ConnectionOptions
 from strands_belay.cli.runtime.session import Session
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import UnavailableError
-from strands_belay.contract.transcript import Transcript
+from strands_belay.contract.views.transcript import Transcript
 from strands_belay.devserver.process import HOST, free_port, start_server
 
 _APP = "strands_belay.demo"

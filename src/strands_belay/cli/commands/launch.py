@@ -37,7 +37,7 @@ from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.cli.runtime.workers import explain_silence
 from strands_belay.client import Run
 from strands_belay.contract.errors import UnavailableError
-from strands_belay.contract.models import AgentInfo
+from strands_belay.contract.views.models import AgentInfo
 
 
 def run(

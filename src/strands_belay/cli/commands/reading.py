@@ -24,7 +24,7 @@ from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.cli.runtime.workers import describe_shortage, explain_silence
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
-from strands_belay.contract.models import (
+from strands_belay.contract.views.models import (
     ENDINGS,
     ConversationSummary,
     Progress,

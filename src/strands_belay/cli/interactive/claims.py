@@ -8,7 +8,7 @@ from strands_belay.cli.runtime.queues import digest
 from strands_belay.cli.runtime.session import Session
 from strands_belay.client import Belay
 from strands_belay.contract.errors import ConflictError
-from strands_belay.contract.models import RunSummary, Status
+from strands_belay.contract.views.models import RunSummary, Status
 from strands_belay.worker import App
 
 _NEEDS_A_WORKER: tuple[Status, ...] = ("queued", "running")

@@ -16,7 +16,7 @@ from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.session import Session
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.models import ENDINGS, Event, RunResult
+from strands_belay.contract.views.models import ENDINGS, Event, RunResult
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 # Following a child holds a long poll. Children past this many show only their parent's view.

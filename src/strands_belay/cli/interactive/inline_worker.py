@@ -17,7 +17,7 @@ from strands_belay.cli.runtime.queues import script_queue
 from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
-from strands_belay.contract.models import AgentInfo, RunResult
+from strands_belay.contract.views.models import AgentInfo, RunResult
 from strands_belay.worker import App, load_app, working
 
 Begin = Callable[[], Awaitable[Run]]

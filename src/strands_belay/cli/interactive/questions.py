@@ -12,7 +12,7 @@ from strands_belay.cli.runtime.options import parse_json
 from strands_belay.cli.runtime.session import Session
 from strands_belay.client import Belay
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
-from strands_belay.contract.models import Event, Interrupt
+from strands_belay.contract.views.models import Event, Interrupt
 from strands_belay.contract.wire import Json
 
 

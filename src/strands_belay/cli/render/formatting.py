@@ -4,8 +4,16 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from strands_belay.cli import output
-from strands_belay.contract.models import Child, Interrupt, Pause, RunResult, Stop, ToolCall, Turn
-from strands_belay.contract.request import as_messages
+from strands_belay.contract.requests.request import as_messages
+from strands_belay.contract.views.models import (
+    Child,
+    Interrupt,
+    Pause,
+    RunResult,
+    Stop,
+    ToolCall,
+    Turn,
+)
 from strands_belay.contract.wire import Json
 
 BRIEF = 160

@@ -3,7 +3,7 @@
 from strands_belay.cli import output
 from strands_belay.cli.render import formatting
 from strands_belay.cli.render.screen import Screen
-from strands_belay.contract.models import Event, RunResult
+from strands_belay.contract.views.models import Event, RunResult
 
 _OUTCOMES = {"error": "failed", "unknown": "has an unknown outcome", "stopped": "was stopped"}
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from strands_belay.cli import output
 from strands_belay.cli.render import formatting
-from strands_belay.contract.models import ENDINGS, Event, ToolCall
+from strands_belay.contract.views.models import ENDINGS, Event, ToolCall
 
 _TAIL = 60
 _STYLES = {"completed": "green", "failed": "red", "running": "cyan", "queued": "dim"}

@@ -12,7 +12,7 @@ from cyclopts import CycloptsError, Group, Parameter, convert
 
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.request import IfBusy, Limits, OnLimit
+from strands_belay.contract.requests.request import IfBusy, Limits, OnLimit
 
 AppName = Annotated[
     str,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from strands_belay.activities.runner.exits import cut_drains_short
+from strands_belay.app.spec import ProgramSpec
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.following import stop_on_ctrl_c
 from strands_belay.cli.interactive.keyboard import Keyboard
@@ -25,9 +25,9 @@ from strands_belay.cli.scripts.script import Script
 from strands_belay.cli.scripts.stdout import ScriptOutput
 from strands_belay.client import Run
 from strands_belay.contract.errors import ConflictError
-from strands_belay.contract.models import ENDINGS, Progress, RunResult
+from strands_belay.contract.views.models import ENDINGS, Progress, RunResult
+from strands_belay.engine.runner.exits import cut_drains_short
 from strands_belay.plugin import BelayPlugin
-from strands_belay.spec import ProgramSpec
 from strands_belay.worker import App, working
 from strands_belay.workflows.activity_errors import WORKER_LOST
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from strands_belay.activities.compat import script_threads
+from strands_belay.app.spec import RunContext
 from strands_belay.cli import exits, output
 from strands_belay.cli.scripts.stdin import ScriptInput
 from strands_belay.cli.scripts.stdout import ScriptOutput
 from strands_belay.contract.errors import BelayError, InvalidRequestError
-from strands_belay.spec import RunContext
+from strands_belay.engine.internals import script_threads
 
 _COMMANDS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

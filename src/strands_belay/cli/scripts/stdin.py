@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable
 from typing import Any, TextIO
 
-from strands_belay.activities.recording.scope import active_scope
+from strands_belay.app.recorded import once
 from strands_belay.cli.scripts.stdout import ScriptOutput
-from strands_belay.contract.state import ROOT
-from strands_belay.recorded import once
+from strands_belay.contract.journal.state import ROOT
+from strands_belay.engine.steps.scope import active_scope
 
 _WAKE_SECONDS = 0.05
 

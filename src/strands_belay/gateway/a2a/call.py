@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from strands_belay.contract import errors
-from strands_belay.contract.models import AgentInfo
+from strands_belay.contract.views.models import AgentInfo
 from strands_belay.gateway.a2a.card import PROTOCOLS
 from strands_belay.gateway.middleware.paths import gateway_address
 

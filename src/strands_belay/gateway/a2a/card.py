@@ -12,8 +12,8 @@ from a2a.types import (
 
 from strands_belay.a2a.extensions import IDEMPOTENCY_EXTENSION, IDEMPOTENCY_HEADER
 from strands_belay.a2a.parts import text_part
-from strands_belay.contract.media import INPUT_MODES
-from strands_belay.contract.models import AgentInfo
+from strands_belay.contract.requests.media import INPUT_MODES
+from strands_belay.contract.views.models import AgentInfo
 
 PROTOCOLS = ("1.0", "0.3")
 

@@ -41,8 +41,8 @@ from strands_belay.a2a.questions import answers_in, names_a_question
 from strands_belay.a2a.task import TaskView
 from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.request import Prompt, as_text
-from strands_belay.contract.webhooks import Webhook
+from strands_belay.contract.requests.request import Prompt, as_text
+from strands_belay.contract.requests.webhooks import Webhook
 from strands_belay.contract.wire import Json
 from strands_belay.gateway.a2a import listing
 from strands_belay.gateway.a2a.call import Call

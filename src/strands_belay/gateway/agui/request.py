@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 from ag_ui import core
 from pydantic import BaseModel, ValidationError
 
-from strands_belay.contract import media, sizes
-from strands_belay.contract.client_tools import ClientTool
+from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
+from strands_belay.contract.requests import media
+from strands_belay.contract.requests.client_tools import ClientTool
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.gateway.chat import inputs
 from strands_belay.gateway.chat.thread import Said

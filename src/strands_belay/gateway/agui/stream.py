@@ -6,8 +6,8 @@ from typing import Any
 from ag_ui import core
 from pydantic import BaseModel
 
-from strands_belay.contract.models import File, Turn
-from strands_belay.contract.request import as_blocks
+from strands_belay.contract.requests.request import as_blocks
+from strands_belay.contract.views.models import File, Turn
 from strands_belay.contract.wire import Json, to_json
 from strands_belay.gateway.chat import inputs
 from strands_belay.gateway.chat.view import PREFIX, Call, Part, Question, Reply, SubAgent, TurnView

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from strands_belay.contract import sizes
-from strands_belay.contract.client_tools import ClientTool
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.requests.client_tools import ClientTool
 from strands_belay.contract.wire import Json, Wire, size_of
 from strands_belay.gateway.chat import inputs
 from strands_belay.gateway.chat.thread import Said

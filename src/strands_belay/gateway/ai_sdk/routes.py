@@ -8,8 +8,8 @@ from fastapi import APIRouter, Request, Response
 
 from strands_belay.client import Run
 from strands_belay.contract.errors import BelayError, ConflictError, InvalidRequestError
-from strands_belay.contract.models import Turn
-from strands_belay.contract.request import as_blocks
+from strands_belay.contract.requests.request import as_blocks
+from strands_belay.contract.views.models import Turn
 from strands_belay.contract.wire import Json
 from strands_belay.gateway import sse
 from strands_belay.gateway.ai_sdk.request import ChatRequest, Sent, answers_in, read

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from strands_belay.contract.models import File
+from strands_belay.contract.views.models import File
 from strands_belay.contract.wire import Json
 from strands_belay.gateway.chat.view import Call, Part, Question, Reply, TurnView
 

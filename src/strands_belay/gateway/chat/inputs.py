@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from strands_belay.contract import media
-from strands_belay.contract.client_tools import ClientTool
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.models import View
+from strands_belay.contract.requests import media
+from strands_belay.contract.requests.client_tools import ClientTool
+from strands_belay.contract.views.models import View
 from strands_belay.contract.wire import Json
 from strands_belay.gateway.chat.thread import MAX_UNSENT
 

@@ -18,8 +18,8 @@ from fastapi.sse import format_sse_event
 from strands_belay.client import Run
 from strands_belay.contract import owners
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
-from strands_belay.contract.models import ENDINGS, Turn
-from strands_belay.contract.request import Prompt, as_blocks, as_text
+from strands_belay.contract.requests.request import Prompt, as_blocks, as_text
+from strands_belay.contract.views.models import ENDINGS, Turn
 from strands_belay.contract.wire import Json, decode, to_bytes, to_json
 from strands_belay.gateway.chat.view import PREFIX, Part, TurnView
 from strands_belay.gateway.middleware.paths import gateway_address

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
-from strands_belay.contract import messages, repairs
-from strands_belay.contract.models import (
+from strands_belay.contract.journal import messages, repairs
+from strands_belay.contract.views.models import (
     Event,
     File,
     Interrupt,

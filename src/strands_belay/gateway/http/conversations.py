@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator
 
 from strands_belay.contract.errors import NotFoundError
-from strands_belay.contract.validity import read_import
+from strands_belay.contract.requests.validity import read_import
 from strands_belay.contract.wire import encode
 from strands_belay.gateway import schemas
 from strands_belay.gateway.middleware.paths import Segment

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 from starlette.responses import RedirectResponse
 
-from strands_belay.contract import views
+from strands_belay.contract.views import readings
 from strands_belay.contract.wire import encode
 from strands_belay.gateway import schemas
 from strands_belay.gateway.middleware.paths import Segment
@@ -28,8 +28,8 @@ async def get_questions(request: Request, gateway: Gateway, id: Segment) -> Json
     """The questions that are open, each with the tool call that it is about."""
     state = await gateway.reader(await gateway.run(request, "read", id)).state(whole=False)
     questions = []
-    for asked in views.shown_questions(state):
-        call = views.call_of(state, asked)
+    for asked in readings.shown_questions(state):
+        call = readings.call_of(state, asked)
         call = call and call.model_copy(update={"input": as_json(call.input)})
         questions.append(schemas.Question(**dict(asked), tool=call))
     return JsonResponse(schemas.Questions(questions=questions))

@@ -12,7 +12,7 @@ from pydantic import AwareDatetime, BeforeValidator
 
 from strands_belay.client import Run
 from strands_belay.contract.errors import BelayError, UnavailableError
-from strands_belay.contract.models import Status
+from strands_belay.contract.views.models import Status
 from strands_belay.contract.wire import to_json
 from strands_belay.gateway import schemas, sse
 from strands_belay.gateway.frames import Frame

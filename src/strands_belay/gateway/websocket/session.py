@@ -16,7 +16,7 @@ from strands_belay.contract.errors import (
     NotFoundError,
     UnavailableError,
 )
-from strands_belay.contract.models import ENDINGS, Event
+from strands_belay.contract.views.models import ENDINGS, Event
 from strands_belay.contract.wire import Json, to_json
 from strands_belay.gateway import schemas
 from strands_belay.gateway.middleware import limits

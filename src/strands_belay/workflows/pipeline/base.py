@@ -11,12 +11,13 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from strands_belay.contract import names, signals
-from strands_belay.contract.entries import End, Enter, Exit
+from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.journal import signals
+from strands_belay.contract.journal.entries import End, Enter, Exit
+from strands_belay.contract.journal.state import Failure
 from strands_belay.contract.protocol import ShareRequest, read_result
-from strands_belay.contract.request import Prompt
-from strands_belay.contract.state import Failure
+from strands_belay.contract.requests.request import Prompt
 from strands_belay.contract.wire import decode, encode
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import MAX_STACK, describe

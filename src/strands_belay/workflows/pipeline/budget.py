@@ -11,16 +11,10 @@ from contextlib import suppress
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from strands_belay.contract import budget, names, pauses
+from strands_belay.contract import budget, names
 from strands_belay.contract.budget import Amount
-from strands_belay.contract.entries import (
-    Answer,
-    BeginPause,
-    Entry,
-    TakeStop,
-    Wait,
-    WrapUp,
-)
+from strands_belay.contract.journal import pauses
+from strands_belay.contract.journal.entries import Answer, BeginPause, Entry, TakeStop, Wait, WrapUp
 from strands_belay.contract.protocol import ShareRequest
 from strands_belay.workflows.core import RunCore
 

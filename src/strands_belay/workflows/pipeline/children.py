@@ -17,13 +17,20 @@ from temporalio.exceptions import (
 from temporalio.exceptions import CancelledError as ChildCancelled
 
 from strands_belay.contract import names, owners, protocol
-from strands_belay.contract.entries import ChildRun
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.models import Child, RunResult, Stop
-from strands_belay.contract.request import Limits, Prompt, Request, StopMode, StopRequest, check_id
-from strands_belay.contract.state import EarlierChild
+from strands_belay.contract.journal.entries import ChildRun
+from strands_belay.contract.journal.state import EarlierChild
+from strands_belay.contract.requests.request import (
+    Limits,
+    Prompt,
+    Request,
+    StopMode,
+    StopRequest,
+    check_id,
+)
+from strands_belay.contract.views.models import Child, RunResult, Stop
 from strands_belay.contract.wire import encode
-from strands_belay.payloads import in_order
+from strands_belay.history.payloads import in_order
 from strands_belay.workflows import patches
 from strands_belay.workflows.core import RunCore
 from strands_belay.workflows.pipeline.budget import SharedBudget

@@ -9,10 +9,10 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, CancelledError
 
-from strands_belay.contract.entries import Entry
+from strands_belay.contract.journal.entries import Entry
 from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptResult, read_result
 from strands_belay.contract.wire import Wire
-from strands_belay.payloads import in_order
+from strands_belay.history.payloads import in_order
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import WORKER_LOST, describe
 

@@ -18,11 +18,11 @@ A deadline is a stop with the cause `deadline` and the mode `now`.
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from strands_belay.contract.entries import End
-from strands_belay.contract.models import Cause
+from strands_belay.contract.journal.entries import End
+from strands_belay.contract.journal.state import WAITS_FOR_A_WORKER, Failure
 from strands_belay.contract.protocol import AttemptResult
-from strands_belay.contract.request import StopMode
-from strands_belay.contract.state import WAITS_FOR_A_WORKER, Failure
+from strands_belay.contract.requests.request import StopMode
+from strands_belay.contract.views.models import Cause
 from strands_belay.workflows.activity_errors import WORKER_LOST
 
 MILD_CAUSES = ("superseded", "budget", "unanswered")

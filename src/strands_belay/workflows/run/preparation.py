@@ -8,11 +8,11 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError, FailureError
 
 from strands_belay.contract import names, older_workers
-from strands_belay.contract.entries import Claim, End
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
+from strands_belay.contract.journal.entries import Claim, End
+from strands_belay.contract.journal.state import Failure
 from strands_belay.contract.protocol import Forward, Join, Load, Retryable, Verdict
-from strands_belay.contract.request import IfBusy, Request, as_text
-from strands_belay.contract.state import Failure
+from strands_belay.contract.requests.request import IfBusy, Request, as_text
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import describe
 from strands_belay.workflows.core import RunCore

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from temporalio import workflow
 
 from strands_belay.contract import sizes
-from strands_belay.contract.state import State
+from strands_belay.contract.journal.state import State
 from strands_belay.workflows import patches
 
 _MAX_EVENTS = 10_000

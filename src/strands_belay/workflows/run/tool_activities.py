@@ -9,11 +9,11 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
-from strands_belay import outcomes
-from strands_belay.contract.entries import Answer
-from strands_belay.contract.pauses import CUT_SHORT
-from strands_belay.contract.state import ActivityCall
+from strands_belay.contract.journal.entries import Answer
+from strands_belay.contract.journal.pauses import CUT_SHORT
+from strands_belay.contract.journal.state import ActivityCall
 from strands_belay.contract.wire import Json, decode
+from strands_belay.history import outcomes
 from strands_belay.workflows.core import RunCore
 from strands_belay.workflows.run import activities
 from strands_belay.workflows.run.lifecycle import Lifecycle, Phase

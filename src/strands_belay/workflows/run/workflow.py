@@ -12,18 +12,10 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
-from strands_belay.contract import (
-    answers,
-    fold,
-    names,
-    older_workers,
-    pauses,
-    signals,
-    sizes,
-    views,
-    webhooks,
-)
-from strands_belay.contract.entries import (
+from strands_belay.contract import names, older_workers, sizes
+from strands_belay.contract.errors import BelayError, TooLargeError
+from strands_belay.contract.journal import fold, pauses, signals
+from strands_belay.contract.journal.entries import (
     Answer,
     AttemptStarted,
     Batch,
@@ -33,7 +25,7 @@ from strands_belay.contract.entries import (
     Steer,
     TakeStop,
 )
-from strands_belay.contract.errors import BelayError, TooLargeError
+from strands_belay.contract.journal.state import MISSING_AGENT, Checkpoint, Failure
 from strands_belay.contract.protocol import (
     FENCED,
     STOPPING,
@@ -44,10 +36,11 @@ from strands_belay.contract.protocol import (
     PollRequest,
     Verdict,
 )
-from strands_belay.contract.request import Request, StopRequest
-from strands_belay.contract.state import MISSING_AGENT, Checkpoint, Failure
+from strands_belay.contract.requests import answers, webhooks
+from strands_belay.contract.requests.request import Request, StopRequest
+from strands_belay.contract.views import readings
 from strands_belay.contract.wire import Json, size_of
-from strands_belay.payloads import in_order
+from strands_belay.history.payloads import in_order
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import WORKER_LOST
 from strands_belay.workflows.core import PROGRESS_DESCRIPTION, STOP_DESCRIPTION, RunCore
@@ -257,7 +250,7 @@ class BelayRun:
         state, segment = self._core.state, self._segment_start()
         # This lets the last attempt's open poll reply before anything else is begun.
         await workflow.wait_condition(lambda: True)
-        has_answer, expired = views.is_answered(state), pauses.expired(state, workflow.time())
+        has_answer, expired = readings.is_answered(state), pauses.expired(state, workflow.time())
         for question in [] if state.stop or has_answer else expired:
             if question.default is None:
                 reason = pauses.describe_expiry(question)
@@ -327,7 +320,9 @@ class BelayRun:
             return True
         # The poll's reply has told the activity. This tells it by heartbeat if updates are down.
         activity.cancel()
-        await workflow.wait_condition(lambda: activity.done() or not views.protects_a_call(state))
+        await workflow.wait_condition(
+            lambda: activity.done() or not readings.protects_a_call(state)
+        )
         await activities.wait_at_most(activities.STOP_GRACE, activity.done)
         return activity.done()
 

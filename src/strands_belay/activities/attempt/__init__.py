@@ -1,1 +1,0 @@
-"""An attempt's phases, its journal, and its link to the workflow."""

@@ -1,1 +1,0 @@
-"""One model call and one tool call: their phases, policies and interruption."""

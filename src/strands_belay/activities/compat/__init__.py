@@ -1,1 +1,0 @@
-"""Every private use and patch of another library. `tests/compat` guards each of them."""

@@ -1,1 +1,0 @@
-"""What Belay installs on an agent, graph or swarm, and what that records."""

@@ -1,0 +1,1 @@
+"""What an app declares and calls: specs, `once`, `sleep`, files and progress."""

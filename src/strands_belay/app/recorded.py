@@ -1,0 +1,84 @@
+"""`once` and `sleep`: what a program or a tool calls so that a move repeats no work and no wait."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import Any, Literal, Protocol, TypeVar, cast, overload
+
+from strands_belay.app.spec import OnCrash, ToolPolicy, check_duration
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.journal.entries import Attach
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Recorder(Protocol):
+    def call(self, function: Any, policy: ToolPolicy, args: Any, kwargs: Any) -> Any:
+        """Call the function, or give its recorded result. For an async one, give an awaitable."""
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    def attach(self, entry: Attach) -> None: ...
+
+
+current_recorder: ContextVar[Recorder | None] = ContextVar("belay_recorder", default=None)
+
+
+async def sleep(duration: timedelta) -> None:
+    """Wait, in a tool or a program, until a time that survives moves.
+
+    For more than a few seconds the run leaves its worker, and the tool or program runs again from
+    its top when it wakes. Outside Belay it only sleeps.
+    """
+    if duration != timedelta(0):
+        check_duration("A sleep's duration", duration)
+    recorder = current_recorder.get()
+    await (recorder.sleep if recorder else asyncio.sleep)(duration.total_seconds())
+
+
+@overload
+def once(function: F, /) -> F: ...
+
+
+@overload
+def once(
+    *,
+    on_crash: OnCrash | None = None,
+    on_stop: Literal["interrupt", "finish"] = "interrupt",
+    timeout: timedelta | None = None,
+    isolate: bool = False,
+    read_only: bool = False,
+) -> Callable[[F], F]: ...
+
+
+def once(function: Any = None, /, **fields: Any) -> Any:
+    """Record a function's result, so that a program which runs again gets the same one.
+
+    It is for a clock, a query or a payment. The call is permitted, stopped and recovered as a tool
+    call is, and the keywords are those of `ToolPolicy`. Outside a program it only calls.
+    """
+    policy = ToolPolicy(**fields)
+    if function is None:
+        return lambda function: _wrap(function, policy)
+    return _wrap(function, policy)
+
+
+def _wrap(function: F, policy: ToolPolicy) -> F:
+    yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    if yields or not callable(function):
+        raise InvalidRequestError(f"once takes a function that returns a value, not {function!r}.")
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if recorder := current_recorder.get():
+            return recorder.call(function, policy, args, kwargs)
+        return function(*args, **kwargs)
+
+    @functools.wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await call(*args, **kwargs)
+
+    return cast(F, call_async if inspect.iscoroutinefunction(function) else call)

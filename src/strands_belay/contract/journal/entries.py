@@ -1,0 +1,401 @@
+"""The entries of a journal. A field added later needs a default."""
+
+from typing import Any, ClassVar, Literal
+
+from strands_belay.contract.journal.changes import Change
+from strands_belay.contract.journal.state import (
+    DEFAULT_MAX_ATTEMPTS,
+    FORMAT,
+    ActivityCall,
+    Checkpoint,
+    EarlierChild,
+    Failure,
+    Position,
+)
+from strands_belay.contract.requests.client_tools import ClientTool
+from strands_belay.contract.requests.request import Limits, Prompt, StopMode
+from strands_belay.contract.requests.webhooks import Webhook
+from strands_belay.contract.views.models import (
+    Cause,
+    Child,
+    Ending,
+    File,
+    PauseKind,
+    RunResult,
+    ToolStatus,
+    Usage,
+)
+from strands_belay.contract.wire import Json, Wire, stored_as
+
+_KINDS: dict[str, type["Entry"]] = {}
+_TOKENS = (
+    "input_tokens",
+    "output_tokens",
+    "total_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+)
+
+
+class Entry(Wire):
+    tag: ClassVar[str]
+
+    def __init_subclass__(cls, *, tag: str) -> None:
+        super().__init_subclass__()
+        cls.tag = tag
+        _KINDS[tag] = cls
+
+    def wire(self) -> Json:
+        return {"t": self.tag, **super().wire()}
+
+
+def parse_entry(value: Json) -> Entry:
+    return _KINDS[value["t"]].model_validate(value)
+
+
+# Written by the agent activity.
+
+
+class AttemptStarted(Entry, tag="hello"):
+    """A worker has begun an attempt. Its settings reach the workflow through history."""
+
+    max_attempts: int = DEFAULT_MAX_ATTEMPTS
+    format: int = 1
+
+
+class Text(Entry, tag="text"):
+    text: str
+    source: str = ""
+    reasoning: bool = False
+
+
+class Discard(Entry, tag="discard"):
+    """Strands threw a reply away and is asking the model again."""
+
+    source: str = ""
+    usage: Usage = Usage()
+
+
+class Rewrite(Entry, tag="rewrite"):
+    """A hook changed the text of an agent's latest recorded reply after it had streamed."""
+
+    text: str
+    source: str = ""
+
+
+class Step(Entry, tag="step"):
+    """A model's reply is in its agent's messages."""
+
+    source: str = ""
+    tokens: list[int] = [0, 0, 0]
+    """Input, output and total, and then those read from and written to a cache, if any were."""
+    stop_reason: str = "tool_use"
+    cost: float | None = None
+    wraps_up: str | None = None
+    """The key of its invocation, if this is the last reply that the budget allows that."""
+
+    @classmethod
+    def of(cls, usage: Usage, **fields: Any) -> "Step":
+        tokens = [getattr(usage, name) for name in _TOKENS]
+        return cls(tokens=tokens if any(tokens[3:]) else tokens[:3], cost=usage.cost, **fields)
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(**dict(zip(_TOKENS, self.tokens, strict=False)), cost=self.cost)
+
+
+class Spend(Entry, tag="spend"):
+    """A model call that is no step, such as one for a summary."""
+
+    usage: Usage
+
+
+class WrapUp(Entry, tag="wrap_up"):
+    """The budget is spent, and each agent at work may give one last reply."""
+
+
+class Edit(Entry, tag="edit"):
+    """A change to one agent's record. `messages.py` describes `messages`."""
+
+    source: str = ""
+    messages: list[Any] | None = None
+    put: Json = {}
+    extend: dict[str, list[Any]] = {}
+    drop: list[str] = []
+    steers: list[str] = []
+    """The ids of the steers that these messages took in."""
+
+
+class Enter(Entry, tag="enter"):
+    """An invocation's prompt is in its agent's messages, or the state of its swarm has changed."""
+
+    invocation: str = stored_as("visit", default="")
+    source: str = ""
+    multi_agent: bool = stored_as("team", default=False)
+    handoff: Any = None
+    keeps_prompt: bool = False
+    """The run's prompt is to stay in the checkpoint, as `original_prompt`."""
+
+
+class Exit(Entry, tag="exit"):
+    """An invocation has finished."""
+
+    invocation: str = stored_as("visit", default="")
+    source: str = ""
+    stop_reason: str = "end_turn"
+    message: Any = None
+    """None stands for the last of the agent's messages."""
+    output: Any = None
+    result: Any = None
+
+
+class Abort(Entry, tag="abort"):
+    """An invocation that a program made has raised, or the program has cancelled it."""
+
+    source: str
+    status: Literal["failed", "stopped"] = "failed"
+
+
+class Forget(Entry, tag="forget"):
+    """Nothing will replay the calls that were made inside a tool call, so their records go."""
+
+    key: str
+    sources: list[str] = []
+
+
+class Decide(Entry, tag="decide"):
+    """What a graph's edge condition said."""
+
+    key: str
+    value: bool
+
+
+class Call(Entry, tag="call"):
+    """Asks for a permit to run a tool. Once the workflow is stopping, it refuses the batch."""
+
+    key: str
+    id: str
+    name: str
+    source: str = ""
+    protected: bool = False
+    slot: str | None = None
+    read_only: bool = False
+    """It only tells of a call, which has started without a permit."""
+
+
+class Withdraw(Entry, tag="withdraw"):
+    """A call that may have been permitted was never started, or is to be made again."""
+
+    key: str
+    status: ToolStatus | None = None
+    """What it goes back to, if it was open before."""
+
+
+class Report(Entry, tag="report"):
+    """A running tool's progress."""
+
+    key: str
+    message: str
+    done: float | None = None
+    total: float | None = None
+
+
+class Attach(Entry, tag="attach"):
+    """A file for the run's result. Its bytes stay in history, and are no part of the state."""
+
+    file: File
+    source: str = ""
+    data: str | None = None
+    """In base64."""
+
+
+class RemoteHandle(Entry, tag="note"):
+    """Where a call's remote work is, and whether that work is known to have ended."""
+
+    key: str
+    note: Any = None
+    abandoned: bool = False
+
+
+class CallInterrupted(Entry, tag="halt"):
+    """A call ended with no result: it was interrupted, or it has a question for a person."""
+
+    key: str
+    status: Literal["stopped", "paused"] = "stopped"
+
+
+class Result(Entry, tag="result"):
+    key: str
+    source: str = ""
+    status: ToolStatus = "success"
+    result: Any = None
+    """None for a call whose agent's messages are not recorded."""
+    slot: str | None = None
+    """Left out, it is the id of the tool use in `result`."""
+
+
+class Ask(Entry, tag="ask"):
+    invocation: str = stored_as("visit", default="")
+    source: str = ""
+    questions: list[Json] = []
+    """Strands interrupts, each with its id, name and reason."""
+
+
+class Wait(Entry, tag="wait"):
+    """Nothing more can be done until the open questions are answered."""
+
+    on: list[str] | None = None
+    """Their ids. Format 1 leaves this out, and means all that are open."""
+    expires_at: float | None = None
+    """For the questions that people have not been shown before."""
+    default: Any = None
+
+
+class BeginPause(Entry, tag="pause"):
+    """A question of Belay's own. It takes the place of any earlier one with the same key."""
+
+    key: str
+    kind: PauseKind
+    name: str
+    source: str = ""
+    reason: Any = None
+    until: float | None = None
+    """When a timer fires."""
+    activity: ActivityCall | None = None
+
+
+class EndPause(Entry, tag="unpause"):
+    """Nothing needs that question, or its answer, any more."""
+
+    key: str
+
+
+class StillRunning(Entry, tag="linger"):
+    """What a stop could not end."""
+
+    names: list[str]
+
+
+class ChildRun(Entry, tag="adopt"):
+    """A run that this run started, or its ending."""
+
+    child: Child
+    usage: Usage = Usage()
+    text: str = ""
+
+    @classmethod
+    def ended(cls, child: Child, result: RunResult) -> "ChildRun":
+        ended = child.model_copy(update={"status": result.status, "steps": result.steps})
+        return cls(child=ended, usage=result.usage, text=result.text)
+
+
+# Written by people, or by the workflow.
+
+
+class Claim(Entry, tag="claim"):
+    """The workflow has handed the run to a new activity, which fences every earlier one."""
+
+    claim: int
+    after: Failure | None = None
+    answers: Json = {}
+    """For the timers that have fired, and the questions that have expired."""
+
+
+class TakeStop(Entry, tag="stop"):
+    cause: Cause
+    reason: str | None = None
+    mode: StopMode = "now"
+
+
+class Answer(Entry, tag="answer"):
+    answers: Json
+    id: str = ""
+    """Of the update or signal that brought it."""
+
+
+class EarlierChildren(Entry, tag="children"):
+    """The children of the pipeline that this one resumes."""
+
+    children: list[EarlierChild]
+
+
+class Steer(Entry, tag="steer"):
+    id: str
+    text: str
+
+
+class SetWebhook(Entry, tag="webhook"):
+    id: str
+    webhook: Webhook | None = None
+    """None removes it."""
+
+
+class Upload(Entry, tag="upload"):
+    prompt: Prompt
+
+
+class Base(Entry, tag="base"):
+    """Where the conversation's log has the context that a turn begins with, and its outline."""
+
+    position: Position | None = None
+    """None while the log is empty."""
+    lengths: dict[str, int] = {}
+    """How many messages each agent has."""
+    asked: int = 0
+    format: int = 1
+    steers: dict[str, str] = {}
+    """Those that the turn before left unread."""
+
+
+class LoadedCheckpoint(Entry, tag="seed"):
+    """The checkpoint of an earlier run, turn or segment."""
+
+    how: Literal["resume", "turn", "rollover"] = "turn"
+    origin: str = ""
+    agent: str = ""
+    context: Any = None
+    limits: Limits | None = None
+    client_tools: list[ClientTool] = []
+    files: list[File] = []
+    checkpoint: Checkpoint | None = stored_as("work", default=None)
+    change: Change = Change()
+    """After a `Base`, this takes the place of `checkpoint`: how that differs from the base."""
+    steers: dict[str, str] = {}
+
+
+class End(Entry, tag="end"):
+    status: Ending
+    cause: Cause | None = None
+    reason: str | None = None
+    failure: Failure | None = None
+    steered_into: str | None = None
+
+
+# Entries that hold other entries.
+
+
+class Batch(Entry, tag="batch"):
+    """One write of an activity. It counts once, however many times and ways it arrives."""
+
+    claim: int
+    seq: int
+    entries: list[Json]
+    v: int = FORMAT
+    clears: bool = False
+    """It asks for a permit for a tool call."""
+
+    def wire(self) -> Json:
+        return {**super().wire(), "v": self.v}
+
+
+class Chunk(Entry, tag="part"):
+    """A piece of entries that are too large for one payload. `Unpack` puts them into effect."""
+
+    key: str
+    index: int
+    data: str
+
+
+class Unpack(Entry, tag="unpack"):
+    key: str
+    count: int

@@ -1,0 +1,69 @@
+"""Reads the signals between Belay's own parts, in the same way for a workflow and its readers.
+
+A signal cannot be refused, and stays in history. One that is malformed must therefore be ignored.
+"""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from strands_belay.contract.journal import chunks
+from strands_belay.contract.journal.entries import (
+    Answer,
+    Chunk,
+    Entry,
+    LoadedCheckpoint,
+    SetWebhook,
+    Steer,
+    Unpack,
+    Upload,
+)
+from strands_belay.contract.journal.state import State
+from strands_belay.contract.protocol import Verdict
+from strands_belay.contract.requests.request import Request
+from strands_belay.contract.wire import Wire
+
+W = TypeVar("W", bound=Wire)
+
+
+def read(kind: type[W], args: Sequence[Any]) -> W | None:
+    """The signal's one argument as a `kind`, or None if it is anything else."""
+    try:
+        [value] = args
+        if (tag := getattr(kind, "tag", None)) and value["t"] != tag:
+            return None
+        return kind.model_validate(value)
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def read_part(state: State, args: Sequence[Any]) -> Chunk | Unpack | None:
+    """The entry in a run's `belay.part` signal: a chunk, or the end of the prompt's upload."""
+    if chunk := read(Chunk, args):
+        return chunk
+    unpack = read(Unpack, args)
+    return unpack if unpack and _holds_a_prompt(state, unpack) else None
+
+
+def read_delivery(args: Sequence[Any]) -> Answer | Steer | SetWebhook | None:
+    """The entry in a `belay.deliver` signal. Its sender has checked it as an update would."""
+    return read(Answer, args) or read(Steer, args) or read(SetWebhook, args)
+
+
+def entries_of(verdict: Verdict, state: State) -> list[Entry]:
+    """What a run folds when its conversation gives it the turn."""
+    base = verdict.base
+    if not verdict.gives_the_turn or base is None or state.resumes or state.segment:
+        return []
+    return [base, LoadedCheckpoint(steers=base.steers)]
+
+
+def _holds_a_prompt(state: State, unpack: Unpack) -> bool:
+    try:
+        upload = read(Upload, chunks.unpack(state.parts[unpack.key], unpack.count))
+        if upload is None:
+            return False
+        Request(agent="any", prompt=upload.prompt)
+    except (KeyError, ValueError, RecursionError, zlib.error):
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""What people get back: results, progress, events and the text so far."""

@@ -1,0 +1,1 @@
+"""The attempt's phases, its journal, and its link to the workflow."""

@@ -1,0 +1,226 @@
+"""One attempt at a run on one worker: its phase, and the calls that it has under way.
+
+The worker's loop, the agents' loop and tools' threads all use it, under the journal's lock. The
+worker's loop sends the heartbeats, so no code of the app's may run while that lock is held.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+from temporalio import activity
+
+from strands_belay.app.spec import AgentSpec
+from strands_belay.contract import budget
+from strands_belay.contract.journal.entries import Enter, Result, TakeStop, Wait
+from strands_belay.contract.journal.state import Failure
+from strands_belay.contract.views.models import Cause
+from strands_belay.contract.wire import Json, encode
+from strands_belay.engine.attempt import failures
+from strands_belay.engine.attempt.journal import Journal
+from strands_belay.engine.attempt.lifecycle import (
+    Event,
+    Exit,
+    ExitRequested,
+    Lifecycle,
+    Phase,
+    transition,
+)
+
+logger = logging.getLogger("strands_belay")
+
+
+class HeldResult(NamedTuple):
+    """A tool's result, with what its call had changed. They must be recorded together."""
+
+    entry: Result
+    values: Json
+    """All of its agent's values at that moment."""
+    handoff: Enter | None
+    """The state of its agent's swarm at that moment."""
+
+
+class ActiveCall:
+    """An invocation, a model call or a tool call that has begun and has not ended.
+
+    They form a tree. The defaults suit an invocation, which only runs hooks between its calls.
+    """
+
+    def __init__(self, attempt: "Attempt", name: str, parent: "ActiveCall | None") -> None:
+        self.attempt = attempt
+        self.name = name
+        """What `still_running` calls it."""
+        self.parent = parent
+        self.children: set[ActiveCall] = set()
+        self.recorded = False
+        """It is an invocation that a later attempt can carry on. Others are only watched."""
+
+    @property
+    def blocks_exit(self) -> bool:
+        """An exit that is not urgent waits for it."""
+        return not self.children
+
+    @property
+    def keeps_the_worker(self) -> bool:
+        """The attempt does not end for the sake of a pause elsewhere in the run."""
+        return self.blocks_exit
+
+    @property
+    def is_a_pause(self) -> bool:
+        """It is waiting for an answer, and a later attempt could go on waiting in its place."""
+        return False
+
+    def notice_answers(self) -> None:
+        """The workflow has sent answers. The journal's lock is held."""
+
+    @property
+    def stop_grace(self) -> float | None:
+        """The seconds that even an urgent exit waits for it. None is for as long as it takes."""
+        return 0
+
+    @property
+    def is_cancelled(self) -> bool:
+        """It, or a call that it is inside, was told to end."""
+        return self.parent is not None and self.parent.is_cancelled
+
+    @property
+    def has_threads(self) -> bool:
+        return False
+
+    @property
+    def has_exited(self) -> bool:
+        """Nothing of it is running any more."""
+        return not self.has_threads
+
+    @property
+    def may_run_elsewhere(self) -> bool:
+        """It was cancelled here, and an outside system has not confirmed that."""
+        return False
+
+    def interrupt(self) -> None:
+        """Begin to end it, but spare protected calls inside it. Any thread may call this."""
+
+    def cancel(self) -> None:
+        """End it, with all that is inside it. Any thread may call this, and more than once."""
+        self.interrupt()
+
+    def record_unfinished(self) -> None:
+        """Record what became of it, when the attempt ends before it does."""
+
+
+class Attempt:
+    def __init__(
+        self,
+        journal: Journal,
+        spec: AgentSpec,
+        heartbeat_seconds: float,
+        *,
+        move_after_every_step: bool = False,
+    ) -> None:
+        self.journal = journal
+        self.state = journal.state
+        self.lock = journal.lock
+        self.spec = spec
+        self.heartbeat_seconds = heartbeat_seconds
+        self.has_size_limits = activity.client().data_converter.external_storage is None
+        self.lifecycle = Lifecycle()
+        self.calls: set[ActiveCall] = set()
+        self.cancelled: set[ActiveCall] = set()
+        """Calls that were told to end, and are named in the result if they have not."""
+        self.calls_left_open = {
+            key: call.tool.status for key, call in self.state.checkpoint.calls.items()
+        }
+        """The recorded status of each tool call that an earlier attempt did not finish."""
+        self.unconfirmed_results: dict[str, HeldResult] = {}
+        """Results that may not be written yet, by the keys of their calls."""
+        self.awaited: set[str] = set()
+        """The ids of the questions at which parts of the run are held up."""
+        self.replies_due = 0
+        """Model calls that will count as steps, so that parallel agents keep to the budget."""
+        self.worker_loop = asyncio.get_running_loop()
+        self._move_after_every_step = move_after_every_step
+        self._changed = asyncio.Event()
+
+    def advance(self, event: Event) -> None:
+        with self.lock:
+            self.lifecycle = transition(self.lifecycle, event)
+        self.notify()
+
+    def request_exit(self, exit: Exit, *, urgent: bool = False) -> None:
+        self.advance(ExitRequested(exit, urgent))
+
+    def fail(self, error: BaseException | Failure, *, urgent: bool = True) -> None:
+        failure = error if isinstance(error, Failure) else failures.describe(error)
+        exit = Exit.TRANSIENT_ERROR if failure.retryable else Exit.PERMANENT_ERROR
+        self.advance(ExitRequested(exit, urgent, failure))
+
+    def begin_call(self, call: ActiveCall) -> None:
+        with self.lock:
+            self.calls.add(call)
+            if call.parent:
+                call.parent.children.add(call)
+        self.notify()
+
+    def end_call(self, call: ActiveCall) -> None:
+        with self.lock:
+            self.calls.discard(call)
+            if call.parent:
+                call.parent.children.discard(call)
+        self.notify()
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(call.blocks_exit for call in self.calls)
+
+    def step_recorded(self) -> None:
+        if self._move_after_every_step:
+            self.request_exit(Exit.TEST_MOVE)
+
+    @property
+    def limits(self) -> budget.Amount:
+        return budget.allowed(self.state.limits, self.spec.limits, self.state.granted)
+
+    def stop_after_step(self, cause: Cause, reason: str) -> None:
+        with self.lock:
+            if not self.lifecycle.stopped:
+                self.journal.add(TakeStop(cause=cause, reason=reason, mode="after_step"))
+                self.request_exit(Exit.STOPPED)
+
+    def wait_for(self, ids: Iterable[str]) -> None:
+        """Tell the workflow that the run waits. People's time to answer starts here."""
+        timeout = self.spec.answer_timeout
+        expires_at = time.time() + timeout.total_seconds() if timeout else None
+        default = encode(self.spec.default_answer)
+        self.journal.add(Wait(on=sorted(ids), expires_at=expires_at, default=default))
+
+    def notify(self) -> None:
+        """Wake `until`. While the attempt simply runs, nothing is waiting for a change."""
+        if self.lifecycle.phase is not Phase.RUNNING or self.awaited or self.cancelled:
+            with suppress(RuntimeError):  # A tool's thread can outlive the worker's loop.
+                self.worker_loop.call_soon_threadsafe(self._changed.set)
+
+    def later(self, seconds: float, action: Callable[[], object]) -> None:
+        """Do it on the worker's loop, which no tool can block."""
+        with suppress(RuntimeError):
+            self.worker_loop.call_soon_threadsafe(self.worker_loop.call_later, seconds, action)
+
+    async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
+        """Wait on the worker's loop. False if time ran out."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    with self.lock:
+                        if condition():
+                            return True
+                        self._changed.clear()
+                    await self._changed.wait()
+        return False
+
+
+async def wait_until_cancelled() -> NoReturn:
+    """Go no further in this attempt. The next attempt, if there is one, carries on from here."""
+    await asyncio.Future()
+    raise AssertionError

@@ -1,0 +1,223 @@
+"""The activity's end of the journal. Any thread may add to it, and one task writes it out."""
+
+import asyncio
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import WorkflowHandle
+
+from strands_belay.contract import names
+from strands_belay.contract.journal import fold
+from strands_belay.contract.journal.entries import Batch, Call, Entry, Report, Text
+from strands_belay.contract.journal.state import State
+from strands_belay.contract.journal.streamed import StreamedText
+from strands_belay.contract.protocol import STOPPING, PollReply
+from strands_belay.contract.wire import Json
+from strands_belay.engine.attempt.link import Refused, send_entries, update
+from strands_belay.engine.attempt.overload import timing_a_write
+from strands_belay.history.payloads import in_order
+
+BUFFER_SECONDS = 0.025
+"""Entries are buffered this long, so that a tool's result and a quick reply share one update."""
+BATCH_SECONDS = 0.25
+"""The same while the run's calls are read-only, so that many steps share one update."""
+_LONGEST_LAG_SECONDS = 1.0
+"""A run whose writes are this far behind waits for them, or it could run on while cut off."""
+_FIRST_TEXT = 0.003
+_REPORT_INTERVAL = 0.25
+# Temporal allows a workflow run 2,000 updates, and one long step cannot roll over. So from here
+# the interval doubles every hundred writes, and at the end only what matters is written.
+_SLOW_FROM = 500
+_SPARING_FROM = 1500
+_QUIET_FROM = 1750
+_LONGEST_BUFFER_SECONDS = 5
+
+
+class Journal:
+    def __init__(
+        self,
+        handle: WorkflowHandle[Any, Any],
+        state: State,
+        writes: int,
+        text_interval: timedelta | None,
+    ) -> None:
+        self.state = state
+        """Everything added so far, written or not, except streamed text and progress."""
+        self.lock = threading.RLock()
+        self.writes = writes
+        self.written_bytes = 0
+        self._handle = handle
+        self._text_interval = text_interval.total_seconds() if text_interval else _REPORT_INTERVAL
+        self._loop = asyncio.get_running_loop()
+        self._wake = asyncio.Event()
+        self._pending: list[Entry] = []
+        self._streams: dict[tuple[str, str], tuple[int, list[str]]] = {}
+        self._streamed = StreamedText()
+        self._waiters: list[Future[bool]] = []
+        self._sending: list[Entry] = []
+        self._seq = 0
+        # Temporal answers a repeated update id from memory, without asking the workflow. An
+        # activity that an operator brings back must not be told that its writes went through.
+        self._salt = secrets.token_hex(3)
+        self._due = math.inf
+        self._streamed_at = -math.inf
+        self._busy_delay = 0.0
+        """Three times the last write's round trip: extra writes would only slow a busy server."""
+        self._buffer = BUFFER_SECONDS
+        self._permitted: set[str] = set()
+        """The keys of the open calls that needed a permit. Their results are not held back."""
+        self._pending_since = self._sending_since = math.inf
+
+    @property
+    def is_behind(self) -> bool:
+        oldest = min(self._pending_since, self._sending_since)
+        return time.monotonic() - oldest > _LONGEST_LAG_SECONDS
+
+    def add(self, *entries: Entry) -> None:
+        """Entries that are added together are written together."""
+        if not entries:
+            return
+        with self.lock:
+            is_urgent = bool(self._permitted)
+            self._append(entries)
+            buffer = max(BUFFER_SECONDS if is_urgent else self._buffer, self._busy_delay)
+            delay = self._interval() if self.writes >= _SPARING_FROM else buffer
+            self._schedule(time.monotonic() + min(delay, _LONGEST_BUFFER_SECONDS))
+
+    def write_now(self, *entries: Entry) -> Future[bool]:
+        """Write at once. The future says whether the workflow permitted the calls in the write."""
+        waiter: Future[bool] = Future()
+        waiter.set_running_or_notify_cancel()
+        with self.lock:
+            self._append(entries)
+            self._waiters.append(waiter)
+            self._schedule(0)
+        return waiter
+
+    def add_text(self, source: str, text: str, *, reasoning: bool) -> None:
+        with self.lock:
+            if ("text" if reasoning else "reasoning", source) in self._streams:
+                self._close_streams()
+            key = ("reasoning" if reasoning else "text", source)
+            if key not in self._streams:
+                self._open_stream(key, Text(source=source, text="", reasoning=reasoning))
+            self._streams[key][1].append(text)
+            if not reasoning:
+                self._streamed.add(source, text)
+
+    def add_report(self, report: Report) -> None:
+        """Only the latest report of a call is written."""
+        with self.lock:
+            if stream := self._streams.get(("report", report.key)):
+                self._pending[stream[0]] = report
+            else:
+                self._open_stream(("report", report.key), report)
+
+    async def write(self, on_reply: Callable[[PollReply], None]) -> None:
+        """Write until cancelled. Raises `Refused` once this attempt has lost the run."""
+        while True:
+            while (delay := self._due - time.monotonic()) > 0:
+                self._wake.clear()
+                timer = self._loop.call_later(min(delay, 3600), self._wake.set)
+                await self._wake.wait()
+                timer.cancel()
+            with self.lock:
+                self._sending_since = self._pending_since
+                self._sending, waiters = self._take()
+            began = time.monotonic()
+            with timing_a_write():
+                permitted, reply = await self._commit()
+            self._busy_delay = min(3 * (time.monotonic() - began), 1)
+            self._sending, self._sending_since = [], math.inf
+            self._seq += 1
+            self.writes += 1
+            on_reply(reply)
+            for waiter in waiters:
+                waiter.set_result(permitted)
+
+    async def unsent_entries(self) -> list[Json]:
+        """What `write` did not get to, for the activity's result. It permits no call."""
+        with self.lock:
+            batches = [self._sending, self._take()[0]]
+        unsent_entries: list[Json] = []
+        # An empty write may be in flight, so its number must go to nothing else.
+        for entries in batches if any(batches) else ():
+            unsent_entries.append(
+                await self._batch(_without_calls(entries), self._seq + len(unsent_entries))
+            )
+        return unsent_entries
+
+    async def _commit(self) -> tuple[bool, PollReply]:
+        id = f"{self.state.claim}.{self._seq}.{self._salt}"
+        try:
+            batch = await self._batch(self._sending, self._seq)
+            return True, await update(self._handle, names.COMMIT, in_order(batch), id)
+        except Refused as refusal:
+            if refusal.type != STOPPING:
+                raise
+        batch = await self._batch(_without_calls(self._sending), self._seq)
+        return False, await update(self._handle, names.COMMIT, in_order(batch), f"{id}s")
+
+    async def _batch(self, entries: list[Entry], seq: int) -> Json:
+        wire, size = await send_entries(self._handle, [entry.wire() for entry in entries])
+        self.written_bytes += size
+        clears = any(map(_asks_for_a_permit, entries))
+        return Batch(claim=self.state.claim, seq=seq, entries=wire, clears=clears).wire()
+
+    def _append(self, entries: tuple[Entry, ...]) -> None:
+        self._close_streams()
+        for entry in entries:
+            fold.apply(self.state, entry)
+            if isinstance(entry, Call):
+                self._buffer = BATCH_SECONDS if entry.read_only else BUFFER_SECONDS
+                self._permitted.update([] if entry.read_only else [entry.key])
+        if self._permitted:
+            self._permitted &= self.state.checkpoint.calls.keys()
+        self._pending_since = min(self._pending_since, time.monotonic())
+        self._pending += map(self._streamed.abridge, entries)
+
+    def _open_stream(self, key: tuple[str, str], entry: Entry) -> None:
+        self._streams[key] = (len(self._pending), [])
+        self._pending.append(entry)
+        if self.writes < _QUIET_FROM:
+            soonest = time.monotonic() + max(_FIRST_TEXT, self._busy_delay - BUFFER_SECONDS)
+            self._schedule(max(soonest, self._streamed_at + self._interval()))
+
+    def _close_streams(self) -> None:
+        """Close the entries that later text would otherwise be merged into."""
+        for index, chunks in self._streams.values():
+            if chunks:
+                text = {"text": "".join(chunks)}
+                self._pending[index] = self._pending[index].model_copy(update=text)
+        self._streams = {}
+
+    def _take(self) -> tuple[list[Entry], list[Future[bool]]]:
+        self._close_streams()
+        entries, waiters = self._pending, self._waiters
+        self._pending, self._waiters, self._due = [], [], math.inf
+        self._pending_since = math.inf
+        if any(isinstance(entry, Text | Report) for entry in entries):
+            self._streamed_at = time.monotonic()
+        return entries, waiters
+
+    def _interval(self) -> float:
+        return float(self._text_interval * 2 ** (max(0, self.writes - _SLOW_FROM) / 100))
+
+    def _schedule(self, due: float) -> None:
+        if due < self._due and not self._loop.is_closed():
+            self._due = due
+            self._loop.call_soon_threadsafe(self._wake.set)
+
+
+def _without_calls(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if not _asks_for_a_permit(entry)]
+
+
+def _asks_for_a_permit(entry: Entry) -> bool:
+    return isinstance(entry, Call) and not entry.read_only

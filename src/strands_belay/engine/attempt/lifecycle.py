@@ -1,0 +1,127 @@
+"""The phases of an attempt, as a pure state machine.
+
+| Phase        | New calls                              | Results recorded     |
+|--------------|----------------------------------------|----------------------|
+| RUNNING      | all                                    | yes                  |
+| FINISHING    | within a step under way, unless stopped | yes                  |
+| INTERRUPTING | none                                   | protected calls only |
+| CLEANING_UP  | none                                   | no                   |
+| CLOSED       | none                                   | no                   |
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum, auto
+from typing import assert_never
+
+from strands_belay.contract.journal.state import Failure
+
+
+class Phase(IntEnum):
+    RUNNING = auto()
+    FINISHING = auto()
+    INTERRUPTING = auto()
+    CLEANING_UP = auto()
+    CLOSED = auto()
+
+
+class Exit(IntEnum):
+    """Why an attempt is to end. When there are several reasons, the one listed last wins."""
+
+    TEST_MOVE = auto()
+    """The test option `move_after_every_step`."""
+    ANSWERED = auto()
+    """An interrupt was answered while other agents were at work. Its agent needs a move."""
+    SHUTDOWN = auto()
+    """The worker is draining."""
+    ROLLOVER = auto()
+    OPERATOR = auto()
+    """Someone paused or reset the activity in Temporal."""
+    WAITING = auto()
+    """Every agent that is left is waiting for a person, a time or another worker."""
+    TRANSIENT_ERROR = auto()
+    STOPPED = auto()
+    PERMANENT_ERROR = auto()
+    DONE = auto()
+    FENCED = auto()
+    """Another attempt has the run, or the workflow has closed."""
+
+
+@dataclass(frozen=True)
+class ExitRequested:
+    exit: Exit
+    urgent: bool = False
+    """What is under way is to be interrupted, and not waited for."""
+    failure: Failure | None = None
+
+
+class Milestone(Enum):
+    """What the attempt's runner reports as it shuts the attempt down."""
+
+    NO_CALL_BLOCKS_EXIT = auto()
+    PROTECTED_CALLS_ENDED = auto()
+    CLEANED_UP = auto()
+    """All has ended, or the time for that has run out."""
+
+
+Event = ExitRequested | Milestone
+
+
+@dataclass(frozen=True)
+class Lifecycle:
+    phase: Phase = Phase.RUNNING
+    exits: frozenset[Exit] = frozenset()
+    """Every reason to end that has been given."""
+    failure: Failure | None = None
+    """That of the winning reason, if it is an error."""
+
+    @property
+    def exit(self) -> Exit | None:
+        return max(self.exits, default=None)
+
+    @property
+    def stopped(self) -> bool:
+        return Exit.STOPPED in self.exits
+
+    @property
+    def starts_steps(self) -> bool:
+        """An agent may begin a model call, or the hooks of a tool call."""
+        return self.phase is Phase.RUNNING
+
+    @property
+    def continues_steps(self) -> bool:
+        """A step whose hooks have fired may make its call, and so may an agent inside a tool."""
+        return self.phase <= Phase.FINISHING and not self.stopped
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Tasks are being cancelled, and what Strands makes of that is not to be recorded."""
+        return self.phase >= Phase.INTERRUPTING
+
+    @property
+    def ends_the_run(self) -> bool:
+        """No later attempt of this run will carry on from here."""
+        return self.stopped or self.exit in (Exit.PERMANENT_ERROR, Exit.DONE)
+
+
+def transition(state: Lifecycle, event: Event) -> Lifecycle:
+    """A phase only moves forward. A milestone that is not the next one changes nothing."""
+    match event:
+        case ExitRequested(exit, urgent, failure):
+            wins = state.exit is None or exit > state.exit
+            return Lifecycle(
+                phase=max(state.phase, Phase.INTERRUPTING if urgent else Phase.FINISHING),
+                exits=state.exits | {exit},
+                failure=failure if wins else state.failure,
+            )
+        case Milestone.NO_CALL_BLOCKS_EXIT:
+            return _advance(state, Phase.FINISHING)
+        case Milestone.PROTECTED_CALLS_ENDED:
+            return _advance(state, Phase.INTERRUPTING)
+        case Milestone.CLEANED_UP:
+            return _advance(state, Phase.CLEANING_UP)
+        case _:
+            assert_never(event)
+
+
+def _advance(state: Lifecycle, expected: Phase) -> Lifecycle:
+    return replace(state, phase=Phase(expected + 1)) if state.phase is expected else state

@@ -1,0 +1,1 @@
+"""The private names and patches of other libraries. `manifest.py` lists them all."""

@@ -1,0 +1,170 @@
+"""Installs Belay on Strands for the process, and sends each call to what records it."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from strands import Agent
+from strands.multiagent import Swarm
+from strands.multiagent.graph import Graph, GraphEdge
+
+from strands_belay.app.recorded import current_recorder
+from strands_belay.app.spec import ToolPolicy
+from strands_belay.app.toolcall import current_call
+from strands_belay.engine.internals import agent_internals
+from strands_belay.engine.internals.models import auxiliary_model
+from strands_belay.engine.internals.patches import patch_strands
+from strands_belay.engine.programs import asked, function_calls
+from strands_belay.engine.programs.agent_calls import call_member
+from strands_belay.engine.programs.call import note_use_of
+from strands_belay.engine.programs.function_calls import Work
+from strands_belay.engine.programs.program import Program
+from strands_belay.engine.runtime.thread_pools import carry_into_pools
+from strands_belay.engine.state.forwarding import current_copies, forward_agents, own
+from strands_belay.engine.state.sessions import current_sessions
+from strands_belay.engine.steps import agent_hooks, policies
+from strands_belay.engine.steps.instrument import prepare
+from strands_belay.engine.steps.invocation import AgentInvocation, invocation_of
+from strands_belay.engine.steps.model_call import auxiliary_call
+from strands_belay.engine.steps.multiagent import MultiAgentInvocation
+from strands_belay.engine.steps.scope import Scope, active_scope, current_scope
+
+_lock = threading.Lock()
+
+
+def patch_process() -> None:
+    with _lock:
+        _patch_once()
+
+
+@functools.cache
+def _patch_once() -> None:
+    carry_into_pools(
+        current_scope, current_call, current_copies, current_recorder, current_sessions
+    )
+    forward_agents(_on_build)
+    patch_strands(
+        active_scope,
+        own,
+        invoke_agent=_invoke_agent,
+        run_event_loop=_run_event_loop,
+        invoke_multi_agent=_invoke_multi_agent,
+        check_edge=_check_edge,
+        fire_hooks=_fire_hooks,
+        call_tool_directly=_call_tool_directly,
+        get_structured_output=_get_structured_output,
+        stream_from_model=_stream_from_model,
+    )
+
+
+def _on_build(agent: Agent) -> None:
+    if (scope := current_scope.get()) and isinstance(scope.call, Program):
+        scope.call.helpers.on_build(agent)
+
+
+def _invoke_agent(
+    original: Callable[..., Any], agent: Agent, prompt: Any = None, **options: Any
+) -> AsyncIterator[Any]:
+    outer = _scope()
+    prepare(agent, outer.tree)
+    note_use_of(agent, outer)
+
+    def invoke(scope: Scope) -> AsyncIterator[Any]:
+        start = functools.partial(original, **outer.with_invocation_state(options))
+        return AgentInvocation(agent, scope).run(start, prompt, options)
+
+    if outer.matches_calls_of(agent):
+        return call_member(agent, outer, prompt, options, invoke)
+    return invoke(outer)
+
+
+def _invoke_multi_agent(
+    original: Callable[..., Any],
+    multi_agent: Graph | Swarm,
+    task: Any,
+    invocation_state: Any = None,
+    **options: Any,
+) -> Any:
+    outer, options = _scope(), {"invocation_state": invocation_state, **options}
+    prepare(multi_agent, outer.tree)
+    start = functools.partial(original, **outer.with_invocation_state(options))
+
+    def invoke(scope: Scope) -> AsyncIterator[Any]:
+        return MultiAgentInvocation(multi_agent, scope).run(start, task)
+
+    if outer.matches_calls_of(multi_agent):
+        return call_member(multi_agent, outer, task, options, invoke)
+    return invoke(outer) if outer.records(multi_agent) else start(task)
+
+
+def _run_event_loop(original: Callable[..., Any], agent: Agent, *arguments: Any) -> Any:
+    invocation = invocation_of(agent)
+    if invocation is None or not invocation.recorded:
+        return original(*arguments)
+    invocation.progress.enter_loop(loop := agent_internals.EventLoop(agent, *arguments))
+    return invocation.unmanaged_if_moved(loop.run_flat(original))
+
+
+def _check_edge(original: Callable[..., bool], edge: GraphEdge, state: Any, **options: Any) -> bool:
+    call, condition = _scope().call, functools.partial(original, state, **options)
+    if (
+        isinstance(call, MultiAgentInvocation)
+        and edge.condition
+        and call.multi_agent.state is state
+    ):
+        return call.check_edge(edge, state, condition)
+    return condition()
+
+
+async def _fire_hooks(original: Callable[..., Any], registry: Any, event: Any) -> Any:
+    call, invocation = _scope().call, invocation_of(getattr(event, "agent", None))
+    if invocation and registry is invocation.agent.hooks:
+        return event, await agent_hooks.fire(invocation, event)
+    if isinstance(call, MultiAgentInvocation) and registry is call.multi_agent.hooks:
+        return event, await call.fire_hooks(event)
+    return await original(event)
+
+
+def _call_tool_directly(original: Callable[..., Any], caller: Any, name: str) -> Any:
+    """`agent.tool.name` is a function. In a program it is recorded as a `once` function is."""
+    function, agent = original(name), agent_internals.agent_of_tool_caller(caller)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        scope = active_scope()
+        if scope is None or not scope.matches_calls_of(agent) or invocation_of(agent):
+            return function(*args, **kwargs)
+        prepare(agent, scope.tree)
+        tool = agent.tool_registry.registry.get(name)
+        policy = policies.policy_for(scope.tree.attempt.spec, tool, name)
+        digest = asked.of_invocation({"": agent}, name, {"args": args, "kwargs": kwargs})
+        body = functools.partial(function, *args, **kwargs)
+        return function_calls.call(Work(name, digest, policy, body, agent), scope)
+
+    return call if isinstance(agent, Agent) else function
+
+
+async def _get_structured_output(
+    original: Callable[..., Any], agent: Agent, output_model: Any, prompt: Any = None
+) -> Any:
+    scope, body = _scope(), functools.partial(original, output_model, prompt)
+    if scope.calls is None:
+        if scope.tree.attempt.lifecycle.stopped:
+            raise asyncio.CancelledError
+        return await body()
+    digest = asked.of_invocation({"": agent}, prompt, {"output_model": output_model})
+    policy = ToolPolicy(on_crash="retry")
+    work = Work("structured_output", digest, policy, body, result_type=output_model)
+    return await function_calls.call_async(work, scope)
+
+
+def _stream_from_model(original: Callable[..., Any], proxy: Any, *args: Any, **kwargs: Any) -> Any:
+    events, model = original(*args, **kwargs), auxiliary_model(proxy)
+    return events if model is None else auxiliary_call(_scope().tree.attempt, model, events)
+
+
+def _scope() -> Scope:
+    scope = current_scope.get()
+    assert scope
+    return scope

@@ -1,0 +1,1 @@
+"""What an agent holds: how it is read, copied for a run, recorded and restored."""

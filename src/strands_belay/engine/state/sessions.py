@@ -1,0 +1,257 @@
+"""Keeps the store of a Strands session manager in step with the journal.
+
+A store cannot take a message back. So a manager's writes are held until the workflow has the same
+messages, and a reply that asks for tools is held until its results are there too. An attempt
+begins by finding what the journal has and the store lacks.
+
+After a stop, the store gets the results and the reply that close the conversation. Their ids say
+that they stand in for others, and a resume writes the real ones over them.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from strands import Agent
+
+from strands_belay.contract.journal import messages, repairs
+from strands_belay.contract.journal.state import AgentRecord
+from strands_belay.contract.wire import Json, decode
+from strands_belay.engine.attempt.attempt import Attempt
+from strands_belay.engine.attempt.lifecycle import Exit
+from strands_belay.engine.internals import session_internals as internals
+from strands_belay.engine.state.forwarding import own
+
+_STANDS_IN = "+"
+"""A message that Belay made up has the id of the one before it, with this added."""
+_CHECK_SECONDS = 0.25
+
+current_sessions: ContextVar["Sessions | None"] = ContextVar("belay_sessions", default=None)
+
+
+class Sessions:
+    """The sessions of one attempt's recorded members."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.by_member: dict[int, Session] = {}
+        self._attempt = attempt
+
+    def open(self, member: Any, source: str | None) -> None:
+        """Call it before the member is restored. A finished call has no source to store from."""
+        internals.hold_writes(internals.manager_of(member), _hold)
+        if id(member) not in self.by_member:
+            kind = AgentSession if isinstance(member, Agent) else Session
+            self.by_member[id(member)] = kind(self._attempt, member)
+        self.by_member[id(member)].source = source
+
+    async def close_conversations(self, drafts: dict[str, str]) -> None:
+        """After a stop. `drafts` is the text that each source had streamed."""
+        for session in list(self.by_member.values()):
+            if isinstance(session, AgentSession) and session.is_holding:
+                await session.close_conversation(drafts.get(session.source or "", ""))
+
+
+class Session:
+    """That of a graph or a swarm. It is stored once, at the end, since Belay can resume it."""
+
+    def __init__(self, attempt: Attempt, member: Any) -> None:
+        self.source: str | None = None
+        self.is_holding = False
+        """The member is in a recorded invocation, or was when the attempt was interrupted."""
+        self._attempt, self._member = attempt, member
+        self._held: dict[str, Callable[[], Any]] = {}
+
+    async def begin(self) -> None:
+        self.is_holding = True
+
+    def hold(self, name: str, write: Any) -> None:
+        self._held[name] = write
+
+    async def store(self, *, at_the_end: bool) -> bool:
+        """False if the worker is shutting down, and the next attempt has to do it."""
+        if not await self._is_confirmed():
+            return False
+        await _unheld(lambda: self._write(at_the_end))
+        self.is_holding = not at_the_end
+        return True
+
+    def _write(self, at_the_end: bool) -> None:
+        held, self._held = self._held, {}
+        for write in held.values() or ([lambda: internals.save(self._member)] * at_the_end):
+            if inspect.iscoroutine(writing := write()):
+                asyncio.run(writing)
+
+    async def _is_confirmed(self) -> bool:
+        written = asyncio.wrap_future(self._attempt.journal.write_now())
+        while not (await asyncio.wait([written], timeout=_CHECK_SECONDS))[0]:
+            # A draining worker runs no workflow tasks, so the write might never be answered.
+            if Exit.SHUTDOWN in self._attempt.lifecycle.exits:
+                return False
+        return True
+
+
+class AgentSession(Session):
+    def __init__(self, attempt: Attempt, agent: Agent) -> None:
+        super().__init__(attempt, agent)
+        self._manager = internals.manager_of(agent)
+        self._stored: list[Any] = [{**message} for message in agent.messages]
+        """What the store has, as far as this attempt knows."""
+        self._rows: list[Any] | None = None
+        """What a repository had when the attempt first read it, with each message's index."""
+        self._known: set[Any] = set()
+        """The ids of the messages that are stored, or in `_unstored`."""
+        self._unstored: list[Any] = []
+        self._stand_ins: list[int] = []
+        """The indexes of stored messages that the next real ones are to replace."""
+
+    async def begin(self) -> None:
+        """Call it once the agent has the journal's messages, if the journal has any."""
+        self.is_holding, said = True, self._member.messages
+        is_from_the_store = "manager" not in self._record.values
+        if is_from_the_store and said and self._awaits_a_reply(said):
+            # The run that stored this ended with no worker there to close the conversation.
+            said.append(messages.text_message("assistant", repairs.NO_REPLY))
+        _name_new_messages(said)
+        if self._rows is None and internals.can_rewrite(self._manager):
+            self._rows = await _unheld(lambda: internals.stored_messages(self._member))
+            self._stored = [row.to_message() for row in self._rows]
+        count = _count_stored(said, self._stored)
+        if self._rows and count and not self._stand_ins:
+            self._stand_ins = _stand_ins_after(said[:count], self._rows)
+        if is_from_the_store:
+            count = len(said) - (said[-1:] != [] and _is_made_up(said[-1]) and count < len(said))
+        self._known = {message["tracking_id"] for message in said}
+        self._unstored = said[count:]
+
+    def hold(self, name: str, write: Any) -> None:
+        if name == internals.APPEND:
+            self._add(write.args[0])
+        elif name != internals.REDACT or all(it is not write.args[0] for it in self._unstored):
+            super().hold(name, write)
+
+    async def store(self, *, at_the_end: bool) -> bool:
+        self._add_last_messages()
+        has_writes = self._held or (self._unstored and not internals.saves_snapshots(self._manager))
+        return await super().store(at_the_end=at_the_end) if has_writes or at_the_end else True
+
+    async def close_conversation(self, draft: str) -> None:
+        checkpoint, agent = self._attempt.state.checkpoint, self._member
+        with self._attempt.lock:
+            recorded = len(self._record.messages)
+            said = decode(repairs.closed_messages(checkpoint, self.source or "", draft))
+        can_replace = internals.can_rewrite(self._manager) or internals.saves_snapshots(
+            self._manager
+        )
+        if not recorded or not await self._is_confirmed():
+            return
+        _name_new_messages(said)
+        ids = {message["tracking_id"] for message in said[:recorded]}
+        self._unstored = [it for it in self._unstored if it["tracking_id"] in ids]
+        agent.messages = said if can_replace else said[:recorded]
+        self._add_last_messages()
+        self._held = {}
+        await _unheld(lambda: self._write(at_the_end=True))
+
+    def _write(self, at_the_end: bool) -> None:
+        ready = len(self._unstored) - bool(messages.open_tool_uses(self._unstored))
+        for _ in range(ready):
+            if self._stand_ins:
+                internals.rewrite(self._member, self._stand_ins[0], self._unstored[0])
+                index = self._stand_ins.pop(0)
+                self._rows = [row for row in self._rows or () if row.message_id != index]
+            else:
+                self._manager.append_message(self._unstored[0], self._member)
+            self._stored.append(self._unstored.pop(0))
+        super()._write(at_the_end)
+
+    @property
+    def _record(self) -> AgentRecord:
+        return self._attempt.state.checkpoint.agents.get(self.source or "") or AgentRecord()
+
+    def _add(self, message: Any) -> None:
+        if message["tracking_id"] not in self._known:
+            self._known.add(message["tracking_id"])
+            self._unstored.append(message)
+
+    def _add_last_messages(self) -> None:
+        """Belay adds some messages itself, such as a steer, and the manager is not told of them."""
+        said = self._member.messages
+        start = len(said)
+        while start and said[start - 1].get("tracking_id") not in self._known:
+            start -= 1
+        _name_new_messages(said)
+        for message in said[start:]:
+            self._add(message)
+
+    def _awaits_a_reply(self, said: list[Any]) -> bool:
+        """A turn that ends in structured output ends with a tool's result, and awaits nothing."""
+        names = [use["name"] for use in messages.open_tool_uses(said[:-1]).values()]
+        is_output = bool(names) and not set(names) & set(self._member.tool_names)
+        return said[-1]["role"] == "user" and not is_output
+
+
+def _hold(name: str, write: Any) -> bool:
+    sessions = current_sessions.get()
+    for argument in [*write.args, *write.keywords.values()] if sessions else ():
+        assert sessions
+        session = sessions.by_member.get(id(own(argument)))
+        if session and session.is_holding:
+            session.hold(name, write)
+            return True
+    return False
+
+
+async def _unheld(function: Callable[[], Any]) -> Any:
+    """Run it in a thread, since a store may be slow, and let the manager's writes through."""
+
+    def run() -> Any:
+        current_sessions.set(None)
+        return function()
+
+    return await asyncio.to_thread(run)
+
+
+def _name_new_messages(said: list[Json]) -> None:
+    for index, message in enumerate(said):
+        if "tracking_id" not in message:
+            before = said[index - 1]["tracking_id"] if index else ""
+            message["tracking_id"] = before + _STANDS_IN
+
+
+def _is_made_up(message: Json) -> bool:
+    return str(message.get("tracking_id")).endswith(_STANDS_IN)
+
+
+def _count_stored(said: list[Any], stored: list[Any]) -> int:
+    """How many of the first messages in `said` the store has. Without ids, contents must do."""
+    ids = {message.get("tracking_id") for message in stored}
+    count = max((n + 1 for n, it in enumerate(said) if it["tracking_id"] in ids), default=0)
+    if all("tracking_id" in message for message in stored[-1:]):
+        return count
+    ours, theirs = ([(it["role"], it["content"]) for it in each] for each in (said, stored))
+    if any(theirs[start : start + len(ours)] == ours for start in range(len(theirs))):
+        return len(ours)  # The store also has what a program's later calls added.
+    for count in range(len(ours), 0, -1):
+        overlap = min(count, len(theirs))
+        if ours[count - overlap : count] == theirs[-overlap:]:
+            return count
+    return 0
+
+
+def _stand_ins_after(said: list[Json], stored: list[Any]) -> list[int]:
+    """Where the store has messages that a stop made up, after the last of `said`.
+
+    An earlier attempt may have replaced the first of them, so they can be named for the one before.
+    """
+    message, ids = said[-1], [str(it.to_message().get("tracking_id")) for it in stored]
+    prefixes = tuple(it["tracking_id"] + _STANDS_IN for it in said[-2:])
+    start = ids.index(message["tracking_id"]) + 1 if message["tracking_id"] in ids else 0
+    found = [
+        it for it, id in zip(stored[start:], ids[start:], strict=True) if id.startswith(prefixes)
+    ]
+    if found and found[-1] is not stored[-1]:
+        # Another run has used the session since, so only a tool's results can go in their place.
+        found = found[:1] if messages.open_tool_uses([message]) else []
+    return [it.message_id for it in found]

@@ -1,0 +1,1 @@
+"""An invocation, a model call, a tool call and a pause, as Belay makes and records each."""

@@ -1,0 +1,75 @@
+"""Decides, before each model call, whether the run's budget allows it."""
+
+from strands_belay.contract import budget
+from strands_belay.contract.errors import BelayError
+from strands_belay.contract.journal import messages, pauses
+from strands_belay.contract.journal.entries import BeginPause, EndPause, WrapUp
+from strands_belay.engine.attempt.attempt import ActiveCall
+from strands_belay.engine.steps.invocation import AgentInvocation
+from strands_belay.engine.steps.pause import Pause
+from strands_belay.engine.steps.tool_call import ToolCall
+
+LAST_REPLY = (
+    "The budget for this task is spent, and no more tools can be called. Give your final reply "
+    "now: say what you have found, and what is left undone."
+)
+SPENT = "The run's budget is spent, so this was not done."
+
+
+def enforce(invocation: AgentInvocation, *, asked_again: bool) -> Pause | None:
+    """Stop the run if it must stop, or return what to wait for. Call it with the lock held."""
+    attempt, state = invocation.attempt, invocation.attempt.state
+    limits, spent = attempt.limits, budget.used(state.steps + attempt.replies_due, state.usage)
+    unit = budget.spent_unit(limits, spent)
+    reason = budget.describe_limit(limits, unit) if unit else "Its pipeline's budget is spent."
+    action = unit and budget.on_limit(state.limits, attempt.spec.limits)
+    if action == "wrap_up" and state.wrapped_up is None:
+        attempt.journal.add(WrapUp())
+    if state.wrapped_up is not None:
+        if asked_again or not _may_wrap_up(invocation):
+            if _is_inside_a_tool(invocation):
+                raise BelayError(
+                    SPENT
+                )  # The agent that called the tool has its last reply to give.
+            attempt.stop_after_step("budget", reason)
+    elif action == "stop":
+        attempt.stop_after_step("budget", reason)
+    elif unit:
+        asked = budget.question(limits, spent, unit)
+        return _pause(
+            invocation, BeginPause(key=pauses.BUDGET, kind="budget", name="budget", reason=asked)
+        )
+    elif state.share is not None:
+        # A run that has asked has given back what was left of its share.
+        earlier = state.checkpoint.question(pauses.SHARE)
+        if budget.spent_unit(state.share, spent) or (earlier and earlier.answer is None):
+            return _pause(invocation, pauses.request_for_a_share(spent))
+    return None
+
+
+def _pause(invocation: AgentInvocation, entry: BeginPause) -> Pause | None:
+    if not invocation.may_start_a_step:
+        return None
+    earlier = invocation.attempt.state.checkpoint.question(entry.key)
+    if earlier and earlier.answer is not None:
+        invocation.attempt.journal.add(EndPause(key=entry.key))
+    return Pause(invocation, entry, can_move=invocation.recorded)
+
+
+def _may_wrap_up(invocation: AgentInvocation) -> bool:
+    """Each agent that is part of the way through gets a last reply. If none is, the next does."""
+    attempt, said = invocation.attempt, invocation.agent.messages
+    done = attempt.state.wrapped_up or []
+    if invocation.key in done:
+        return False
+    if said and any("toolResult" in block for block in messages.blocks_of(said[-1])):
+        return True
+    return not (done or attempt.replies_due or _is_inside_a_tool(invocation))
+
+
+def _is_inside_a_tool(call: ActiveCall) -> bool:
+    """A `once` function is a tool call too, but no agent would get its error."""
+    if (parent := call.parent) is None:
+        return False
+    is_a_tool = isinstance(parent, ToolCall) and isinstance(parent.parent, AgentInvocation)
+    return is_a_tool or _is_inside_a_tool(parent)

@@ -1,0 +1,129 @@
+"""Finds every agent inside an agent, a graph or a swarm, and prepares each to be recorded."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from strands import Agent
+from strands.handlers.callback_handler import PrintingCallbackHandler, null_callback_handler
+from strands.middleware import ExecuteToolStage, InvokeModelStage
+from strands.multiagent import MultiAgentBase, Swarm
+from strands.multiagent.graph import Graph
+from strands.types.tools import AgentTool
+
+from strands_belay.app.spec import ProgramSpec
+from strands_belay.contract.journal.state import ROOT
+from strands_belay.engine.internals import session_internals, tool_kinds
+from strands_belay.engine.state.copying import copy_tool
+from strands_belay.engine.state.forwarding import keep_before_first_use, own
+from strands_belay.engine.state.snapshots import SnapshotTracker
+from strands_belay.engine.steps import client_tools, nodes, policies, swarms
+from strands_belay.engine.steps.invocation import Invocation
+from strands_belay.engine.steps.model_steps import call_model
+from strands_belay.engine.steps.scope import Scope, Tree, path
+from strands_belay.engine.steps.tool_steps import call_tool
+
+_PREPARED = "_belay_prepared"
+_lock = threading.Lock()
+
+
+def members_of(
+    member: Any, source: str = ROOT, found: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Every agent, graph, swarm and other node, by its source. In a run they are the run's own."""
+    member, found = own(member), {} if found is None else found
+    if any(member is other for other in found.values()):
+        return found
+    found[source] = member
+    inner: dict[str, Any] = {}
+    if isinstance(member, Agent):
+        tools = member.tool_registry.registry
+        inner = {name: it for name, tool in tools.items() if (it := tool_kinds.agent_of(tool))}
+    elif isinstance(member, Graph | Swarm):
+        inner = {name: node.executor for name, node in member.nodes.items()}
+    for name, child in inner.items():
+        members_of(child, path(source, name), found)
+    return found
+
+
+def tools_of(members: dict[str, Any]) -> dict[str, AgentTool]:
+    return {
+        path(source, name): tool
+        for source, member in members.items()
+        if isinstance(member, Agent)
+        for name, tool in member.tool_registry.registry.items()
+    }
+
+
+def instrument_tree(root: Any, tree: Tree) -> None:
+    """Make `root` and all inside it recorded, and restore them from the run's checkpoint."""
+    members, checkpoint = members_of(root), tree.attempt.state.checkpoint
+    policies.check(tree.attempt.spec, tools := tools_of(members))
+    client_tools.check_names(
+        {it.tool_name for it in tools.values()}, tree.attempt.state.client_tools
+    )
+    earlier_turns = swarms.remind_of_earlier_turns(root, checkpoint)
+    tree.shared.leave_out(members.values())
+    for source, member in members.items():
+        is_reminded = earlier_turns and source != ROOT and "/" not in source
+        base = swarms.first_messages(root, member) if is_reminded else None
+        _instrument(member, source, tree, base)
+        # An invocation that is under way restores its agent when it is reached.
+        if source in tree.trackers and (source != ROOT or ROOT not in checkpoint.invocations):
+            tree.trackers[source].restore()
+
+
+@contextmanager
+def instrument_call(members: dict[str, Any], call: Invocation, *, is_over: bool) -> Iterator[Scope]:
+    """Record `members` for the length of a program's call, and give the scope to invoke them in.
+
+    Only what the call adds is recorded. The program builds the rest again when it runs again.
+    """
+    tree = Tree(call.attempt, call.tree)
+    sources = {f"{call.source}/{name}".rstrip("/"): member for name, member in members.items()}
+    try:
+        for source, member in sources.items():
+            is_rebuilt = isinstance(member, Agent) and not session_internals.manager_of(member)
+            _instrument(member, source, tree, member.messages if is_rebuilt else None, is_over)
+            if source in tree.trackers:
+                tree.trackers[source].restore()
+        yield Scope(tree, call.key, call.source, call)
+    finally:
+        tree.remove(sources)
+
+
+def _instrument(
+    member: Any, source: str, tree: Tree, base: list[Any] | None, is_over: bool = False
+) -> None:
+    prepare(member, tree)
+    tree.members[source], tree.sources[id(member)] = member, source
+    if session_internals.manager_of(member):
+        tree.sessions.open(member, None if is_over else source)
+    if isinstance(member, Agent):
+        tree.trackers[source] = SnapshotTracker(member, source, tree.attempt, base, is_over=is_over)
+    else:
+        nodes.restore_fields(member, tree, source)
+        if not isinstance(member, Graph | Swarm):
+            nodes.instrument_node(member)
+
+
+def prepare(member: Any, tree: Tree) -> None:
+    """What every member of a run needs before it is first invoked, whether recorded or not."""
+    if isinstance(member, Agent | MultiAgentBase):
+        keep_before_first_use(member)
+    with _lock:
+        if not isinstance(member, Agent) or vars(member).get(_PREPARED):
+            return
+        vars(member)[_PREPARED] = True
+        member.add_middleware(InvokeModelStage, call_model)
+        member.add_middleware(ExecuteToolStage, call_tool)
+    tools = member.tool_registry.registry
+    for name, tool in list(tools.items()):
+        if (agent := tool_kinds.agent_of(tool)) and own(agent) is not agent:
+            tools[name] = copy_tool(tool)
+    # Strands' default prints every token, which would put the conversation in the worker's log.
+    spec = tree.attempt.spec
+    prints = isinstance(spec, ProgramSpec) and spec.prints
+    if type(member.callback_handler) is PrintingCallbackHandler and not prints:
+        member.callback_handler = null_callback_handler

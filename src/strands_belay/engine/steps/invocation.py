@@ -1,0 +1,375 @@
+"""One invocation of one agent: how it is restored, recorded and finished."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, suppress
+from typing import Any, NoReturn
+
+from strands import Agent
+from strands.agent import AgentResult
+from strands.agent.conversation_manager import ConversationManager, NullConversationManager
+
+from strands_belay.contract.errors import TooLargeError
+from strands_belay.contract.journal import messages
+from strands_belay.contract.journal.entries import Ask, Edit, Enter, Entry, Exit, Rewrite, Text
+from strands_belay.contract.journal.state import ROOT, SHARED, UNSTORED, InvocationRecord
+from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.engine.attempt import failures
+from strands_belay.engine.attempt.attempt import ActiveCall, wait_until_cancelled
+from strands_belay.engine.attempt.lifecycle import Phase
+from strands_belay.engine.internals import agent_internals, interrupts
+from strands_belay.engine.runtime.loop import agent_loop
+from strands_belay.engine.runtime.threads import ThreadPerJob
+from strands_belay.engine.state.forwarding import own
+from strands_belay.engine.state.progress import Progress
+from strands_belay.engine.state.sessions import Session
+from strands_belay.engine.steps import results, swarms
+from strands_belay.engine.steps.model_call import ModelCall
+from strands_belay.engine.steps.model_phases import ModelEvent, ModelPhase
+from strands_belay.engine.steps.recovery import CallKind
+from strands_belay.engine.steps.scope import Scope, current_scope, path, within
+from strands_belay.engine.steps.tool_call import ToolCall
+from strands_belay.engine.steps.tool_task import cancel_from_any_thread
+
+_CONTINUE = "Your last reply reached its limit on length. Continue from where it was cut off."
+
+
+class Invocation(ActiveCall):
+    """An invocation of an agent, a graph, a swarm or a custom node."""
+
+    def __init__(self, outer: Scope, source: str, *, recorded: bool) -> None:
+        super().__init__(outer.tree.attempt, source, outer.call)
+        self.tree, self.outer, self.source = outer.tree, outer, source
+        self.recorded = recorded
+        self.key = outer.next_key(source)
+        self._has_halted = False
+        self._task: asyncio.Task[Any] | None = None
+
+    @property
+    def known(self) -> InvocationRecord | None:
+        return self.attempt.state.checkpoint.invocations.get(self.key) if self.recorded else None
+
+    @property
+    def blocks_exit(self) -> bool:
+        return self.recorded and not self._has_halted and not self.children
+
+    @property
+    def may_start_a_step(self) -> bool:
+        """An unrecorded agent is part of a tool call, which an orderly exit lets finish."""
+        lifecycle = self.attempt.lifecycle
+        allowed = lifecycle.starts_steps if self.recorded else lifecycle.continues_steps
+        return allowed and not self.is_cancelled
+
+    def begin(self, *, cancels_own_task: bool = False) -> None:
+        """The driver cancels recorded agents on the agents' loop. Others cancel their own task."""
+        if (
+            not agent_loop().is_current
+            and asyncio.get_running_loop() is not self.attempt.worker_loop
+        ):
+            # `agent(prompt)` runs on a loop of its own, whose threads a stop must find too.
+            asyncio.get_running_loop().set_default_executor(ThreadPerJob())
+        if cancels_own_task or not self.recorded or not agent_loop().is_current:
+            self._task = asyncio.current_task()
+        self.attempt.begin_call(self)
+
+    def end(self) -> None:
+        self._task = None
+        self.attempt.end_call(self)
+
+    def cancel(self) -> None:
+        self.interrupt()
+        cancel_from_any_thread(self._task)
+
+    def until_stored(self, session: Session | None) -> list[Edit]:
+        """The workflow must not take the answer as the end while the session's store lacks it."""
+        return [Edit(source=ROOT, put={UNSTORED: True})] if session and self.key == ROOT else []
+
+    async def store_session(self, session: Session | None, *, at_the_end: bool) -> None:
+        if session and not await session.store(at_the_end=at_the_end):
+            await self.halt()
+
+    async def halt(self) -> NoReturn:
+        """Go no further. An unrecorded agent holds up a tool call, so it ends that call instead."""
+        # From CLEANING_UP on, the cancellation may have come and gone.
+        if not self.recorded or self.attempt.lifecycle.phase >= Phase.CLEANING_UP:
+            raise asyncio.CancelledError
+        self._has_halted = True
+        self.attempt.notify()
+        await wait_until_cancelled()
+
+    async def fail(self, error: Exception, *, urgent: bool = True) -> NoReturn:
+        """End the attempt from inside Strands, which would hand the exception to a model."""
+        self.attempt.fail(error, urgent=urgent)
+        await self.halt()
+
+    def ask(self, key: str, asked: Any) -> Ask:
+        questions = [{"id": it.id, "name": it.name, "reason": encode(it.reason)} for it in asked]
+        return Ask(invocation=key, source=self.source, questions=questions)
+
+    async def answers(self, key: str) -> dict[str, Any]:
+        """The answers to the questions that were asked under `key`, by Strands' ids."""
+        with self.attempt.lock:
+            every = list(self.attempt.state.checkpoint.questions.values())
+        questions = [question for question in every if question.invocation == key]
+        if open := [question.interrupt.id for question in questions if question.answer is None]:
+            # The agents above this one never hear of the interrupt. They carry on after the move.
+            with self.attempt.lock:
+                self.attempt.awaited.update(open)
+            await self.halt()
+        return {question.strands_id: decode(question.answer) for question in questions}
+
+
+class AgentInvocation(Invocation):
+    def __init__(self, agent: Agent, outer: Scope) -> None:
+        recorded = outer.records(agent)
+        source = outer.tree.sources[id(agent)] if recorded else _unrecorded_source(agent, outer)
+        super().__init__(outer, source, recorded=recorded)
+        self.agent = agent
+        self.scope = Scope(self.tree, self.key, source, self, recorded=False)
+        self.progress = Progress(agent)
+        self.prompt: Any = None
+        self.model_call: ModelCall | None = None
+        self.unrecorded_steers: list[str] = []
+        self.answered: list[str] = []
+        """Strands' ids of the questions that a person answered just before this attempt."""
+        self.replayed_reply: tuple[str, Json] | None = None
+        """A recorded last reply that Strands had not acted on yet, with its stop reason."""
+        self.moves_steers_into_results = False
+        self._shown: tuple[Any, str] | None = None
+        """The latest recorded reply, and the text that watchers have for it."""
+        self._manager: ConversationManager | None = None
+        """The agent's own, while Strands unwinds from a move."""
+        self.session = self.tree.sessions.by_member.get(id(agent)) if recorded else None
+
+    async def run(
+        self, invoke: Callable[[Any], Any], prompt: Any, options: Json
+    ) -> AsyncIterator[Any]:
+        """`invoke` is Strands' own `stream_async`, which is yet to be given its prompt."""
+        known, self.prompt = self.known, prompt
+        if known and self.outer.swarm:
+            swarms.load_handoff(self.outer.swarm, known.handoff)
+        if known and known.stop_reason:
+            # A graph or swarm may have just reset the agent, as it did the first time.
+            self.tree.trackers[self.source].restore()
+            if self.session and self.session.source == self.source:
+                await self.session.begin()
+                await self.store_session(self.session, at_the_end=True)
+            model = options.get("structured_output_model")
+            model = model or agent_internals.structured_output_model(self.agent)
+            result: Any = results.agent_result(known, model)
+            # The nodes of a graph or a swarm share this, so later ones see what this one left.
+            if result.state and (shared := options.get("invocation_state")) is not None:
+                shared.setdefault("request_state", {}).update(result.state)
+            yield {"result": result}
+            return
+        self.begin()
+        try:
+            if not self.may_start_a_step:
+                await self.halt()
+            if known:
+                prompt = await self._restore()
+            elif self.session:
+                await self.session.begin()
+            shared = self.attempt.state.shared_state
+            if shared is not None and self.key == ROOT and not known:
+                self.agent.state.set(SHARED, shared)
+            async with aclosing(within(self.scope, invoke(prompt))) as events:
+                async for event in events:
+                    if isinstance(result := event.get("result"), AgentResult):
+                        await self._finish(result)
+                    yield event
+        except Exception as error:
+            await self._on_error(error)
+            raise
+        finally:
+            self.end()
+
+    @property
+    def is_moving(self) -> bool:
+        lifecycle = self.attempt.lifecycle
+        return self.recorded and lifecycle.is_interrupted and not lifecycle.ends_the_run
+
+    async def unmanaged_if_moved(self, events: Any) -> AsyncIterator[Any]:
+        """Strands manages the conversation as an invocation ends, and a move does not end one."""
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+        except asyncio.CancelledError:
+            if self.is_moving:
+                self._manager = self.agent.conversation_manager
+                self.agent.conversation_manager = NullConversationManager()
+            raise
+
+    def restore_conversation_manager(self) -> None:
+        if self._manager is not None:
+            self.agent.conversation_manager, self._manager = self._manager, None
+
+    def record(self, *entries: Entry, with_usage: bool = False) -> None:
+        """Add the agent's changes to the journal, and then `entries`."""
+        call = self.model_call
+        accepted = call if call and call.phase is ModelPhase.ACCEPTED else None
+        changes = self._changes(with_usage) if self.recorded else []
+        if accepted:
+            if not (text := accepted.streamed_text) and (
+                text := messages.text_of(accepted.message)
+            ):
+                changes.append(Text(source=self.source, text=text))
+            changes.append(accepted.step())
+            self._shown = (accepted.message, text)
+        changes += self._rewritten_text()
+        with self.attempt.lock:
+            self.attempt.journal.add(*changes, *entries)
+            if accepted:
+                accepted.advance(ModelEvent.STEP_RECORDED)
+        if accepted:
+            self.attempt.step_recorded()
+
+    async def begin_step(self) -> None:
+        """The point between steps. An attempt that is finishing ends here, before any hook."""
+        if not self.may_start_a_step:
+            await self.record_and_halt()
+
+    async def record_and_halt(self) -> NoReturn:
+        if not self.attempt.lifecycle.is_interrupted:
+            self.record(with_usage=True)
+        await self.halt()
+
+    def interrupt(self) -> None:
+        self.agent.cancel()
+
+    def close_calls(self, *, nested_too: bool = True) -> None:
+        """End the tool calls that Strands has left behind, unless a shutdown is doing that."""
+        with self.attempt.lock:
+            for call in [] if self.attempt.lifecycle.is_interrupted else list(self.children):
+                if isinstance(call, ToolCall) and (nested_too or call.kind is not CallKind.NESTED):
+                    call.cancel()
+                    call.record_unfinished()
+
+    def end(self) -> None:
+        self.restore_conversation_manager()
+        self.close_calls()
+        if self.model_call:
+            self.model_call.advance(ModelEvent.ABANDONED)
+        super().end()
+
+    async def _restore(self) -> Any:
+        """Put the agent back where it was, and return the prompt that makes it go on."""
+        answers, tracker = await self.answers(self.key), self.tree.trackers[self.source]
+        tracker.restore()
+        if self.session:
+            await self.session.begin()
+        self.progress.load(record := tracker.record)
+        said: list[Any] = self.agent.messages
+        asked = interrupts.save(self.agent)
+        if asked and asked["active"]:
+            self.answered = [id for id in answers if id in asked["open"]]
+            return interrupts.responses({id: answers[id] for id in self.answered})
+        if said and said[-1]["role"] == "assistant" and not messages.open_tool_uses(said):
+            if record.stop_reason == "max_tokens":
+                # Some providers refuse a request that ends with the model's own message.
+                said.append(messages.text_message("user", _CONTINUE))
+            else:
+                reason = "end_turn" if record.stop_reason == "tool_use" else record.stop_reason
+                self.replayed_reply = (reason, reply := said.pop())
+                self._shown = (reply, messages.text_of(reply))
+        return None
+
+    def _changes(self, with_usage: bool) -> list[Entry]:
+        tracker = self.tree.trackers[self.source]
+        progress, open_reply = self.progress.save(
+            tracker.record,
+            with_usage=with_usage,
+            with_cancel_signal=not self.attempt.lifecycle.is_interrupted,
+        )
+        changes: list[Entry] = [*tracker.changes(progress, open_reply, self.unrecorded_steers)]
+        self.unrecorded_steers = []
+        self.tree.check_room()
+        known, handoff = self.known, swarms.save_handoff(self.outer.swarm)
+        if known is None or known.handoff != handoff:
+            # A subclass's own code, and a hook that sets something up, get the prompt again.
+            reads_prompt = self.key != ROOT or any(
+                self.progress.hooks.get("invocation", {}).values()
+            )
+            changes.append(
+                Enter(
+                    invocation=self.key,
+                    source=self.source,
+                    handoff=handoff,
+                    keeps_prompt=self.source == ROOT and reads_prompt,
+                )
+            )
+        return changes
+
+    def _rewritten_text(self) -> list[Entry]:
+        if self._shown is None:
+            return []
+        reply, shown = self._shown
+        id = reply.get("tracking_id")
+        reply = next((it for it in self.agent.messages[-3:] if it.get("tracking_id") == id), reply)
+        self._shown = (reply, text := messages.text_of(reply))
+        return [] if text == shown else [Rewrite(source=self.source, text=text)]
+
+    async def _finish(self, result: AgentResult) -> None:
+        if self.attempt.lifecycle.is_interrupted:
+            await self.halt()
+        call = self.model_call
+        if call and call.phase is not ModelPhase.ACCEPTED:
+            call.discard()
+        if not self.recorded:
+            self.record(Exit(invocation=self.key, source=self.source))
+        elif result.stop_reason == "interrupt":
+            self.record(self.ask(self.key, result.interrupts or []))
+            await self.answers(self.key)
+        else:
+            self.record(*self.until_stored(self.session), self._exit(result))
+            await self.store_session(self.session, at_the_end=True)
+
+    def _exit(self, result: AgentResult) -> Entry:
+        said = self.agent.messages
+        is_last = bool(said) and said[-1] == result.message
+        exit = Exit(
+            invocation=self.key,
+            source=self.source,
+            stop_reason=result.stop_reason,
+            message=encode(result.message, exact=True),
+            output=results.output_of(result),
+            result=None if self.key == ROOT else results.details_of(result),
+        )
+        if self.key != ROOT:
+            self.tree.add_for_replay(exit)
+        return exit.model_copy(update={"message": None}) if is_last else exit
+
+    async def _on_error(self, error: Exception) -> None:
+        if not self.recorded or self.attempt.lifecycle.is_interrupted:
+            return
+        if self.model_call and self.model_call.phase is ModelPhase.REPLIED:
+            self.model_call.discard()  # A hook raised before it had accepted the reply.
+        if isinstance(error, TooLargeError) or failures.describe(error).retryable:
+            # Raised, it would cancel a graph's other branches or become a tool's error result.
+            self.close_calls()
+            if self.model_call:
+                self.model_call.advance(ModelEvent.ABANDONED)
+            await self.fail(error, urgent=False)
+        if self.key != ROOT or (self.model_call and self.model_call.phase is ModelPhase.ACCEPTED):
+            with suppress(TooLargeError):
+                self.record()
+            await self.store_session(self.session, at_the_end=True)
+
+
+def invocation_of(agent: object) -> AgentInvocation | None:
+    """The invocation that `agent` is in, as seen from one of its hooks or tools."""
+    scope = current_scope.get()
+    call = scope.call if scope else None
+    call = call.parent if isinstance(call, ToolCall) else call
+    return call if isinstance(call, AgentInvocation) and call.agent is own(agent) else None
+
+
+def _unrecorded_source(agent: Agent, outer: Scope) -> str:
+    in_a_hook = isinstance(outer.call, AgentInvocation)
+    base = (path(outer.source, agent.name) if in_a_hook else outer.source) or path("", agent.name)
+    with outer.tree.attempt.lock:
+        active = [call for call in outer.tree.attempt.calls if isinstance(call, AgentInvocation)]
+    taken = {invocation.source for invocation in active} | set(outer.tree.members)
+    names = (base if n == 1 else f"{base}#{n}" for n in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)

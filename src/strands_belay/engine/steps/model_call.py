@@ -1,0 +1,152 @@
+"""One call of a model: its streamed text, its reply, and how it is interrupted."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from strands import Agent
+from strands.middleware import ModelStopReason
+
+from strands_belay.contract.errors import InvalidRequestError, ModelTimeoutError
+from strands_belay.contract.journal.entries import Discard, Spend, Step
+from strands_belay.contract.views.models import Usage
+from strands_belay.engine.attempt import failures
+from strands_belay.engine.attempt.attempt import ActiveCall, Attempt, wait_until_cancelled
+from strands_belay.engine.internals.botocore_sockets import Sockets, current_sockets
+from strands_belay.engine.runtime.threads import Threads, current_threads
+from strands_belay.engine.steps.model_phases import ModelEvent, ModelPhase, is_due, transition
+from strands_belay.engine.steps.prices import Meter
+
+# A model's thread is given time to see the cancel signal and close its connection.
+_THREAD_GRACE_SECONDS = 1.0
+
+
+class ModelCall(ActiveCall):
+    def __init__(self, attempt: Attempt, parent: ActiveCall, agent: Agent, source: str) -> None:
+        super().__init__(attempt, f"{source or 'the agent'}'s model stream", parent)
+        self.phase = ModelPhase.NEW
+        self.reply: ModelStopReason | None = None
+        self.message: Any = None
+        """The reply as it stands in the agent's messages."""
+        self.meter: Meter | None = None
+        self.wraps_up: str | None = None
+        """The key of its invocation, if this is the last reply that the budget allows that."""
+        self._agent, self.source = agent, source
+        self._streamed: list[str] = []
+        self._has_streamed = False
+        self._threads, self._sockets = Threads(attempt.notify), Sockets()
+        with attempt.lock:
+            attempt.replies_due += 1
+            attempt.begin_call(self)
+
+    @property
+    def streamed_text(self) -> str:
+        """The text that watchers have been sent."""
+        return "".join(self._streamed)
+
+    @property
+    def blocks_exit(self) -> bool:
+        # After a failure Strands may back off for minutes, which must not hold up a deploy.
+        return is_due(self.phase)
+
+    @property
+    def has_threads(self) -> bool:
+        return bool(self._threads)
+
+    def advance(self, event: ModelEvent) -> None:
+        with self.attempt.lock:
+            before, self.phase = self.phase, transition(self.phase, event)
+            self.attempt.replies_due += is_due(self.phase) - is_due(before)
+            if self.phase in (ModelPhase.RECORDED, ModelPhase.DISCARDED):
+                self.attempt.end_call(self)
+            elif self.phase is ModelPhase.FAILED:
+                self.attempt.notify()
+
+    async def stream(self, events: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+        """Pass the model's events on, and send its text to the journal."""
+        attempt, streams = self.attempt, self.attempt.spec.text_interval is not None
+        self.advance(ModelEvent.REQUEST_SENT)
+        self._threads.task = asyncio.current_task()
+        outer = current_threads.get(), current_sockets.get()
+        current_threads.set(self._threads)
+        current_sockets.set(self._sockets)
+        try:
+            async for event in _unless_silent(events, attempt):
+                if attempt.lifecycle.is_interrupted:
+                    await wait_until_cancelled()
+                if isinstance(event, ModelStopReason):
+                    self.reply = event
+                    self.advance(ModelEvent.REPLY_ENDED)
+                elif streams and (text := event.get("data") or event.get("reasoningText")):
+                    self._has_streamed = True
+                    self._streamed += [text] if "data" in event else []
+                    attempt.journal.add_text(self.source, text, reasoning="data" not in event)
+                yield event
+        except Exception as error:
+            self.advance(ModelEvent.ERROR_RAISED)
+            if isinstance(error, ModelTimeoutError):
+                self._sockets.close()
+                attempt.later(_THREAD_GRACE_SECONDS, self._threads.interrupt)
+            if (cause := failures.real_cause(error)) is not error:
+                raise cause from None
+            raise
+        finally:
+            if self.reply is None and self.phase is not ModelPhase.FAILED:
+                self._sockets.close()
+            current_threads.set(outer[0])
+            current_sockets.set(outer[1])
+
+    def step(self) -> Step:
+        assert self.reply
+        reason = self.reply.stop_reason
+        return Step.of(self._usage, source=self.source, stop_reason=reason, wraps_up=self.wraps_up)
+
+    def discard(self) -> None:
+        """The agent has gone on without this reply, so watchers must drop its text."""
+        if self.phase in (ModelPhase.RECORDED, ModelPhase.DISCARDED):
+            return
+        if self._has_streamed or self.reply:
+            self.attempt.journal.add(Discard(source=self.source, usage=self._usage))
+        self.advance(ModelEvent.ABANDONED)
+
+    def interrupt(self) -> None:
+        self._agent.cancel()
+        self._sockets.close()
+        self.attempt.later(_THREAD_GRACE_SECONDS, self._threads.interrupt)
+
+    @property
+    def _usage(self) -> Usage:
+        return self.meter.usage(self.reply.usage) if self.meter and self.reply else Usage()
+
+
+async def auxiliary_call(
+    attempt: Attempt, model: Any, events: AsyncGenerator[Any, None]
+) -> AsyncGenerator[Any, None]:
+    """Count a call that Strands makes for a summary or the like. It is no step."""
+    try:
+        meter = await Meter.before_a_call(attempt, model)
+    except InvalidRequestError as error:
+        attempt.fail(error)  # Strands would go on without the summary.
+        raise
+    async for event in _unless_silent(events, attempt):
+        if isinstance(event, ModelStopReason):
+            attempt.journal.add(Spend(usage=meter.usage(event.usage)))
+        yield event
+
+
+async def _unless_silent(
+    events: AsyncGenerator[Any, None], attempt: Attempt
+) -> AsyncGenerator[Any, None]:
+    limit = attempt.spec.model_timeout
+    seconds = limit.total_seconds() if limit else None
+    while True:
+        try:
+            async with asyncio.timeout(seconds) as silence:
+                event = await anext(events)
+        except StopAsyncIteration:
+            return
+        except TimeoutError:
+            if silence.expired():
+                raise ModelTimeoutError(f"The model sent nothing for {seconds:g} s.") from None
+            raise
+        yield event

@@ -1,0 +1,182 @@
+"""What Belay does around each model call: the budget, steers, errors and the recorded step."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from strands.hooks import AfterModelCallEvent, BeforeModelCallEvent, MessageAddedEvent
+from strands.interrupt import Interrupt
+from strands.middleware import InvokeModelContext, ModelStopReason
+from strands.types.exceptions import ContextWindowOverflowException
+
+from strands_belay.contract.errors import InvalidRequestError, TooLargeError
+from strands_belay.engine.attempt import failures
+from strands_belay.engine.internals import agent_internals
+from strands_belay.engine.internals.hooks import count_attempts_from, fire_all, next_attempt_count
+from strands_belay.engine.internals.tool_kinds import is_structured_output
+from strands_belay.engine.steps import budgets, client_tools, steers
+from strands_belay.engine.steps.invocation import AgentInvocation, invocation_of
+from strands_belay.engine.steps.model_call import ModelCall
+from strands_belay.engine.steps.model_phases import ModelEvent, ModelPhase
+from strands_belay.engine.steps.prices import Meter
+from strands_belay.retries import is_retryable
+
+_NO_USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
+
+
+async def before_model_call(
+    invocation: AgentInvocation, event: BeforeModelCallEvent
+) -> list[Interrupt]:
+    if invocation.replayed_reply:
+        return []
+    attempt, last = invocation.attempt, invocation.model_call
+    asked_again = last is not None and last.phase is ModelPhase.REPLIED
+    if last and last.phase is ModelPhase.ACCEPTED:
+        invocation.record()
+    elif last:
+        last.discard()
+    invocation.progress.refused = False
+    while True:
+        with attempt.lock:
+            pause = budgets.enforce(invocation, asked_again=asked_again)
+            # When a hook asks for another reply, that is still the same step.
+            is_same_step = asked_again and attempt.lifecycle.continues_steps
+            allowed = invocation.may_start_a_step or is_same_step
+            if allowed and pause is None:
+                invocation.model_call = _new_call(invocation)
+                steers.deliver(invocation)
+        if pause is None:
+            break
+        invocation.record(with_usage=True)
+        await pause.wait()
+    if not allowed:
+        await invocation.record_and_halt()
+    return await fire_all(event)
+
+
+async def call_model(context: InvokeModelContext, next_fn: Any) -> AsyncGenerator[Any, None]:
+    """The innermost middleware of every agent."""
+    invocation = invocation_of(context.agent)
+    if invocation and invocation.replayed_reply:
+        yield _replay(*invocation.replayed_reply)
+    else:
+        events = _call(invocation, context, next_fn) if invocation else next_fn(context)
+        async for event in events:
+            yield event
+
+
+async def _call(
+    invocation: AgentInvocation, context: InvokeModelContext, next_fn: Any
+) -> AsyncGenerator[Any, None]:
+    call, lifecycle = invocation.model_call, invocation.attempt.lifecycle
+    # A step begins with its hooks, so even a stop after the step lets it make its request.
+    allowed = not lifecycle.is_interrupted
+    if call is None or call.phase is not ModelPhase.NEW:
+        # The agent's own middleware is making the request again.
+        if call:
+            call.discard()
+        call, allowed = _new_call(invocation), lifecycle.continues_steps
+        invocation.model_call = call
+    if not allowed or invocation.is_cancelled:
+        call.discard()
+        await invocation.record_and_halt()
+    try:
+        call.meter = await Meter.before_a_call(invocation.attempt, context.model)
+        request = _with_tools_for_the_run(invocation, call, context)
+        invocation.record()
+    except InvalidRequestError as error:
+        await invocation.fail(error)
+    if invocation.session and not await invocation.session.store(at_the_end=False):
+        call.discard()
+        await invocation.halt()
+    if invocation.moves_steers_into_results:
+        request = request.replace(messages=steers.inside_results(context.messages))
+    try:
+        async for event in call.stream(next_fn(request)):
+            yield event
+    except Exception as error:
+        refused = not is_retryable(error) and not isinstance(error, ContextWindowOverflowException)
+        if not (refused and steers.has_text_beside_results(request.messages)):
+            raise
+        invocation.moves_steers_into_results = True
+        async for event in _call(invocation, context, next_fn):
+            yield event
+
+
+def _with_tools_for_the_run(
+    invocation: AgentInvocation, call: ModelCall, context: InvokeModelContext
+) -> InvokeModelContext:
+    """The request gains the caller's tools, or loses all tools if it is for the last reply."""
+    state = invocation.attempt.state
+    if call.wraps_up is not None:
+        tools = invocation.agent.tool_registry.dynamic_tools
+        kept = [it for it in context.tool_specs if is_structured_output(tools.get(it["name"]))]
+        prompt: Any = context.system_prompt or []
+        prompt = [*([{"text": prompt}] if isinstance(prompt, str) else prompt)]
+        return context.replace(
+            tool_specs=kept,
+            tool_choice=context.tool_choice if kept else None,
+            system_prompt=[*prompt, {"text": budgets.LAST_REPLY}],
+        )
+    # Strands forces a choice when it wants structured output, and no other tool may take its place.
+    if state.client_tools and invocation.recorded and not context.tool_choice:
+        specs = client_tools.specs_with(context.tool_specs, state.client_tools)
+        return context.replace(tool_specs=specs)
+    return context
+
+
+async def after_model_call(
+    invocation: AgentInvocation, event: AfterModelCallEvent
+) -> list[Interrupt]:
+    if invocation.replayed_reply:
+        return []
+    call, error = invocation.model_call, event.exception
+    if call and error:
+        call.advance(ModelEvent.ERROR_RAISED)
+    count_attempts_from(event, invocation.progress.attempt_count)
+    asked = await fire_all(event)
+    invocation.progress.attempt_count = next_attempt_count(event)
+    if error is None or event.retry or not invocation.recorded:
+        return asked
+    if not is_retryable(error):
+        invocation.progress.refused = True
+        invocation.record()
+    elif agent_internals.retries_are_off(invocation.agent):
+        failures.forbid_retry(error)
+    else:
+        # The next attempt asks again. Ending here keeps that from the agent's other hooks.
+        await invocation.fail(error, urgent=False)
+    return asked
+
+
+async def message_added(invocation: AgentInvocation, event: MessageAddedEvent) -> list[Interrupt]:
+    is_reply = event.message["role"] == "assistant"
+    if is_reply and invocation.replayed_reply:
+        invocation.replayed_reply = None
+        return []
+    asked, call = await fire_all(event), invocation.model_call
+    if not is_reply or call is None or invocation.attempt.lifecycle.is_interrupted:
+        return asked
+    if call.phase is ModelPhase.NEW:
+        call.discard()  # A hook or middleware answered in the model's place.
+    elif call.reply and call.phase is ModelPhase.REPLIED:
+        call.message = event.message
+        call.advance(ModelEvent.MESSAGE_ADDED)
+        # With no streaming, a last reply waits for the hooks at the end of the invocation too.
+        if invocation.attempt.spec.text_interval or call.reply.stop_reason == "tool_use":
+            try:
+                invocation.record()
+            except TooLargeError as error:
+                await invocation.fail(error)
+    return asked
+
+
+def _new_call(invocation: AgentInvocation) -> ModelCall:
+    call = ModelCall(invocation.attempt, invocation, invocation.agent, invocation.source)
+    call.wraps_up = None if invocation.attempt.state.wrapped_up is None else invocation.key
+    return call
+
+
+def _replay(stop_reason: Any, message: Any) -> ModelStopReason:
+    metadata = message.get("metadata", {})
+    usage, metrics = metadata.get("usage", _NO_USAGE), metadata.get("metrics", {"latencyMs": 0})
+    return ModelStopReason(stop_reason, message, usage, metrics)

@@ -1,0 +1,186 @@
+"""One invocation of a graph or a swarm.
+
+A later attempt invokes it from its start. Nodes that had finished return their recorded results,
+and edge conditions what they had returned, so Strands rebuilds its own state.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Any
+
+from strands.agent import AgentResult
+from strands.interrupt import Interrupt
+from strands.multiagent import GraphResult, MultiAgentResult, Status, Swarm, SwarmResult
+from strands.multiagent.graph import Graph, GraphEdge
+
+from strands_belay.contract.errors import BelayError
+from strands_belay.contract.journal.entries import Decide, Edit, Enter, Exit
+from strands_belay.contract.journal.messages import text_message, text_of
+from strands_belay.contract.journal.state import PER_INVOCATION, ROOT, AgentRecord
+from strands_belay.contract.wire import decode, encode
+from strands_belay.engine.attempt.attempt import ActiveCall
+from strands_belay.engine.internals import interrupts
+from strands_belay.engine.state.forwarding import own
+from strands_belay.engine.state.hook_log import fire_once
+from strands_belay.engine.steps import nodes, results
+from strands_belay.engine.steps.invocation import Invocation
+from strands_belay.engine.steps.scope import Scope, within
+
+
+class MultiAgentInvocation(Invocation):
+    def __init__(self, multi_agent: Graph | Swarm, outer: Scope) -> None:
+        super().__init__(outer, outer.tree.sources[id(multi_agent)], recorded=True)
+        self.multi_agent = multi_agent
+        swarm = multi_agent if isinstance(multi_agent, Swarm) else None
+        self.scope = Scope(self.tree, self.key, self.source, self, swarm=swarm)
+        self._events = Counter[str]()
+
+    async def run(self, invoke: Callable[[Any], Any], task: Any) -> AsyncIterator[Any]:
+        """`invoke` is Strands' own `stream_async`, which is yet to be given its task."""
+        journal, known = self.attempt.journal, self.known
+        replayed = known is not None and known.stop_reason is not None
+        if known is None:
+            journal.add(Enter(invocation=self.key, source=self.source, multi_agent=True))
+        session = self.tree.sessions.by_member.get(id(self.multi_agent))
+        self.begin()
+        try:
+            if session:
+                await session.begin()
+            for round in itertools.count():
+                async with aclosing(within(self.scope, invoke(task))) as events:
+                    async for event in events:
+                        if isinstance(event.get("result"), MultiAgentResult):
+                            last = event
+                        else:
+                            yield event
+                if (result := last["result"]).status != Status.INTERRUPTED:
+                    break
+                task = await self._responses(f"{self.key}?{round}", result)
+            if self.attempt.lifecycle.is_interrupted:
+                await self.halt()
+            if not replayed and (self.key != ROOT or result.status == Status.COMPLETED):
+                changes = nodes.changed_fields(self.multi_agent, self.tree, self.source)
+                changes += self.until_stored(session)
+                journal.add(*changes, exit_entry(self.key, self.source, result))
+            if session and session.source == self.source:
+                await self.store_session(session, at_the_end=True)
+        finally:
+            self.end()
+        yield last
+
+    def check_edge(self, edge: GraphEdge, state: Any, condition: Callable[[], object]) -> bool:
+        ends = f"{edge.from_node.node_id}>{edge.to_node.node_id}"
+        key = f"{self.key}/{ends}@{len(state.execution_order)}"
+        decisions = self.attempt.state.checkpoint.decisions
+        if (value := decisions.get(key)) is None:
+            value = bool(condition())
+            self.attempt.journal.add(self.tree.add_for_replay(Decide(key=key, value=value)))
+        return value
+
+    async def fire_hooks(self, event: Any) -> list[Interrupt]:
+        """Fire an event's hooks, or repeat what they decided if an earlier attempt fired them."""
+        attempt, name = self.attempt, f"{type(event).__name__}:{getattr(event, 'node_id', '')}"
+        if attempt.lifecycle.is_interrupted and not attempt.lifecycle.ends_the_run:
+            return []
+        self._events[name] += 1
+        key = f"{PER_INVOCATION[0]}hooks.{self.key}/{name}#{self._events[name]}"
+        record = attempt.state.checkpoint.agents.get(self.source, AgentRecord())
+        earlier = decode(record.values.get(key, {}))
+        # Other nodes may all be waiting, and an orderly exit must not cut these hooks short.
+        attempt.begin_call(firing := ActiveCall(attempt, name, self))
+        try:
+            fired, asked = await fire_once(
+                event,
+                self.multi_agent.hooks,
+                earlier.get("fired"),
+                attempt.state.id,
+                watch=self._replayed_state,
+            )
+            asked = [Interrupt(**fields) for fields in earlier.get("asked", [])] or asked
+            if cancel := earlier.get("cancel"):
+                event.cancel_node = cancel
+            if fired and not earlier and not attempt.lifecycle.is_interrupted:
+                outcome = {
+                    "fired": fired,
+                    "asked": [interrupt.to_dict() for interrupt in asked],
+                    "cancel": getattr(event, "cancel_node", False),
+                }
+                edit = Edit(source=self.source, put={key: encode(outcome)})
+                attempt.journal.add(*self._idle_agents_changes(), self.tree.add_for_replay(edit))
+        finally:
+            attempt.end_call(firing)
+        return asked
+
+    def _replayed_state(self) -> object:
+        """What a hook could change that a replay would build again without that change."""
+        state = self.multi_agent.state
+        shared = self.scope.swarm.shared_context.context if self.scope.swarm else None
+        return repr(state.task), repr(shared), [str(result) for result in state.results.values()]
+
+    def _idle_agents_changes(self) -> list[Edit]:
+        """What hooks did to agents that are not in an invocation, and so record nothing."""
+        trackers = [self.tree.trackers.get(source) for source in self._node_sources()]
+        return [
+            edit
+            for tracker in trackers
+            if tracker and not any(key.startswith(PER_INVOCATION) for key in tracker.record.values)
+            if not tracker.agent.is_invoking
+            for edit in tracker.changes({})
+        ]
+
+    def _node_sources(self) -> list[str]:
+        return [
+            self.tree.sources[id(own(node.executor))] for node in self.multi_agent.nodes.values()
+        ]
+
+    async def _responses(self, key: str, result: MultiAgentResult) -> list[Any]:
+        """Answers to the interrupts of its own hooks. Its agents handle theirs themselves."""
+        if not (answers := await self.answers(key)):
+            self.attempt.journal.add(self.ask(key, result.interrupts))
+            answers = await self.answers(key)
+        return interrupts.responses(answers)
+
+
+def failure_of(result: MultiAgentResult) -> BaseException:
+    for node in result.results.values():
+        if isinstance(node.result, Exception):
+            return node.result
+        if isinstance(node.result, MultiAgentResult) and node.status == Status.FAILED:
+            return failure_of(node.result)
+    return BelayError(
+        "The graph or swarm gave up before it finished: it reached its own limit on node "
+        "executions, hand-offs or time, or a hook cancelled a node."
+    )
+
+
+def exit_entry(key: str, source: str, result: AgentResult | MultiAgentResult) -> Exit:
+    answers = _answers(result) if key == ROOT else []
+    text = "\n\n".join(filter(None, (text_of(answer.message) for answer in answers)))
+    unusual = [answer.stop_reason for answer in answers if answer.stop_reason != "end_turn"]
+    return Exit(
+        invocation=key,
+        source=source,
+        stop_reason=unusual[0] if unusual else "end_turn",
+        message=text_message("assistant", text),
+        output=results.output_of(answers[0]) if len(answers) == 1 else None,
+    )
+
+
+def _answers(result: Any) -> list[AgentResult]:
+    """The answer is what the last nodes said: those whose words went to no other node."""
+    if isinstance(result, AgentResult):
+        return [result]
+    if not isinstance(result, MultiAgentResult):
+        return []
+    last = list(result.results)
+    if isinstance(result, SwarmResult):
+        last = [node.node_id for node in result.node_history[-1:]]
+    elif isinstance(result, GraphResult):
+        place = {node.node_id: index for index, node in enumerate(result.execution_order)}
+        passed_on = {
+            a.node_id for a, b in result.edges if place.get(b.node_id, -1) > place.get(a.node_id, 0)
+        }
+        last = sorted(set(place) - passed_on)
+    return [answer for id in last for answer in _answers(result.results[id].result)]

@@ -1,0 +1,115 @@
+"""A graph's custom nodes, and the fields that they and swarms keep between invocations.
+
+Belay cannot see inside a custom node. It records the node's result and its plain-data attributes
+when the node ends, and a crash before that runs the node again.
+"""
+
+import functools
+import weakref
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from strands.agent import AgentResult
+from strands.multiagent import MultiAgentResult, Swarm
+from strands.multiagent.graph import Graph
+
+from strands_belay.contract.journal.entries import Edit, Enter, Exit
+from strands_belay.contract.journal.state import AgentRecord
+from strands_belay.contract.wire import Json, is_same
+from strands_belay.engine.state.typed_values import UnstorableError, freeze, thaw
+from strands_belay.engine.steps import results
+from strands_belay.engine.steps.invocation import Invocation
+from strands_belay.engine.steps.scope import Scope, Tree, current_scope, within
+
+_FIELD = "field."
+_SHARED_CONTEXT = "shared_context"
+_as_built: weakref.WeakKeyDictionary[Tree, dict[str, Json]] = weakref.WeakKeyDictionary()
+
+
+class _NodeInvocation(Invocation):
+    @property
+    def blocks_exit(self) -> bool:
+        return not self._has_halted
+
+
+def instrument_node(node: Any) -> None:
+    """A node that is not a `MultiAgentBase`, such as a remote agent, may serve many runs."""
+    invoke = functools.partial(type(node).stream_async, node)
+
+    async def stream_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        outer = current_scope.get()
+        source = outer.tree.source_of(node) if outer and outer.recorded else None
+        if outer is None or source is None:
+            async for event in invoke(*args, **kwargs):
+                yield event
+            return
+        invocation, tree = _NodeInvocation(outer, source, recorded=True), outer.tree
+        if (known := invocation.known) and known.stop_reason:
+            yield {"result": results.load_node_result(known)}
+            return
+        invocation.begin()
+        try:
+            if not invocation.may_start_a_step:
+                await invocation.halt()
+            tree.attempt.journal.add(Enter(invocation=invocation.key, source=source))
+            scope = Scope(tree, invocation.key, source, invocation, recorded=False)
+            async with aclosing(within(scope, invoke(*args, **kwargs))) as events:
+                async for event in events:
+                    if isinstance(result := event.get("result"), AgentResult | MultiAgentResult):
+                        _record(invocation, node, result)
+                    yield event
+        finally:
+            invocation.end()
+
+    node.stream_async = stream_async
+
+
+def _record(invocation: Invocation, node: Any, result: AgentResult | MultiAgentResult) -> None:
+    tree, source = invocation.tree, invocation.source
+    saved, details = results.save_node_result(result)
+    message = {"role": "assistant", "content": []}
+    exit = Exit(
+        invocation=invocation.key, source=source, message=message, output=saved, result=details
+    )
+    changes = changed_fields(node, tree, source)
+    tree.add_for_replay(exit)
+    tree.check_room()
+    tree.attempt.journal.add(*changes, exit)
+
+
+def restore_fields(member: Any, tree: Tree, source: str) -> None:
+    _as_built.setdefault(tree, {})[source] = _fields(member)
+    for key, value in _recorded(tree, source).items():
+        if isinstance(member, Swarm) and key == _SHARED_CONTEXT:
+            member.shared_context.context = thaw(value)
+        elif not isinstance(member, Graph | Swarm):
+            setattr(member, key, thaw(value))
+
+
+def changed_fields(member: Any, tree: Tree, source: str) -> list[Edit]:
+    """Fields that the factory set and nothing has changed are left out, as with an agent."""
+    before = _as_built[tree][source] | _recorded(tree, source)
+    put = {
+        _FIELD + name: value
+        for name, value in _fields(member).items()
+        if name not in before or not is_same(before[name], value)
+    }
+    return [Edit(source=source, put=put)] if put else []
+
+
+def _recorded(tree: Tree, source: str) -> Json:
+    values = tree.attempt.state.checkpoint.agents.get(source, AgentRecord()).values
+    return {k.removeprefix(_FIELD): v for k, v in list(values.items()) if k.startswith(_FIELD)}
+
+
+def _fields(member: Any) -> Json:
+    if isinstance(member, Graph):
+        return {}
+    if isinstance(member, Swarm):
+        return {_SHARED_CONTEXT: freeze(member.shared_context.context)}
+    fields = {}
+    for name, value in vars(member).items():
+        with suppress(UnstorableError, RecursionError):
+            fields[name] = freeze(value)
+    return fields

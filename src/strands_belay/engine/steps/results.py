@@ -1,0 +1,71 @@
+"""Records the result of a finished invocation, and gives the same result back on a replay."""
+
+from contextlib import suppress
+from typing import Any
+
+from strands.agent import AgentResult
+from strands.multiagent import MultiAgentResult
+from strands.telemetry.metrics import EventLoopMetrics
+
+from strands_belay.contract.journal.state import InvocationRecord
+from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.engine.state.typed_values import UnstorableError, freeze, thaw
+
+
+def output_of(result: AgentResult) -> Any:
+    """The structured output as the JSON that a caller of the run gets."""
+    output = result.structured_output
+    return None if output is None else output.model_dump(mode="json", by_alias=True)
+
+
+def details_of(result: AgentResult) -> Json:
+    """What the code that invoked an agent can read of its result, besides the message."""
+    # A custom node may build its result with no metrics.
+    details: Json = {"usage": dict(getattr(result.metrics, "accumulated_usage", {}))}
+    if result.state:
+        details["state"] = encode(result.state, exact=True)
+    if result.structured_output is not None:
+        # An output with a type that cannot be stored is validated from its JSON instead.
+        with suppress(UnstorableError):
+            details["output"] = freeze(result.structured_output)
+    return details
+
+
+def agent_result(known: InvocationRecord, output_model: Any) -> AgentResult:
+    result = AgentResult(
+        stop_reason=known.stop_reason,  # type: ignore[arg-type]
+        message=decode(known.message),
+        metrics=EventLoopMetrics(),
+        state={},
+    )
+    _add_details(result, known.result or {}, output_model)
+    if output_model and known.output is not None and result.structured_output is None:
+        result.structured_output = output_model.model_validate(known.output)
+    return result
+
+
+def save_node_result(result: AgentResult | MultiAgentResult) -> tuple[Json, list[Json]]:
+    """A custom node's result in Strands' own stored form, and the details that the form lacks."""
+    return encode(result.to_dict()), [details_of(inner) for inner in _agent_results(result)]
+
+
+def load_node_result(known: InvocationRecord) -> AgentResult | MultiAgentResult:
+    saved = decode(known.output)
+    kind = AgentResult if saved["type"] == "agent_result" else MultiAgentResult
+    result = kind.from_dict(saved)
+    for inner, details in zip(_agent_results(result), known.result or [], strict=False):
+        _add_details(inner, details, None)
+    return result
+
+
+def _agent_results(result: AgentResult | MultiAgentResult) -> list[AgentResult]:
+    if isinstance(result, AgentResult):
+        return [result]
+    return [inner for node in result.results.values() for inner in node.get_agent_results()]
+
+
+def _add_details(result: AgentResult, details: Json, output_model: Any) -> None:
+    result.metrics.accumulated_usage.update(details.get("usage", {}))
+    result.state = decode(details.get("state", {}))
+    if "output" in details:
+        result.structured_output = thaw(details["output"], output_model)

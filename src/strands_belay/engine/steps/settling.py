@@ -1,0 +1,58 @@
+"""Finds out what became of a tool call that a crash or a stop cut short."""
+
+import asyncio
+import inspect
+from typing import Any
+
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.journal import pauses
+from strands_belay.contract.journal.entries import EndPause
+from strands_belay.contract.requests import answers
+from strands_belay.contract.views.models import ToolStatus
+from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.engine.attempt import failures
+from strands_belay.engine.steps.pause import Pause
+from strands_belay.engine.steps.recovery import CallKind, Recovery, recover
+from strands_belay.engine.steps.tool_call import ToolCall
+
+
+async def settle(call: ToolCall, status: ToolStatus | None, use: Json) -> Any:
+    """Return "retry" to run the call, "unknown" to report it, or `{"result": ...}`.
+
+    None means that the attempt has failed. `use` has the call's `name` and `input`.
+    """
+    attempt, activity = call.attempt, f"{call.key}/activity"
+    with attempt.lock:
+        asked = attempt.state.checkpoint.question(activity)
+    is_cut_short = asked is not None and asked.answer == pauses.CUT_SHORT
+    if is_cut_short:
+        recovery = recover("stopped", call.policy, CallKind.LOCAL)
+    else:
+        recovery = recover(status, call.policy, call.kind)
+    if recovery is Recovery.REPORT:
+        return answers.UNKNOWN
+    answer = await _ask(call, use) if recovery is Recovery.SETTLE else answers.RETRY
+    if answer == answers.RETRY and (is_cut_short or recovery is Recovery.SETTLE):
+        # If the call is cut short again, this answer must not pass for that of the new question.
+        attempt.journal.add(EndPause(key=f"{call.key}/outcome"), EndPause(key=activity))
+    return answer
+
+
+async def _ask(call: ToolCall, use: Json) -> Any:
+    if not callable(function := call.policy.on_crash):
+        reason = {"tool": use["name"], "input": encode(use["input"]), "idempotency_key": call.key}
+        entry = call.question("outcome", "unknown_outcome", reason=reason)
+        return decode(await Pause(call, entry, can_move=True).wait())
+    try:
+        answer = await asyncio.to_thread(function, use, call.key)
+        answer = await answer if inspect.isawaitable(answer) else answer
+    except Exception as error:
+        # The outside system may be down. To guess could charge twice, so the run tries again.
+        failure = failures.describe(error, during=f"Settling a call of {call.name!r} raised ")
+        call.attempt.fail(failure.model_copy(update={"retryable": True}), urgent=False)
+        return None
+    if answers.is_settlement(answer):
+        return answer
+    message = f"The on_crash function of {call.name!r} must return {answers.SETTLEMENTS}."
+    call.attempt.fail(InvalidRequestError(message), urgent=False)
+    return None

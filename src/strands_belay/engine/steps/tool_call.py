@@ -1,0 +1,361 @@
+"""One call of a tool: its permit, its policy, and how it is interrupted."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from typing import Any
+
+from strands.interrupt import InterruptException
+from strands.middleware import ToolResultEvent
+from strands.types.tools import AgentTool
+
+from strands_belay.app.spec import ToolPolicy
+from strands_belay.app.toolcall import DurableTool
+from strands_belay.contract.journal import entries as e
+from strands_belay.contract.journal import pauses, repairs
+from strands_belay.contract.journal.messages import error_result
+from strands_belay.contract.journal.state import ActivityCall
+from strands_belay.contract.views.models import Child, PauseKind
+from strands_belay.contract.wire import Json, encode
+from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
+from strands_belay.engine.attempt.lifecycle import Exit
+from strands_belay.engine.internals import mcp_clients, tool_kinds
+from strands_belay.engine.steps.pause import Pause
+from strands_belay.engine.steps.recovery import REATTACHED, CallKind
+from strands_belay.engine.steps.tool_phases import ToolEvent, ToolPhase, accepts, transition
+from strands_belay.engine.steps.tool_task import ToolTask
+from strands_belay.engine.steps.tool_yields import YieldsAsProgress
+
+EXIT_SECONDS = 3.0
+"""For what was cancelled to end, or for a remote task to confirm that it has."""
+_NEARLY_DONE_SECONDS = 2.0
+_MAX_REPORT = 500
+
+
+class ToolCall(ActiveCall):
+    """It is also the `toolcall.Journaled` that code inside the tool sees."""
+
+    def __init__(
+        self, attempt: Attempt, parent: ActiveCall, name: str, key: str, kind: CallKind
+    ) -> None:
+        super().__init__(attempt, name, parent)
+        self.key, self.kind = key, kind
+        self.phase = ToolPhase.NEW
+        self.tool: AgentTool | None = None
+        self.policy = ToolPolicy()
+        """This, `tool` and `kind` are final only once the agent's hooks have chosen the tool."""
+        known = attempt.state.checkpoint.calls.get(key)
+        self.note = known.note if known else None
+        self.earlier_status = known.tool.status if known else None
+        self.own_result: Any = None
+        """The error that Belay gives the model in place of the tool's result."""
+        self._task: ToolTask | None = None
+        self._permit: e.Call | None = None
+        """Set once it has been asked for."""
+        self._yields = YieldsAsProgress(lambda text: self.report(text, None, None))
+        attempt.begin_call(self)
+
+    def advance(self, event: ToolEvent) -> bool:
+        """False if the call is in no phase for `event`, which then changes nothing."""
+        with self.attempt.lock:
+            accepted, self.phase = accepts(self.phase, event), transition(self.phase, event)
+            if self.phase in (ToolPhase.RECORDED, ToolPhase.PAUSED, ToolPhase.RETRIED):
+                self.attempt.end_call(self)
+        self.attempt.notify()
+        return accepted
+
+    # Starting and running.
+
+    async def request_permit(self, entry: e.Call) -> bool:
+        """True once the workflow has recorded the call and lets it start.
+
+        A read-only call starts at once, unless the journal's writes have fallen behind.
+        """
+        attempt = self.attempt
+        with attempt.lock:
+            if not attempt.lifecycle.continues_steps:
+                self.advance(ToolEvent.CANCEL_REQUESTED)
+            if not self.advance(ToolEvent.PERMIT_REQUESTED):
+                return False
+            if self.policy.read_only:
+                entry = entry.model_copy(update={"read_only": True})
+            self._permit, written_with_it = entry, list(attempt.unconfirmed_results)
+            if entry.read_only and not attempt.journal.is_behind:
+                attempt.journal.add(entry)
+                return self.advance(ToolEvent.PERMIT_GRANTED)
+        permitted = await self._is_permitted()
+        with attempt.lock:
+            for key in written_with_it:
+                attempt.unconfirmed_results.pop(key, None)
+            if not permitted or attempt.lifecycle.is_interrupted:
+                self.advance(ToolEvent.CANCEL_REQUESTED)
+            return self.advance(ToolEvent.PERMIT_GRANTED)
+
+    async def _is_permitted(self) -> bool:
+        assert self._permit
+        while True:
+            asked_at = time.monotonic()
+            if not await asyncio.wrap_future(self.attempt.journal.write_now(self._permit)):
+                self.attempt.request_exit(Exit.STOPPED)
+                return False
+            # If the permit took over half a heartbeat timeout to arrive, another worker may own
+            # the run by now. Ask again.
+            if time.monotonic() - asked_at < self.attempt.heartbeat_seconds / 2:
+                return True
+
+    async def run(
+        self, events: AsyncGenerator[Any, None], tool_use_id: Any, on_start: Callable[[], object]
+    ) -> AsyncGenerator[Any, None]:
+        """Pass the tool's events on. If the call is cancelled, they end with no result."""
+        with self.attempt.lock:
+            if self.phase is not ToolPhase.RUNNING:
+                return
+            task = ToolTask(self.attempt, self.name, events, on_start, self._on_event)
+            self._task = task
+        timeout, timer, expired = self.policy.timeout, None, object()
+        if timeout:
+            loop = asyncio.get_running_loop()
+            timer = loop.call_later(timeout.total_seconds(), task.queue.put_nowait, expired)
+        try:
+            while (event := await task.queue.get()) is not task.task:
+                if event is expired:
+                    if self.advance(ToolEvent.TIME_RAN_OUT):
+                        self.own_result = error_result(tool_use_id, await self._time_out(task))
+                        yield ToolResultEvent(self.own_result)
+                        return
+                elif not self.is_cancelled:
+                    if tool_kinds.is_interrupt(event):
+                        self.pause()
+                    yield event
+            self._check_ending(task)
+        except InterruptException:
+            self.pause()
+            raise
+        finally:
+            if timer:
+                timer.cancel()
+            if self.phase is ToolPhase.RUNNING:
+                # Strands dropped the call: a graph's node timed out, or its sibling failed.
+                self.cancel()
+            # Strands closes `events` next, which raises while a task is still inside it.
+            if self.own_result is None:
+                await task.wait()
+
+    def _on_event(self, event: Any) -> None:
+        if isinstance(event, ToolResultEvent):
+            self.advance(ToolEvent.RESULT_GIVEN)
+        elif self.kind is not CallKind.SUB_AGENT and self.attempt.spec.text_interval:
+            self._yields.add(tool_kinds.yielded_by(event))
+
+    def _check_ending(self, task: ToolTask) -> None:
+        lifecycle = self.attempt.lifecycle
+        if task.task.cancelled() and (lifecycle.stopped or lifecycle.is_interrupted):
+            # An agent inside the tool has heard that the attempt is ending before this call has.
+            self.cancel()
+        if self.is_cancelled:
+            self.cancel()
+            if not task.task.cancelled():
+                task.task.exception()
+            return
+        if not task.task.cancelled() and isinstance(task.task.exception(), InterruptException):
+            task.task.result()
+        self.advance(ToolEvent.RESULT_GIVEN)  # Strands turns an exception into an error result.
+        if task.task.cancelled():
+            raise RuntimeError("The tool was cancelled by something other than a stop.")
+        task.task.result()
+
+    def pause(self) -> None:
+        with self.attempt.lock:
+            if self.advance(ToolEvent.QUESTION_ASKED) and self._permit:
+                self.attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+
+    async def _time_out(self, task: ToolTask) -> str:
+        """Cancel the tool, and return what the model is to be told."""
+        self._cancel_work()
+        confirmed = self.kind is not CallKind.REMOTE
+        if self.note is not None and isinstance(self.tool, DurableTool):
+            confirmed = await abandon(self.tool, self.note)
+        waiting = self.attempt.until(lambda: self.has_exited, EXIT_SECONDS)
+        exited = asyncio.run_coroutine_threadsafe(waiting, self.attempt.worker_loop)
+        if await asyncio.wrap_future(exited):
+            with self.attempt.lock:
+                self.attempt.cancelled.discard(self)
+        if not confirmed:
+            self.attempt.journal.add(e.StillRunning(names=[self.name]))
+        seconds = self.policy.timeout.total_seconds() if self.policy.timeout else 0
+        ended = confirmed and self.has_exited and not self.may_run_elsewhere
+        fate = "was interrupted" if ended else "may still be running"
+        return (
+            f"The call timed out after {seconds:g} s and {fate}. It may have partly taken effect."
+        )
+
+    # Pausing.
+
+    @property
+    def can_move(self) -> bool:
+        """A later attempt can make the call again. A timeout could not count the time between."""
+        return self.kind is not CallKind.NESTED and self.policy.timeout is None
+
+    @property
+    def is_paused(self) -> bool:
+        return any(child.is_a_pause for child in list(self.children))
+
+    async def wait_for(self, entry: e.BeginPause, *, can_move: bool = True) -> Any:
+        """Pause inside the tool. If the run moves meanwhile, the tool runs again from its top."""
+        pause = Pause(self, entry, can_move=can_move and self.can_move)
+        if not pause.is_a_pause or pause.question.answer is not None:
+            return await pause.wait()
+        self.attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+        return await pause.wait(None if self.kind is CallKind.WAITING else self._may_go_on)
+
+    async def after_a_cancelled_pause(self, key: str) -> None:
+        """The tool itself has cancelled its wait, as after a timeout, and is about to go on."""
+        self.attempt.journal.add(e.EndPause(key=key))
+        if not await self._may_go_on():
+            self.cancel()
+
+    async def _may_go_on(self) -> bool:
+        """What follows a pause may have effects, so it needs a permit of its own."""
+        return await self._is_permitted() and not self.attempt.lifecycle.is_interrupted
+
+    def question(self, place: str, kind: PauseKind, **fields: Any) -> e.BeginPause:
+        source, _, name = self.name.rpartition("/")
+        return e.BeginPause(
+            key=f"{self.key}/{place}", kind=kind, name=name, source=source, **fields
+        )
+
+    # What the attempt's shutdown asks of it.
+
+    @property
+    def blocks_exit(self) -> bool:
+        if self.is_paused:
+            return False
+        match self.phase:
+            case ToolPhase.AWAITING_PERMIT:
+                # A draining worker runs no workflow tasks, so the permit might never come.
+                return Exit.SHUTDOWN not in self.attempt.lifecycle.exits
+            case ToolPhase.RUNNING if self._waits_for_recorded_calls:
+                return not self.children
+            case ToolPhase.RUNNING:
+                return self.note is None  # A remote task with a note can be found again.
+            case ToolPhase.NEW | ToolPhase.RETURNED | ToolPhase.REPORTED | ToolPhase.TIMED_OUT:
+                return True
+        return False
+
+    @property
+    def _waits_for_recorded_calls(self) -> bool:
+        """Its work is being done by calls that a later attempt can carry on."""
+        return self.kind is CallKind.SUB_AGENT or any(it.recorded for it in list(self.children))
+
+    @property
+    def stop_grace(self) -> float | None:
+        if self.phase not in (ToolPhase.RUNNING, ToolPhase.RETURNED) or self.is_paused:
+            return 0
+        if self.policy.on_stop == "finish":
+            return None
+        # Cancelled now, a call that has returned would lose its result, and a remote task that
+        # has yet to give its id could never be found.
+        no_id_yet = self.kind is CallKind.REMOTE and self.note is None
+        return _NEARLY_DONE_SECONDS if self.phase is ToolPhase.RETURNED or no_id_yet else 0
+
+    @property
+    def is_cancelled(self) -> bool:
+        cancelled = (ToolPhase.CANCELLING, ToolPhase.CANCELLED, ToolPhase.STILL_RUNNING)
+        timed_out = self._task is not None and self.own_result is not None
+        return self.phase in cancelled or timed_out or super().is_cancelled
+
+    @property
+    def has_threads(self) -> bool:
+        return bool(self._task and self._task.threads)
+
+    @property
+    def has_exited(self) -> bool:
+        """A sub-agent's own calls answer for it."""
+        return self.kind is CallKind.SUB_AGENT or self._task is None or self._task.has_exited
+
+    @property
+    def may_run_elsewhere(self) -> bool:
+        return self._task is not None and mcp_clients.server_may_be_running(self.tool)
+
+    def interrupt(self) -> None:
+        # A sub-agent call is not cancelled here, because one of its tools may have
+        # on_stop="finish". Its calls are interrupted one by one.
+        if not self._waits_for_recorded_calls:
+            self.cancel()
+
+    def cancel(self) -> None:
+        with self.attempt.lock:
+            if self.advance(ToolEvent.CANCEL_REQUESTED) and self.phase is ToolPhase.CANCELLING:
+                self._cancel_work()
+
+    def _cancel_work(self) -> None:
+        with self.attempt.lock:
+            self.attempt.cancelled.add(self)
+            for invocation in list(self.children):
+                invocation.cancel()
+        if self._task:
+            self._task.cancel()
+
+    def record_unfinished(self) -> None:
+        attempt, lifecycle = self.attempt, self.attempt.lifecycle
+        with attempt.lock:
+            if self not in attempt.calls:
+                return
+            attempt.end_call(self)
+            if self.phase is ToolPhase.WITHDRAWN:
+                if self._permit:
+                    attempt.journal.add(e.Withdraw(key=self.key, status=self.earlier_status))
+                return
+            self.advance(ToolEvent.EXITED if self.has_exited else ToolEvent.GAVE_UP_WAITING)
+            if self.is_paused:
+                attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+            elif lifecycle.stopped or lifecycle.failure or not lifecycle.is_interrupted:
+                attempt.journal.add(e.CallInterrupted(key=self.key))
+                if self.kind is CallKind.REMOTE and self.note is None:
+                    attempt.journal.add(e.StillRunning(names=[self.name]))
+            elif self.kind in REATTACHED:
+                attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+            # Any other call that a handover cuts short stays "running", as after a crash.
+
+    # What code inside the tool can ask of it.
+
+    @property
+    def durable(self) -> bool:
+        return self.kind is CallKind.REMOTE
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.earlier_status is not None and self.policy.on_crash != "retry"
+
+    def report(self, message: str, done: float | None, total: float | None) -> None:
+        if self.phase is ToolPhase.RUNNING:
+            text = str(message)[:_MAX_REPORT]
+            report = e.Report(key=self.key, message=text, done=done, total=total)
+            self.attempt.journal.add_report(report)
+
+    async def save(self, note: Any) -> None:
+        self.note = encode(note)
+        written = self.attempt.journal.write_now(e.RemoteHandle(key=self.key, note=self.note))
+        self.attempt.notify()
+        await asyncio.wrap_future(written)
+
+    @property
+    def owner(self) -> str | None:
+        return self.attempt.state.owner
+
+    async def run_activity(self, activity: ActivityCall) -> Json:
+        answer: Json = await self.wait_for(self.question("activity", "activity", activity=activity))
+        return {"error": repairs.INTERRUPTED} if answer == pauses.CUT_SHORT else answer
+
+    async def add_child_run(self, run_id: str, agent: str) -> None:
+        child = Child(id=run_id, source=run_id, agent=agent, status="running")
+        await asyncio.wrap_future(self.attempt.journal.write_now(e.ChildRun(child=child)))
+
+
+async def abandon(tool: DurableTool, note: Any) -> bool:
+    """Cancel a remote task. True if it is known to have ended."""
+    with suppress(Exception):
+        async with asyncio.timeout(EXIT_SECONDS):
+            return await tool.abandon(note)
+    return False

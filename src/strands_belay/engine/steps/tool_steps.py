@@ -1,0 +1,351 @@
+"""What Belay does around each tool call: replay, permit, policy and the recorded result.
+
+After a move Strands runs the whole batch of tools again. A call that has a recorded result is
+given that result, with no hook, middleware or tool run.
+"""
+
+import asyncio
+import dataclasses
+import uuid
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+from strands.hooks import AfterToolCallEvent, AfterToolsEvent, BeforeToolCallEvent, BeforeToolsEvent
+from strands.interrupt import Interrupt
+from strands.middleware import ExecuteToolContext, ToolResultEvent
+
+from strands_belay.app.toolcall import DurableTool, WaitingTool
+from strands_belay.contract import sizes
+from strands_belay.contract.errors import BelayError, TooLargeError
+from strands_belay.contract.journal import entries as e
+from strands_belay.contract.journal import messages, repairs
+from strands_belay.contract.requests import answers
+from strands_belay.contract.requests.client_tools import as_tool_result
+from strands_belay.contract.wire import decode, encode, size_of
+from strands_belay.engine.attempt import failures
+from strands_belay.engine.attempt.attempt import HeldResult
+from strands_belay.engine.internals import hooks, interrupts, tool_kinds
+from strands_belay.engine.runtime.isolation import IsolatedTool
+from strands_belay.engine.steps import budgets, client_tools, policies, tool_hooks
+from strands_belay.engine.steps.invocation import AgentInvocation, Invocation, invocation_of
+from strands_belay.engine.steps.recovery import CallKind
+from strands_belay.engine.steps.scope import Scope, active_scope, path, scope_of_call
+from strands_belay.engine.steps.settling import settle
+from strands_belay.engine.steps.tool_call import ToolCall
+from strands_belay.engine.steps.tool_phases import ToolEvent, ToolPhase, accepts
+
+_WITHHELD = "The call was made, but a hook failed on its result, so the result is not available."
+
+
+class _Call(ToolCall):
+    """A tool call, with its place in its agent's reply."""
+
+    def __init__(self, invocation: AgentInvocation, use: Any, slot: str | None) -> None:
+        # A call that is in no reply cannot be found again after a move, so any new key will do.
+        reply = invocation.progress.reply.get("tracking_id") if slot else uuid.uuid4()
+        key = messages.call_key(reply, slot)
+        name = path(invocation.source, use["name"])
+        kind = CallKind.LOCAL if slot else CallKind.NESTED
+        super().__init__(invocation.attempt, invocation, name, key, kind)
+        self.invocation, self.slot, self.id = invocation, slot, use["toolUseId"]
+        self.is_unknown = False
+        self.scope: Scope | None = None
+
+
+@dataclasses.dataclass
+class _Use:
+    """One tool use on its way through Strands' hooks and middleware."""
+
+    invocation: AgentInvocation
+    slot: str | None
+    call: _Call | None
+    """None if its result is recorded already."""
+
+
+# Strands takes each tool use from its first hook to its last in one task.
+_current_use: ContextVar[_Use | None] = ContextVar("belay_tool_use", default=None)
+
+
+async def before_tools(invocation: AgentInvocation, event: BeforeToolsEvent) -> list[Interrupt]:
+    invocation.progress.detach_reply()
+    invocation.progress.reply = event.message
+    await invocation.begin_step()
+    if not invocation.recorded:
+        return await hooks.fire_all(event)
+    if not invocation.tree.trackers[invocation.source].has_recorded(event.message):
+        invocation.record()
+    return await tool_hooks.fire_before_tools(invocation, event)
+
+
+async def before_tool_call(
+    invocation: AgentInvocation, event: BeforeToolCallEvent
+) -> list[Interrupt]:
+    last = _current_use.get()
+    is_retry = last and last.call and last.call.phase is ToolPhase.RETRIED
+    slot = last.slot if last and is_retry else _slot_of(invocation, event.tool_use)
+    if slot and slot in invocation.tree.trackers[invocation.source].record.results:
+        _current_use.set(_Use(invocation, slot, None))
+        # Strands' tool for structured output only validates, and must hand its value to Strands.
+        event.cancel_tool = not tool_kinds.is_structured_output(event.selected_tool)
+        return []
+    with invocation.attempt.lock:
+        allowed = is_retry or not slot or invocation.may_start_a_step
+        call = _Call(invocation, event.tool_use, slot)
+    _current_use.set(_Use(invocation, slot, call))
+    if not allowed:
+        call.cancel()
+        await invocation.record_and_halt()
+    if slot:
+        offered = invocation.attempt.state.client_tools
+        event.selected_tool = event.selected_tool or client_tools.find(
+            event.tool_use["name"], offered
+        )
+        asked = await tool_hooks.fire_before_tool_call(invocation, event, slot)
+    else:
+        asked = await hooks.fire_all(event)
+    if asked:
+        call.pause()
+    return asked
+
+
+async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator[Any, None]:
+    """The innermost middleware of every agent."""
+    invocation = invocation_of(context.agent)
+    if invocation is None or tool_kinds.is_structured_output(context.tool):
+        with nullcontext() if invocation else _stoppable():
+            async for event in next_fn(context):
+                yield event
+        return
+    call = _prepare(invocation, context)
+    if result := await _result_without_running(call, context):
+        call.own_result = result
+        call.advance(ToolEvent.NOT_TO_BE_RUN)
+        yield ToolResultEvent(call.own_result)
+        return
+    permit = e.Call(
+        key=call.key,
+        id=str(call.id),
+        name=context.tool_use["name"],
+        source=invocation.source,
+        protected=call.policy.on_stop == "finish",
+        slot=_stored_slot(call, call.id),
+    )
+    if invocation.is_cancelled or not await call.request_permit(permit):
+        await _give_up(call)
+    if call.policy.isolate and context.tool:
+        context = context.replace(tool=IsolatedTool(context.tool))
+    call.scope = scope = scope_of_call(invocation.tree, call, call.name)
+
+    def enter() -> None:
+        scope.enter()
+        _current_use.set(None)
+
+    async with aclosing(call.run(next_fn(context), call.id, enter)) as events:
+        async for event in events:
+            if call.slot and call.kind is CallKind.LOCAL and tool_kinds.is_interrupt(event):
+                tool_hooks.record_interrupts(invocation, call.slot, event.interrupts)
+            yield event
+    if call.phase in (ToolPhase.CANCELLING, ToolPhase.CANCELLED, ToolPhase.STILL_RUNNING):
+        await _give_up(call)
+
+
+async def after_tool_call(
+    invocation: AgentInvocation, event: AfterToolCallEvent
+) -> list[Interrupt]:
+    """The result is recorded after the agent's hooks, so what they redact is never stored."""
+    use = _current_use.get()
+    if use is None or use.invocation is not invocation:
+        return await hooks.fire_all(event)
+    if (call := use.call) is None:
+        recorded = invocation.tree.trackers[invocation.source].record.results
+        event.result = decode(recorded[use.slot or ""])
+        tool = invocation.agent.tool_registry.registry.get(event.tool_use["name"])
+        await hooks.tell_bookkeeping(event, tool)
+        return []
+    if not accepts(call.phase, ToolEvent.RESULT_RECORDED):
+        return []
+    if call.own_result and event.exception:
+        # Strands failed to close a tool that ignores cancellation. That is not the tool's result.
+        event.result = call.own_result
+    try:
+        asked = await hooks.fire_all(event)
+    except Exception as error:
+        failures.forbid_retry(error)  # A retry could not give the hook this result again.
+        raise
+    try:
+        if hooks.will_retry(event) and _retry(call):
+            invocation.record(e.Withdraw(key=call.key))
+        else:
+            event.retry = False  # A call that was only reported must not be made after all.
+            _record_result(call, event.result)
+    except TooLargeError as error:
+        result = messages.error_result(call.id, str(error))
+        invocation.attempt.journal.add(_result_entry(call, result))
+        call.advance(ToolEvent.RESULT_RECORDED)
+        await invocation.fail(error)
+    return asked
+
+
+async def after_tools(invocation: AgentInvocation, event: AfterToolsEvent) -> list[Interrupt]:
+    if not invocation.attempt.lifecycle.is_interrupted:
+        for call in list(invocation.children):
+            if isinstance(call, _Call) and call.phase is ToolPhase.RETURNED:
+                # A hook raised. The raw result may be what it was there to redact.
+                _record_result(call, messages.error_result(call.id, _WITHHELD))
+        invocation.close_calls(nested_too=False)
+        invocation.progress.end_batch()
+    if invocation.progress.loop:
+        invocation.progress.loop.end_cycle()
+    return await hooks.fire_all(event)
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """Let a stop cancel a direct tool call, which runs on a loop of its own."""
+    if (scope := active_scope()) is None:
+        yield
+        return
+    (direct := Invocation(scope, scope.source, recorded=False)).begin()
+    try:
+        if direct.is_cancelled or direct.attempt.lifecycle.stopped:
+            raise asyncio.CancelledError
+        yield
+    finally:
+        direct.end()
+
+
+def _slot_of(invocation: AgentInvocation, use: Any) -> str | None:
+    reply = invocation.progress.reply if invocation.recorded else None
+    uses = messages.open_tool_uses([reply] if reply else [])
+    return next((slot for slot, asked in uses.items() if asked is use), None)
+
+
+def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _Call:
+    """The call for this pass through the middleware, with the tool that the hooks chose."""
+    use = _current_use.get()
+    if use is None or use.invocation is not invocation or tool_kinds.is_background(context):
+        # A background tool outlasts the batch that asked for it, so it has no slot.
+        _current_use.set(use := _Use(invocation, None, None))
+    if use.call is None or (use.call.phase is not ToolPhase.NEW and _retry(use.call)):
+        use.call = _Call(invocation, context.tool_use, use.slot)
+    call, tool = use.call, context.tool
+    call.tool, call.name = tool, path(invocation.source, context.tool_use["name"])
+    call.policy = policies.policy_for(invocation.attempt.spec, tool, call.name)
+    if call.slot and invocation.tree.source_of(tool_kinds.agent_of(tool)) is not None:
+        call.kind = CallKind.SUB_AGENT
+    elif call.slot and isinstance(tool, DurableTool):
+        call.kind = CallKind.REMOTE
+    elif call.slot and isinstance(tool, WaitingTool):
+        call.kind = CallKind.WAITING
+    return call
+
+
+async def _result_without_running(call: _Call, context: ExecuteToolContext) -> Any:
+    if call.phase is ToolPhase.REPORTED:
+        return call.own_result
+    status = call.attempt.calls_left_open.pop(call.key, None)
+    if (settled := await settle(call, status, dict(context.tool_use))) is None:
+        await _give_up(call)
+    if isinstance(settled, dict):
+        return as_tool_result(settled["result"], call.id)
+    if settled == answers.UNKNOWN:
+        call.is_unknown = repairs.explain(status) == repairs.UNKNOWN
+        return messages.error_result(call.id, repairs.explain(status))
+    reason = await _reason_not_to_run(call, context)
+    return reason and messages.error_result(call.id, reason)
+
+
+async def _reason_not_to_run(call: _Call, context: ExecuteToolContext) -> str | None:
+    invocation, name = call.invocation, context.tool_use["name"]
+    if invocation.key in (call.attempt.state.wrapped_up or ()):
+        return budgets.SPENT
+    if not call.slot:
+        return None
+    if not call.tool and name in invocation.tree.trackers[invocation.source].values.missing_tools:
+        await invocation.fail(
+            BelayError(
+                f"The tool {name!r} was added to the agent while it ran, and cannot be loaded now "
+                "that the run has moved. Define it at the top of a module, "
+                "or add it in the factory."
+            )
+        )
+    return tool_hooks.unread_refusal(invocation, interrupts.tool_middleware(call.id))
+
+
+async def _give_up(call: _Call) -> NoReturn:
+    """The call was withdrawn or cancelled, so its agent gets no result in this attempt."""
+    call.cancel()
+    if not call.attempt.lifecycle.is_interrupted and call.phase is not ToolPhase.WITHDRAWN:
+        call.record_unfinished()
+    if call.kind is CallKind.NESTED:
+        raise asyncio.CancelledError  # It is part of another call, and ends that call.
+    await call.invocation.halt()
+
+
+def _retry(call: _Call) -> bool:
+    call.invocation.progress.hooks.pop(f"call:{call.slot}", None)
+    call.invocation.progress.choices.pop(call.slot or "", None)
+    if retried := call.advance(ToolEvent.RETRY_REQUESTED):
+        # The new call has the same key, and must not be given what happened inside this one.
+        call.attempt.journal.add(*_forget_calls(call) or [e.Forget(key=call.key)])
+    return retried
+
+
+def _forget_calls(call: _Call) -> list[e.Entry]:
+    return call.scope.forget_calls() if call.scope else []
+
+
+def _record_result(call: _Call, result: Any) -> None:
+    invocation, attempt = call.invocation, call.attempt
+    entry = _result_entry(call, result)
+    if entry.result is not None and attempt.has_size_limits:
+        sizes.check_message(size := size_of(entry.result), f"The result of {call.name!r}")
+        invocation.tree.check_room(size)
+    # A stop can cancel the call while the agent's hooks are at work on its result.
+    if not accepts(call.phase, ToolEvent.RESULT_RECORDED):
+        return
+    invocation.progress.hooks.pop(f"call:{call.slot}", None)
+    invocation.progress.choices.pop(call.slot or "", None)
+    can_be_held = False
+    if call.slot:
+        forgotten, shared = _forget_calls(call), invocation.tree.shared
+        changes = shared.changes()
+        invocation.record(*forgotten, *changes, entry)
+        # A later attempt could not repeat a change to a shared agent. If this call invoked an
+        # agent, its change may have been recorded with the result of a parallel call.
+        can_be_held = not (changes or (forgotten and shared.are_in_use))
+    else:
+        attempt.journal.add(entry)
+    with attempt.lock:
+        # A later attempt carries a sub-agent on from its recorded steps. With its result alone,
+        # the steps that were not written would be missing from its messages and from the budget.
+        if can_be_held and not call.policy.read_only and call.kind is not CallKind.SUB_AGENT:
+            attempt.unconfirmed_results[call.key] = _held_result(invocation, entry)
+        if call.slot:
+            attempt.step_recorded()
+        call.advance(ToolEvent.RESULT_RECORDED)
+
+
+def _held_result(invocation: AgentInvocation, entry: e.Result) -> HeldResult:
+    source, known, handoff = invocation.source, invocation.known, None
+    if known and known.handoff is not None:
+        handoff = e.Enter(invocation=invocation.key, source=source, handoff=known.handoff)
+    return HeldResult(entry, dict(invocation.tree.trackers[source].record.values), handoff)
+
+
+def _result_entry(call: _Call, result: Any) -> e.Result:
+    succeeded = result.get("status") == "success"
+    return e.Result(
+        key=call.key,
+        source=call.invocation.source,
+        status="unknown" if call.is_unknown else "success" if succeeded else "error",
+        result=encode(result, exact=True) if call.slot else None,
+        slot=_stored_slot(call, result.get("toolUseId")),
+    )
+
+
+def _stored_slot(call: _Call, tool_use_id: Any) -> str | None:
+    """An entry leaves the slot out when it is just the id, as it nearly always is."""
+    return None if call.slot == str(tool_use_id) else call.slot

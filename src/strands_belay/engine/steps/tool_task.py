@@ -1,0 +1,94 @@
+"""Runs a tool in a task of its own, so that it can be cancelled, or spared, by itself."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from typing import Any
+
+from strands_belay.engine.attempt.attempt import Attempt
+from strands_belay.engine.runtime.loop import TaskOwner, start_task
+from strands_belay.engine.runtime.threads import InterruptibleCoroutine, Threads, current_threads
+
+_THREAD_GRACE_SECONDS = 0.03
+"""For a thread to see Strands' cancel signal before an exception is raised inside it."""
+_LOOP_GRACE_SECONDS = 0.5
+"""For an async tool to reach an `await` before an exception is raised inside it."""
+_MAX_UNREAD_EVENTS = 100
+
+
+class ToolTask:
+    """The tool's events arrive in `queue`. The last item there is `task` itself."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        name: str,
+        events: AsyncGenerator[Any, None],
+        on_start: Callable[[], object],
+        on_event: Callable[[Any], None],
+    ) -> None:
+        self.queue: asyncio.Queue[Any] = asyncio.Queue()
+        self.threads = Threads(attempt.notify)
+        self._attempt = attempt
+        self._body: InterruptibleCoroutine[None] | None = None
+        owner = TaskOwner(f"the tool {name!r}", attempt.state.id)
+        self.task = self.threads.task = start_task(self._run(events, on_start, on_event), owner)
+        self.task.add_done_callback(self._on_done)
+
+    @property
+    def has_exited(self) -> bool:
+        return self.task.done() and not self.threads
+
+    def cancel(self) -> None:
+        cancel_from_any_thread(self.task)
+        self._attempt.later(_THREAD_GRACE_SECONDS, self.threads.interrupt)
+        self._attempt.later(_LOOP_GRACE_SECONDS, self._interrupt_if_blocking)
+
+    async def wait(self) -> None:
+        """Until the tool's task ends. Strands and a stop can both cancel the caller meanwhile."""
+        loop = asyncio.get_running_loop()
+        patient_until = loop.time() + _LOOP_GRACE_SECONDS
+        while not self.task.done():
+            try:
+                await asyncio.wait([self.task])
+            except asyncio.CancelledError:
+                if loop.time() > patient_until:
+                    raise
+
+    def _interrupt_if_blocking(self) -> None:
+        if self._body:
+            self._body.interrupt()
+
+    async def _run(
+        self,
+        events: AsyncGenerator[Any, None],
+        on_start: Callable[[], object],
+        on_event: Callable[[Any], None],
+    ) -> None:
+        current_threads.set(self.threads)
+        on_start()
+        self._body = InterruptibleCoroutine(self._read(events, on_event))
+        try:
+            await self._body
+        except SystemExit as error:
+            raise RuntimeError(f"The tool called sys.exit({error.code!r}).") from None
+
+    async def _read(
+        self, events: AsyncGenerator[Any, None], on_event: Callable[[Any], None]
+    ) -> None:
+        async for event in events:
+            on_event(event)
+            self.queue.put_nowait(event)
+            if self.queue.qsize() > _MAX_UNREAD_EVENTS:
+                await asyncio.sleep(0)
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        self.queue.put_nowait(task)
+        self._attempt.notify()
+
+
+def cancel_from_any_thread(task: asyncio.Task[Any] | None) -> None:
+    """A task that is being cancelled is left alone, so that its clean-up is not cut short."""
+    if task:
+        with suppress(RuntimeError):  # The loop of an `agent(prompt)` closes when it returns.
+            task.get_loop().call_soon_threadsafe(lambda: task.cancelling() or task.cancel())
