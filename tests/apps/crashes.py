@@ -18,7 +18,7 @@ from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, idempotency_key
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from strands_belay.tools import background_tools
 from tests.apps.tools import shell
-from tests.pipelines import Fan
+from tests.pipelines.workflows import Fan
 from tests.support import PNG, blocks
 
 HELD = os.environ.get("HOLD", "").split(",")

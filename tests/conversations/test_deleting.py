@@ -19,7 +19,7 @@ from tests.conversations.support import (
     say,
     workflows_of,
 )
-from tests.pipelines import Fan
+from tests.pipelines.workflows import Fan
 from tests.support import eventually, expire, next_event, scripted, segments, unique
 
 

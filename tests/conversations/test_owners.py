@@ -9,7 +9,7 @@ from strands_belay.contract import names, owners
 from strands_belay.testing import ScriptedModel, ToolUse
 from strands_belay.tools import background_tools
 from tests.conversations.support import listed, prompts_of, recalling, say
-from tests.pipelines import Fan
+from tests.pipelines.workflows import Fan
 from tests.support import all_events, eventually, next_event, scripted, unique
 
 

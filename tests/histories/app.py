@@ -15,7 +15,7 @@ from temporalio.converter import DataConverter, DefaultFailureConverter
 from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, Webhooks, attach_file, once, sleep
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from strands_belay.tools import activity_tool
-from tests.pipelines import Countdown, Fan
+from tests.pipelines.workflows import Countdown, Fan
 from tests.support import blocks, needing_approval
 
 gate = Gate()

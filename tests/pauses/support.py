@@ -11,7 +11,7 @@ from strands_belay import AgentSpec, BelayPlugin, sleep
 from strands_belay.contract import names
 from strands_belay.contract.journal.entries import Answer
 from strands_belay.testing import ScriptedModel, ToolUse
-from tests.cases.support import chain
+from tests.endings import chain
 from tests.support import eventually, result_texts
 
 DAY = timedelta(days=1)

@@ -13,7 +13,7 @@ from strands.vended_plugins.cost_estimator import GenAIPricesEstimator
 from strands_belay import AgentSpec, BelayPlugin, InvalidRequestError, Limits
 from strands_belay.engine.steps import budgets
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
-from tests.cases.support import chain
+from tests.endings import chain
 from tests.pauses.support import PRICES, calling, paused
 from tests.support import Counted, all_events, assert_valid, next_event, result_texts, scripted
 

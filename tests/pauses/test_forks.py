@@ -7,7 +7,7 @@ from strands import Agent, tool
 
 from strands_belay import BelayPlugin, ConflictError, InvalidRequestError
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
-from tests.cases.support import chain
+from tests.endings import chain
 from tests.support import Counted, assert_valid, eventually, result_texts, said, scripted, unique
 
 

@@ -6,8 +6,8 @@ from strands_belay import AgentSpec, BelayPlugin
 from strands_belay.testing import ToolUse
 from tests.cli.conftest import sh  # noqa: F401
 from tests.gateway.support import serving
-from tests.pauses.pipelines import Fan
 from tests.pauses.support import DAY, LOCATE, PRICES, calling, nap, paused
+from tests.pipelines.budgeted import Fan
 from tests.support import Counted, scripted
 
 

@@ -14,7 +14,7 @@ from strands_belay import AgentSpec, Belay, BelayPlugin, InvalidRequestError, To
 from strands_belay.contract.journal import repairs
 from strands_belay.testing import Gate, ToolUse
 from strands_belay.tools import activity_tool
-from tests.cases.support import Provider
+from tests.endings import Provider
 from tests.pauses.support import LOCATE, calling, gated_activity, paused
 from tests.support import (
     Counted,

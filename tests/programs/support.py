@@ -10,7 +10,7 @@ from strands.session import SessionRepository
 
 from strands_belay import AgentSpec, BelayPlugin
 from strands_belay.testing import ScriptedModel, ToolUse
-from tests.cases.support import result_of
+from tests.endings import result_of
 from tests.support import blocks, said
 
 

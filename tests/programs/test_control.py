@@ -10,7 +10,7 @@ from strands import Agent, tool
 
 from strands_belay import AgentSpec, BelayPlugin, InvalidRequestError, Limits, ToolPolicy
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
-from tests.cases.support import result_of, stop_at
+from tests.endings import result_of, stop_at
 from tests.programs.support import Work, serving, text
 from tests.support import eventually, result_texts, unique
 

@@ -11,7 +11,7 @@ from strands import Agent, tool
 from strands_belay import once
 from strands_belay.engine.state import call_records
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
-from tests.cases.support import result_of, stop_at
+from tests.endings import result_of, stop_at
 from tests.programs.support import Work, assert_same_as_plain, run_program, serving, text
 from tests.support import result_texts
 

@@ -10,7 +10,7 @@ import pytest
 
 from strands_belay import InvalidRequestError, UnknownOutcomeError, idempotency_key, once
 from strands_belay.testing import Gate
-from tests.cases.support import result_of, stop_at
+from tests.endings import result_of, stop_at
 from tests.programs.support import Work, run_program, serving, text
 
 

@@ -12,7 +12,7 @@ from strands.multiagent import Swarm
 
 from strands_belay import RunContext, once
 from strands_belay.testing import ScriptedModel, ToolUse
-from tests.cases.support import chain, result_of
+from tests.endings import chain, result_of
 from tests.programs.support import Work, assert_same_as_plain, run_program, serving, text
 from tests.support import all_events, needing_approval, watched_text
 

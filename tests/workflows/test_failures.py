@@ -25,7 +25,7 @@ from strands_belay.contract.journal.entries import (
 from strands_belay.contract.protocol import AttemptResult
 from strands_belay.contract.views.models import Child
 from strands_belay.testing import Gate
-from tests.pipelines import Report
+from tests.pipelines.workflows import Report
 from tests.support import all_events, next_event, own_worker, scripted, unique
 
 NOT_JSON = RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b"{"))

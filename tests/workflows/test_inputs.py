@@ -12,7 +12,7 @@ from strands_belay.contract.journal import chunks
 from strands_belay.contract.journal.entries import Chunk, End, Text, Unpack
 from strands_belay.testing import Environment, Gate, Server
 from tests.converters import FolderStorage, scrambling
-from tests.pipelines import Echo, Fan
+from tests.pipelines.workflows import Echo, Fan
 from tests.support import next_event, own_worker, scripted, unique
 from tests.workflows.test_failures import NOT_JSON
 

@@ -3,9 +3,9 @@
 from itertools import groupby, pairwise
 
 from strands_belay.contract.journal.repairs import NOT_RUN, UNKNOWN
-from tests.cases.support import contents
 from tests.chaos import script
 from tests.chaos.checks.evidence import repeated
+from tests.endings import contents
 from tests.support import assert_valid, blocks, said
 
 

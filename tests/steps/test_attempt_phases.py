@@ -1,0 +1,114 @@
+"""An attempt's lifecycle, over every state that it can reach and every event."""
+
+from functools import cache, reduce
+from itertools import combinations, permutations, product
+
+from strands_belay.contract.journal.state import Failure
+from strands_belay.engine.attempt.lifecycle import (
+    Exit,
+    ExitRequested,
+    Lifecycle,
+    Milestone,
+    Phase,
+    transition,
+)
+from tests.steps.machines import reachable
+
+FAILURES = {
+    Exit.TRANSIENT_ERROR: Failure(type="ConnectionError", message="Lost.", retryable=True),
+    Exit.PERMANENT_ERROR: Failure(type="KeyError", message="Missing."),
+}
+REQUESTS = [ExitRequested(it, urgent, FAILURES.get(it)) for it in Exit for urgent in (False, True)]
+EVENTS = [*REQUESTS, *Milestone]
+
+# The phase after an orderly exit, after an urgent one, and after each milestone in turn.
+NEXT_PHASE = {
+    "RUNNING": "FINISHING INTERRUPTING RUNNING RUNNING RUNNING",
+    "FINISHING": "FINISHING INTERRUPTING INTERRUPTING FINISHING FINISHING",
+    "INTERRUPTING": "INTERRUPTING INTERRUPTING INTERRUPTING CLEANING_UP INTERRUPTING",
+    "CLEANING_UP": "CLEANING_UP CLEANING_UP CLEANING_UP CLEANING_UP CLOSED",
+    "CLOSED": "CLOSED CLOSED CLOSED CLOSED CLOSED",
+}
+MILESTONES = [Milestone.NO_CALL_BLOCKS_EXIT, Milestone.PROTECTED_CALLS_ENDED, Milestone.CLEANED_UP]
+STRONGEST_FIRST = [
+    Exit.FENCED,  # It may write nothing more, whatever else has happened.
+    Exit.DONE,
+    Exit.PERMANENT_ERROR,
+    Exit.STOPPED,  # A stopped run is not retried, asked about or moved.
+    Exit.TRANSIENT_ERROR,  # An error that hid behind a move would go uncounted.
+    Exit.WAITING,
+    Exit.OPERATOR,
+    Exit.ROLLOVER,
+    Exit.SHUTDOWN,
+    Exit.ANSWERED,
+    Exit.TEST_MOVE,
+]
+
+
+@cache
+def states():
+    return reachable(transition, Lifecycle(), EVENTS)
+
+
+def after(*events):
+    return reduce(transition, events, Lifecycle())
+
+
+def test_the_states_are_running_or_any_later_phase_with_any_reasons_to_exit():
+    assert len(states()) == 1 + (len(Phase) - 1) * (2 ** len(Exit) - 1)
+    assert [state for state in states() if state.phase is Phase.RUNNING] == [Lifecycle()]
+    assert Lifecycle().exit is None
+
+
+def test_every_state_and_event():
+    for state, event in product(states(), EVENTS):
+        is_request, new = isinstance(event, ExitRequested), transition(state, event)
+        column = int(event.urgent) if is_request else 2 + MILESTONES.index(event)
+        assert new.phase.name == NEXT_PHASE[state.phase.name].split()[column], (state, event)
+        assert new.exits - state.exits == ({event.exit} - state.exits if is_request else set())
+        assert new.exits >= state.exits and new.phase >= state.phase
+        assert transition(new, event) == new
+
+
+def test_the_strongest_reason_wins_and_only_its_failure_is_kept():
+    assert set(STRONGEST_FIRST) == set(Exit)
+    for state in states() - {Lifecycle()}:
+        assert state.exit is next(exit for exit in STRONGEST_FIRST if exit in state.exits)
+        assert state.failure == FAILURES.get(state.exit)
+
+
+def test_of_two_errors_of_one_kind_the_first_is_the_cause():
+    later = Failure(type="RuntimeError", message="A consequence.")
+    for exit, first in FAILURES.items():
+        errors = ExitRequested(exit, False, first), ExitRequested(exit, True, later)
+        assert after(*errors).failure == first
+
+
+def test_the_order_in_which_reasons_arrive_does_not_matter():
+    for requests in combinations(REQUESTS, 3):
+        assert len({after(*order) for order in permutations(requests)}) == 1, requests
+
+
+def test_the_milestones_close_every_attempt_that_has_a_reason_to_exit():
+    for state in states():
+        closed = reduce(transition, MILESTONES, state).phase is Phase.CLOSED
+        assert closed is bool(state.exits)
+
+
+def test_what_each_state_allows():
+    for state in states():
+        name, stopped = state.phase.name, Exit.STOPPED in state.exits
+        assert state.stopped is stopped
+        assert state.starts_steps is (not state.exits)
+        assert state.continues_steps is (name == "RUNNING" or (name == "FINISHING" and not stopped))
+        assert state.is_interrupted is (name in ("INTERRUPTING", "CLEANING_UP", "CLOSED"))
+        # A fenced attempt's own ending is never written, so another attempt may carry on.
+        has_ended = state.exits & {Exit.DONE, Exit.PERMANENT_ERROR}
+        assert state.ends_the_run is (stopped or bool(has_ended and Exit.FENCED not in state.exits))
+
+
+def test_once_calls_are_refused_no_event_allows_them_again():
+    for state, event in product(states(), EVENTS):
+        new = transition(state, event)
+        assert new.starts_steps <= state.starts_steps
+        assert new.continues_steps <= state.continues_steps
