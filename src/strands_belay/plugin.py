@@ -13,8 +13,9 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from strands_belay.activities import conversation, pipeline
 from strands_belay.activities.agents import AgentActivities
-from strands_belay.activities.webhooks import PostActivity, Webhooks
+from strands_belay.activities.webhooks import PostActivity
 from strands_belay.app.spec import AgentSpec, check_duration
+from strands_belay.app.webhooks import Webhooks
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests.request import check_name
