@@ -1,6 +1,7 @@
 """Checks and waits that many tests share."""
 
 import asyncio
+import os
 import uuid
 from contextlib import asynccontextmanager
 from itertools import pairwise
@@ -18,6 +19,14 @@ from strands_belay import Belay, Transcript
 from strands_belay.testing import ScriptedModel
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 40
+
+
+def sized(small, full):
+    """The size of a test: `full` under `make release-check`, and otherwise `small`.
+
+    The promise that the test checks must still be able to fail at the small size.
+    """
+    return full if os.environ.get("BELAY_FULL_SIZE") == "1" else small
 
 
 def scripted(*replies, delay=0, tokens=(10, 5), **options):
