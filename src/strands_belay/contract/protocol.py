@@ -110,7 +110,7 @@ class AttemptInput(Wire):
     snapshot: Json | None = None
     """The state, when it is small. Otherwise the activity folds it from history."""
     state: Json | None = None
-    """Where format 1 has the snapshot. Format 2 puts `older_workers.STALE_STATE` here."""
+    """Where format 1 has the snapshot. Some inputs in format 2 have a stand-in with no id here."""
     writes: int = 0
     """Updates that this segment has used."""
     room: int = 0
@@ -120,6 +120,11 @@ class AttemptInput(Wire):
     notify: str | None = None
     """Until the run has begun: its webhook's address, which the worker may have to refuse."""
     parent: ParentRun | None = None
+
+    @property
+    def starting_state(self) -> Json | None:
+        """The snapshot, in whichever format the input is."""
+        return self.state if self.state and self.state.get("id") else self.snapshot
 
 
 class AttemptResult(Wire):

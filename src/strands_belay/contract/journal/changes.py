@@ -1,6 +1,6 @@
 """The difference between two checkpoints. A turn stores this, and not its whole context."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping
 from typing import Any
 
 from strands_belay.contract.journal import messages
@@ -70,6 +70,25 @@ def apply(old: Checkpoint, change: Change) -> Checkpoint:
     return new
 
 
+def diff_values(old: Json, new: Json, leave: Container[str] = ()) -> Json:
+    """Those of `put`, `extend` and `drop` that it takes to turn `old` into `new`.
+
+    The keys in `leave` are neither compared nor dropped.
+    """
+    put, extend = {}, {}
+    for key, value in new.items():
+        before = old.get(key)
+        if key in leave or (key in old and is_same(before, value)):
+            continue
+        lists = isinstance(before, list) and isinstance(value, list)
+        if lists and is_same(value[: len(old[key])], before):
+            extend[key] = value[len(old[key]) :]
+        else:
+            put[key] = value
+    drop = [key for key in old if key not in new and key not in leave]
+    return {name: it for name, it in {"put": put, "extend": extend, "drop": drop}.items() if it}
+
+
 def _rest(checkpoint: Checkpoint) -> Json:
     return checkpoint.model_dump(exclude={"agents"}, exclude_defaults=True)
 
@@ -94,52 +113,15 @@ def _diff_agent(old: AgentRecord, new: AgentRecord, spell_out_ends: bool) -> Age
     end = len(new.messages)
     if spell_out_ends:
         end = max((n for n, it in enumerate(new.messages) if it["role"] != "user"), default=0)
-    items = [*_diff_messages(old.messages, new.messages[:end]), *new.messages[end:]]
+    items = [*messages.diff(old.messages, new.messages[:end], is_same), *new.messages[end:]]
     is_unchanged = items == ([[0, len(old.messages)]] if old.messages else [])
+    kept = [key for key in old.values if key in new.values]
+    # An agent sees the order of its state's keys, and only a fresh start can change that.
+    is_reordered = kept != list(new.values)[: len(kept)]
+    afresh = {"drop": list(old.values), "put": new.values}
     return AgentChange(
         messages=None if is_unchanged else items,
         results=new.results,
         stop_reason=new.stop_reason,
-        **_diff_values(old.values, new.values),
+        **(afresh if is_reordered else diff_values(old.values, new.values)),
     )
-
-
-def _diff_messages(old: Sequence[Json], new: Sequence[Json]) -> list[Any]:
-    # A message that a turn has left alone is the very same object, unless the turn loaded a copy.
-    by_identity = {id(message): place for place, message in enumerate(old)}
-    by_name: dict[str, int] | None = None
-    items: list[Any] = []
-    for message in new:
-        place = by_identity.get(id(message))
-        if place is None:
-            by_name = by_name or {_name(each): place for place, each in enumerate(old)}
-            place = by_name.get(_name(message))
-        if place is None or not is_same(old[place], message):
-            items.append(message)
-        elif items and isinstance(items[-1], list) and items[-1][1] == place:
-            items[-1][1] += 1
-        else:
-            items.append([place, place + 1])
-    return items
-
-
-def _name(message: Json) -> str:
-    return str(message.get("tracking_id") or message)
-
-
-def _diff_values(old: Json, new: Json) -> Json:
-    kept = [key for key in old if key in new]
-    if kept != list(new)[: len(kept)]:
-        # An agent sees the order of its state's keys, and only a fresh start can change that.
-        return {"drop": list(old), "put": new}
-    put, extend = {}, {}
-    for key, value in new.items():
-        before = old.get(key)
-        if key in old and is_same(before, value):
-            continue
-        lists = isinstance(before, list) and isinstance(value, list)
-        if lists and is_same(value[: len(old[key])], before):
-            extend[key] = value[len(old[key]) :]
-        else:
-            put[key] = value
-    return {"drop": [key for key in old if key not in new], "put": put, "extend": extend}

@@ -9,8 +9,9 @@ model has used that id twice.
 """
 
 import hashlib
+import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from strands_belay.contract.journal.state import AgentRecord, Checkpoint
@@ -21,15 +22,17 @@ from strands_belay.contract.wire import Json
 _PROMPT, _RESULT, _TEXT = "$prompt", "$result", "$text"
 
 
-def diff(old: Sequence[Json], new: Sequence[Json]) -> list[Any]:
+def diff(
+    old: Sequence[Json], new: Sequence[Json], same: Callable[[Any, Any], bool] = operator.eq
+) -> list[Any]:
     """Write `new` as slices of `old` and the messages that `old` lacks."""
-    if new[: len(old)] == old:
+    if len(old) <= len(new) and all(map(same, old, new)):
         return [*([[0, len(old)]] if old else []), *new[len(old) :]]
     places = {_identity(message): index for index, message in enumerate(old)}
     items: list[Any] = []
     for message in new:
         index = places.get(_identity(message))
-        if index is None or old[index] != message:
+        if index is None or not same(old[index], message):
             items.append(message)
         elif items and isinstance(items[-1], list) and items[-1][1] == index:
             items[-1][1] += 1
@@ -38,9 +41,9 @@ def diff(old: Sequence[Json], new: Sequence[Json]) -> list[Any]:
     return items
 
 
-def _identity(message: Json) -> object:
+def _identity(message: Json) -> str:
     """A message that Belay made up, or that an app supplied, may have no id yet."""
-    return message.get("tracking_id") or repr(message)
+    return str(message.get("tracking_id") or message)
 
 
 def patch(old: Sequence[Any], items: Sequence[Any]) -> list[Any]:

@@ -15,8 +15,7 @@ from strands_belay.contract.views import readings
 from strands_belay.contract.views.models import Interrupt
 from strands_belay.contract.wire import Json
 
-BUDGET, SHARE = "budget", "share"
-"""The keys of the two questions that all the agents of a run ask together."""
+BUDGET, SHARE = budget.BUDGET, budget.SHARE
 CUT_SHORT: Json = {"cut_short": True}
 """The answer of an activity that was cancelled. Otherwise it has a `result` or an `error`."""
 _REMEMBERED = 50
@@ -138,6 +137,13 @@ def unsent_answers(state: State, sent: list[str] | None) -> Json:
 def request_for_a_share(spent: budget.Amount) -> e.BeginPause:
     reason = {"message": "Its pipeline's budget is spent.", "spent": spent}
     return e.BeginPause(key=SHARE, kind="pipeline", name="budget", reason=reason)
+
+
+def after_expiry(question: Question) -> e.Answer | e.TakeStop:
+    """A question that nobody answered in time gets its default. With none, the run stops."""
+    if question.default is not None:
+        return e.Answer(answers={question.interrupt.id: question.default})
+    return e.TakeStop(cause="unanswered", reason=describe_expiry(question), mode="after_step")
 
 
 def describe_expiry(question: Question) -> str:

@@ -13,7 +13,6 @@ from temporalio.exceptions import FailureError
 
 from strands_belay.contract import budget, names
 from strands_belay.contract.budget import Amount
-from strands_belay.contract.journal import pauses
 from strands_belay.contract.journal.entries import Answer, BeginPause, Entry, TakeStop, Wait, WrapUp
 from strands_belay.contract.protocol import ShareRequest
 from strands_belay.workflows.core import RunCore
@@ -98,23 +97,15 @@ class SharedBudget:
         return share
 
     async def _on_limit(self) -> None:
-        state, limits, spent = self._core.state, self._own_limits, self._committed
-        unit, had_last_replies = budget.spent_unit(limits, spent), state.wrapped_up is not None
-        action = budget.on_limit(state.limits, None)
-        if had_last_replies or (unit and action == "stop"):
-            reason = (
-                budget.describe_limit(limits, unit) if unit else "Its pipeline's budget is spent."
-            )
-            self._core.apply(TakeStop(cause="budget", reason=reason, mode="after_step"))
-        elif unit is None:
-            await self._ask(pauses.request_for_a_share(spent))
-        elif action == "ask":
-            asked = budget.question(limits, spent, unit)
-            await self._ask(
-                BeginPause(key=pauses.BUDGET, kind="budget", name="budget", reason=asked)
-            )
-        else:
-            self._record(WrapUp())
+        state = self._core.state
+        had_last_replies = state.wrapped_up is not None
+        match budget.when_spent(state, self._own_limits, self._committed, None, needs_a_share=True):
+            case TakeStop() as stop:
+                self._core.apply(stop)
+            case BeginPause() as question:
+                await self._ask(question)
+            case WrapUp() as wrap_up:
+                self._record(wrap_up)
         if state.wrapped_up is not None and not had_last_replies:
             for child in list(self._asking):
                 self._answer(child, budget.WRAP_UP)

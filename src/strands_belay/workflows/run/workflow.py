@@ -252,9 +252,8 @@ class BelayRun:
         await workflow.wait_condition(lambda: True)
         has_answer, expired = readings.is_answered(state), pauses.expired(state, workflow.time())
         for question in [] if state.stop or has_answer else expired:
-            if question.default is None:
-                reason = pauses.describe_expiry(question)
-                self._core.apply(TakeStop(cause="unanswered", reason=reason, mode="after_step"))
+            if isinstance(entry := pauses.after_expiry(question), TakeStop):
+                self._core.apply(entry)
         is_waiting = state.waiting and not expired
         if state.stop or is_waiting or has_answer:
             return JournalRead(has_questions=is_waiting, has_answer=has_answer)
@@ -266,8 +265,10 @@ class BelayRun:
             workflow.metric_meter().create_counter("belay_recoveries", "Lost workers").add(1)
         is_missing = lifecycle.failure is not None and lifecycle.failure.type == MISSING_AGENT
         self._missing_since = (self._missing_since or state.updated_at) if is_missing else None
-        expired = pauses.expired(state, workflow.time())
-        defaults = {it.interrupt.id: it.default for it in expired if it.default is not None}
+        defaults: Json = {}
+        for question in pauses.expired(state, workflow.time()):
+            if isinstance(entry := pauses.after_expiry(question), Answer):
+                defaults |= entry.answers
         claim = Claim(claim=state.claim + 1, after=lifecycle.failure, answers=defaults)
         activity = self._start_agent_activity(claim)
         attempt = self._attempt = _OpenAttempt()
