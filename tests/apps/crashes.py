@@ -65,12 +65,12 @@ def steps():
 
 
 def dying():
-    """Each worker gets one call further, and then holds."""
+    """Each worker gets one call further, and then holds. The prompt says how many calls to make."""
     calls = []
 
     def reply(messages):
         calls.append(1)
-        if len(blocks(messages, "toolResult")) == 13:
+        if len(blocks(messages, "toolResult")) == int(blocks(messages, "text")[0]):
             return "Done."
         return [Point("progressed"), do("x")] if len(calls) > 1 else do("x")
 

@@ -21,6 +21,7 @@ from tests.support import (
     next_event,
     result_texts,
     scripted,
+    sized,
     unique,
     watched_text,
 )
@@ -103,16 +104,16 @@ async def test_a_frozen_worker_that_thaws_starts_no_tool_and_writes_nothing(flee
 
 
 @pytest.mark.slow
-@pytest.mark.largest
-async def test_twelve_kills_with_progress_between_them_do_not_use_up_three_attempts(fleet):
-    worker, run = await held(fleet, "dying", "progressed")
-    for kills in range(1, 13):
+async def test_many_kills_with_progress_between_them_do_not_use_up_three_attempts(fleet):
+    count = sized(4, 12)
+    worker, run = await held(fleet, "dying", "progressed", str(count + 1))
+    for kills in range(1, count + 1):
         await finished(run, kills)
         await worker.kill()
         worker = await fleet.start(HOLD="progressed")
-        if kills < 12:
+        if kills < count:
             await worker.logged("<progressed>")
-    assert ((await run.result()).text, (await run.progress()).attempt) == ("Done.", 13)
+    assert ((await run.result()).text, (await run.progress()).attempt) == ("Done.", count + 1)
 
 
 @pytest.mark.slow
@@ -257,15 +258,15 @@ async def test_a_tool_that_blocks_the_loop_is_named_and_causes_no_retry_in_any_r
 
 
 @pytest.mark.slow
-@pytest.mark.largest
-async def test_a_fan_out_of_200_over_two_workers_survives_the_loss_of_one(fleet):
+async def test_a_fan_out_over_two_workers_survives_the_loss_of_one(fleet):
+    count = sized(40, 200)
     workers = [await fleet.start(HOLD="leaf", HEARTBEAT="10") for _ in range(2)]
-    run = await fleet.belay.start("fan", "200")
-    await eventually(lambda: fleet.count("<leaf>") >= 200, seconds=120)
+    run = await fleet.belay.start("fan", str(count))
+    await eventually(lambda: fleet.count("<leaf>") >= count, seconds=120)
     assert all("<leaf>" in worker.log for worker in workers)
     await workers[0].kill()
     workers[1].signal(signal.SIGUSR1)
-    assert (await run.result()).output == {"texts": [str(n) for n in range(200)]}
+    assert (await run.result()).output == {"texts": [str(n) for n in range(count)]}
 
 
 async def test_a_run_and_its_watcher_outlast_a_restart_of_the_server():

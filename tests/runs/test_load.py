@@ -11,7 +11,9 @@ from strands import tool
 from strands_belay.engine.attempt.attempt import Attempt
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.testing import Gate, ToolUse
-from tests.support import eventually, scripted
+from tests.support import eventually, scripted, sized
+
+pytestmark = [pytest.mark.slow, *sized([], [pytest.mark.alone])]
 
 
 async def gather(jobs, at_once=20):
@@ -24,44 +26,38 @@ async def gather(jobs, at_once=20):
     return await asyncio.gather(*map(limited, jobs))
 
 
-@pytest.mark.slow
-@pytest.mark.alone
-@pytest.mark.largest
-async def test_a_worker_holds_500_waiting_runs_and_stops_any_one(env):
-    gate = Gate()
+async def test_a_worker_holds_many_waiting_runs_and_stops_any_one(env):
+    # The small size is past the 100 activities that Temporal's worker takes by default.
+    gate, count = Gate(), sized(110, 500)
     async with env.worker({"a": scripted([gate, "Done."])}) as belay:
-        runs = await gather(belay.start("a", "go") for _ in range(500))
-        await gate.entered(500)
-        await runs[250].stop()
-        assert (await runs[250].result()).status == "stopped"
+        runs = await gather(belay.start("a", "go") for _ in range(count))
+        await gate.entered(count)
+        await runs[count // 2].stop()
+        assert (await runs[count // 2].result()).status == "stopped"
         gate.open()
         results = await gather(run.result() for run in runs)
-    assert [result.status for result in results].count("completed") == 499
-    assert gate.calls == 500
+    assert [result.status for result in results].count("completed") == count - 1
+    assert gate.calls == count
 
 
-@pytest.mark.slow
-@pytest.mark.alone
-@pytest.mark.largest
-async def test_200_sync_tools_overlap(env):
-    together = threading.Barrier(200, timeout=150)
+async def test_many_sync_tools_overlap(env):
+    # The small size is past the 32 threads that Python's default executor has at most.
+    count = sized(40, 200)
+    together = threading.Barrier(count, timeout=150)
 
     @tool
     def meet() -> str:
-        """Return only once all 200 calls are running."""
+        """Return only once all the calls are running."""
         return str(together.wait())
 
     async with env.worker({"a": scripted(ToolUse("meet"), "Done.", tools=[meet])}) as belay:
-        runs = await gather(belay.start("a", "go") for _ in range(200))
+        runs = await gather(belay.start("a", "go") for _ in range(count))
         results = await gather(run.result() for run in runs)
     assert {result.text for result in results} == {"Done."} and not together.broken
 
 
-@pytest.mark.slow
-@pytest.mark.alone
-@pytest.mark.largest
-async def test_nothing_leaks_in_1000_runs_of_which_half_are_stopped(env):
-    gates = {}
+async def test_nothing_leaks_in_many_runs_of_which_half_are_stopped(env):
+    gates, count = {}, sized(60, 1000)
 
     @tool
     def work(key: str) -> str:
@@ -97,9 +93,9 @@ async def test_nothing_leaks_in_1000_runs_of_which_half_are_stopped(env):
     async with env.worker({"a": factory}) as belay:
         await gather(one(belay, number) for number in range(20))
         before = census()
-        endings = await gather(one(belay, number) for number in range(1000))
+        endings = await gather(one(belay, number) for number in range(count))
         try:
             await eventually(lambda: all(n <= before[kind] for kind, n in census().items()))
         except TimeoutError:
             raise AssertionError(f"{before} grew to {census()}") from None
-    assert endings == ["completed", "stopped"] * 500
+    assert endings == ["completed", "stopped"] * (count // 2)

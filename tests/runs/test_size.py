@@ -36,6 +36,7 @@ from tests.support import (
     result_texts,
     scripted,
     segments,
+    sized,
     stored_bytes,
     unique,
     watched_text,
@@ -214,11 +215,14 @@ async def test_100_000_progress_reports_cost_few_writes_and_leave_the_run_stoppa
 
 
 @pytest.mark.slow
-@pytest.mark.largest
 async def test_one_reply_that_would_use_up_every_update_can_still_be_stopped(env, monkeypatch):
     # A clock 100,000 times as fast: seconds of this are days of streaming.
     interval = timedelta(microseconds=3)
     monkeypatch.setattr(journal, "_FIRST_TEXT", 0)
+    # At the small size, the journal behaves as if this many updates had been used already.
+    used = sized(1400, 0)
+    for threshold in ("_SLOW_FROM", "_SPARING_FROM", "_QUIET_FROM"):
+        monkeypatch.setattr(journal, threshold, getattr(journal, threshold) - used)
 
     class Endless(ScriptedModel):
         async def stream(self, *args, **kwargs):
@@ -230,7 +234,7 @@ async def test_one_reply_that_would_use_up_every_update_can_still_be_stopped(env
 
     model = Endless("")
     spec = AgentSpec(lambda: Agent(model=model), text_interval=interval)
-    async with env.worker({"a": spec}) as belay:
+    async with env.worker(BelayPlugin({"a": spec}, rollover_after=sized(50, 500))) as belay:
         run = await belay.start("a", "go")
         writes = 0
         async for event in run.events():
@@ -241,4 +245,4 @@ async def test_one_reply_that_would_use_up_every_update_can_still_be_stopped(env
                 await run.stop()
     assert (event.result.stop.cause, event.result.steps) == ("request", 0)
     assert watched_text(await all_events(run)) == event.result.text
-    assert writes < 1800 and len(event.result.text) >= spoken + 1000
+    assert used + writes < 1800 and len(event.result.text) >= spoken + 1000

@@ -38,6 +38,7 @@ from tests.support import (
     next_event,
     result_texts,
     scripted,
+    sized,
     unique,
     watched_text,
 )
@@ -121,8 +122,7 @@ async def test_progress_shows_a_stop_that_came_while_a_worker_had_the_workflows_
 
 
 @pytest.mark.slow
-@pytest.mark.largest
-async def test_stop_cancel_and_completion_race_200_times(env):
+async def test_stop_cancel_and_completion_race_many_times(env):
     opened, closed, seeds = Counter(), Counter(), random.Random(1)
 
     @contextmanager
@@ -161,7 +161,8 @@ async def test_stop_cancel_and_completion_race_200_times(env):
 
     async with env.worker({"a": factory}) as belay:
         room = asyncio.Semaphore(8)
-        endings = await asyncio.gather(*(race(belay, room, moment(), moment()) for _ in range(200)))
+        races = [race(belay, room, moment(), moment()) for _ in range(sized(48, 200))]
+        endings = await asyncio.gather(*races)
     assert set(endings) == {"request", "cancel", "completed"}
     assert opened == closed and set(opened.values()) == {1}
 
