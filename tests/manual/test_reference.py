@@ -14,8 +14,16 @@ from strands_belay.contract import sizes
 from strands_belay.contract.requests import request, webhooks
 from strands_belay.gateway import Quotas, create_app
 from strands_belay.gateway.middleware import limits
-from tests.manual.test_exports import EXPORTS, METHODS
 from tests.processes import ROOT
+
+MODULES = [
+    importlib.import_module(f"strands_belay{name}")
+    for name in ("", ".gateway", ".testing", ".tools", ".workflows")
+]
+METHODS = {
+    kind: [name for name in dir(getattr(belay, kind)) if not name.startswith("_")]
+    for kind in ("Belay", "Conversation", "Run")
+}
 
 
 def table(page, header):
@@ -35,9 +43,8 @@ def parameters(function):
 
 
 def test_names():
-    assert sorted(codes(table("reference.md", "Module"), 1)) == sorted(
-        " ".join(EXPORTS.values()).split()
-    )
+    exported = [name for module in MODULES for name in module.__all__]
+    assert sorted(codes(table("reference.md", "Module"), 1)) == sorted(exported)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +66,9 @@ def test_settings(page, heading, kind):
 @pytest.mark.parametrize("name", METHODS)
 def test_methods_and_their_arguments(name):
     calls = codes(table("reference.md", "Call"))
-    for method in METHODS[name].split():
+    listed = re.findall(rf"\b{name.lower()}\.(\w+)\(", " ".join(calls).lower())
+    assert sorted(listed) == METHODS[name]
+    for method in METHODS[name]:
         [call] = [
             it for it in calls if f"{name.lower()}.{method}(" in it.replace("Belay.", "belay.")
         ]
@@ -90,7 +99,7 @@ def test_commands():
 
 
 def test_events():
-    files = ("contract/fold.py", "contract/pauses.py", "history/segment.py")
+    files = ("contract/journal/fold.py", "contract/journal/pauses.py", "history/segment.py")
     source = "".join((ROOT / "src/strands_belay" / file).read_text() for file in files)
     patterns = (
         r'"type": "(\w+)"',
@@ -121,15 +130,11 @@ def test_limits():
 
 
 def test_public_names_have_docstrings():
-    things = {
-        name: getattr(importlib.import_module(module), name)
-        for module, names in EXPORTS.items()
-        for name in names.split()
-    }
+    things = {name: getattr(module, name) for module in MODULES for name in module.__all__}
     things |= {
         f"{kind}.{name}": getattr(things[kind], name)
         for kind, names in METHODS.items()
-        for name in names.split()
+        for name in names
     }
 
     def lacks_one(name, thing):
