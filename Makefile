@@ -10,9 +10,9 @@ UV = $(BIN)/uv pip install -q
 COMPILE = $(BIN)/uv pip compile pyproject.toml --no-header --no-annotate
 FLOORS = $(COMPILE) --python-version 3.13 --no-python-downloads
 # What `make test` runs unless it is given FULL=1 or ARGS: the core, with none of its long tests.
-QUICK = -m 'not slow and not alone' $(addprefix tests/,machines workflows compat cases programs pauses \
-	conversations $(addprefix test_,exports.py histories.py people.py reference.py resume.py runs.py \
-	stopping.py teams.py) gateway/test_http.py chat/test_requests.py)
+QUICK = -m 'not slow and not alone' $(addprefix tests/,internals steps state stops workflows programs \
+	pauses conversations histories manual runs/test_runs.py runs/test_resume.py gateway/test_http.py \
+	chat/test_requests.py)
 NPM = npm install --no-package-lock --no-audit --no-fund --ignore-scripts
 VENDOR = src/strands_belay/gateway/console/vendor
 # A browser can find an import only by its path.
@@ -22,13 +22,17 @@ export AWS_EC2_METADATA_DISABLED = true
 # The tests start hundreds of processes, and with no cached bytecode each takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test clients vendor pictures lint compat chaos bench pins
+.PHONY: demo test release-check clients vendor pictures lint compat chaos bench pins
 
 demo: $(VENV)/.core
 	$(BIN)/belay demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(if $(FULL)$(ARGS),$(ARGS),$(QUICK))
+
+# All of CI with its tests at full size, and then the checks that are too long or too random for it.
+release-check:
+	.ci/run release
 
 # The JavaScript that the example pages use, and that some tests drive. It needs Node 22.
 clients:
@@ -55,13 +59,13 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Runs the guard tests on the newest release of Strands, even one that pyproject.toml forbids.
+# Runs the guards and the differential examples on the newest Strands, even one that pyproject.toml forbids.
 compat: $(VENV)/.dev
 	$(BIN)/uv venv -q --clear --python $(BIN)/python $(NEWEST)
 	$(UV) --python $(NEWEST) -e '.[dev]'
 	$(UV) --python $(NEWEST) --upgrade-package strands-agents strands-agents
 	@$(BIN)/uv pip freeze -q --python $(NEWEST) | grep '^strands-agents=='
-	$(NEWEST)/bin/pytest tests/compat $(ARGS)
+	$(NEWEST)/bin/pytest -m 'not slow' tests/internals tests/differential $(ARGS)
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -5,12 +5,28 @@ from pathlib import Path
 import pytest
 
 from strands_belay.testing import Environment, Server
+from tests.guarantees import Required
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Temporal's server is written in Go, and with this it spends less time on garbage.
 os.environ.setdefault("GOGC", "400")
 for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
     del os.environ[name]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require",
+        choices=["cited", "all"],
+        help="Fail if a test that docs/guarantees.md cites is skipped. With `all`, also if one is "
+        "not run, or if any other test is skipped.",
+    )
+
+
+def pytest_configure(config):
+    # Under xdist, only the controlling process hears of every test.
+    if config.option.require and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Required(config.option.require))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

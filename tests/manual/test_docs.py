@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links and test names lead somewhere."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import os
 import re
@@ -15,7 +15,10 @@ from strands_belay.devserver.process import free_port
 from strands_belay.testing import Server
 from tests.processes import ROOT, Process
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [
+    *(ROOT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
+]
 _BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Runs each line of its input as a block, with top-level await and shared variables.
 _INTERPRETER = """
@@ -109,10 +112,3 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings
             ]
-
-
-def test_every_guarantee_names_a_test_that_exists():
-    named = re.findall(r"`([\w/]+): (\w+)`", (ROOT / "docs/guarantees.md").read_text())
-    assert len(named) > 30
-    for file, start in named:
-        assert f"def test_{start}" in (ROOT / "tests" / f"{file}.py").read_text()
