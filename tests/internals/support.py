@@ -1,4 +1,4 @@
-"""Plain Strands agents, with no server, on which the guards try what `compat/` assumes."""
+"""Plain Strands agents, with no server, on which the guards try what `internals/` assumes."""
 
 from strands import Agent, ToolContext, tool
 

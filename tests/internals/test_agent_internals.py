@@ -1,4 +1,4 @@
-"""Fails when Strands changes a private field or method that `compat/agent_internals.py` uses."""
+"""Fails when Strands changes a private field or method that `internals/agent_internals.py` uses."""
 
 import inspect
 import json

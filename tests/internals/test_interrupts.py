@@ -1,4 +1,4 @@
-"""Fails when Strands changes the interrupt state or ids that `compat/interrupts.py` relies on."""
+"""Fails when Strands changes the interrupt state or ids that `interrupts.py` relies on."""
 
 import copy
 import dataclasses

@@ -1,4 +1,4 @@
-"""Fails when Strands changes the parts of `MCPClient` that `compat/mcp_clients.py` reads."""
+"""Fails when Strands changes the parts of `MCPClient` that `internals/mcp_clients.py` reads."""
 
 import asyncio
 import subprocess

@@ -1,4 +1,4 @@
-"""Fails when Strands stops passing through a method that `compat/patches.py` wraps."""
+"""Fails when Strands stops passing through a method that `internals/patches.py` wraps."""
 
 import inspect
 from contextvars import ContextVar

@@ -1,4 +1,4 @@
-"""Fails when Strands changes how the tools and events in `compat/tool_kinds.py` are told apart."""
+"""Fails when Strands changes how the tools and events in `tool_kinds.py` are told apart."""
 
 import pytest
 from pydantic import BaseModel

@@ -1,6 +1,7 @@
 """What Belay reads and writes of an agent's private fields."""
 
 import copy
+import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -9,7 +10,12 @@ from typing import Any
 from strands import Agent
 
 from strands_belay.contract.wire import Json
+from strands_belay.engine.internals import manifest
 
+SYNC_CALLS = "strands._async"
+"""The module that runs each sync call of Strands in a thread pool of its own."""
+TOOL_PROVIDERS = "_tool_providers"
+"""The field of a `ToolRegistry` that lists what it closes, such as MCP clients."""
 _CYCLES_PER_RECURSION = 4
 
 
@@ -19,12 +25,19 @@ def agent_of_tool_caller(caller: Any) -> Any:
 
 def first_messages(node: Any) -> list[Any]:
     """The list that a swarm gives its node's agent a copy of, each time that the node runs."""
+    manifest.require("swarms")
     messages: list[Any] = node._initial_messages
     return messages
 
 
 def has_tool_providers(agent: Agent) -> bool:
     return bool(agent.tool_registry._tool_providers)
+
+
+def renew_session_id(agent: Agent) -> None:
+    """An agent that has no session manager makes up its own id, so a copy needs another."""
+    if agent._session_manager is None:
+        agent._session_id = uuid.uuid4().hex[:8]
 
 
 def structured_output_model(agent: Agent) -> Any:

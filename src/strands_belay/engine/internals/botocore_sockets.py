@@ -14,6 +14,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
+from strands_belay.engine.internals import manifest
+
 _lock = threading.Lock()
 _users: weakref.WeakKeyDictionary[Any, tuple["Sockets", socket.socket]]
 _users = weakref.WeakKeyDictionary()
@@ -55,10 +57,11 @@ def _note_use(connection: Any, connected: socket.socket | None) -> None:
 
 @functools.cache
 def _patch_botocore() -> None:
-    from botocore.awsrequest import AWSHTTPConnection, AWSHTTPSConnection
+    if not manifest.missing("Bedrock models"):
+        from botocore.awsrequest import AWSHTTPConnection, AWSHTTPSConnection
 
-    _wrap(AWSHTTPConnection)
-    _wrap(AWSHTTPSConnection)
+        _wrap(AWSHTTPConnection)
+        _wrap(AWSHTTPSConnection)
 
 
 def _wrap(kind: Any) -> None:

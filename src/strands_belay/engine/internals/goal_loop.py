@@ -4,15 +4,14 @@ import dataclasses
 import time
 from typing import Any
 
-from strands import Agent
-from strands.types._snapshot import Snapshot
-from strands.vended_plugins.goal import plugin as goal
+from strands import Agent, Snapshot
+from strands.vended_plugins.goal import GoalAttempt, GoalLoop
 
 from strands_belay.contract.wire import Json
 
 
 def save(agent: Agent) -> Json | None:
-    plugin = _plugin_of(agent)
+    plugin = plugin_of(agent)
     if plugin is None or (run := plugin._runs.get(agent)) is None:
         return None
     return {
@@ -23,14 +22,16 @@ def save(agent: Agent) -> Json | None:
 
 
 def load(agent: Agent, saved: Json) -> None:
-    if plugin := _plugin_of(agent):
-        plugin._runs[agent] = goal._RunState(
+    if plugin := plugin_of(agent):
+        from strands.vended_plugins.goal.plugin import _RunState
+
+        plugin._runs[agent] = _RunState(
             start_time=time.monotonic() - (time.time() - saved["started_at"]),
-            attempts=[goal.GoalAttempt(**attempt) for attempt in saved["attempts"]],
+            attempts=[GoalAttempt(**attempt) for attempt in saved["attempts"]],
             initial_snapshot=saved["snapshot"] and Snapshot.from_dict(saved["snapshot"]),
         )
 
 
-def _plugin_of(agent: Agent) -> Any:
+def plugin_of(agent: Agent) -> Any:
     plugins = agent._plugin_registry._plugins.values()
-    return next((plugin for plugin in plugins if isinstance(plugin, goal.GoalLoop)), None)
+    return next((plugin for plugin in plugins if isinstance(plugin, GoalLoop)), None)

@@ -5,10 +5,8 @@ from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from strands.agent._agent_delegation import AgentDelegation
 from strands.hooks import AfterModelCallEvent, AfterToolCallEvent, HookRegistry
 from strands.interrupt import Interrupt
-from strands.tools.executors._executor import ToolExecutor
 
 _invoke_callbacks = inspect.unwrap(HookRegistry.invoke_callbacks_async)
 
@@ -26,6 +24,8 @@ async def fire_all(event: Any) -> list[Interrupt]:
 
 def will_retry(event: AfterToolCallEvent) -> bool:
     """Whether Strands makes the call again, now that its hooks have seen the result."""
+    from strands.tools.executors._executor import ToolExecutor
+
     return not event.cancel_message and ToolExecutor._should_retry(event.agent, event)
 
 
@@ -41,6 +41,8 @@ def next_attempt_count(event: AfterModelCallEvent) -> int:
 
 def is_bookkeeping(callback: Any) -> bool:
     """Whether a callback only tracks `as_tool(delegate=True)` calls, and so must always fire."""
+    from strands.agent._agent_delegation import AgentDelegation
+
     return isinstance(getattr(callback, "__self__", None), AgentDelegation)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from strands import Agent
-from strands.interrupt import Interrupt, PendingToolExecution, _InterruptState
+from strands.interrupt import Interrupt
 
 from strands_belay.contract.wire import Json
 
@@ -45,6 +45,8 @@ def pending_tools(agent: Agent) -> tuple[Any, list[Any]] | None:
 
 def load(agent: Agent, saved: Json | None, pending: tuple[Any, list[Any]] | None) -> None:
     """With `pending`, Strands goes straight to the tools of that reply that have no result."""
+    from strands.interrupt import PendingToolExecution, _InterruptState
+
     interrupts = saved["open"] if saved else {}
     agent._interrupt_state = _InterruptState(
         interrupts=_Watched({id: Interrupt(**fields) for id, fields in interrupts.items()}),

@@ -8,6 +8,8 @@ from typing import Any
 
 from strands.types.tools import AgentTool
 
+from strands_belay.engine.internals import manifest
+
 
 def client_of(tool: AgentTool | None) -> Any:
     """The `MCPClient` of an MCP tool, and None for any other tool."""
@@ -22,6 +24,8 @@ def server_may_be_running(tool: AgentTool | None) -> bool:
     """
     if (client := client_of(tool)) is None:
         return False
+    if manifest.missing("MCP tools"):  # The tool was added after its agent had been checked.
+        return True
     return bool(client._is_session_active()) or not _opens_stdio(client._transport_callable)
 
 
@@ -35,7 +39,7 @@ async def wait_for_cancelled_calls(client: Any) -> None:
         if cancelled := [task for task in asyncio.all_tasks() if task.cancelling()]:
             await asyncio.wait(cancelled)
 
-    loop = client._background_thread_event_loop
+    loop = getattr(client, "_background_thread_event_loop", None)
     if loop and loop.is_running():
         with suppress(RuntimeError):  # Another thread has just closed the client.
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(wait(), loop))

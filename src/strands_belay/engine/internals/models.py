@@ -2,10 +2,15 @@
 
 from typing import Any
 
-from strands.models._provider_name import _model_key
+from strands_belay.engine.internals import manifest
 
 
 def provider_and_id(model: Any) -> tuple[str | None, str | None]:
+    """Both are None if Strands can no longer say, so that only what needs a price fails."""
+    if manifest.missing("prices"):
+        return None, None
+    from strands.models._provider_name import _model_key
+
     return _model_key(model)
 
 

@@ -4,11 +4,14 @@ import threading
 from concurrent.futures import thread as pools
 from typing import Any
 
+from strands_belay.engine.internals import manifest
+
 _WAKE_SECONDS = 0.05
 
 
 def start_threads_as_the_main_thread_does() -> None:
     """A new thread is a daemon if the thread that made it is one, and a program's thread is."""
+    manifest.require("scripts")
     thread: Any = threading.current_thread()
     thread._daemonic = False
 

@@ -11,6 +11,10 @@ from strands.multiagent.graph import Graph
 from strands.session import RepositorySessionManager, SnapshotSessionManager
 from strands.types.session import SessionMessage
 
+from strands_belay.engine.internals import manifest
+
+STORES = ("session_repository", "_storage", "_raw_storage")
+"""The fields in which a manager holds its store."""
 APPEND = "append_message"
 REDACT = "redact_latest_message"
 _WRITES = (
@@ -36,6 +40,7 @@ def manager_of(member: Any) -> Any:
 
 def hold_writes(manager: Any, hold: Hold) -> None:
     """Offer each write to `hold`, by name and ready to call. If that is False, the write runs."""
+    manifest.require("sessions")
 
     def wrap(name: str, write: Any) -> Any:
         def held(*args: Any, **kwargs: Any) -> Any:
@@ -59,6 +64,7 @@ def restore_again(member: Any) -> None:
     """Make a copy read its session as it is now. The original read it when it was built."""
     if (manager := manager_of(member)) is None:
         return
+    manifest.require("sessions")
     for name in (_HELD, *_WRITES):
         vars(manager).pop(name, None)
     if isinstance(member, Agent):

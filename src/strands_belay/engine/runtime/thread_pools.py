@@ -16,12 +16,21 @@ from multiprocessing.pool import ThreadPool
 from types import FrameType
 from typing import Any, TypeVar
 
+from strands_belay.engine.internals.agent_internals import SYNC_CALLS
 from strands_belay.engine.runtime.branches import Branch, current_branch, is_app_code
 
 T = TypeVar("T")
 
 _variables: list[contextvars.ContextVar[Any]] = [current_branch]
-_POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
+_POOL_METHODS = (
+    "apply_async",
+    "map",
+    "map_async",
+    "starmap",
+    "starmap_async",
+    "imap",
+    "imap_unordered",
+)
 
 
 def carry_into_pools(*variables: contextvars.ContextVar[Any]) -> None:
@@ -69,7 +78,7 @@ def _caller_of(target: object) -> FrameType:
 
 def _submit(submit: Any, pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     # Strands makes every sync call in a pool of its own, and waits for it. That is no new branch.
-    if _caller_of(pool).f_globals.get("__name__") == "strands._async":
+    if _caller_of(pool).f_globals.get("__name__") == SYNC_CALLS:
         if branch := current_branch.get():
             branch.note_line()
         return submit(pool, fn, *args, **kwargs)

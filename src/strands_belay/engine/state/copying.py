@@ -13,7 +13,6 @@ import enum
 import functools
 import threading
 import types
-import uuid
 import weakref
 from collections import deque
 from dataclasses import dataclass, field
@@ -27,19 +26,28 @@ from strands.multiagent import MultiAgentBase
 from strands.plugins import MultiAgentPlugin, Plugin
 from strands.sandbox import Sandbox
 from strands.session import SessionManager
+from strands.telemetry.metrics import MetricsClient
 from strands.telemetry.tracer import Tracer
 from strands.tools import ToolProvider
 from strands.tools.registry import ToolRegistry
 from strands.tools.watcher import ToolWatcher
 from strands.types.tools import AgentTool
 
-from strands_belay.engine.internals import tool_kinds
+from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
 
 TEMPLATE = "_belay_template"
 _SCALARS = {str, int, float, bool, bytes, type(None)}
 _EXTENSIONS = (Plugin, MultiAgentPlugin, InterventionHandler)
-_SHARED = (Model, ToolProvider, Sandbox, Tracer, ToolWatcher, enum.Enum, BaseException)
-_SESSION_STORES = ("session_repository", "_storage", "_raw_storage")
+_SHARED = (
+    Model,
+    ToolProvider,
+    Sandbox,
+    Tracer,
+    MetricsClient,
+    ToolWatcher,
+    enum.Enum,
+    BaseException,
+)
 _NEW_LOCKS: dict[type, Any] = {
     type(make()): make for make in (threading.Lock, threading.RLock, threading.Event)
 }
@@ -73,8 +81,8 @@ def make_copy(original: Any, template: Template, made: dict[int, Any]) -> Any:
     for it, fields in new:
         vars(made[id(it)]).update(copier.fields(it, fields))
     result = made[id(original)]
-    if isinstance(result, Agent) and result._session_manager is None:
-        result._session_id = uuid.uuid4().hex[:8]
+    if isinstance(result, Agent):
+        agent_internals.renew_session_id(result)
     return result
 
 
@@ -93,11 +101,11 @@ class _Copier:
     def fields(self, owner: Any, fields: dict[str, Any]) -> dict[str, Any]:
         copied = {}
         for name, value in list(fields.items()):
-            is_store = isinstance(owner, SessionManager) and name in _SESSION_STORES
+            is_store = isinstance(owner, SessionManager) and name in session_internals.STORES
             if name not in (TEMPLATE, "stream_async"):  # Belay sets both for each copy.
                 copied[name] = value if is_store else self.copy(value, owner)
         if isinstance(owner, ToolRegistry):
-            copied["_tool_providers"] = []  # Only the original may close its MCP clients.
+            copied[agent_internals.TOOL_PROVIDERS] = []  # Only the original may close them.
         return copied
 
     def copy(self, value: Any, owner: Any) -> Any:
@@ -150,7 +158,7 @@ class _Copier:
         is_shared_tool = isinstance(value, AgentTool) and not tool_kinds.agent_of(value)
         if is_shared_tool or isinstance(value, _SHARED) or not _is_strands(kind):
             return value
-        if not hasattr(value, "__dict__") or "_instance" in vars(kind):
+        if not hasattr(value, "__dict__"):
             return value
         copied: Any = object.__new__(kind)
         self._copies[id(value)] = copied

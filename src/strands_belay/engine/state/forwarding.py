@@ -17,9 +17,8 @@ from typing import Any, TypeVar
 from strands import Agent
 from strands.agent.state import AgentState
 from strands.multiagent import MultiAgentBase
-from strands.plugins import _discovery
 
-from strands_belay.engine.internals import session_internals
+from strands_belay.engine.internals import patches, session_internals
 from strands_belay.engine.state.copying import TEMPLATE, Template, make_copy, take_template
 
 T = TypeVar("T")
@@ -100,7 +99,7 @@ def forward_agents(on_build: Callable[[Agent], None]) -> None:
     for kind in (Agent, MultiAgentBase):
         _forward(kind, _copy_of_member)
         setattr(kind, "__new__", staticmethod(_new_member))  # noqa: B010
-    _discovery._discover_methods = functools.partial(_discover_safely, _discovery._discover_methods)
+    patches.wrap_plugin_discovery(_discover_safely)
     build, release = Agent.__init__, Agent.__del__
 
     @functools.wraps(build)
