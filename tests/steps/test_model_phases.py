@@ -2,9 +2,9 @@
 
 from itertools import product
 
-from strands_belay.engine.steps.model_phases import ModelEvent as E
-from strands_belay.engine.steps.model_phases import ModelPhase as P
-from strands_belay.engine.steps.model_phases import is_due, transition
+from strands_belay.engine.steps.model_call import ModelEvent as E
+from strands_belay.engine.steps.model_call import ModelPhase as P
+from strands_belay.engine.steps.model_call import is_due, transition
 from tests.steps.machines import paths, reachable, read_table
 
 EXPECTED = read_table(

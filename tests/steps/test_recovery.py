@@ -6,7 +6,8 @@ from typing import get_args
 
 from strands_belay import ToolPolicy
 from strands_belay.contract.views.models import ToolStatus
-from strands_belay.engine.steps.recovery import CallKind, Recovery, recover
+from strands_belay.engine.steps.calling import Recovery, recover
+from strands_belay.engine.steps.tool_call import CallKind
 
 STATUSES = [None, *get_args(ToolStatus)]
 POLICIES = [

@@ -2,9 +2,9 @@
 
 from itertools import product
 
-from strands_belay.engine.steps.tool_phases import ToolEvent as E
-from strands_belay.engine.steps.tool_phases import ToolPhase as P
-from strands_belay.engine.steps.tool_phases import accepts, transition
+from strands_belay.engine.steps.tool_call import ToolEvent as E
+from strands_belay.engine.steps.tool_call import ToolPhase as P
+from strands_belay.engine.steps.tool_call import accepts, transition
 from tests.steps.machines import paths, reachable, read_table
 
 EXPECTED = read_table(

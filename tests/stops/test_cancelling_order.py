@@ -3,9 +3,7 @@
 import threading
 
 from strands_belay.engine.runtime.loop import agent_loop
-from strands_belay.engine.steps.recovery import CallKind
-from strands_belay.engine.steps.tool_call import ToolCall
-from strands_belay.engine.steps.tool_phases import ToolPhase
+from strands_belay.engine.steps.tool_call import CallKind, ToolCall, ToolPhase
 from tests.pauses.reasons import Timer
 from tests.pauses.support import calling, paused, plugin_of
 

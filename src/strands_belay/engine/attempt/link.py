@@ -1,16 +1,14 @@
 """How an activity talks to its own workflow, through server restarts."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from opentelemetry import trace
 from temporalio import activity
-from temporalio.client import (
-    WorkflowHandle,
-    WorkflowUpdateFailedError,
-)
+from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -18,7 +16,6 @@ from strands_belay.contract import names
 from strands_belay.contract.journal import chunks
 from strands_belay.contract.protocol import PollReply
 from strands_belay.contract.wire import Json
-from strands_belay.engine.attempt.tracing import untraced
 from strands_belay.history.source import LONGEST_PAUSE_SECONDS
 from strands_belay.retries import is_retryable, retry
 
@@ -92,3 +89,26 @@ def _may_pass(error: BaseException) -> bool:
     # attempt's tools are healthy, so it waits for the workflow to recover.
     refused = isinstance(error, RPCError) and error.status == RPCStatusCode.FAILED_PRECONDITION
     return refused or is_retryable(error)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Mark the current trace as not sampled, so that spans begun inside are dropped.
+
+    Each journal write would add three spans, and bury the agent's own. The open `belay.wait`
+    update is cancelled whenever an attempt ends, and would show as an error in a healthy run.
+    Temporal passes the mark on in a header, so the workflow's spans for the message go too.
+    """
+    current = trace.get_current_span().get_span_context()
+    if not current.trace_flags.sampled:
+        yield
+        return
+    unsampled = trace.SpanContext(
+        current.trace_id,
+        current.span_id,
+        is_remote=False,
+        trace_flags=trace.TraceFlags(trace.TraceFlags.DEFAULT),
+        trace_state=current.trace_state,
+    )
+    with trace.use_span(trace.NonRecordingSpan(unsampled)):
+        yield

@@ -36,12 +36,10 @@ from strands_belay.engine.state.typed_values import (
     thaw,
     thaw_error,
 )
+from strands_belay.engine.steps.calling import settle
 from strands_belay.engine.steps.instrument import instrument_call
-from strands_belay.engine.steps.recovery import CallKind
 from strands_belay.engine.steps.scope import Scope, scope_of_call
-from strands_belay.engine.steps.settling import settle
-from strands_belay.engine.steps.tool_call import ToolCall
-from strands_belay.engine.steps.tool_phases import ToolEvent, ToolPhase
+from strands_belay.engine.steps.tool_call import CallKind, ToolCall, ToolEvent, ToolPhase
 
 
 @dataclass

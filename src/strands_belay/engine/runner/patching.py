@@ -3,17 +3,21 @@
 import asyncio
 import functools
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from strands import Agent
+from strands import hooks as events
+from strands.interrupt import Interrupt
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph, GraphEdge
 
 from strands_belay.app.recorded import current_recorder
 from strands_belay.app.spec import ToolPolicy
 from strands_belay.app.toolcall import current_call
+from strands_belay.contract.errors import TooLargeError
 from strands_belay.engine.internals import agent_internals
+from strands_belay.engine.internals.hooks import fire_all
 from strands_belay.engine.internals.models import auxiliary_model
 from strands_belay.engine.internals.patches import patch_strands
 from strands_belay.engine.programs import asked, function_calls
@@ -24,9 +28,14 @@ from strands_belay.engine.programs.program import Program
 from strands_belay.engine.runtime.thread_pools import carry_into_pools
 from strands_belay.engine.state.forwarding import current_copies, forward_agents, own
 from strands_belay.engine.state.sessions import current_sessions
-from strands_belay.engine.steps import agent_hooks, policies
+from strands_belay.engine.steps import model_steps, policies, tool_steps
 from strands_belay.engine.steps.instrument import prepare
-from strands_belay.engine.steps.invocation import AgentInvocation, invocation_of
+from strands_belay.engine.steps.invocation import (
+    AgentInvocation,
+    after_invocation,
+    before_invocation,
+    invocation_of,
+)
 from strands_belay.engine.steps.model_call import auxiliary_call
 from strands_belay.engine.steps.multiagent import MultiAgentInvocation
 from strands_belay.engine.steps.scope import Scope, active_scope, current_scope
@@ -121,7 +130,7 @@ def _check_edge(original: Callable[..., bool], edge: GraphEdge, state: Any, **op
 async def _fire_hooks(original: Callable[..., Any], registry: Any, event: Any) -> Any:
     call, invocation = _scope().call, invocation_of(getattr(event, "agent", None))
     if invocation and registry is invocation.agent.hooks:
-        return event, await agent_hooks.fire(invocation, event)
+        return event, await _fire_agents_hooks(invocation, event)
     if isinstance(call, MultiAgentInvocation) and registry is call.multi_agent.hooks:
         return event, await call.fire_hooks(event)
     return await original(event)
@@ -168,3 +177,34 @@ def _scope() -> Scope:
     scope = current_scope.get()
     assert scope
     return scope
+
+
+async def _fire_agents_hooks(invocation: AgentInvocation, event: Any) -> list[Interrupt]:
+    invocation.restore_conversation_manager()
+    if invocation.is_moving and type(event) in _FIRED_BY_CANCELLATION:
+        return []  # The invocation goes on in the next attempt, so for its hooks it has not ended.
+    if (handler := _HANDLERS.get(type(event))) is None:
+        return await fire_all(event)
+    try:
+        return await handler(invocation, event)
+    except TooLargeError as error:
+        await invocation.fail(error)
+
+
+_HANDLERS: dict[type, Callable[[AgentInvocation, Any], Awaitable[list[Interrupt]]]] = {
+    events.BeforeInvocationEvent: before_invocation,
+    events.BeforeModelCallEvent: model_steps.before_model_call,
+    events.AfterModelCallEvent: model_steps.after_model_call,
+    events.MessageAddedEvent: model_steps.message_added,
+    events.BeforeToolsEvent: tool_steps.before_tools,
+    events.BeforeToolCallEvent: tool_steps.before_tool_call,
+    events.AfterToolCallEvent: tool_steps.after_tool_call,
+    events.AfterToolsEvent: tool_steps.after_tools,
+    events.AfterInvocationEvent: after_invocation,
+}
+_FIRED_BY_CANCELLATION = {
+    events.AfterModelCallEvent,
+    events.MessageAddedEvent,
+    events.AfterToolsEvent,
+    events.AfterInvocationEvent,
+}

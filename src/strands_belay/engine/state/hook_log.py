@@ -20,7 +20,7 @@ from strands.interrupt import Interrupt
 
 from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import hooks
-from strands_belay.engine.state.agent_values import replace_state
+from strands_belay.engine.state.snapshots import replace_state
 
 Fired = dict[str, str]
 """By a callback's name: empty, or who holds what that callback set up."""

@@ -8,27 +8,30 @@ from typing import Any, NoReturn
 from strands import Agent
 from strands.agent import AgentResult
 from strands.agent.conversation_manager import ConversationManager, NullConversationManager
+from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent
+from strands.interrupt import Interrupt
 
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.entries import Ask, Edit, Enter, Entry, Exit, Rewrite, Text
 from strands_belay.contract.journal.state import ROOT, SHARED, UNSTORED, InvocationRecord
+from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import ActiveCall, wait_until_cancelled
 from strands_belay.engine.attempt.lifecycle import Phase
 from strands_belay.engine.internals import agent_internals, interrupts
+from strands_belay.engine.internals.hooks import fire_all
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.runtime.threads import ThreadPerJob
 from strands_belay.engine.state.forwarding import own
+from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.progress import Progress
 from strands_belay.engine.state.sessions import Session
 from strands_belay.engine.steps import results, swarms
-from strands_belay.engine.steps.model_call import ModelCall
-from strands_belay.engine.steps.model_phases import ModelEvent, ModelPhase
-from strands_belay.engine.steps.recovery import CallKind
+from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
 from strands_belay.engine.steps.scope import Scope, current_scope, path, within
-from strands_belay.engine.steps.tool_call import ToolCall
+from strands_belay.engine.steps.tool_call import CallKind, ToolCall
 from strands_belay.engine.steps.tool_task import cancel_from_any_thread
 
 _CONTINUE = "Your last reply reached its limit on length. Continue from where it was cut off."
@@ -355,6 +358,38 @@ class AgentInvocation(Invocation):
             with suppress(TooLargeError):
                 self.record()
             await self.store_session(self.session, at_the_end=True)
+
+
+async def before_invocation(
+    invocation: AgentInvocation, event: BeforeInvocationEvent
+) -> list[Interrupt]:
+    if not invocation.recorded:
+        return await fire_all(event)
+    agent, log, added = invocation.agent, invocation.progress.hooks, event.messages
+    if (earlier := log.get("invocation")) is not None and invocation.prompt:
+        prompt: Any = as_messages(invocation.prompt)
+        event.messages = prompt
+    fired, asked = await fire_once(
+        event,
+        agent.hooks,
+        earlier,
+        invocation.attempt.state.id,
+        watch=lambda: (id(agent.model), list(agent.tool_registry.registry)),
+        with_new_hooks=False,
+    )
+    # A hook that finds its set-up in place changes nothing, but must still fire after a move.
+    before = invocation.progress.hooks_of_last_pass
+    log["invocation"] = {name: holder or before.get(name, "") for name, holder in fired.items()}
+    if earlier is not None:
+        event.messages = added
+    return asked
+
+
+async def after_invocation(
+    invocation: AgentInvocation, event: AfterInvocationEvent
+) -> list[Interrupt]:
+    invocation.progress.end_pass()
+    return await fire_all(event)
 
 
 def invocation_of(agent: object) -> AgentInvocation | None:

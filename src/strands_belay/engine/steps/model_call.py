@@ -1,7 +1,8 @@
-"""One call of a model: its streamed text, its reply, and how it is interrupted."""
+"""One call of a model: its phases, its streamed text, its reply, and how it is interrupted."""
 
 import asyncio
 from collections.abc import AsyncGenerator
+from enum import Enum, auto
 from typing import Any
 
 from strands import Agent
@@ -14,8 +15,58 @@ from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt, wait_until_cancelled
 from strands_belay.engine.internals.botocore_sockets import Sockets, current_sockets
 from strands_belay.engine.runtime.threads import Threads, current_threads
-from strands_belay.engine.steps.model_phases import ModelEvent, ModelPhase, is_due, transition
 from strands_belay.engine.steps.prices import Meter
+
+
+class ModelPhase(Enum):
+    NEW = auto()
+    """The agent's hooks are running, and the model has not been asked yet."""
+    STREAMING = auto()
+    REPLIED = auto()
+    """The reply is whole. The agent's hooks may still change it, or ask for another."""
+    ACCEPTED = auto()
+    """The reply is in the agent's messages, and not yet in the journal."""
+    FAILED = auto()
+    """The model raised. Strands may be waiting to try again."""
+    RECORDED = auto()
+    DISCARDED = auto()
+
+
+class ModelEvent(Enum):
+    REQUEST_SENT = auto()
+    REPLY_ENDED = auto()
+    ERROR_RAISED = auto()
+    MESSAGE_ADDED = auto()
+    STEP_RECORDED = auto()
+    ABANDONED = auto()
+    """The agent has gone on to another call, or has ended."""
+
+
+_P, _E = ModelPhase, ModelEvent
+_NEXT = {
+    (_P.NEW, _E.REQUEST_SENT): _P.STREAMING,
+    (_P.NEW, _E.ABANDONED): _P.DISCARDED,
+    (_P.STREAMING, _E.REPLY_ENDED): _P.REPLIED,
+    (_P.STREAMING, _E.ERROR_RAISED): _P.FAILED,
+    (_P.STREAMING, _E.ABANDONED): _P.DISCARDED,
+    (_P.REPLIED, _E.MESSAGE_ADDED): _P.ACCEPTED,
+    (_P.REPLIED, _E.ERROR_RAISED): _P.FAILED,
+    (_P.REPLIED, _E.ABANDONED): _P.DISCARDED,
+    (_P.ACCEPTED, _E.STEP_RECORDED): _P.RECORDED,
+    (_P.ACCEPTED, _E.ABANDONED): _P.DISCARDED,
+    (_P.FAILED, _E.ABANDONED): _P.DISCARDED,
+}
+
+
+def transition(phase: ModelPhase, event: ModelEvent) -> ModelPhase:
+    """An event that is not listed for a phase leaves it as it is."""
+    return _NEXT.get((phase, event), phase)
+
+
+def is_due(phase: ModelPhase) -> bool:
+    """Whether the call is on its way to becoming a step."""
+    return phase in (_P.NEW, _P.STREAMING, _P.REPLIED, _P.ACCEPTED)
+
 
 # A model's thread is given time to see the cancel signal and close its connection.
 _THREAD_GRACE_SECONDS = 1.0

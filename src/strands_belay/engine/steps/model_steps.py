@@ -9,17 +9,18 @@ from strands.middleware import InvokeModelContext, ModelStopReason
 from strands.types.exceptions import ContextWindowOverflowException
 
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
+from strands_belay.contract.journal.messages import blocks_of
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.internals import agent_internals
 from strands_belay.engine.internals.hooks import count_attempts_from, fire_all, next_attempt_count
 from strands_belay.engine.internals.tool_kinds import is_structured_output
-from strands_belay.engine.steps import budgets, client_tools, steers
+from strands_belay.engine.steps import budgets, client_tools
 from strands_belay.engine.steps.invocation import AgentInvocation, invocation_of
-from strands_belay.engine.steps.model_call import ModelCall
-from strands_belay.engine.steps.model_phases import ModelEvent, ModelPhase
+from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
 from strands_belay.engine.steps.prices import Meter
 from strands_belay.retries import is_retryable
 
+_STEER_LABEL = "The user wrote this while the tool ran:\n"
 _NO_USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
 
 
@@ -43,7 +44,7 @@ async def before_model_call(
             allowed = invocation.may_start_a_step or is_same_step
             if allowed and pause is None:
                 invocation.model_call = _new_call(invocation)
-                steers.deliver(invocation)
+                _deliver_steers(invocation)
         if pause is None:
             break
         invocation.record(with_usage=True)
@@ -89,13 +90,13 @@ async def _call(
         call.discard()
         await invocation.halt()
     if invocation.moves_steers_into_results:
-        request = request.replace(messages=steers.inside_results(context.messages))
+        request = request.replace(messages=_inside_results(context.messages))
     try:
         async for event in call.stream(next_fn(request)):
             yield event
     except Exception as error:
         refused = not is_retryable(error) and not isinstance(error, ContextWindowOverflowException)
-        if not (refused and steers.has_text_beside_results(request.messages)):
+        if not (refused and _has_text_beside_results(request.messages)):
             raise
         invocation.moves_steers_into_results = True
         async for event in _call(invocation, context, next_fn):
@@ -180,3 +181,43 @@ def _replay(stop_reason: Any, message: Any) -> ModelStopReason:
     metadata = message.get("metadata", {})
     usage, metrics = metadata.get("usage", _NO_USAGE), metadata.get("metrics", {"latencyMs": 0})
     return ModelStopReason(stop_reason, message, usage, metrics)
+
+
+def _deliver_steers(invocation: AgentInvocation) -> None:
+    """Add the unread steers to the last user message. Call it with the attempt's lock held."""
+    taken, conversation = invocation.tree.steers_taken, invocation.agent.messages
+    unread = {id: text for id, text in invocation.attempt.state.steers.items() if id not in taken}
+    if not (unread and invocation.recorded):
+        return
+    taken.update(unread)
+    invocation.unrecorded_steers += unread
+    blocks: Any = [{"text": text} for text in unread.values()]
+    if conversation and conversation[-1]["role"] == "user":
+        blocks = [*blocks_of(conversation[-1]), *blocks]
+        conversation[-1]["content"] = blocks
+    else:
+        conversation.append({"role": "user", "content": blocks})
+
+
+def _has_text_beside_results(conversation: list[Any]) -> bool:
+    return any(_is_mixed(message) for message in conversation)
+
+
+def _inside_results(conversation: list[Any]) -> list[Any]:
+    """Move text into the tool result beside it. Llama on Bedrock refuses a message with both."""
+    return [_merged(message) if _is_mixed(message) else message for message in conversation]
+
+
+def _is_mixed(message: Any) -> bool:
+    return {"text", "toolResult"} <= {kind for block in blocks_of(message) for kind in block}
+
+
+def _merged(message: Any) -> Any:
+    blocks = [block for block in blocks_of(message) if "text" not in block]
+    texts = [
+        {"text": _STEER_LABEL + block["text"]} for block in blocks_of(message) if "text" in block
+    ]
+    last = max(index for index, block in enumerate(blocks) if "toolResult" in block)
+    result = blocks[last]["toolResult"]
+    blocks[last] = {"toolResult": {**result, "content": [*result["content"], *texts]}}
+    return {**message, "content": blocks}

@@ -22,9 +22,7 @@ from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.sessions import Sessions
 from strands_belay.engine.state.shared_agents import SharedAgents
 from strands_belay.engine.state.snapshots import SnapshotTracker
-from strands_belay.engine.steps.recovery import CallKind
-from strands_belay.engine.steps.tool_call import ToolCall
-from strands_belay.engine.steps.tool_phases import ToolPhase
+from strands_belay.engine.steps.tool_call import CallKind, ToolCall, ToolPhase
 
 _MAX_OPEN_CHILDREN = 5000
 

@@ -7,8 +7,8 @@ given that result, with no hook, middleware or tool run.
 import asyncio
 import dataclasses
 import uuid
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager, nullcontext
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import aclosing, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -28,15 +28,16 @@ from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import HeldResult
 from strands_belay.engine.internals import hooks, interrupts, tool_kinds
 from strands_belay.engine.runtime.isolation import IsolatedTool
-from strands_belay.engine.steps import budgets, client_tools, policies, tool_hooks
+from strands_belay.engine.state.hook_log import fire_once
+from strands_belay.engine.steps import budgets, client_tools, policies
+from strands_belay.engine.steps.calling import settle
 from strands_belay.engine.steps.invocation import AgentInvocation, Invocation, invocation_of
-from strands_belay.engine.steps.recovery import CallKind
 from strands_belay.engine.steps.scope import Scope, active_scope, path, scope_of_call
-from strands_belay.engine.steps.settling import settle
-from strands_belay.engine.steps.tool_call import ToolCall
-from strands_belay.engine.steps.tool_phases import ToolEvent, ToolPhase, accepts
+from strands_belay.engine.steps.tool_call import CallKind, ToolCall, ToolEvent, ToolPhase, accepts
 
 _WITHHELD = "The call was made, but a hook failed on its result, so the result is not available."
+_APPROVALS = {"y", "yes", "t", "trust", "true", "ok", "allow", "approve", "approved"}
+_REFUSED = "This call was not made, because the person who was asked about it did not approve it."
 
 
 class _Call(ToolCall):
@@ -76,7 +77,7 @@ async def before_tools(invocation: AgentInvocation, event: BeforeToolsEvent) -> 
         return await hooks.fire_all(event)
     if not invocation.tree.trackers[invocation.source].has_recorded(event.message):
         invocation.record()
-    return await tool_hooks.fire_before_tools(invocation, event)
+    return await _fire_before_tools(invocation, event)
 
 
 async def before_tool_call(
@@ -102,7 +103,7 @@ async def before_tool_call(
         event.selected_tool = event.selected_tool or client_tools.find(
             event.tool_use["name"], offered
         )
-        asked = await tool_hooks.fire_before_tool_call(invocation, event, slot)
+        asked = await _fire_before_tool_call(invocation, event, slot)
     else:
         asked = await hooks.fire_all(event)
     if asked:
@@ -145,7 +146,7 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
     async with aclosing(call.run(next_fn(context), call.id, enter)) as events:
         async for event in events:
             if call.slot and call.kind is CallKind.LOCAL and tool_kinds.is_interrupt(event):
-                tool_hooks.record_interrupts(invocation, call.slot, event.interrupts)
+                _record_interrupts(invocation, call.slot, event.interrupts)
             yield event
     if call.phase in (ToolPhase.CANCELLING, ToolPhase.CANCELLED, ToolPhase.STILL_RUNNING):
         await _give_up(call)
@@ -271,7 +272,7 @@ async def _reason_not_to_run(call: _Call, context: ExecuteToolContext) -> str | 
                 "or add it in the factory."
             )
         )
-    return tool_hooks.unread_refusal(invocation, interrupts.tool_middleware(call.id))
+    return _unread_refusal(invocation, interrupts.tool_middleware(call.id))
 
 
 async def _give_up(call: _Call) -> NoReturn:
@@ -349,3 +350,70 @@ def _result_entry(call: _Call, result: Any) -> e.Result:
 def _stored_slot(call: _Call, tool_use_id: Any) -> str | None:
     """An entry leaves the slot out when it is just the id, as it nearly always is."""
     return None if call.slot == str(tool_use_id) else call.slot
+
+
+async def _fire_before_tools(
+    invocation: AgentInvocation, event: BeforeToolsEvent
+) -> list[Interrupt]:
+    log = invocation.progress.hooks
+    earlier = log.get("tools")
+    fired, asked = await fire_once(event, event.agent.hooks, earlier, invocation.attempt.state.id)
+    if earlier is None and not asked:
+        event.cancel = event.cancel or _unread_refusal(invocation, interrupts.BEFORE_TOOLS) or False
+    if fired and not (asked or event.cancel):
+        log["tools"] = fired
+        invocation.record()
+    return asked
+
+
+async def _fire_before_tool_call(
+    invocation: AgentInvocation, event: BeforeToolCallEvent, slot: str
+) -> list[Interrupt]:
+    progress, key = invocation.progress, f"call:{slot}"
+    if raised := interrupts.unanswered(event.agent, progress.raised.get(slot, ())):
+        return raised
+    use, tool, earlier = event.tool_use, event.selected_tool, progress.hooks.get(key)
+    if choice := progress.choices.get(slot):
+        event.tool_use = choice.get("use", use)
+        if "tool" in choice:
+            event.selected_tool = _registered(invocation, choice["tool"])
+    fired, asked = await fire_once(event, event.agent.hooks, earlier, invocation.attempt.state.id)
+    if earlier is None and not asked:
+        refusal = _unread_refusal(invocation, interrupts.before_tool_call(use["toolUseId"]))
+        event.cancel_tool = event.cancel_tool or refusal or False
+    if asked:
+        _record_interrupts(invocation, slot, asked)
+    if not fired or asked or event.cancel_tool:
+        return asked
+    choice = {} if event.tool_use is use else {"use": event.tool_use}
+    if (chosen := event.selected_tool) is not tool:
+        choice["tool"] = chosen.tool_name if chosen else None
+    # If the hooks chose a tool that the agent does not have, only they can choose it again.
+    if _registered(invocation, choice.get("tool")) is chosen or chosen is tool:
+        progress.hooks[key] = fired
+        if choice:
+            progress.choices[slot] = choice
+        invocation.record()
+    return asked
+
+
+def _record_interrupts(invocation: AgentInvocation, slot: str, raised: Iterable[Interrupt]) -> None:
+    """Nobody is asked until the batch ends. If the run moves first, they are raised from this."""
+    if not invocation.attempt.lifecycle.is_interrupted:
+        invocation.progress.raised[slot] = [interrupt.id for interrupt in raised]
+        with suppress(TooLargeError):  # The record at the end of the batch fails the run for it.
+            invocation.record()
+
+
+def _unread_refusal(invocation: AgentInvocation, asked_by: str) -> str | None:
+    """Why a call must not run, if a person was asked about it and no code has read the answer.
+
+    A deploy can remove the hook that asked. Only that hook knew what its answers meant, so anything
+    but a plain yes is taken as a no.
+    """
+    answers = interrupts.unread_answers(invocation.agent, invocation.answered, asked_by)
+    return None if all(str(it).strip().lower() in _APPROVALS for it in answers) else _REFUSED
+
+
+def _registered(invocation: AgentInvocation, name: str | None) -> Any:
+    return invocation.agent.tool_registry.registry.get(name or "")

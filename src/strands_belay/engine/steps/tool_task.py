@@ -1,6 +1,7 @@
 """Runs a tool in a task of its own, so that it can be cancelled, or spared, by itself."""
 
 import asyncio
+import json
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,8 @@ _THREAD_GRACE_SECONDS = 0.03
 _LOOP_GRACE_SECONDS = 0.5
 """For an async tool to reach an `await` before an exception is raised inside it."""
 _MAX_UNREAD_EVENTS = 100
+_HOLD_SECONDS = 0.01
+_AGENT_EVENT_KEYS = {"event", "delta", "init_event_loop", "start", "start_event_loop"}
 
 
 class ToolTask:
@@ -92,3 +95,36 @@ def cancel_from_any_thread(task: asyncio.Task[Any] | None) -> None:
     if task:
         with suppress(RuntimeError):  # The loop of an `agent(prompt)` closes when it returns.
             task.get_loop().call_soon_threadsafe(lambda: task.cancelling() or task.cancel())
+
+
+class YieldsAsProgress:
+    """The last yield is the tool's result, which a hook may redact. So each is held for a moment.
+
+    By then a tool that has ended is no longer running, and its report is dropped.
+    """
+
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self._report = report
+        self._held: tuple[str, asyncio.TimerHandle] | None = None
+
+    def add(self, value: Any) -> None:
+        # A tool that passes an agent's events on would repeat what that agent streams itself.
+        if value is None or _is_an_agents_event(value):
+            return
+        self._release()
+        text = json.dumps(value, default=str, skipkeys=True) if type(value) is dict else str(value)
+        self._held = (text, asyncio.get_running_loop().call_later(_HOLD_SECONDS, self._release))
+
+    def _release(self) -> None:
+        if self._held:
+            (text, timer), self._held = self._held, None
+            timer.cancel()
+            self._report(text)
+
+
+def _is_an_agents_event(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    is_message = isinstance(value.get("message"), dict) and "role" in value["message"]
+    is_result = hasattr(value.get("result"), "stop_reason")
+    return is_message or is_result or not _AGENT_EVENT_KEYS.isdisjoint(value)

@@ -2,8 +2,10 @@
 
 import asyncio
 import inspect
+from enum import Enum, auto
 from typing import Any
 
+from strands_belay.app.spec import ToolPolicy
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.journal import pauses
 from strands_belay.contract.journal.entries import EndPause
@@ -12,8 +14,7 @@ from strands_belay.contract.views.models import ToolStatus
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.steps.pause import Pause
-from strands_belay.engine.steps.recovery import CallKind, Recovery, recover
-from strands_belay.engine.steps.tool_call import ToolCall
+from strands_belay.engine.steps.tool_call import REATTACHED, CallKind, ToolCall
 
 
 async def settle(call: ToolCall, status: ToolStatus | None, use: Json) -> Any:
@@ -56,3 +57,25 @@ async def _ask(call: ToolCall, use: Json) -> Any:
     message = f"The on_crash function of {call.name!r} must return {answers.SETTLEMENTS}."
     call.attempt.fail(InvalidRequestError(message), urgent=False)
     return None
+
+
+class Recovery(Enum):
+    RUN = auto()
+    REATTACH = auto()
+    """Call the tool again, and it finds the work that it had begun."""
+    REPORT = auto()
+    """Do not run it. Tell the model that it was interrupted, or that its outcome is unknown."""
+    SETTLE = auto()
+    """Ask a person, or the policy's function, what became of it."""
+
+
+def recover(status: ToolStatus | None, policy: ToolPolicy, kind: CallKind) -> Recovery:
+    """`status` is what the journal says of the call, and None if it was never permitted."""
+    if status is None:
+        return Recovery.RUN
+    if kind in REATTACHED:
+        return Recovery.REATTACH
+    # A tool that paused on a question runs again from its top, as it does in Strands.
+    if status == "paused" or policy.on_crash == "retry":
+        return Recovery.RUN
+    return Recovery.REPORT if policy.on_crash in (None, "report") else Recovery.SETTLE
