@@ -5,20 +5,22 @@ from itertools import combinations, permutations, product
 
 from strands_belay.contract.journal.state import Failure
 from strands_belay.engine.attempt.lifecycle import (
-    Exit,
+    AttemptLifecycle,
+    AttemptPhase,
+    ExitReason,
     ExitRequested,
-    Lifecycle,
     Milestone,
-    Phase,
     transition,
 )
 from tests.steps.machines import reachable
 
 FAILURES = {
-    Exit.TRANSIENT_ERROR: Failure(type="ConnectionError", message="Lost.", retryable=True),
-    Exit.PERMANENT_ERROR: Failure(type="KeyError", message="Missing."),
+    ExitReason.TRANSIENT_ERROR: Failure(type="ConnectionError", message="Lost.", retryable=True),
+    ExitReason.PERMANENT_ERROR: Failure(type="KeyError", message="Missing."),
 }
-REQUESTS = [ExitRequested(it, urgent, FAILURES.get(it)) for it in Exit for urgent in (False, True)]
+REQUESTS = [
+    ExitRequested(it, urgent, FAILURES.get(it)) for it in ExitReason for urgent in (False, True)
+]
 EVENTS = [*REQUESTS, *Milestone]
 
 # The phase after an orderly exit, after an urgent one, and after each milestone in turn.
@@ -31,33 +33,35 @@ NEXT_PHASE = {
 }
 MILESTONES = [Milestone.NO_CALL_BLOCKS_EXIT, Milestone.PROTECTED_CALLS_ENDED, Milestone.CLEANED_UP]
 STRONGEST_FIRST = [
-    Exit.FENCED,  # It may write nothing more, whatever else has happened.
-    Exit.DONE,
-    Exit.PERMANENT_ERROR,
-    Exit.STOPPED,  # A stopped run is not retried, asked about or moved.
-    Exit.TRANSIENT_ERROR,  # An error that hid behind a move would go uncounted.
-    Exit.WAITING,
-    Exit.OPERATOR,
-    Exit.ROLLOVER,
-    Exit.SHUTDOWN,
-    Exit.ANSWERED,
-    Exit.TEST_MOVE,
+    ExitReason.FENCED,  # It may write nothing more, whatever else has happened.
+    ExitReason.DONE,
+    ExitReason.PERMANENT_ERROR,
+    ExitReason.STOPPED,  # A stopped run is not retried, asked about or moved.
+    ExitReason.TRANSIENT_ERROR,  # An error that hid behind a move would go uncounted.
+    ExitReason.WAITING,
+    ExitReason.OPERATOR,
+    ExitReason.ROLLOVER,
+    ExitReason.SHUTDOWN,
+    ExitReason.ANSWERED,
+    ExitReason.TEST_MOVE,
 ]
 
 
 @cache
 def states():
-    return reachable(transition, Lifecycle(), EVENTS)
+    return reachable(transition, AttemptLifecycle(), EVENTS)
 
 
 def after(*events):
-    return reduce(transition, events, Lifecycle())
+    return reduce(transition, events, AttemptLifecycle())
 
 
 def test_the_states_are_running_or_any_later_phase_with_any_reasons_to_exit():
-    assert len(states()) == 1 + (len(Phase) - 1) * (2 ** len(Exit) - 1)
-    assert [state for state in states() if state.phase is Phase.RUNNING] == [Lifecycle()]
-    assert Lifecycle().exit is None
+    assert len(states()) == 1 + (len(AttemptPhase) - 1) * (2 ** len(ExitReason) - 1)
+    assert [state for state in states() if state.phase is AttemptPhase.RUNNING] == [
+        AttemptLifecycle()
+    ]
+    assert AttemptLifecycle().exit is None
 
 
 def test_every_state_and_event():
@@ -71,8 +75,8 @@ def test_every_state_and_event():
 
 
 def test_the_strongest_reason_wins_and_only_its_failure_is_kept():
-    assert set(STRONGEST_FIRST) == set(Exit)
-    for state in states() - {Lifecycle()}:
+    assert set(STRONGEST_FIRST) == set(ExitReason)
+    for state in states() - {AttemptLifecycle()}:
         assert state.exit is next(exit for exit in STRONGEST_FIRST if exit in state.exits)
         assert state.failure == FAILURES.get(state.exit)
 
@@ -91,20 +95,22 @@ def test_the_order_in_which_reasons_arrive_does_not_matter():
 
 def test_the_milestones_close_every_attempt_that_has_a_reason_to_exit():
     for state in states():
-        closed = reduce(transition, MILESTONES, state).phase is Phase.CLOSED
+        closed = reduce(transition, MILESTONES, state).phase is AttemptPhase.CLOSED
         assert closed is bool(state.exits)
 
 
 def test_what_each_state_allows():
     for state in states():
-        name, stopped = state.phase.name, Exit.STOPPED in state.exits
+        name, stopped = state.phase.name, ExitReason.STOPPED in state.exits
         assert state.stopped is stopped
         assert state.starts_steps is (not state.exits)
         assert state.continues_steps is (name == "RUNNING" or (name == "FINISHING" and not stopped))
         assert state.is_interrupted is (name in ("INTERRUPTING", "CLEANING_UP", "CLOSED"))
         # A fenced attempt's own ending is never written, so another attempt may carry on.
-        has_ended = state.exits & {Exit.DONE, Exit.PERMANENT_ERROR}
-        assert state.ends_the_run is (stopped or bool(has_ended and Exit.FENCED not in state.exits))
+        has_ended = state.exits & {ExitReason.DONE, ExitReason.PERMANENT_ERROR}
+        assert state.ends_the_run is (
+            stopped or bool(has_ended and ExitReason.FENCED not in state.exits)
+        )
 
 
 def test_once_calls_are_refused_no_event_allows_them_again():

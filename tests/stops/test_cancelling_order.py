@@ -3,7 +3,7 @@
 import threading
 
 from strands_belay.engine.runtime.loop import agent_loop
-from strands_belay.engine.steps.tool_call import CallKind, ToolCall, ToolPhase
+from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind, ToolPhase
 from tests.pauses.reasons import Timer
 from tests.pauses.support import calling, paused, plugin_of
 
@@ -11,7 +11,7 @@ from tests.pauses.support import calling, paused, plugin_of
 async def test_a_sub_agent_that_unwinds_before_its_call_is_cancelled_has_not_failed(
     env, monkeypatch
 ):
-    cancel, advance, unwound = ToolCall.cancel, ToolCall.advance, threading.Event()
+    cancel, advance, unwound = ActiveToolCall.cancel, ActiveToolCall.advance, threading.Event()
 
     def cancel_last(call):
         if call.kind is CallKind.SUB_AGENT and not agent_loop().is_current:
@@ -27,8 +27,8 @@ async def test_a_sub_agent_that_unwinds_before_its_call_is_cancelled_has_not_fai
             unwound.set()
         return accepted
 
-    monkeypatch.setattr(ToolCall, "cancel", cancel_last)
-    monkeypatch.setattr(ToolCall, "advance", note_the_ending)
+    monkeypatch.setattr(ActiveToolCall, "cancel", cancel_last)
+    monkeypatch.setattr(ActiveToolCall, "advance", note_the_ending)
     timer = Timer()
     plugin = plugin_of("sub-agent", lambda: calling(timer.name, tools=list(timer.tools)), ())
     async with env.worker(plugin) as belay:

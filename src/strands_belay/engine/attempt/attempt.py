@@ -22,11 +22,11 @@ from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.journal import Journal
 from strands_belay.engine.attempt.lifecycle import (
+    AttemptLifecycle,
+    AttemptPhase,
     Event,
-    Exit,
+    ExitReason,
     ExitRequested,
-    Lifecycle,
-    Phase,
     transition,
 )
 
@@ -126,7 +126,7 @@ class Attempt:
         self.spec = spec
         self.heartbeat_seconds = heartbeat_seconds
         self.has_size_limits = activity.client().data_converter.external_storage is None
-        self.lifecycle = Lifecycle()
+        self.lifecycle = AttemptLifecycle()
         self.calls: set[ActiveCall] = set()
         self.cancelled: set[ActiveCall] = set()
         """Calls that were told to end, and are named in the result if they have not."""
@@ -149,12 +149,12 @@ class Attempt:
             self.lifecycle = transition(self.lifecycle, event)
         self.notify()
 
-    def request_exit(self, exit: Exit, *, urgent: bool = False) -> None:
+    def request_exit(self, exit: ExitReason, *, urgent: bool = False) -> None:
         self.advance(ExitRequested(exit, urgent))
 
     def fail(self, error: BaseException | Failure, *, urgent: bool = True) -> None:
         failure = error if isinstance(error, Failure) else failures.describe(error)
-        exit = Exit.TRANSIENT_ERROR if failure.retryable else Exit.PERMANENT_ERROR
+        exit = ExitReason.TRANSIENT_ERROR if failure.retryable else ExitReason.PERMANENT_ERROR
         self.advance(ExitRequested(exit, urgent, failure))
 
     def begin_call(self, call: ActiveCall) -> None:
@@ -177,7 +177,7 @@ class Attempt:
 
     def step_recorded(self) -> None:
         if self._move_after_every_step:
-            self.request_exit(Exit.TEST_MOVE)
+            self.request_exit(ExitReason.TEST_MOVE)
 
     @property
     def limits(self) -> budget.Amount:
@@ -187,7 +187,7 @@ class Attempt:
         with self.lock:
             if not self.lifecycle.stopped:
                 self.journal.add(TakeStop(cause=cause, reason=reason, mode="after_step"))
-                self.request_exit(Exit.STOPPED)
+                self.request_exit(ExitReason.STOPPED)
 
     def wait_for(self, ids: Iterable[str]) -> None:
         """Tell the workflow that the run waits. People's time to answer starts here."""
@@ -198,7 +198,7 @@ class Attempt:
 
     def notify(self) -> None:
         """Wake `until`. While the attempt simply runs, nothing is waiting for a change."""
-        if self.lifecycle.phase is not Phase.RUNNING or self.awaited or self.cancelled:
+        if self.lifecycle.phase is not AttemptPhase.RUNNING or self.awaited or self.cancelled:
             with suppress(RuntimeError):  # A tool's thread can outlive the worker's loop.
                 self.worker_loop.call_soon_threadsafe(self._changed.set)
 

@@ -16,7 +16,7 @@ from typing import assert_never
 from strands_belay.contract.journal.state import Failure
 
 
-class Phase(IntEnum):
+class AttemptPhase(IntEnum):
     RUNNING = auto()
     FINISHING = auto()
     INTERRUPTING = auto()
@@ -24,7 +24,7 @@ class Phase(IntEnum):
     CLOSED = auto()
 
 
-class Exit(IntEnum):
+class ExitReason(IntEnum):
     """Why an attempt is to end. When there are several reasons, the one listed last wins."""
 
     TEST_MOVE = auto()
@@ -48,7 +48,7 @@ class Exit(IntEnum):
 
 @dataclass(frozen=True)
 class ExitRequested:
-    exit: Exit
+    exit: ExitReason
     urgent: bool = False
     """What is under way is to be interrupted, and not waited for."""
     failure: Failure | None = None
@@ -67,61 +67,63 @@ Event = ExitRequested | Milestone
 
 
 @dataclass(frozen=True)
-class Lifecycle:
-    phase: Phase = Phase.RUNNING
-    exits: frozenset[Exit] = frozenset()
+class AttemptLifecycle:
+    phase: AttemptPhase = AttemptPhase.RUNNING
+    exits: frozenset[ExitReason] = frozenset()
     """Every reason to end that has been given."""
     failure: Failure | None = None
     """That of the winning reason, if it is an error."""
 
     @property
-    def exit(self) -> Exit | None:
+    def exit(self) -> ExitReason | None:
         return max(self.exits, default=None)
 
     @property
     def stopped(self) -> bool:
-        return Exit.STOPPED in self.exits
+        return ExitReason.STOPPED in self.exits
 
     @property
     def starts_steps(self) -> bool:
         """An agent may begin a model call, or the hooks of a tool call."""
-        return self.phase is Phase.RUNNING
+        return self.phase is AttemptPhase.RUNNING
 
     @property
     def continues_steps(self) -> bool:
         """A step whose hooks have fired may make its call, and so may an agent inside a tool."""
-        return self.phase <= Phase.FINISHING and not self.stopped
+        return self.phase <= AttemptPhase.FINISHING and not self.stopped
 
     @property
     def is_interrupted(self) -> bool:
         """Tasks are being cancelled, and what Strands makes of that is not to be recorded."""
-        return self.phase >= Phase.INTERRUPTING
+        return self.phase >= AttemptPhase.INTERRUPTING
 
     @property
     def ends_the_run(self) -> bool:
         """No later attempt of this run will carry on from here."""
-        return self.stopped or self.exit in (Exit.PERMANENT_ERROR, Exit.DONE)
+        return self.stopped or self.exit in (ExitReason.PERMANENT_ERROR, ExitReason.DONE)
 
 
-def transition(state: Lifecycle, event: Event) -> Lifecycle:
+def transition(state: AttemptLifecycle, event: Event) -> AttemptLifecycle:
     """A phase only moves forward. A milestone that is not the next one changes nothing."""
     match event:
         case ExitRequested(exit, urgent, failure):
             wins = state.exit is None or exit > state.exit
-            return Lifecycle(
-                phase=max(state.phase, Phase.INTERRUPTING if urgent else Phase.FINISHING),
+            return AttemptLifecycle(
+                phase=max(
+                    state.phase, AttemptPhase.INTERRUPTING if urgent else AttemptPhase.FINISHING
+                ),
                 exits=state.exits | {exit},
                 failure=failure if wins else state.failure,
             )
         case Milestone.NO_CALL_BLOCKS_EXIT:
-            return _advance(state, Phase.FINISHING)
+            return _advance(state, AttemptPhase.FINISHING)
         case Milestone.PROTECTED_CALLS_ENDED:
-            return _advance(state, Phase.INTERRUPTING)
+            return _advance(state, AttemptPhase.INTERRUPTING)
         case Milestone.CLEANED_UP:
-            return _advance(state, Phase.CLEANING_UP)
+            return _advance(state, AttemptPhase.CLEANING_UP)
         case _:
             assert_never(event)
 
 
-def _advance(state: Lifecycle, expected: Phase) -> Lifecycle:
-    return replace(state, phase=Phase(expected + 1)) if state.phase is expected else state
+def _advance(state: AttemptLifecycle, expected: AttemptPhase) -> AttemptLifecycle:
+    return replace(state, phase=AttemptPhase(expected + 1)) if state.phase is expected else state

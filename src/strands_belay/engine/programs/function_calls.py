@@ -39,7 +39,7 @@ from strands_belay.engine.state.typed_values import (
 from strands_belay.engine.steps.calling import settle
 from strands_belay.engine.steps.instrument import instrument_call
 from strands_belay.engine.steps.scope import Scope, scope_of_call
-from strands_belay.engine.steps.tool_call import CallKind, ToolCall, ToolEvent, ToolPhase
+from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind, ToolEvent, ToolPhase
 
 
 @dataclass
@@ -123,7 +123,7 @@ class _FunctionCall(ProgramCall):
         work, attempt, key = self._work, self.attempt, self.record.id
         with attempt.lock:
             allowed = self.may_start_a_step
-            tool = ToolCall(attempt, self, work.name, key, CallKind.LOCAL)
+            tool = ActiveToolCall(attempt, self, work.name, key, CallKind.LOCAL)
         tool.policy = work.policy
         try:
             if not allowed:
@@ -152,7 +152,9 @@ class _FunctionCall(ProgramCall):
                 tool.cancel()
                 tool.record_unfinished()
 
-    async def _run_with_permit(self, tool: ToolCall, body: Callable[[], Awaitable[Any]]) -> None:
+    async def _run_with_permit(
+        self, tool: ActiveToolCall, body: Callable[[], Awaitable[Any]]
+    ) -> None:
         protected = tool.policy.on_stop == "finish"
         permit = e.Call(
             key=tool.key, id=tool.key, name=tool.name, source=self.outer.source, protected=protected
@@ -197,7 +199,7 @@ class _FunctionCall(ProgramCall):
             raise thaw_error(outcome["error"])
         return thaw(outcome["value"])
 
-    async def _record(self, tool: ToolCall) -> None:
+    async def _record(self, tool: ActiveToolCall) -> None:
         outcome = self._stored_outcome()
         unknown = isinstance(self.error, UnknownOutcomeError)
         status: Any = "unknown" if unknown else "error" if self.error else "success"
@@ -230,6 +232,6 @@ class _FunctionCall(ProgramCall):
                 )
         return {"error": freeze_error(self.error)}
 
-    async def _give_up(self, tool: ToolCall) -> None:
+    async def _give_up(self, tool: ActiveToolCall) -> None:
         tool.cancel()
         await self.halt()

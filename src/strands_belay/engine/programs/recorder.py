@@ -14,9 +14,9 @@ from strands_belay.contract.journal.entries import Attach, BeginPause, EndPause
 from strands_belay.engine.attempt.attempt import logger
 from strands_belay.engine.programs import asked, function_calls
 from strands_belay.engine.programs.call import ProgramCall
-from strands_belay.engine.steps.pause import SHORT_SLEEP_SECONDS, Pause
+from strands_belay.engine.steps.pause import SHORT_SLEEP_SECONDS, ActivePause
 from strands_belay.engine.steps.scope import Scope, active_scope
-from strands_belay.engine.steps.tool_call import ToolCall
+from strands_belay.engine.steps.tool_call import ActiveToolCall
 
 _KEEPS_ITS_WORKER = (
     "The tool %r keeps its worker while it sleeps, because it has called %r, which would run "
@@ -47,7 +47,7 @@ class RunRecorder:
         scope = active_scope()
         if scope and scope.calls:
             await _Sleep(scope).run(seconds)
-        elif scope and isinstance(scope.call, ToolCall):
+        elif scope and isinstance(scope.call, ActiveToolCall):
             await _sleep_in_a_tool(scope, scope.call, seconds)
         else:
             await asyncio.sleep(seconds)
@@ -70,7 +70,7 @@ class RunRecorder:
             attempt.journal.add(entry.model_copy(update={"source": scope.source}))
 
 
-async def _sleep_in_a_tool(scope: Scope, call: ToolCall, seconds: float) -> None:
+async def _sleep_in_a_tool(scope: Scope, call: ActiveToolCall, seconds: float) -> None:
     """The tool's sleeps are told apart by their order."""
     scope.counts["sleep"] += 1
     entry = call.question(f"sleep#{scope.counts['sleep']}", "timer", until=time.time() + seconds)
@@ -98,8 +98,8 @@ class _Sleep(ProgramCall):
                     entry = BeginPause(
                         key=key, kind="timer", name="sleep", source=self.outer.source, until=until
                     )
-                    can_move = not isinstance(tool, ToolCall) or tool.can_move
-                    await Pause(self, entry, can_move=can_move).wait()
+                    can_move = not isinstance(tool, ActiveToolCall) or tool.can_move
+                    await ActivePause(self, entry, can_move=can_move).wait()
                     self.record_outcome({}, EndPause(key=key))
             except asyncio.CancelledError:
                 if not self.attempt.lifecycle.is_interrupted:

@@ -15,7 +15,7 @@ from strands_belay.contract.journal.state import State
 from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import Attempt, logger
-from strands_belay.engine.attempt.lifecycle import Exit
+from strands_belay.engine.attempt.lifecycle import ExitReason
 from strands_belay.engine.programs.recorder import RunRecorder
 from strands_belay.engine.programs.root import invoke_program, invoke_root
 from strands_belay.engine.runner.build import Root, build, call_app, takes_context
@@ -111,7 +111,7 @@ class Driver:
                 else:
                     instrument_tree(root, self.tree)
                     await invoke_root(root, self.tree, state)
-                attempt.request_exit(Exit.DONE)
+                attempt.request_exit(ExitReason.DONE)
         except BaseException as error:
             if not attempt.lifecycle.is_interrupted:
                 attempt.fail(error)

@@ -14,7 +14,7 @@
 | A write fails for any other reason           | `_report_errors`      | TRANSIENT_ERROR    |
 
 Some stops start inside the attempt: a spent budget or an expired question
-(`Attempt.stop_after_step`), and a refused permit (`ToolCall.request_permit`).
+(`Attempt.stop_after_step`), and a refused permit (`ActiveToolCall.request_permit`).
 """
 
 import asyncio
@@ -40,7 +40,7 @@ from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.attempt.journal import BUFFER_SECONDS
-from strands_belay.engine.attempt.lifecycle import Exit
+from strands_belay.engine.attempt.lifecycle import ExitReason
 from strands_belay.engine.attempt.link import Refused, own_workflow, update
 from strands_belay.engine.attempt.parent_stops import hearing_from
 
@@ -67,7 +67,7 @@ def cut_drains_short() -> None:
     """Make every run that drains in this process, now or later, move on in mid-step."""
     _process_is_exiting.set()
     for attempt in _draining:
-        attempt.request_exit(Exit.SHUTDOWN, urgent=True)
+        attempt.request_exit(ExitReason.SHUTDOWN, urgent=True)
 
 
 class ExitWatcher:
@@ -106,9 +106,9 @@ class ExitWatcher:
     def on_activity_cancel(self) -> None:
         details = activity.cancellation_details()
         if details and details.cancel_requested:
-            self._attempt.request_exit(Exit.STOPPED, urgent=True)
+            self._attempt.request_exit(ExitReason.STOPPED, urgent=True)
         elif details and (details.paused or details.reset):
-            self._exit_in_time(Exit.OPERATOR)
+            self._exit_in_time(ExitReason.OPERATOR)
         elif details and details.worker_shutdown:
             self._drain()
         else:
@@ -145,13 +145,13 @@ class ExitWatcher:
             held_up = [checkpoint.questions.get(id) for id in attempt.awaited]
             interrupts = [it for it in held_up if it and it.interrupt.kind == "interrupt"]
             if interrupts and all(it.answer is not None for it in interrupts):
-                attempt.request_exit(Exit.ANSWERED)
+                attempt.request_exit(ExitReason.ANSWERED)
 
     def _on_reply(self, reply: PollReply) -> None:
         attempt = self._attempt
         if reply.stop:
             self.stopped_at = self.stopped_at or reply.stopped_at
-            attempt.request_exit(Exit.STOPPED, urgent=reply.stop == "now")
+            attempt.request_exit(ExitReason.STOPPED, urgent=reply.stop == "now")
         with attempt.lock:
             for id in [id for id in reply.steers if id not in self._known_steers]:
                 self._known_steers.add(id)
@@ -162,14 +162,14 @@ class ExitWatcher:
         with attempt.lock:
             if not attempt.lifecycle.is_interrupted:
                 attempt.journal.add(TakeStop(**stop.model_dump()))
-                attempt.request_exit(Exit.STOPPED, urgent=stop.mode == "now")
+                attempt.request_exit(ExitReason.STOPPED, urgent=stop.mode == "now")
 
     def _on_write(self, reply: PollReply) -> None:
         self._on_reply(reply)
         writes, size = self._attempt.journal.writes, self._attempt.journal.written_bytes
         if reply.rollover or writes >= self._settings.rollover_after or size >= self._room:
             at_the_limit = writes >= _LAST_WRITE or size >= self._room + _LAST_BYTES
-            self._attempt.request_exit(Exit.ROLLOVER, urgent=at_the_limit)
+            self._attempt.request_exit(ExitReason.ROLLOVER, urgent=at_the_limit)
 
     async def _report_errors(self, talking: Coroutine[Any, Any, None]) -> None:
         try:
@@ -188,8 +188,8 @@ class ExitWatcher:
             with suppress(RPCError):
                 described = await self._workflow.describe(rpc_timeout=timedelta(seconds=2))
                 if described.status not in _STILL_OPEN:
-                    attempt.request_exit(Exit.STOPPED)
-        attempt.request_exit(Exit.FENCED, urgent=True)
+                    attempt.request_exit(ExitReason.STOPPED)
+        attempt.request_exit(ExitReason.FENCED, urgent=True)
 
     async def _drain_on_shutdown(self) -> None:
         await activity.wait_for_worker_shutdown()
@@ -201,12 +201,12 @@ class ExitWatcher:
             return
         _draining.add(attempt)
         if _process_is_exiting.is_set():
-            attempt.request_exit(Exit.SHUTDOWN, urgent=True)
+            attempt.request_exit(ExitReason.SHUTDOWN, urgent=True)
         else:
-            self._exit_in_time(Exit.SHUTDOWN)
+            self._exit_in_time(ExitReason.SHUTDOWN)
             logger.info("Run %r is finishing its step.", attempt.state.id)
 
-    def _exit_in_time(self, exit: Exit) -> None:
+    def _exit_in_time(self, exit: ExitReason) -> None:
         attempt = self._attempt
         attempt.request_exit(exit)
         seconds = self._settings.drain_timeout.total_seconds()

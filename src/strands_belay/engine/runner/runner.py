@@ -17,7 +17,7 @@ from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptInput, Attempt
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.attempt.journal import Journal
 from strands_belay.engine.attempt.late_results import shared_with_next_attempt
-from strands_belay.engine.attempt.lifecycle import Exit
+from strands_belay.engine.attempt.lifecycle import ExitReason
 from strands_belay.engine.attempt.link import Refused, own_workflow
 from strands_belay.engine.runner.driver import Driver
 from strands_belay.engine.runner.exits import ExitWatcher, Settings
@@ -26,18 +26,18 @@ from strands_belay.history.runs import RunReader
 
 _LOOK_AGAIN_SECONDS = 0.05
 """Some calls keep the worker only for a time, and nothing tells of the end of that."""
-_RESULTS: dict[Exit, dict[str, Any]] = {
-    Exit.TEST_MOVE: {"kind": "handover", "cause": "test"},
-    Exit.ANSWERED: {"kind": "handover", "cause": "answered"},
-    Exit.SHUTDOWN: {"kind": "handover", "cause": "shutdown"},
-    Exit.ROLLOVER: {"kind": "rollover"},
-    Exit.OPERATOR: {"kind": "handover", "cause": "operator"},
-    Exit.WAITING: {"kind": "waiting"},
-    Exit.TRANSIENT_ERROR: {"kind": "error"},
-    Exit.STOPPED: {"kind": "stopped"},
-    Exit.PERMANENT_ERROR: {"kind": "error"},
-    Exit.DONE: {"kind": "done"},
-    Exit.FENCED: {"kind": "handover", "cause": "fenced"},
+_RESULTS: dict[ExitReason, dict[str, Any]] = {
+    ExitReason.TEST_MOVE: {"kind": "handover", "cause": "test"},
+    ExitReason.ANSWERED: {"kind": "handover", "cause": "answered"},
+    ExitReason.SHUTDOWN: {"kind": "handover", "cause": "shutdown"},
+    ExitReason.ROLLOVER: {"kind": "rollover"},
+    ExitReason.OPERATOR: {"kind": "handover", "cause": "operator"},
+    ExitReason.WAITING: {"kind": "waiting"},
+    ExitReason.TRANSIENT_ERROR: {"kind": "error"},
+    ExitReason.STOPPED: {"kind": "stopped"},
+    ExitReason.PERMANENT_ERROR: {"kind": "error"},
+    ExitReason.DONE: {"kind": "done"},
+    ExitReason.FENCED: {"kind": "handover", "cause": "fenced"},
 }
 
 
@@ -45,9 +45,9 @@ async def run_attempt(input: AttemptInput, spec: AgentSpec, settings: Settings) 
     info = activity.info()
     if info.attempt > 1 or info.heartbeat_details:
         # An operator has brought this activity back, and its claim may be half used.
-        return AttemptResult(**_RESULTS[Exit.OPERATOR])
+        return AttemptResult(**_RESULTS[ExitReason.OPERATOR])
     if activity.is_worker_shutdown():
-        return AttemptResult(**_RESULTS[Exit.SHUTDOWN])
+        return AttemptResult(**_RESULTS[ExitReason.SHUTDOWN])
     state = await _restore(input)
     if (state.claim, state.seq) != (input.claim.claim, 0):
         return AttemptResult(kind="handover", cause="stale")
@@ -106,9 +106,9 @@ class AttemptRunner:
                 driver = Driver(attempt)  # It builds and invokes the agent, on the agents' loop.
                 await self._until_it_is_to_end()
                 await shut_down(attempt, driver)
-                if attempt.lifecycle.exit is Exit.WAITING:
+                if attempt.lifecycle.exit is ExitReason.WAITING:
                     attempt.wait_for(attempt.awaited)
-                if attempt.lifecycle.exit is Exit.OPERATOR:
+                if attempt.lifecycle.exit is ExitReason.OPERATOR:
                     await self._hold_for_operator()
             self._measure()
             return await self._result()
@@ -120,7 +120,7 @@ class AttemptRunner:
             is_held_up = attempt.awaited and not any(it.keeps_the_worker for it in attempt.calls)
             # With another reason to end, an agent may have halted that has nothing to wait for.
             if is_held_up and attempt.lifecycle.exit is None:
-                attempt.request_exit(Exit.WAITING)
+                attempt.request_exit(ExitReason.WAITING)
             return attempt.lifecycle.exit is not None
 
         while not await attempt.until(has_an_exit, _LOOK_AGAIN_SECONDS if attempt.awaited else 0):
@@ -134,10 +134,12 @@ class AttemptRunner:
 
         def is_overtaken() -> bool:
             lifecycle = attempt.lifecycle
-            return Exit.SHUTDOWN in lifecycle.exits or lifecycle.exit is not Exit.OPERATOR
+            return (
+                ExitReason.SHUTDOWN in lifecycle.exits or lifecycle.exit is not ExitReason.OPERATOR
+            )
 
         await attempt.until(lambda: written.done() or is_overtaken())
-        if written.done() and attempt.lifecycle.exit is Exit.OPERATOR:
+        if written.done() and attempt.lifecycle.exit is ExitReason.OPERATOR:
             raise ApplicationError(
                 "Paused or reset by an operator.",
                 type=OPERATOR_HOLD,
@@ -151,9 +153,9 @@ class AttemptRunner:
         reason = _RESULTS[exit].get("cause", _RESULTS[exit]["kind"])
         logger.info("Run %r leaves this worker: %s.", attempt.state.id, reason)
         try:
-            entries = [] if exit is Exit.FENCED else await attempt.journal.unsent_entries()
+            entries = [] if exit is ExitReason.FENCED else await attempt.journal.unsent_entries()
         except Refused:
-            attempt.request_exit(exit := Exit.FENCED)
+            attempt.request_exit(exit := ExitReason.FENCED)
             entries = []
         failure = attempt.lifecycle.failure if _RESULTS[exit]["kind"] == "error" else None
         return AttemptResult(**_RESULTS[exit], entries=entries, failure=failure)

@@ -18,7 +18,7 @@ from strands_belay.engine.runner.driver import Driver, DriverPhase
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.steps.instrument import tools_of
 from strands_belay.engine.steps.model_call import ModelCall
-from strands_belay.engine.steps.tool_call import EXIT_SECONDS, ToolCall, abandon
+from strands_belay.engine.steps.tool_call import EXIT_SECONDS, ActiveToolCall, abandon
 
 # An MCP client takes 4 s to kill a server that hangs, and a worker that exits sooner leaves it.
 _CLOSING_SECONDS = 2.0
@@ -96,7 +96,9 @@ async def _wait_for_mcp_clients(attempt: Attempt, calls: set[ActiveCall]) -> Non
     with suppress(TimeoutError):
         async with asyncio.timeout(_UNWINDING_SECONDS):
             for call in calls:
-                if isinstance(call, ToolCall) and (client := mcp_clients.client_of(call.tool)):
+                if isinstance(call, ActiveToolCall) and (
+                    client := mcp_clients.client_of(call.tool)
+                ):
                     await attempt.until(lambda: call.has_exited)  # noqa: B023
                     await mcp_clients.wait_for_cancelled_calls(client)
 

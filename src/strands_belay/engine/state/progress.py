@@ -23,7 +23,7 @@ _INTERRUPTS = "interrupts"
 
 
 @dataclass
-class Progress:
+class InvocationProgress:
     agent: Agent
     hooks: dict[str, Fired] = field(default_factory=dict)
     """The hooks that have fired, for each event whose counterpart has not come yet."""

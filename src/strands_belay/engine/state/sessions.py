@@ -20,7 +20,7 @@ from strands_belay.contract.journal import messages, repairs
 from strands_belay.contract.journal.state import AgentRecord
 from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.attempt.attempt import Attempt
-from strands_belay.engine.attempt.lifecycle import Exit
+from strands_belay.engine.attempt.lifecycle import ExitReason
 from strands_belay.engine.internals import session_internals as internals
 from strands_belay.engine.state.forwarding import own
 
@@ -35,14 +35,14 @@ class Sessions:
     """The sessions of one attempt's recorded members."""
 
     def __init__(self, attempt: Attempt) -> None:
-        self.by_member: dict[int, Session] = {}
+        self.by_member: dict[int, MemberSession] = {}
         self._attempt = attempt
 
     def open(self, member: Any, source: str | None) -> None:
         """Call it before the member is restored. A finished call has no source to store from."""
         internals.hold_writes(internals.manager_of(member), _hold)
         if id(member) not in self.by_member:
-            kind = AgentSession if isinstance(member, Agent) else Session
+            kind = AgentSession if isinstance(member, Agent) else MemberSession
             self.by_member[id(member)] = kind(self._attempt, member)
         self.by_member[id(member)].source = source
 
@@ -53,7 +53,7 @@ class Sessions:
                 await session.close_conversation(drafts.get(session.source or "", ""))
 
 
-class Session:
+class MemberSession:
     """That of a graph or a swarm. It is stored once, at the end, since Belay can resume it."""
 
     def __init__(self, attempt: Attempt, member: Any) -> None:
@@ -87,12 +87,12 @@ class Session:
         written = asyncio.wrap_future(self._attempt.journal.write_now())
         while not (await asyncio.wait([written], timeout=_CHECK_SECONDS))[0]:
             # A draining worker runs no workflow tasks, so the write might never be answered.
-            if Exit.SHUTDOWN in self._attempt.lifecycle.exits:
+            if ExitReason.SHUTDOWN in self._attempt.lifecycle.exits:
                 return False
         return True
 
 
-class AgentSession(Session):
+class AgentSession(MemberSession):
     def __init__(self, attempt: Attempt, agent: Agent) -> None:
         super().__init__(attempt, agent)
         self._manager = internals.manager_of(agent)

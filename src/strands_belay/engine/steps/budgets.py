@@ -6,8 +6,8 @@ from strands_belay.contract.journal import messages, pauses
 from strands_belay.contract.journal.entries import BeginPause, EndPause, WrapUp
 from strands_belay.engine.attempt.attempt import ActiveCall
 from strands_belay.engine.steps.invocation import AgentInvocation
-from strands_belay.engine.steps.pause import Pause
-from strands_belay.engine.steps.tool_call import ToolCall
+from strands_belay.engine.steps.pause import ActivePause
+from strands_belay.engine.steps.tool_call import ActiveToolCall
 
 LAST_REPLY = (
     "The budget for this task is spent, and no more tools can be called. Give your final reply "
@@ -16,7 +16,7 @@ LAST_REPLY = (
 SPENT = "The run's budget is spent, so this was not done."
 
 
-def enforce(invocation: AgentInvocation, *, asked_again: bool) -> Pause | None:
+def enforce(invocation: AgentInvocation, *, asked_again: bool) -> ActivePause | None:
     """Stop the run if it must stop, or return what to wait for. Call it with the lock held."""
     attempt, state = invocation.attempt, invocation.attempt.state
     limits, spent = attempt.limits, budget.used(state.steps + attempt.replies_due, state.usage)
@@ -47,13 +47,13 @@ def enforce(invocation: AgentInvocation, *, asked_again: bool) -> Pause | None:
     return None
 
 
-def _pause(invocation: AgentInvocation, entry: BeginPause) -> Pause | None:
+def _pause(invocation: AgentInvocation, entry: BeginPause) -> ActivePause | None:
     if not invocation.may_start_a_step:
         return None
     earlier = invocation.attempt.state.checkpoint.question(entry.key)
     if earlier and earlier.answer is not None:
         invocation.attempt.journal.add(EndPause(key=entry.key))
-    return Pause(invocation, entry, can_move=invocation.recorded)
+    return ActivePause(invocation, entry, can_move=invocation.recorded)
 
 
 def _may_wrap_up(invocation: AgentInvocation) -> bool:
@@ -71,5 +71,5 @@ def _is_inside_a_tool(call: ActiveCall) -> bool:
     """A `once` function is a tool call too, but no agent would get its error."""
     if (parent := call.parent) is None:
         return False
-    is_a_tool = isinstance(parent, ToolCall) and isinstance(parent.parent, AgentInvocation)
+    is_a_tool = isinstance(parent, ActiveToolCall) and isinstance(parent.parent, AgentInvocation)
     return is_a_tool or _is_inside_a_tool(parent)

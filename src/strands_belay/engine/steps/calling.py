@@ -13,11 +13,11 @@ from strands_belay.contract.requests import answers
 from strands_belay.contract.views.models import ToolStatus
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
-from strands_belay.engine.steps.pause import Pause
-from strands_belay.engine.steps.tool_call import REATTACHED, CallKind, ToolCall
+from strands_belay.engine.steps.pause import ActivePause
+from strands_belay.engine.steps.tool_call import REATTACHED, ActiveToolCall, CallKind
 
 
-async def settle(call: ToolCall, status: ToolStatus | None, use: Json) -> Any:
+async def settle(call: ActiveToolCall, status: ToolStatus | None, use: Json) -> Any:
     """Return "retry" to run the call, "unknown" to report it, or `{"result": ...}`.
 
     None means that the attempt has failed. `use` has the call's `name` and `input`.
@@ -39,11 +39,11 @@ async def settle(call: ToolCall, status: ToolStatus | None, use: Json) -> Any:
     return answer
 
 
-async def _ask(call: ToolCall, use: Json) -> Any:
+async def _ask(call: ActiveToolCall, use: Json) -> Any:
     if not callable(function := call.policy.on_crash):
         reason = {"tool": use["name"], "input": encode(use["input"]), "idempotency_key": call.key}
         entry = call.question("outcome", "unknown_outcome", reason=reason)
-        return decode(await Pause(call, entry, can_move=True).wait())
+        return decode(await ActivePause(call, entry, can_move=True).wait())
     try:
         answer = await asyncio.to_thread(function, use, call.key)
         answer = await answer if inspect.isawaitable(answer) else answer

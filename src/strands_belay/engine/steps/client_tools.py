@@ -10,7 +10,7 @@ from strands_belay.app.toolcall import current_call
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests.client_tools import ClientTool, as_tool_result
 from strands_belay.contract.wire import decode, encode
-from strands_belay.engine.steps.tool_call import ToolCall
+from strands_belay.engine.steps.tool_call import ActiveToolCall
 
 
 def specs_with(own: list[Any], tools: Sequence[ClientTool]) -> list[Any]:
@@ -52,7 +52,7 @@ class _AskTheCaller(AgentTool):
 
     async def stream(self, tool_use: Any, *args: Any, **options: Any) -> AsyncGenerator[Any, None]:
         call = current_call.get()
-        assert isinstance(call, ToolCall)
+        assert isinstance(call, ActiveToolCall)
         question = call.question("client", "client_tool", reason=encode(tool_use["input"]))
         result: Any = as_tool_result(decode(await call.wait_for(question)), tool_use["toolUseId"])
         yield ToolResultEvent(result)

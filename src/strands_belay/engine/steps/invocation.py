@@ -19,19 +19,19 @@ from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import ActiveCall, wait_until_cancelled
-from strands_belay.engine.attempt.lifecycle import Phase
+from strands_belay.engine.attempt.lifecycle import AttemptPhase
 from strands_belay.engine.internals import agent_internals, interrupts
 from strands_belay.engine.internals.hooks import fire_all
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.runtime.threads import ThreadPerJob
 from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.hook_log import fire_once
-from strands_belay.engine.state.progress import Progress
-from strands_belay.engine.state.sessions import Session
+from strands_belay.engine.state.progress import InvocationProgress
+from strands_belay.engine.state.sessions import MemberSession
 from strands_belay.engine.steps import results, swarms
 from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
 from strands_belay.engine.steps.scope import Scope, current_scope, path, within
-from strands_belay.engine.steps.tool_call import CallKind, ToolCall
+from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind
 from strands_belay.engine.steps.tool_task import cancel_from_any_thread
 
 _CONTINUE = "Your last reply reached its limit on length. Continue from where it was cut off."
@@ -83,18 +83,18 @@ class Invocation(ActiveCall):
         self.interrupt()
         cancel_from_any_thread(self._task)
 
-    def until_stored(self, session: Session | None) -> list[Edit]:
+    def until_stored(self, session: MemberSession | None) -> list[Edit]:
         """The workflow must not take the answer as the end while the session's store lacks it."""
         return [Edit(source=ROOT, put={UNSTORED: True})] if session and self.key == ROOT else []
 
-    async def store_session(self, session: Session | None, *, at_the_end: bool) -> None:
+    async def store_session(self, session: MemberSession | None, *, at_the_end: bool) -> None:
         if session and not await session.store(at_the_end=at_the_end):
             await self.halt()
 
     async def halt(self) -> NoReturn:
         """Go no further. An unrecorded agent holds up a tool call, so it ends that call instead."""
         # From CLEANING_UP on, the cancellation may have come and gone.
-        if not self.recorded or self.attempt.lifecycle.phase >= Phase.CLEANING_UP:
+        if not self.recorded or self.attempt.lifecycle.phase >= AttemptPhase.CLEANING_UP:
             raise asyncio.CancelledError
         self._has_halted = True
         self.attempt.notify()
@@ -129,7 +129,7 @@ class AgentInvocation(Invocation):
         super().__init__(outer, source, recorded=recorded)
         self.agent = agent
         self.scope = Scope(self.tree, self.key, source, self, recorded=False)
-        self.progress = Progress(agent)
+        self.progress = InvocationProgress(agent)
         self.prompt: Any = None
         self.model_call: ModelCall | None = None
         self.unrecorded_steers: list[str] = []
@@ -245,7 +245,9 @@ class AgentInvocation(Invocation):
         """End the tool calls that Strands has left behind, unless a shutdown is doing that."""
         with self.attempt.lock:
             for call in [] if self.attempt.lifecycle.is_interrupted else list(self.children):
-                if isinstance(call, ToolCall) and (nested_too or call.kind is not CallKind.NESTED):
+                if isinstance(call, ActiveToolCall) and (
+                    nested_too or call.kind is not CallKind.NESTED
+                ):
                     call.cancel()
                     call.record_unfinished()
 
@@ -396,7 +398,7 @@ def invocation_of(agent: object) -> AgentInvocation | None:
     """The invocation that `agent` is in, as seen from one of its hooks or tools."""
     scope = current_scope.get()
     call = scope.call if scope else None
-    call = call.parent if isinstance(call, ToolCall) else call
+    call = call.parent if isinstance(call, ActiveToolCall) else call
     return call if isinstance(call, AgentInvocation) and call.agent is own(agent) else None
 
 

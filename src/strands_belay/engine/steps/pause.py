@@ -25,7 +25,7 @@ SHORT_SLEEP_SECONDS = 5.0
 _STAY_SECONDS = {"activity": 1.0, "pipeline": 1.0, "timer": 0.05}
 
 
-class Pause(ActiveCall):
+class ActivePause(ActiveCall):
     def __init__(self, parent: ActiveCall, entry: BeginPause, *, can_move: bool) -> None:
         """Without `can_move`, no later attempt could come back here, so it keeps its worker."""
         super().__init__(parent.attempt, parent.name, parent)

@@ -14,7 +14,7 @@ from strands_belay.contract.journal.entries import Entry, Forget
 from strands_belay.contract.journal.state import ROOT
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
-from strands_belay.engine.attempt.lifecycle import Phase
+from strands_belay.engine.attempt.lifecycle import AttemptPhase
 from strands_belay.engine.runtime.branches import Branch, current_branch
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.state.call_records import CallRecords, recorded_calls
@@ -22,7 +22,7 @@ from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.sessions import Sessions
 from strands_belay.engine.state.shared_agents import SharedAgents
 from strands_belay.engine.state.snapshots import SnapshotTracker
-from strands_belay.engine.steps.tool_call import CallKind, ToolCall, ToolPhase
+from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind, ToolPhase
 
 _MAX_OPEN_CHILDREN = 5000
 
@@ -137,7 +137,7 @@ class Scope:
         """Make this the scope of the current task or thread."""
         current_scope.set(self)
         current_branch.set(Branch() if self.calls else None)
-        current_call.set(self.call if isinstance(self.call, ToolCall) else None)
+        current_call.set(self.call if isinstance(self.call, ActiveToolCall) else None)
 
     def forget_calls(self) -> list[Entry]:
         """The entries that drop the records of a tool call's own calls, once it has ended."""
@@ -160,7 +160,7 @@ class Scope:
 current_scope: ContextVar[Scope | None] = ContextVar("belay_scope", default=None)
 
 
-def scope_of_call(tree: Tree, call: ToolCall, source: str) -> Scope:
+def scope_of_call(tree: Tree, call: ActiveToolCall, source: str) -> Scope:
     # A call that is in no reply is not made again, and a protected one is not left half way.
     runs_again = call.kind is CallKind.LOCAL and call.policy.on_crash == "retry"
     is_matched = runs_again and call.policy.on_stop != "finish"
@@ -174,10 +174,10 @@ def active_scope() -> Scope | None:
     A shared client can start a task during one run's tool call, and serve other runs from it.
     """
     scope = current_scope.get()
-    if scope is None or scope.tree.attempt.lifecycle.phase is not Phase.CLOSED:
+    if scope is None or scope.tree.attempt.lifecycle.phase is not AttemptPhase.CLOSED:
         return scope
     call = scope.call
-    if not (isinstance(call, ToolCall) and call.has_exited):
+    if not (isinstance(call, ActiveToolCall) and call.has_exited):
         return scope
     returned = call.phase is ToolPhase.RECORDED and not scope.tree.attempt.lifecycle.stopped
     return None if returned or agent_loop().is_current else scope

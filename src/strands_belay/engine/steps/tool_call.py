@@ -20,9 +20,9 @@ from strands_belay.contract.journal.state import ActivityCall
 from strands_belay.contract.views.models import Child, PauseKind
 from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
-from strands_belay.engine.attempt.lifecycle import Exit
+from strands_belay.engine.attempt.lifecycle import ExitReason
 from strands_belay.engine.internals import mcp_clients, tool_kinds
-from strands_belay.engine.steps.pause import Pause
+from strands_belay.engine.steps.pause import ActivePause
 from strands_belay.engine.steps.tool_task import ToolTask, YieldsAsProgress
 
 
@@ -60,7 +60,7 @@ class ToolPhase(Enum):
     PAUSED = auto()
     """A hook or the tool has a question for a person."""
     RETRIED = auto()
-    """A hook asked for the call again, and a new `ToolCall` has taken its place."""
+    """A hook asked for the call again, and a new `ActiveToolCall` has taken its place."""
     RECORDED = auto()
     CANCELLED = auto()
     STILL_RUNNING = auto()
@@ -129,7 +129,7 @@ _NEARLY_DONE_SECONDS = 2.0
 _MAX_REPORT = 500
 
 
-class ToolCall(ActiveCall):
+class ActiveToolCall(ActiveCall):
     """It is also the `toolcall.Journaled` that code inside the tool sees."""
 
     def __init__(
@@ -193,7 +193,7 @@ class ToolCall(ActiveCall):
         while True:
             asked_at = time.monotonic()
             if not await asyncio.wrap_future(self.attempt.journal.write_now(self._permit)):
-                self.attempt.request_exit(Exit.STOPPED)
+                self.attempt.request_exit(ExitReason.STOPPED)
                 return False
             # If the permit took over half a heartbeat timeout to arrive, another worker may own
             # the run by now. Ask again.
@@ -299,7 +299,7 @@ class ToolCall(ActiveCall):
 
     async def wait_for(self, entry: e.BeginPause, *, can_move: bool = True) -> Any:
         """Pause inside the tool. If the run moves meanwhile, the tool runs again from its top."""
-        pause = Pause(self, entry, can_move=can_move and self.can_move)
+        pause = ActivePause(self, entry, can_move=can_move and self.can_move)
         if not pause.is_a_pause or pause.question.answer is not None:
             return await pause.wait()
         self.attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
@@ -330,7 +330,7 @@ class ToolCall(ActiveCall):
         match self.phase:
             case ToolPhase.AWAITING_PERMIT:
                 # A draining worker runs no workflow tasks, so the permit might never come.
-                return Exit.SHUTDOWN not in self.attempt.lifecycle.exits
+                return ExitReason.SHUTDOWN not in self.attempt.lifecycle.exits
             case ToolPhase.RUNNING if self._waits_for_recorded_calls:
                 return not self.children
             case ToolPhase.RUNNING:

@@ -33,14 +33,20 @@ from strands_belay.engine.steps import budgets, client_tools, policies
 from strands_belay.engine.steps.calling import settle
 from strands_belay.engine.steps.invocation import AgentInvocation, Invocation, invocation_of
 from strands_belay.engine.steps.scope import Scope, active_scope, path, scope_of_call
-from strands_belay.engine.steps.tool_call import CallKind, ToolCall, ToolEvent, ToolPhase, accepts
+from strands_belay.engine.steps.tool_call import (
+    ActiveToolCall,
+    CallKind,
+    ToolEvent,
+    ToolPhase,
+    accepts,
+)
 
 _WITHHELD = "The call was made, but a hook failed on its result, so the result is not available."
 _APPROVALS = {"y", "yes", "t", "trust", "true", "ok", "allow", "approve", "approved"}
 _REFUSED = "This call was not made, because the person who was asked about it did not approve it."
 
 
-class _Call(ToolCall):
+class _UseCall(ActiveToolCall):
     """A tool call, with its place in its agent's reply."""
 
     def __init__(self, invocation: AgentInvocation, use: Any, slot: str | None) -> None:
@@ -61,7 +67,7 @@ class _Use:
 
     invocation: AgentInvocation
     slot: str | None
-    call: _Call | None
+    call: _UseCall | None
     """None if its result is recorded already."""
 
 
@@ -93,7 +99,7 @@ async def before_tool_call(
         return []
     with invocation.attempt.lock:
         allowed = is_retry or not slot or invocation.may_start_a_step
-        call = _Call(invocation, event.tool_use, slot)
+        call = _UseCall(invocation, event.tool_use, slot)
     _current_use.set(_Use(invocation, slot, call))
     if not allowed:
         call.cancel()
@@ -192,7 +198,7 @@ async def after_tool_call(
 async def after_tools(invocation: AgentInvocation, event: AfterToolsEvent) -> list[Interrupt]:
     if not invocation.attempt.lifecycle.is_interrupted:
         for call in list(invocation.children):
-            if isinstance(call, _Call) and call.phase is ToolPhase.RETURNED:
+            if isinstance(call, _UseCall) and call.phase is ToolPhase.RETURNED:
                 # A hook raised. The raw result may be what it was there to redact.
                 _record_result(call, messages.error_result(call.id, _WITHHELD))
         invocation.close_calls(nested_too=False)
@@ -223,14 +229,14 @@ def _slot_of(invocation: AgentInvocation, use: Any) -> str | None:
     return next((slot for slot, asked in uses.items() if asked is use), None)
 
 
-def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _Call:
+def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _UseCall:
     """The call for this pass through the middleware, with the tool that the hooks chose."""
     use = _current_use.get()
     if use is None or use.invocation is not invocation or tool_kinds.is_background(context):
         # A background tool outlasts the batch that asked for it, so it has no slot.
         _current_use.set(use := _Use(invocation, None, None))
     if use.call is None or (use.call.phase is not ToolPhase.NEW and _retry(use.call)):
-        use.call = _Call(invocation, context.tool_use, use.slot)
+        use.call = _UseCall(invocation, context.tool_use, use.slot)
     call, tool = use.call, context.tool
     call.tool, call.name = tool, path(invocation.source, context.tool_use["name"])
     call.policy = policies.policy_for(invocation.attempt.spec, tool, call.name)
@@ -243,7 +249,7 @@ def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _Call:
     return call
 
 
-async def _result_without_running(call: _Call, context: ExecuteToolContext) -> Any:
+async def _result_without_running(call: _UseCall, context: ExecuteToolContext) -> Any:
     if call.phase is ToolPhase.REPORTED:
         return call.own_result
     status = call.attempt.calls_left_open.pop(call.key, None)
@@ -258,7 +264,7 @@ async def _result_without_running(call: _Call, context: ExecuteToolContext) -> A
     return reason and messages.error_result(call.id, reason)
 
 
-async def _reason_not_to_run(call: _Call, context: ExecuteToolContext) -> str | None:
+async def _reason_not_to_run(call: _UseCall, context: ExecuteToolContext) -> str | None:
     invocation, name = call.invocation, context.tool_use["name"]
     if invocation.key in (call.attempt.state.wrapped_up or ()):
         return budgets.SPENT
@@ -275,7 +281,7 @@ async def _reason_not_to_run(call: _Call, context: ExecuteToolContext) -> str | 
     return _unread_refusal(invocation, interrupts.tool_middleware(call.id))
 
 
-async def _give_up(call: _Call) -> NoReturn:
+async def _give_up(call: _UseCall) -> NoReturn:
     """The call was withdrawn or cancelled, so its agent gets no result in this attempt."""
     call.cancel()
     if not call.attempt.lifecycle.is_interrupted and call.phase is not ToolPhase.WITHDRAWN:
@@ -285,7 +291,7 @@ async def _give_up(call: _Call) -> NoReturn:
     await call.invocation.halt()
 
 
-def _retry(call: _Call) -> bool:
+def _retry(call: _UseCall) -> bool:
     call.invocation.progress.hooks.pop(f"call:{call.slot}", None)
     call.invocation.progress.choices.pop(call.slot or "", None)
     if retried := call.advance(ToolEvent.RETRY_REQUESTED):
@@ -294,11 +300,11 @@ def _retry(call: _Call) -> bool:
     return retried
 
 
-def _forget_calls(call: _Call) -> list[e.Entry]:
+def _forget_calls(call: _UseCall) -> list[e.Entry]:
     return call.scope.forget_calls() if call.scope else []
 
 
-def _record_result(call: _Call, result: Any) -> None:
+def _record_result(call: _UseCall, result: Any) -> None:
     invocation, attempt = call.invocation, call.attempt
     entry = _result_entry(call, result)
     if entry.result is not None and attempt.has_size_limits:
@@ -336,7 +342,7 @@ def _held_result(invocation: AgentInvocation, entry: e.Result) -> HeldResult:
     return HeldResult(entry, dict(invocation.tree.trackers[source].record.values), handoff)
 
 
-def _result_entry(call: _Call, result: Any) -> e.Result:
+def _result_entry(call: _UseCall, result: Any) -> e.Result:
     succeeded = result.get("status") == "success"
     return e.Result(
         key=call.key,
@@ -347,7 +353,7 @@ def _result_entry(call: _Call, result: Any) -> e.Result:
     )
 
 
-def _stored_slot(call: _Call, tool_use_id: Any) -> str | None:
+def _stored_slot(call: _UseCall, tool_use_id: Any) -> str | None:
     """An entry leaves the slot out when it is just the id, as it nearly always is."""
     return None if call.slot == str(tool_use_id) else call.slot
 
