@@ -1,17 +1,4 @@
-"""Reads a state machine's expected table, and walks the machine."""
-
-
-def read_table(text, phases, events):
-    """Each line is `EVENT: FROM FROM > TO`. A pair that no line names is left out."""
-    table = {}
-    for line in text.strip().splitlines():
-        event, rest = line.split(":")
-        before, after = rest.split(">")
-        for phase in before.split():
-            pair = (phases[phase], events[event.strip()])
-            assert pair not in table
-            table[pair] = phases[after.strip()]
-    return table
+"""Walks a state machine."""
 
 
 def paths(transition, phase, events):

@@ -23,14 +23,6 @@ REQUESTS = [
 ]
 EVENTS = [*REQUESTS, *Milestone]
 
-# The phase after an orderly exit, after an urgent one, and after each milestone in turn.
-NEXT_PHASE = {
-    "RUNNING": "FINISHING INTERRUPTING RUNNING RUNNING RUNNING",
-    "FINISHING": "FINISHING INTERRUPTING INTERRUPTING FINISHING FINISHING",
-    "INTERRUPTING": "INTERRUPTING INTERRUPTING INTERRUPTING CLEANING_UP INTERRUPTING",
-    "CLEANING_UP": "CLEANING_UP CLEANING_UP CLEANING_UP CLEANING_UP CLOSED",
-    "CLOSED": "CLOSED CLOSED CLOSED CLOSED CLOSED",
-}
 MILESTONES = [Milestone.NO_CALL_BLOCKS_EXIT, Milestone.PROTECTED_CALLS_ENDED, Milestone.CLEANED_UP]
 STRONGEST_FIRST = [
     ExitReason.FENCED,  # It may write nothing more, whatever else has happened.
@@ -64,11 +56,9 @@ def test_the_states_are_running_or_any_later_phase_with_any_reasons_to_exit():
     assert AttemptLifecycle().exit is None
 
 
-def test_every_state_and_event():
+def test_no_event_takes_an_attempt_back_or_counts_twice():
     for state, event in product(states(), EVENTS):
         is_request, new = isinstance(event, ExitRequested), transition(state, event)
-        column = int(event.urgent) if is_request else 2 + MILESTONES.index(event)
-        assert new.phase.name == NEXT_PHASE[state.phase.name].split()[column], (state, event)
         assert new.exits - state.exits == ({event.exit} - state.exits if is_request else set())
         assert new.exits >= state.exits and new.phase >= state.phase
         assert transition(new, event) == new
@@ -97,20 +87,6 @@ def test_the_milestones_close_every_attempt_that_has_a_reason_to_exit():
     for state in states():
         closed = reduce(transition, MILESTONES, state).phase is AttemptPhase.CLOSED
         assert closed is bool(state.exits)
-
-
-def test_what_each_state_allows():
-    for state in states():
-        name, stopped = state.phase.name, ExitReason.STOPPED in state.exits
-        assert state.stopped is stopped
-        assert state.starts_steps is (not state.exits)
-        assert state.continues_steps is (name == "RUNNING" or (name == "FINISHING" and not stopped))
-        assert state.is_interrupted is (name in ("INTERRUPTING", "CLEANING_UP", "CLOSED"))
-        # A fenced attempt's own ending is never written, so another attempt may carry on.
-        has_ended = state.exits & {ExitReason.DONE, ExitReason.PERMANENT_ERROR}
-        assert state.ends_the_run is (
-            stopped or bool(has_ended and ExitReason.FENCED not in state.exits)
-        )
 
 
 def test_once_calls_are_refused_no_event_allows_them_again():

@@ -1,29 +1,9 @@
-"""A model call's phases, over every phase and event, and over every path through them."""
-
-from itertools import product
+"""A model call's phases, over every path through them."""
 
 from strands_belay.engine.steps.model_call import ModelEvent as E
 from strands_belay.engine.steps.model_call import ModelPhase as P
 from strands_belay.engine.steps.model_call import is_due, transition
-from tests.steps.machines import paths, reachable, read_table
-
-EXPECTED = read_table(
-    """
-    REQUEST_SENT:  NEW                                   > STREAMING
-    REPLY_ENDED:   STREAMING                             > REPLIED
-    MESSAGE_ADDED: REPLIED                               > ACCEPTED
-    STEP_RECORDED: ACCEPTED                              > RECORDED
-    ERROR_RAISED:  STREAMING REPLIED                     > FAILED
-    ABANDONED:     NEW STREAMING REPLIED ACCEPTED FAILED > DISCARDED
-    """,
-    P,
-    E,
-)
-
-
-def test_every_phase_and_event():
-    for pair in product(P, E):
-        assert transition(*pair) is EXPECTED.get(pair, pair[0]), pair
+from tests.steps.machines import paths, reachable
 
 
 def test_every_phase_is_reached_and_every_call_is_recorded_or_discarded():

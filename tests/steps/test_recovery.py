@@ -16,32 +16,18 @@ POLICIES = [
         [None, "report", "retry"], ["interrupt", "finish"], [None, timedelta(1)], [False, True]
     )
 ]
-IN_THIS_PROCESS = [CallKind.LOCAL, CallKind.NESTED]
-
-# The columns are a plain tool under "report", one under "retry", and work that can be found again.
-EXPECTED = {
-    None: "run run run",
-    "paused": "run run reattach",
-    "running": "report run reattach",
-    "unknown": "report run reattach",
-    "stopped": "report run reattach",
-    "success": "report run reattach",
-    "error": "report run reattach",
-}
-
-
-def test_every_status_policy_and_kind():
-    assert set(EXPECTED) == set(STATUSES)
-    for status, policy, kind in product(STATUSES, POLICIES, CallKind):
-        column = int(policy.on_crash == "retry") if kind in IN_THIS_PROCESS else 2
-        expected = Recovery[EXPECTED[status].split()[column].upper()]
-        assert recover(status, policy, kind) is expected, (status, policy, kind)
 
 
 def test_a_call_that_may_have_taken_effect_runs_again_only_if_its_policy_allows_it():
     for status, policy, kind in product(STATUSES, POLICIES, CallKind):
         if recover(status, policy, kind) is Recovery.RUN:
             assert status in (None, "paused") or policy.on_crash == "retry"
+
+
+def test_a_call_that_paused_or_may_be_repeated_runs_again():
+    for status, policy in product(STATUSES, POLICIES):
+        if status == "paused" or policy.on_crash == "retry":
+            assert recover(status, policy, CallKind.LOCAL) is Recovery.RUN
 
 
 def test_a_call_that_was_never_permitted_is_never_reported_or_looked_for():

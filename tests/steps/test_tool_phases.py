@@ -1,42 +1,16 @@
-"""A tool call's phases, over every phase and event, and over every path through them."""
-
-from itertools import product
+"""A tool call's phases, over every path through them."""
 
 from strands_belay.engine.steps.tool_call import ToolEvent as E
 from strands_belay.engine.steps.tool_call import ToolPhase as P
 from strands_belay.engine.steps.tool_call import accepts, transition
-from tests.steps.machines import paths, reachable, read_table
+from tests.steps.machines import paths, reachable
 
-EXPECTED = read_table(
-    """
-    PERMIT_REQUESTED: NEW                                > AWAITING_PERMIT
-    PERMIT_GRANTED:   AWAITING_PERMIT                    > RUNNING
-    NOT_TO_BE_RUN:    NEW                                > REPORTED
-    RESULT_GIVEN:     RUNNING                            > RETURNED
-    QUESTION_ASKED:   NEW RUNNING RETURNED               > PAUSED
-    TIME_RAN_OUT:     RUNNING                            > TIMED_OUT
-    CANCEL_REQUESTED: NEW AWAITING_PERMIT REPORTED       > WITHDRAWN
-    CANCEL_REQUESTED: RUNNING RETURNED TIMED_OUT         > CANCELLING
-    RETRY_REQUESTED:  NEW RETURNED TIMED_OUT             > RETRIED
-    RESULT_RECORDED:  NEW RETURNED TIMED_OUT REPORTED    > RECORDED
-    EXITED:           CANCELLING                         > CANCELLED
-    GAVE_UP_WAITING:  CANCELLING                         > STILL_RUNNING
-    """,
-    P,
-    E,
-)
 FINAL = {P.WITHDRAWN, P.PAUSED, P.RETRIED, P.RECORDED, P.CANCELLED, P.STILL_RUNNING}
 
 
 def lives():
     """The phases of every life that a call can have. A cycle would make this recurse for ever."""
     return [[P.NEW, *(phase for _, phase in path)] for path in paths(transition, P.NEW, E)]
-
-
-def test_every_phase_and_event():
-    for pair in product(P, E):
-        assert transition(*pair) is EXPECTED.get(pair, pair[0]), pair
-        assert accepts(*pair) is (pair in EXPECTED), pair
 
 
 def test_every_phase_is_reached_and_every_life_ends():

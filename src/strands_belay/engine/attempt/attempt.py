@@ -27,6 +27,7 @@ from strands_belay.engine.attempt.lifecycle import (
     Event,
     ExitReason,
     ExitRequested,
+    Standing,
     transition,
 )
 
@@ -59,27 +60,11 @@ class ActiveCall:
         """It is an invocation that a later attempt can carry on. Others are only watched."""
 
     @property
-    def blocks_exit(self) -> bool:
-        """An exit that is not urgent waits for it."""
-        return not self.children
-
-    @property
-    def keeps_the_worker(self) -> bool:
-        """The attempt does not end for the sake of a pause elsewhere in the run."""
-        return self.blocks_exit
-
-    @property
-    def is_a_pause(self) -> bool:
-        """It is waiting for an answer, and a later attempt could go on waiting in its place."""
-        return False
+    def standing(self) -> Standing:
+        return Standing.IDLE if self.children else Standing.WORKING
 
     def notice_answers(self) -> None:
         """The workflow has sent answers. The journal's lock is held."""
-
-    @property
-    def stop_grace(self) -> float | None:
-        """The seconds that even an urgent exit waits for it. None is for as long as it takes."""
-        return 0
 
     @property
     def is_cancelled(self) -> bool:
@@ -173,7 +158,7 @@ class Attempt:
 
     @property
     def is_idle(self) -> bool:
-        return not any(call.blocks_exit for call in self.calls)
+        return not any(call.standing.blocks_exit for call in self.calls)
 
     def step_recorded(self) -> None:
         if self._move_after_every_step:

@@ -54,6 +54,47 @@ class ExitRequested:
     failure: Failure | None = None
 
 
+class Standing(Enum):
+    """What an open call needs of its attempt. Each kind of call derives it from its own phase."""
+
+    IDLE = auto()
+    """It only waits for the calls inside it, or a later attempt can take its work up."""
+    PAUSED = auto()
+    """It waits for an answer, and a later attempt could go on waiting in its place."""
+    BRIEFLY_PAUSED = auto()
+    """The same, but the answer is near, and so is not worth a move."""
+    BETWEEN_CALLS = auto()
+    """A program's own code is running, which a later attempt would run again."""
+    WORKING = auto()
+    NEARLY_DONE = auto()
+    """If it were cancelled now, a result or a remote task's id would be lost."""
+    PROTECTED = auto()
+    """Its policy lets it finish through a stop."""
+    PROTECTED_ELSEWHERE = auto()
+    """The same, for work that a later attempt can take up."""
+
+    @property
+    def is_a_pause(self) -> bool:
+        return self in (Standing.PAUSED, Standing.BRIEFLY_PAUSED)
+
+    @property
+    def blocks_exit(self) -> bool:
+        """An exit that is not urgent waits for the call."""
+        return self in (Standing.WORKING, Standing.NEARLY_DONE, Standing.PROTECTED)
+
+    @property
+    def keeps_the_worker(self) -> bool:
+        """The attempt does not end for the sake of a pause elsewhere in the run."""
+        return self.blocks_exit or self in (Standing.BRIEFLY_PAUSED, Standing.BETWEEN_CALLS)
+
+    @property
+    def stop_grace(self) -> float | None:
+        """The seconds that even an urgent exit waits. None is for as long as the call takes."""
+        if self in (Standing.PROTECTED, Standing.PROTECTED_ELSEWHERE):
+            return None
+        return 2.0 if self is Standing.NEARLY_DONE else 0
+
+
 class Milestone(Enum):
     """What the attempt's runner reports as it shuts the attempt down."""
 

@@ -16,15 +16,13 @@ from strands import Agent
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal.entries import Abort, Edit
 from strands_belay.contract.journal.messages import blocks_of
-from strands_belay.contract.journal.state import CALL
 from strands_belay.contract.wire import Json
 from strands_belay.engine.programs import asked
 from strands_belay.engine.programs.call import ProgramCall
 from strands_belay.engine.runtime.branches import current_branch
+from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.instrument import instrument_call, members_of
 from strands_belay.engine.steps.scope import Scope
-
-_LAST_BEFORE = f"{CALL}.follows"
 
 
 async def call_member(
@@ -98,11 +96,11 @@ async def _in_no_branch(events: Any) -> AsyncGenerator[Any, None]:
 
 def _note_last_message(call: ProgramCall, member: Any) -> Any:
     """The id of the message that the call's own messages follow."""
-    values = call.attempt.state.checkpoint.agents[call.source].values
-    if _LAST_BEFORE not in values and isinstance(member, Agent) and member.messages:
-        last = {_LAST_BEFORE: member.messages[-1].get("tracking_id")}
+    values = call.values
+    if Values.follows.name not in values.stored and isinstance(member, Agent) and member.messages:
+        last = {Values.follows.name: member.messages[-1].get("tracking_id")}
         call.attempt.journal.add(Edit(source=call.source, put=last))
-    return values.get(_LAST_BEFORE)
+    return values.follows
 
 
 def _recorded_events(call: ProgramCall, member: Any, follows: Any) -> Iterator[Json]:

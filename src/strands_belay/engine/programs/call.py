@@ -13,10 +13,12 @@ from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.entries import Abort, Entry
 from strands_belay.contract.journal.state import ROOT
 from strands_belay.contract.wire import Json
+from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.programs.program import Program
 from strands_belay.engine.runtime.branches import Branch, current_branch
-from strands_belay.engine.state.call_records import OUTCOME, CallRecord
+from strands_belay.engine.state.call_records import CallRecord
 from strands_belay.engine.state.typed_values import freeze_error, thaw_error
+from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.scope import Scope, path
 
@@ -46,18 +48,13 @@ class ProgramCall(Invocation):
         self._helpers = outer.call.helpers if isinstance(outer.call, Program) else None
 
     @property
-    def blocks_exit(self) -> bool:
-        return False
-
-    @property
-    def keeps_the_worker(self) -> bool:
-        return super().blocks_exit
+    def standing(self) -> Standing:
+        return Standing.BETWEEN_CALLS if super().standing is Standing.WORKING else Standing.IDLE
 
     @property
     def outcome(self) -> Json | None:
         """How the call ended in an earlier attempt, or has ended in this one."""
-        outcome: Json | None = self._values.get(OUTCOME)
-        return outcome
+        return self.values.outcome
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -125,8 +122,8 @@ class ProgramCall(Invocation):
         await self.calls.wait_for_turn(self.record, self.branch)
 
     @property
-    def _values(self) -> Json:
-        return self.attempt.state.checkpoint.agents[self.source].values
+    def values(self) -> Values:
+        return Values.of(self.attempt.state.checkpoint, self.source)
 
     def _left_over_calls_had_effects(self) -> bool:
         """A tool that may run again may also ask something new, if that repeats no other tool."""
@@ -138,7 +135,7 @@ class ProgramCall(Invocation):
             if source in sources or source.startswith(inside)
         ]
         return any(
-            "manager" not in record.values  # A `once` function has no conversation manager.
+            not Values(record.values).is_of_an_agent_that_ran
             or any("toolUse" in block for it in record.messages for block in messages.blocks_of(it))
             for record in records
         )

@@ -11,7 +11,7 @@ import queue
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import strands
 from strands import Agent
@@ -22,7 +22,7 @@ from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError, UnknownOutcomeError
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import messages
-from strands_belay.contract.requests import answers
+from strands_belay.contract.views.models import ToolStatus
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.programs.call import ProgramCall
@@ -36,10 +36,10 @@ from strands_belay.engine.state.typed_values import (
     thaw,
     thaw_error,
 )
-from strands_belay.engine.steps.calling import settle
+from strands_belay.engine.steps.calling import JournaledCall
 from strands_belay.engine.steps.instrument import instrument_call
 from strands_belay.engine.steps.scope import Scope, scope_of_call
-from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind, ToolEvent, ToolPhase
+from strands_belay.engine.steps.tool_call import CallKind
 
 
 @dataclass
@@ -86,7 +86,7 @@ class _FunctionCall(ProgramCall):
     def __init__(self, work: Work, outer: Scope) -> None:
         super().__init__(outer)
         self._work = work
-        self._value: Any = None
+        self.value: Any = None
         self.error: Exception | None = None
 
     async def run(self, body: Callable[[], Awaitable[Any]]) -> Any:
@@ -108,7 +108,7 @@ class _FunctionCall(ProgramCall):
                 raise
             await self.wait_for_turn()
         if (error := self.error) is None:
-            return self._value
+            return self.value
         if work.policy.on_crash != "retry":
             failures.forbid_retry(error)
         if not isinstance(error, UnknownOutcomeError):
@@ -117,64 +117,33 @@ class _FunctionCall(ProgramCall):
 
     def _load_outcome(self) -> None:
         self.error = self.recorded_error()
-        self._value = thaw((self.outcome or {}).get("value"), self._work.result_type)
+        self.value = thaw((self.outcome or {}).get("value"), self._work.result_type)
 
     async def _call(self, body: Callable[[], Awaitable[Any]]) -> None:
         work, attempt, key = self._work, self.attempt, self.record.id
         with attempt.lock:
-            allowed = self.may_start_a_step
-            tool = ActiveToolCall(attempt, self, work.name, key, CallKind.LOCAL)
-        tool.policy = work.policy
+            allowed, tool = self.may_start_a_step, _OnceCall(self, work)
+        protected, use = work.policy.on_stop == "finish", {"name": work.name, "input": work.input}
+        permit = e.Call(
+            key=key, id=key, name=work.name, source=self.outer.source, protected=protected
+        )
         try:
             if not allowed:
-                await self._give_up(tool)
-            status, use = (
-                attempt.calls_left_open.pop(key, None),
-                {"name": work.name, "input": work.input},
-            )
-            if (settled := await settle(tool, status, use)) is None:
-                await self._give_up(tool)
-            elif isinstance(settled, dict):
-                tool.advance(ToolEvent.NOT_TO_BE_RUN)
-                self._value = settled["result"]
-            elif settled == answers.UNKNOWN:
-                tool.advance(ToolEvent.NOT_TO_BE_RUN)
-                self.error = UnknownOutcomeError(
-                    f"The call of {work.name!r} was cut short, so it may or may not have taken "
-                    "effect. Catch UnknownOutcomeError and check, or use on_crash='retry' if it "
-                    "is safe to repeat."
-                )
-            else:
-                await self._run_with_permit(tool, body)
+                await tool.give_up()
+            async with aclosing(tool.make(use, permit, lambda: self._events(body))) as events:
+                async for _ in events:
+                    pass
+            if tool.own_result:
+                self.error = TimeoutError(tool.own_result["content"][0]["text"])
             await self._record(tool)
         finally:
             if not attempt.lifecycle.is_interrupted:
                 tool.cancel()
                 tool.record_unfinished()
 
-    async def _run_with_permit(
-        self, tool: ActiveToolCall, body: Callable[[], Awaitable[Any]]
-    ) -> None:
-        protected = tool.policy.on_stop == "finish"
-        permit = e.Call(
-            key=tool.key, id=tool.key, name=tool.name, source=self.outer.source, protected=protected
-        )
-        if not await tool.request_permit(permit):
-            await self._give_up(tool)
-        scope = scope_of_call(self.tree, tool, self.source)
-        async with aclosing(tool.run(self._events(body), tool.key, scope.enter)) as events:
-            async for _ in events:
-                pass
-        if tool.own_result:
-            self.error = TimeoutError(tool.own_result["content"][0]["text"])
-        elif tool.phase is not ToolPhase.RETURNED:
-            await self._give_up(tool)
-        if scope.calls:
-            self.attempt.journal.add(*scope.forget_calls())
-
     async def _events(self, body: Callable[[], Awaitable[Any]]) -> AsyncGenerator[Any, None]:
         try:
-            self._value = await (self._isolated() if self._work.policy.isolate else body())
+            self.value = await (self._isolated() if self._work.policy.isolate else body())
         except Exception as error:
             self.error = error
         yield ToolResultEvent(messages.error_result("", ""))  # type: ignore[arg-type]
@@ -199,16 +168,13 @@ class _FunctionCall(ProgramCall):
             raise thaw_error(outcome["error"])
         return thaw(outcome["value"])
 
-    async def _record(self, tool: ActiveToolCall) -> None:
+    async def _record(self, tool: JournaledCall) -> None:
         outcome = self._stored_outcome()
         unknown = isinstance(self.error, UnknownOutcomeError)
         status: Any = "unknown" if unknown else "error" if self.error else "success"
         changes = self.tree.trackers[self.source].changes({}) if self._work.agent else []
-        with self.attempt.lock:
-            if recorded := tool.advance(ToolEvent.RESULT_RECORDED):
-                self.record_outcome(outcome, *changes, e.Result(key=tool.key, status=status))
-                self.attempt.step_recorded()
-        if not recorded:
+        entries = [*tool.forget_calls(), *changes, e.Result(key=tool.key, status=status)]
+        if not tool.record(lambda: self.record_outcome(outcome, *entries)):
             await self.halt()
         try:
             self.tree.check_room()
@@ -219,7 +185,7 @@ class _FunctionCall(ProgramCall):
         name = self._work.name
         if self.error is None:
             try:
-                value = freeze(self._value)
+                value = freeze(self.value)
                 if self.attempt.has_size_limits:
                     sizes.check_message(size_of(value), f"The result of {name!r}")
                 return {"value": value}
@@ -232,6 +198,26 @@ class _FunctionCall(ProgramCall):
                 )
         return {"error": freeze_error(self.error)}
 
-    async def _give_up(self, tool: ActiveToolCall) -> None:
-        tool.cancel()
-        await self.halt()
+
+class _OnceCall(JournaledCall):
+    """The part of a function's call that needs a permit."""
+
+    def __init__(self, caller: _FunctionCall, work: Work) -> None:
+        super().__init__(caller.attempt, caller, work.name, caller.record.id, CallKind.LOCAL)
+        self.policy, self._caller = work.policy, caller
+
+    def open_scope(self) -> Scope:
+        return scope_of_call(self._caller.tree, self, self._caller.source)
+
+    def take_settled_result(self, result: Any) -> None:
+        self._caller.value = result
+
+    def take_unknown_outcome(self, status: ToolStatus | None) -> None:
+        self._caller.error = UnknownOutcomeError(
+            f"The call of {self.name!r} was cut short, so it may or may not have taken effect. "
+            "Catch UnknownOutcomeError and check, or use on_crash='retry' if it is safe to repeat."
+        )
+
+    async def give_up(self) -> NoReturn:
+        self.cancel()
+        await self._caller.halt()

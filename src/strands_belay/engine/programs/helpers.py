@@ -12,13 +12,11 @@ from strands import Agent
 
 from strands_belay.contract.errors import ChangedCourseError
 from strands_belay.contract.journal.entries import Edit
-from strands_belay.contract.journal.state import CALL
 from strands_belay.engine.attempt.attempt import Attempt
 from strands_belay.engine.internals import session_internals
 from strands_belay.engine.runtime.branches import current_branch
 from strands_belay.engine.state.shared_agents import SharedAgents
-
-_USED = f"{CALL}.helpers"
+from strands_belay.engine.state.values import Values
 
 
 class Helpers:
@@ -50,7 +48,9 @@ class Helpers:
         if self._agents.get(name) is agent and self._track(name, source):
             with self._attempt.lock:
                 used = dict.fromkeys([*self._used_by(source), name])
-                self._attempt.journal.add(Edit(source=source, put={_USED: list(used)}))
+                self._attempt.journal.add(
+                    Edit(source=source, put={Values.helpers.name: list(used)})
+                )
 
     def restore(self, source: str) -> None:
         """Give each agent what the call at `source` did to it in earlier attempts."""
@@ -70,7 +70,7 @@ class Helpers:
         self._shared.leave_out(self._in_use.pop(source, ()))
 
     def _used_by(self, source: str) -> list[str]:
-        return list(self._attempt.state.checkpoint.agents[source].values.get(_USED, ()))
+        return list(Values.of(self._attempt.state.checkpoint, source).helpers or ())
 
     def _track(self, name: str, source: str) -> bool:
         agent = self._agents[name]

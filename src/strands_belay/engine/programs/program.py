@@ -9,11 +9,12 @@ from typing import Any
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.journal.state import ROOT
+from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.programs.answers import Yields
 from strands_belay.engine.programs.helpers import Helpers
 from strands_belay.engine.runtime.branches import Branch, current_branch
 from strands_belay.engine.runtime.threads import ThreadPerJob, Threads, current_threads, result_of
-from strands_belay.engine.state.call_records import ENDED, OUTCOME
+from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.scope import Scope, Tree
 from strands_belay.engine.steps.tool_task import cancel_from_any_thread
@@ -39,14 +40,20 @@ class Program(Invocation):
         self._branch: Branch | None = None
 
     @property
-    def keeps_the_worker(self) -> bool:
+    def standing(self) -> Standing:
+        standing = super().standing
+        is_busy = standing is Standing.IDLE and self._has_a_busy_branch
+        return Standing.BETWEEN_CALLS if is_busy else standing
+
+    @property
+    def _has_a_busy_branch(self) -> bool:
         """Code between calls would be held up for as long as another branch sleeps."""
         questions, branch = self.attempt.state.checkpoint.questions, self._branch
         only_people = all(
             id in questions and questions[id].is_for_people for id in self.attempt.awaited
         )
-        if self.blocks_exit or only_people or not (branch and branch.forks and self.scope.calls):
-            return self.blocks_exit
+        if only_people or not (branch and branch.forks and self.scope.calls):
+            return False
         in_calls = {getattr(call, "branch", branch) for call in self.children}
         patience = _BUSY_BRANCH_SECONDS if branch.is_between_calls(in_calls) else _QUIET_SECONDS
         return self.scope.calls.quiet_for < patience
@@ -133,4 +140,6 @@ class Program(Invocation):
             causes += [it for it in inner if it is not None and it not in causes]
         for raised, record in self.scope.calls.errors:
             if raised in causes:
-                self.attempt.journal.add(Edit(source=record.source, drop=[ENDED, OUTCOME]))
+                self.attempt.journal.add(
+                    Edit(source=record.source, drop=[Values.ended.name, Values.outcome.name])
+                )

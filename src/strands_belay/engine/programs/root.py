@@ -9,10 +9,11 @@ from strands.multiagent import MultiAgentResult, Status, Swarm
 from strands.multiagent.graph import Graph
 
 from strands_belay.contract.journal.entries import Edit, Enter
-from strands_belay.contract.journal.state import ROOT, UNSTORED
+from strands_belay.contract.journal.state import ROOT
 from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.programs.answers import exit_entry
 from strands_belay.engine.programs.program import Program
+from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import multiagent
 from strands_belay.engine.steps.scope import Scope, Tree, within
 
@@ -38,9 +39,8 @@ async def invoke_root(root: Any, tree: Tree, state: Json | None) -> None:
     # In format 1 a subclass's call of `super().stream_async` was itself the root invocation.
     if not overridden or ROOT in tree.attempt.state.checkpoint.invocations:
         await _read(root, tree, state)
-        record = tree.attempt.state.checkpoint.agents.get(ROOT)
-        if record and UNSTORED in record.values:
-            tree.attempt.journal.add(Edit(source=ROOT, drop=[UNSTORED]))
+        if Values.of(tree.attempt.state.checkpoint, ROOT).is_unstored:
+            tree.attempt.journal.add(Edit(source=ROOT, drop=[Values.is_unstored.name]))
         return
     # A subclass may invoke its base any number of times. After a move its code runs again from
     # the top, and the calls that had finished return their recorded results.

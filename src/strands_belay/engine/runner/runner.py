@@ -12,7 +12,7 @@ from strands_belay.app.spec import AgentSpec
 from strands_belay.contract import older_workers
 from strands_belay.contract.journal import fold, messages
 from strands_belay.contract.journal.entries import AttemptStarted, Result
-from strands_belay.contract.journal.state import CALL, FORMAT, AgentRecord, Checkpoint, State
+from strands_belay.contract.journal.state import FORMAT, AgentRecord, Checkpoint, State
 from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptInput, AttemptResult
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.attempt.journal import Journal
@@ -22,6 +22,7 @@ from strands_belay.engine.attempt.link import Refused, own_workflow
 from strands_belay.engine.runner.driver import Driver
 from strands_belay.engine.runner.exits import ExitWatcher, Settings
 from strands_belay.engine.runner.shutdown import shut_down
+from strands_belay.engine.state.values import Values
 from strands_belay.history.runs import RunReader
 
 _LOOK_AGAIN_SECONDS = 0.05
@@ -117,7 +118,9 @@ class AttemptRunner:
         attempt = self._attempt
 
         def has_an_exit() -> bool:
-            is_held_up = attempt.awaited and not any(it.keeps_the_worker for it in attempt.calls)
+            is_held_up = attempt.awaited and not any(
+                it.standing.keeps_the_worker for it in attempt.calls
+            )
             # With another reason to end, an agent may have halted that has nothing to wait for.
             if is_held_up and attempt.lifecycle.exit is None:
                 attempt.request_exit(ExitReason.WAITING)
@@ -179,7 +182,7 @@ class AttemptRunner:
 def _lost_nested_calls(checkpoint: Checkpoint) -> list[Result]:
     """Results for open calls that are in no recorded reply, since nothing will make them again."""
     results = []
-    of_programs = {it.values[CALL]["id"] for it in checkpoint.agents.values() if CALL in it.values}
+    of_programs = {(Values(it.values).call or {}).get("id") for it in checkpoint.agents.values()}
     for key, call in checkpoint.calls.items():
         if key in of_programs:
             continue

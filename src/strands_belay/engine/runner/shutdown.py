@@ -49,7 +49,7 @@ async def shut_down(attempt: Attempt, driver: Driver) -> None:
 async def _wait_for_protected_calls(attempt: Attempt) -> None:
     """Interrupt the others at once, and leave the agent alive to take these calls' results."""
     with attempt.lock:
-        protected = {call for call in attempt.calls if call.stop_grace != 0}
+        protected = {call for call in attempt.calls if call.standing.stop_grace != 0}
         others = attempt.calls - protected
         attempt.cancelled |= others
     if not protected:
@@ -58,9 +58,9 @@ async def _wait_for_protected_calls(attempt: Attempt) -> None:
         call.interrupt()
     began = time.monotonic()
     for call in protected:
-        grace = call.stop_grace
+        grace = call.standing.stop_grace
         await attempt.until(
-            lambda: call not in attempt.calls or call.stop_grace == 0,  # noqa: B023
+            lambda: call not in attempt.calls or call.standing.stop_grace == 0,  # noqa: B023
             None if grace is None else began + grace - time.monotonic(),
         )
 

@@ -17,12 +17,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from strands_belay.contract.journal.entries import Edit, Entry
-from strands_belay.contract.journal.state import CALL
 from strands_belay.engine.attempt.attempt import Attempt
 from strands_belay.engine.runtime.branches import Branch
-
-ENDED = f"{CALL}.ended"
-OUTCOME = f"{CALL}.outcome"
+from strands_belay.engine.state.values import Values
 
 # Code between calls may take as long as it did before, within these bounds.
 _LEAST_PATIENCE_SECONDS = 3.0
@@ -54,10 +51,8 @@ def recorded_calls(attempt: Attempt) -> dict[str, list[CallRecord]]:
     """By the key of the scope that made them."""
     by_scope = defaultdict(list)
     for source, record in list(attempt.state.checkpoint.agents.items()):
-        if call := record.values.get(CALL):
-            by_scope[call["scope"]].append(
-                CallRecord(source, **call, ended=record.values.get(ENDED))
-            )
+        if call := (values := Values(record.values)).call:
+            by_scope[call["scope"]].append(CallRecord(source, **call, ended=values.ended))
     return by_scope
 
 
@@ -108,7 +103,7 @@ class CallRecords:
         at = round(time.monotonic() - self._started_at, 1)
         with self._attempt.lock:
             fields |= {"branch": branch.name, "began": next(self._places), "at": at}
-            self._attempt.journal.add(Edit(source=source, put={CALL: fields}))
+            self._attempt.journal.add(Edit(source=source, put={Values.call.name: fields}))
             self.records.append(record := CallRecord(source, **fields))
             self._begin(record)
         return record
@@ -125,7 +120,10 @@ class CallRecords:
                 self._pass(record.ended)
             record.ended = next(self._places)
             self._turns[record.ended] = _signal()
-            edit = Edit(source=record.source, put={ENDED: record.ended, OUTCOME: outcome})
+            edit = Edit(
+                source=record.source,
+                put={Values.ended.name: record.ended, Values.outcome.name: outcome},
+            )
             self._attempt.journal.add(edit, *entries)
         return edit
 

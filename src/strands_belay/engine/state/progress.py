@@ -9,17 +9,12 @@ from typing import Any
 from strands import Agent
 
 from strands_belay.contract.journal import messages
-from strands_belay.contract.journal.state import REFUSED, AgentRecord
+from strands_belay.contract.journal.state import AgentRecord
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.internals import goal_loop, interrupts
 from strands_belay.engine.internals.agent_internals import EventLoop
 from strands_belay.engine.state.hook_log import Fired
-
-_HOOKS, _CHOICES = "invocation.hooks.", "invocation.choice."
-_LOOP, _USAGE = "invocation.loop", "invocation.usage"
-_DETACHED, _GOAL = "invocation.detached", "invocation.goal"
-_ATTEMPT_COUNT, _RAISED = "invocation.attempt_count", "invocation.raised."
-_INTERRUPTS = "interrupts"
+from strands_belay.engine.state.values import Values
 
 
 @dataclass
@@ -40,7 +35,8 @@ class InvocationProgress:
     attempt_count: int = 1
     """Strands' number for the next model call. It is above 1 when a hook has asked for a retry."""
     loop: EventLoop | None = None
-    _saved: Json = field(default_factory=dict)
+    _saved: Values = field(default_factory=Values)
+    """What was loaded, and waits for Strands to enter its loop."""
 
     def save(
         self, record: AgentRecord, *, with_usage: bool, with_cancel_signal: bool
@@ -49,44 +45,39 @@ class InvocationProgress:
 
         That happens when a tool changes the messages, or a stateful model has them cleared.
         """
-        values: Json = {_HOOKS + key: fired for key, fired in self.hooks.items()}
-        values |= {_CHOICES + slot: choice for slot, choice in self.choices.items()}
-        values |= {_RAISED + slot: ids for slot, ids in self.raised.items()}
-        if self.refused:
-            values[REFUSED] = True
+        values = Values()
+        values.fired_hooks, values.choices, values.raised = self.hooks, self.choices, self.raised
+        values.is_refused = self.refused
         # Only an orderly move keeps it, so that a run that has failed gets all its retries again.
         if with_usage and self.attempt_count > 1:
-            values[_ATTEMPT_COUNT] = self.attempt_count
+            values.attempt_count = self.attempt_count
         if self.loop:
-            if loop := self.loop.save(with_cancel_signal=with_cancel_signal):
-                values[_LOOP] = loop
-            if goal := goal_loop.save(self.agent):
-                values[_GOAL] = goal
+            values.loop = self.loop.save(with_cancel_signal=with_cancel_signal)
+            values.goal = goal_loop.save(self.agent)
             # Usage changes on every step, so it is left to orderly moves unless a limit needs it.
             if with_usage or self.loop.has_limits:
                 lifetime = dict(self.agent.event_loop_metrics.accumulated_usage)
-                self._saved[_USAGE] = [self.loop.save_usage(), lifetime]
-        values |= self._saved
+                self._saved.usage = [self.loop.save_usage(), lifetime]
+        values.stored |= self._saved.stored
         pending = interrupts.pending_tools(self.agent)
-        if saved := interrupts.save(self.agent):
-            values[_INTERRUPTS] = saved
-            if pending:
-                saved["done"] = [_slot_or_result(result, record) for result in pending[1]]
+        values.interrupts = saved = interrupts.save(self.agent)
+        if saved and pending:
+            saved["done"] = [_slot_or_result(result, record) for result in pending[1]]
         reply = self.reply or (pending[0] if pending else None)
         if reply is None or _ends_with(self.agent.messages, reply):
-            return values, []
-        return values | {_DETACHED: True}, [reply]
+            return values.stored, []
+        values.is_detached = True
+        return values.stored, [reply]
 
     def load(self, record: AgentRecord) -> None:
         """Put an agent whose messages and values are restored back inside its invocation."""
-        values = {key: decode(value) for key, value in record.values.items()}
-        self.hooks = _with_prefix(values, _HOOKS)
-        self.choices = _with_prefix(values, _CHOICES)
-        self.raised = _with_prefix(values, _RAISED)
-        self.attempt_count = values.get(_ATTEMPT_COUNT, 1)
-        later = (_LOOP, _USAGE, _DETACHED, _GOAL)
-        self._saved = {key: values[key] for key in later if key in values}
-        saved, pending = values.get(_INTERRUPTS), None
+        values = Values({key: decode(value) for key, value in record.values.items()})
+        self.hooks, self.choices, self.raised = values.fired_hooks, values.choices, values.raised
+        self.attempt_count = values.attempt_count or 1
+        self._saved = later = Values()
+        later.loop, later.usage, later.goal = values.loop, values.usage, values.goal
+        later.is_detached = values.is_detached
+        saved, pending = values.interrupts, None
         if saved and saved["active"] and messages.open_tool_uses(self.agent.messages):
             # Format 1 did not note which results came before the interrupt.
             done = saved.get("done", list(record.results))
@@ -96,17 +87,19 @@ class InvocationProgress:
         interrupts.load(self.agent, saved, pending)
 
     def enter_loop(self, loop: EventLoop) -> None:
-        self.loop = loop
-        loop.load(self._saved.pop(_LOOP, {}))
-        if goal := self._saved.pop(_GOAL, None):
-            goal_loop.load(self.agent, goal)
-        if usage := self._saved.pop(_USAGE, None):
-            loop.load_usage(usage[0])
-            self.agent.event_loop_metrics.accumulated_usage.update(usage[1])
+        self.loop, saved = loop, self._saved
+        loop.load(saved.loop or {})
+        if saved.goal:
+            goal_loop.load(self.agent, saved.goal)
+        if saved.usage:
+            loop.load_usage(saved.usage[0])
+            self.agent.event_loop_metrics.accumulated_usage.update(saved.usage[1])
+        saved.loop = saved.goal = saved.usage = None
 
     def detach_reply(self) -> None:
         """Take the open reply out of the messages again, if it was not there when recorded."""
-        if self._saved.pop(_DETACHED, None):
+        if self._saved.is_detached:
+            self._saved.is_detached = False
             self.agent.messages.pop()
 
     def end_batch(self) -> None:
@@ -117,7 +110,7 @@ class InvocationProgress:
         """Strands forgets all this when an invocation ends, or pauses on an interrupt."""
         self.end_batch()
         self.hooks_of_last_pass = self.hooks.pop("invocation", {})
-        self.attempt_count, self.loop, self._saved = 1, None, {}
+        self.attempt_count, self.loop, self._saved = 1, None, Values()
 
 
 def _slot_or_result(result: Any, record: AgentRecord) -> Any:
@@ -127,7 +120,3 @@ def _slot_or_result(result: Any, record: AgentRecord) -> Any:
 
 def _ends_with(conversation: list[Any], reply: Any) -> bool:
     return bool(conversation) and conversation[-1].get("tracking_id") == reply.get("tracking_id")
-
-
-def _with_prefix(values: Json, prefix: str) -> Json:
-    return {key.removeprefix(prefix): it for key, it in values.items() if key.startswith(prefix)}

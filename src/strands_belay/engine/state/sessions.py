@@ -23,6 +23,7 @@ from strands_belay.engine.attempt.attempt import Attempt
 from strands_belay.engine.attempt.lifecycle import ExitReason
 from strands_belay.engine.internals import session_internals as internals
 from strands_belay.engine.state.forwarding import own
+from strands_belay.engine.state.values import Values
 
 _STANDS_IN = "+"
 """A message that Belay made up has the id of the one before it, with this added."""
@@ -109,7 +110,7 @@ class AgentSession(MemberSession):
     async def begin(self) -> None:
         """Call it once the agent has the journal's messages, if the journal has any."""
         self.is_holding, said = True, self._member.messages
-        is_from_the_store = "manager" not in self._record.values
+        is_from_the_store = not Values(self._record.values).is_of_an_agent_that_ran
         if is_from_the_store and said and self._awaits_a_reply(said):
             # The run that stored this ended with no worker there to close the conversation.
             said.append(messages.text_message("assistant", repairs.NO_REPLY))

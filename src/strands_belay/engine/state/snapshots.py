@@ -22,9 +22,7 @@ from strands_belay.contract.journal.state import CALL, AgentRecord
 from strands_belay.contract.wire import Json, decode, encode, is_same, size_of
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
-
-_KEPT = "kept"
-"""The slices of the base that come before the recorded messages."""
+from strands_belay.engine.state.values import Values
 
 
 class SnapshotTracker:
@@ -76,8 +74,8 @@ class SnapshotTracker:
         self._seen = decode(record.messages)
         self._sizes = [size_of(message) for message in record.messages]
         self._value_sizes = {key: size_of(value) for key, value in record.values.items()}
-        if "manager" in record.values:
-            kept = self._copy(messages.patch(self._base or [], record.values.get(_KEPT, [])))
+        if (values := Values(record.values)).is_of_an_agent_that_ran:
+            kept = self._copy(messages.patch(self._base or [], values.kept_messages or []))
             if self._base is None:
                 agent.messages = []  # A factory may give every agent the same list.
             agent.messages[:] = [*kept, *decode(record.messages)]
@@ -97,7 +95,7 @@ class SnapshotTracker:
         values |= {key: encode(value, exact=True) for key, value in progress.items()}
         current: list[Any] = [*self.agent.messages, *extra_messages]
         if self._base:
-            values[_KEPT], current = _split(self._base, current)
+            values[Values.kept_messages.name], current = _split(self._base, current)
         edit: Json = self._changed_values(values)
         self._check_tool_inputs(current)
         if current != self._seen:
@@ -162,11 +160,6 @@ def _split(base: list[Any], current: list[Any]) -> tuple[list[Any], list[Any]]:
     return slices, current[sum(end - start for start, end in slices) :]
 
 
-_STATE = "state."
-_OVERLAY = "overlay"
-"""Format 1 lacks this key. It recorded the whole of `agent.state`."""
-
-
 class AgentValues:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
@@ -179,64 +172,59 @@ class AgentValues:
         """Tools that were added in an earlier attempt, and that this one could not load."""
 
     def read(self, recorded: Json) -> Json:
-        agent = self._agent
-        values = {"manager": agent.conversation_manager.get_state(), _OVERLAY: True}
-        if model_state := agent_internals.model_state(agent):
-            values["model"] = model_state
+        agent, values = self._agent, Values()
+        values.stored[Values.manager.name] = agent.conversation_manager.get_state()
+        values.model_state = agent.take_snapshot(include=["model_state"]).data["model_state"]
         if agent.system_prompt_content != self._own_prompt:
-            values["system_prompt"] = agent.system_prompt_content
-        return {**self._state(recorded), **encode(values | self._tools(), exact=True)}
+            values.stored[Values.system_prompt.name] = agent.system_prompt_content
+        tools, own = _tools_of(agent), self._own_tools
+        added = {name: _origin(tool) for name, tool in tools.items() if own.get(name) is not tool}
+        values.added_tools = self.missing_tools | added
+        values.removed_tools = [name for name in own if name not in tools]
+        encoded = {key: encode(value, exact=True) for key, value in values.stored.items()}
+        return self._state(Values(recorded)) | encoded
 
     def load(self, recorded: Json) -> None:
-        agent, values = self._agent, {key: decode(value) for key, value in recorded.items()}
+        agent, values = self._agent, Values({key: decode(it) for key, it in recorded.items()})
         snapshot = agent.take_snapshot(include=["conversation_manager_state"])
         manager = snapshot.data.pop("conversation_manager_state")
         # A deploy, or another agent in the same conversation, may have another kind of manager.
-        if values["manager"].get("__name__") == manager.get("__name__"):
-            snapshot.data["conversation_manager_state"] = values["manager"]
+        if values.manager and values.manager.get("__name__") == manager.get("__name__"):
+            snapshot.data["conversation_manager_state"] = values.manager
         snapshot.data["state"] = self._overlay(values)
-        snapshot.data["system_prompt"] = values.get("system_prompt", self._own_prompt)
+        has_prompt = Values.system_prompt.name in recorded
+        snapshot.data["system_prompt"] = values.system_prompt if has_prompt else self._own_prompt
+        snapshot.data["model_state"] = values.model_state or {}
         state = agent.state
         agent.load_snapshot(snapshot)
         # Tools and hooks may hold the state object that the agent was built with.
         replace_state(state, agent.state.get())
         agent.state = state
-        agent_internals.set_model_state(agent, values.get("model", {}))
-        self._load_tools(values.get("added_tools", {}), values.get("removed_tools", []))
+        self._load_tools(values.added_tools or {}, values.removed_tools or [])
 
-    def _state(self, recorded: Json) -> Json:
-        agent, own = self._agent, self._own_state
+    def _state(self, recorded: Values) -> Json:
+        agent, own, values = self._agent, self._own_state, Values()
         version = agent_internals.state_version(agent)
         if self._state_read[:2] == (agent.state, version):
             return self._state_read[2]
         state: Json = agent.state.get()
-        # The journal keeps its keys in the order in which it first saw them.
-        earlier = [key.removeprefix(_STATE) for key in recorded if key.startswith(_STATE)]
         changed = [key for key in state if key not in own or not is_same(state[key], own[key])]
-        values = {_STATE + key: state[key] for key in [*earlier, *changed] if key in state}
-        values[_OVERLAY] = True
-        if deleted := [key for key in {**own, **recorded.get("deleted", {})} if key not in state]:
-            values["deleted"] = dict.fromkeys(deleted, True)
+        # The journal keeps its keys in the order in which it first saw them.
+        keys = [*recorded.agent_state, *changed]
+        values.agent_state = {key: state[key] for key in keys if key in state}
+        values.is_an_overlay = True
+        known = [*own, *(recorded.deleted_state or ())]
+        values.deleted_state = {key: True for key in known if key not in state}
         if list(self._overlay(values)) != list(state):
-            values["order"] = list(state)
-        encoded = {key: encode(value, exact=True) for key, value in values.items()}
+            values.order_of_state = list(state)
+        encoded = {key: encode(value, exact=True) for key, value in values.stored.items()}
         self._state_read = (agent.state, version, encoded)
         return encoded
 
-    def _overlay(self, values: Json) -> Json:
-        own = self._own_state if _OVERLAY in values else {}
-        state = {key: value for key, value in own.items() if key not in values.get("deleted", ())}
-        state |= {k.removeprefix(_STATE): v for k, v in values.items() if k.startswith(_STATE)}
-        return {key: state[key] for key in [*values.get("order", ()), *state] if key in state}
-
-    def _tools(self) -> Json:
-        tools, own = _tools_of(self._agent), self._own_tools
-        added = {name: _origin(tool) for name, tool in tools.items() if own.get(name) is not tool}
-        changes = {
-            "added_tools": self.missing_tools | added,
-            "removed_tools": [name for name in own if name not in tools],
-        }
-        return {key: value for key, value in changes.items() if value}
+    def _overlay(self, values: Values) -> Json:
+        own, deleted = self._own_state if values.is_an_overlay else {}, values.deleted_state or ()
+        state = {key: it for key, it in own.items() if key not in deleted} | values.agent_state
+        return {key: state[key] for key in [*(values.order_of_state or ()), *state] if key in state}
 
     def _load_tools(self, added: dict[str, str | None], removed: list[str]) -> None:
         registry = self._agent.tool_registry

@@ -14,12 +14,12 @@ from strands.interrupt import Interrupt
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.entries import Ask, Edit, Enter, Entry, Exit, Rewrite, Text
-from strands_belay.contract.journal.state import ROOT, SHARED, UNSTORED, InvocationRecord
+from strands_belay.contract.journal.state import ROOT, SHARED, InvocationRecord
 from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import ActiveCall, wait_until_cancelled
-from strands_belay.engine.attempt.lifecycle import AttemptPhase
+from strands_belay.engine.attempt.lifecycle import AttemptPhase, Standing
 from strands_belay.engine.internals import agent_internals, interrupts
 from strands_belay.engine.internals.hooks import fire_all
 from strands_belay.engine.runtime.loop import agent_loop
@@ -28,6 +28,7 @@ from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.progress import InvocationProgress
 from strands_belay.engine.state.sessions import MemberSession
+from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import results, swarms
 from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
 from strands_belay.engine.steps.scope import Scope, current_scope, path, within
@@ -53,8 +54,8 @@ class Invocation(ActiveCall):
         return self.attempt.state.checkpoint.invocations.get(self.key) if self.recorded else None
 
     @property
-    def blocks_exit(self) -> bool:
-        return self.recorded and not self._has_halted and not self.children
+    def standing(self) -> Standing:
+        return super().standing if self.recorded and not self._has_halted else Standing.IDLE
 
     @property
     def may_start_a_step(self) -> bool:
@@ -85,7 +86,11 @@ class Invocation(ActiveCall):
 
     def until_stored(self, session: MemberSession | None) -> list[Edit]:
         """The workflow must not take the answer as the end while the session's store lacks it."""
-        return [Edit(source=ROOT, put={UNSTORED: True})] if session and self.key == ROOT else []
+        return (
+            [Edit(source=ROOT, put={Values.is_unstored.name: True})]
+            if session and self.key == ROOT
+            else []
+        )
 
     async def store_session(self, session: MemberSession | None, *, at_the_end: bool) -> None:
         if session and not await session.store(at_the_end=at_the_end):

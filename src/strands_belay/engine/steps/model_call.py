@@ -13,6 +13,7 @@ from strands_belay.contract.journal.entries import Discard, Spend, Step
 from strands_belay.contract.views.models import Usage
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt, wait_until_cancelled
+from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.internals.botocore_sockets import Sockets, current_sockets
 from strands_belay.engine.runtime.threads import Threads, current_threads
 from strands_belay.engine.steps.prices import Meter
@@ -96,9 +97,9 @@ class ModelCall(ActiveCall):
         return "".join(self._streamed)
 
     @property
-    def blocks_exit(self) -> bool:
+    def standing(self) -> Standing:
         # After a failure Strands may back off for minutes, which must not hold up a deploy.
-        return is_due(self.phase)
+        return Standing.WORKING if is_due(self.phase) else Standing.IDLE
 
     @property
     def has_threads(self) -> bool:

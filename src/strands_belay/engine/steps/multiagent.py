@@ -18,12 +18,13 @@ from strands.multiagent.graph import Graph, GraphEdge
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.journal.entries import Decide, Edit, Enter, Exit
 from strands_belay.contract.journal.messages import text_message, text_of
-from strands_belay.contract.journal.state import PER_INVOCATION, ROOT, AgentRecord
+from strands_belay.contract.journal.state import ROOT, AgentRecord
 from strands_belay.contract.wire import decode, encode
 from strands_belay.engine.attempt.attempt import ActiveCall
 from strands_belay.engine.internals import interrupts
 from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.hook_log import fire_once
+from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import nodes, results
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.scope import Scope, within
@@ -85,7 +86,7 @@ class MultiAgentInvocation(Invocation):
         if attempt.lifecycle.is_interrupted and not attempt.lifecycle.ends_the_run:
             return []
         self._events[name] += 1
-        key = f"{PER_INVOCATION[0]}hooks.{self.key}/{name}#{self._events[name]}"
+        key = f"{Values.fired_hooks.prefix}{self.key}/{name}#{self._events[name]}"
         record = attempt.state.checkpoint.agents.get(self.source, AgentRecord())
         earlier = decode(record.values.get(key, {}))
         # Other nodes may all be waiting, and an orderly exit must not cut these hooks short.
@@ -125,7 +126,7 @@ class MultiAgentInvocation(Invocation):
         return [
             edit
             for tracker in trackers
-            if tracker and not any(key.startswith(PER_INVOCATION) for key in tracker.record.values)
+            if tracker and not Values(tracker.record.values).is_in_an_invocation
             if not tracker.agent.is_invoking
             for edit in tracker.changes({})
         ]

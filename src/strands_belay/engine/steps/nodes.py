@@ -15,22 +15,22 @@ from strands.multiagent import MultiAgentResult, Swarm
 from strands.multiagent.graph import Graph
 
 from strands_belay.contract.journal.entries import Edit, Enter, Exit
-from strands_belay.contract.journal.state import AgentRecord
 from strands_belay.contract.wire import Json, is_same
+from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.state.typed_values import UnstorableError, freeze, thaw
+from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import results
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.scope import Scope, Tree, current_scope, within
 
-_FIELD = "field."
 _SHARED_CONTEXT = "shared_context"
 _as_built: weakref.WeakKeyDictionary[Tree, dict[str, Json]] = weakref.WeakKeyDictionary()
 
 
 class _NodeInvocation(Invocation):
     @property
-    def blocks_exit(self) -> bool:
-        return not self._has_halted
+    def standing(self) -> Standing:
+        return Standing.IDLE if self._has_halted else Standing.WORKING
 
 
 def instrument_node(node: Any) -> None:
@@ -91,7 +91,7 @@ def changed_fields(member: Any, tree: Tree, source: str) -> list[Edit]:
     """Fields that the factory set and nothing has changed are left out, as with an agent."""
     before = _as_built[tree][source] | _recorded(tree, source)
     put = {
-        _FIELD + name: value
+        Values.fields.prefix + name: value
         for name, value in _fields(member).items()
         if name not in before or not is_same(before[name], value)
     }
@@ -99,8 +99,7 @@ def changed_fields(member: Any, tree: Tree, source: str) -> list[Edit]:
 
 
 def _recorded(tree: Tree, source: str) -> Json:
-    values = tree.attempt.state.checkpoint.agents.get(source, AgentRecord()).values
-    return {k.removeprefix(_FIELD): v for k, v in list(values.items()) if k.startswith(_FIELD)}
+    return Values.of(tree.attempt.state.checkpoint, source).fields
 
 
 def _fields(member: Any) -> Json:

@@ -15,6 +15,7 @@ from strands_belay.contract.journal import pauses
 from strands_belay.contract.journal.entries import Answer, BeginPause
 from strands_belay.contract.journal.state import Question
 from strands_belay.engine.attempt.attempt import ActiveCall, wait_until_cancelled
+from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.steps.tool_task import cancel_from_any_thread
 
@@ -44,19 +45,13 @@ class ActivePause(ActiveCall):
         self._task: asyncio.Task[Any] | None = None
 
     @property
-    def is_a_pause(self) -> bool:
+    def standing(self) -> Standing:
+        stopped, question = self.attempt.lifecycle.stopped, self.question
         # A stop that lets the step finish lets its activities finish too.
-        return self._can_move and not (self.question.activity and self.attempt.lifecycle.stopped)
-
-    @property
-    def blocks_exit(self) -> bool:
-        is_of_a_stopped_run = self.attempt.lifecycle.stopped and self.question.is_for_people
-        return not self.is_a_pause and not is_of_a_stopped_run
-
-    @property
-    def keeps_the_worker(self) -> bool:
-        is_answered = self.question.answer is not None
-        return self.blocks_exit or is_answered or time.monotonic() < self._stays_until
+        if not self._can_move or (question.activity and stopped):
+            return Standing.IDLE if stopped and question.is_for_people else Standing.WORKING
+        is_brief = question.answer is not None or time.monotonic() < self._stays_until
+        return Standing.BRIEFLY_PAUSED if is_brief else Standing.PAUSED
 
     def notice_answers(self) -> None:
         if self.question.answer is not None and not self._answered.done():
@@ -85,14 +80,14 @@ class ActivePause(ActiveCall):
         finally:
             with attempt.lock:
                 # The shutdown must still see that the call around it was paused.
-                if not attempt.lifecycle.is_interrupted or not self.is_a_pause:
+                if not attempt.lifecycle.is_interrupted or not self.standing.is_a_pause:
                     attempt.end_call(self)
                     if attempt.lifecycle.starts_steps:
                         attempt.awaited.discard(id)
         return self.question.answer
 
     def _is_free_to_go_on(self) -> bool:
-        return not self.is_a_pause or self.attempt.lifecycle.starts_steps
+        return not self.standing.is_a_pause or self.attempt.lifecycle.starts_steps
 
     async def _until_answered(self) -> None:
         attempt, question = self.attempt, self.question

@@ -20,7 +20,7 @@ from strands_belay.contract.journal.state import ActivityCall
 from strands_belay.contract.views.models import Child, PauseKind
 from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
-from strands_belay.engine.attempt.lifecycle import ExitReason
+from strands_belay.engine.attempt.lifecycle import ExitReason, Standing
 from strands_belay.engine.internals import mcp_clients, tool_kinds
 from strands_belay.engine.steps.pause import ActivePause
 from strands_belay.engine.steps.tool_task import ToolTask, YieldsAsProgress
@@ -64,6 +64,9 @@ class ToolPhase(Enum):
     RECORDED = auto()
     CANCELLED = auto()
     STILL_RUNNING = auto()
+
+
+CANCELLED = (ToolPhase.CANCELLING, ToolPhase.CANCELLED, ToolPhase.STILL_RUNNING)
 
 
 class ToolEvent(Enum):
@@ -125,7 +128,6 @@ def accepts(phase: ToolPhase, event: ToolEvent) -> bool:
 
 EXIT_SECONDS = 3.0
 """For what was cancelled to end, or for a remote task to confirm that it has."""
-_NEARLY_DONE_SECONDS = 2.0
 _MAX_REPORT = 500
 
 
@@ -295,12 +297,12 @@ class ActiveToolCall(ActiveCall):
 
     @property
     def is_paused(self) -> bool:
-        return any(child.is_a_pause for child in list(self.children))
+        return any(child.standing.is_a_pause for child in list(self.children))
 
     async def wait_for(self, entry: e.BeginPause, *, can_move: bool = True) -> Any:
         """Pause inside the tool. If the run moves meanwhile, the tool runs again from its top."""
         pause = ActivePause(self, entry, can_move=can_move and self.can_move)
-        if not pause.is_a_pause or pause.question.answer is not None:
+        if not pause.standing.is_a_pause or pause.question.answer is not None:
             return await pause.wait()
         self.attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
         return await pause.wait(None if self.kind is CallKind.WAITING else self._may_go_on)
@@ -324,20 +326,31 @@ class ActiveToolCall(ActiveCall):
     # What the attempt's shutdown asks of it.
 
     @property
-    def blocks_exit(self) -> bool:
-        if self.is_paused:
-            return False
+    def standing(self) -> Standing:
+        is_protected = self.policy.on_stop == "finish"
         match self.phase:
+            case _ if self.is_paused:
+                return Standing.IDLE
+            case ToolPhase.NEW | ToolPhase.REPORTED | ToolPhase.TIMED_OUT:
+                return Standing.WORKING
             case ToolPhase.AWAITING_PERMIT:
                 # A draining worker runs no workflow tasks, so the permit might never come.
-                return ExitReason.SHUTDOWN not in self.attempt.lifecycle.exits
-            case ToolPhase.RUNNING if self._waits_for_recorded_calls:
-                return not self.children
-            case ToolPhase.RUNNING:
-                return self.note is None  # A remote task with a note can be found again.
-            case ToolPhase.NEW | ToolPhase.RETURNED | ToolPhase.REPORTED | ToolPhase.TIMED_OUT:
-                return True
-        return False
+                is_draining = ExitReason.SHUTDOWN in self.attempt.lifecycle.exits
+                return Standing.IDLE if is_draining else Standing.WORKING
+            case ToolPhase.RUNNING if self._can_be_taken_up:
+                return Standing.PROTECTED_ELSEWHERE if is_protected else Standing.IDLE
+            case ToolPhase.RUNNING | ToolPhase.RETURNED if is_protected:
+                return Standing.PROTECTED
+            case ToolPhase.RUNNING if self.kind is not CallKind.REMOTE:
+                return Standing.WORKING
+            case ToolPhase.RUNNING | ToolPhase.RETURNED:
+                return Standing.NEARLY_DONE
+        return Standing.IDLE
+
+    @property
+    def _can_be_taken_up(self) -> bool:
+        """A later attempt can carry on the calls inside it, or find its remote task by its note."""
+        return bool(self.children) if self._waits_for_recorded_calls else self.note is not None
 
     @property
     def _waits_for_recorded_calls(self) -> bool:
@@ -345,21 +358,9 @@ class ActiveToolCall(ActiveCall):
         return self.kind is CallKind.SUB_AGENT or any(it.recorded for it in list(self.children))
 
     @property
-    def stop_grace(self) -> float | None:
-        if self.phase not in (ToolPhase.RUNNING, ToolPhase.RETURNED) or self.is_paused:
-            return 0
-        if self.policy.on_stop == "finish":
-            return None
-        # Cancelled now, a call that has returned would lose its result, and a remote task that
-        # has yet to give its id could never be found.
-        no_id_yet = self.kind is CallKind.REMOTE and self.note is None
-        return _NEARLY_DONE_SECONDS if self.phase is ToolPhase.RETURNED or no_id_yet else 0
-
-    @property
     def is_cancelled(self) -> bool:
-        cancelled = (ToolPhase.CANCELLING, ToolPhase.CANCELLED, ToolPhase.STILL_RUNNING)
         timed_out = self._task is not None and self.own_result is not None
-        return self.phase in cancelled or timed_out or super().is_cancelled
+        return self.phase in CANCELLED or timed_out or super().is_cancelled
 
     @property
     def has_threads(self) -> bool:

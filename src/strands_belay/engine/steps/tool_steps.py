@@ -21,8 +21,8 @@ from strands_belay.contract import sizes
 from strands_belay.contract.errors import BelayError, TooLargeError
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import messages, repairs
-from strands_belay.contract.requests import answers
 from strands_belay.contract.requests.client_tools import as_tool_result
+from strands_belay.contract.views.models import ToolStatus
 from strands_belay.contract.wire import decode, encode, size_of
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import HeldResult
@@ -30,11 +30,10 @@ from strands_belay.engine.internals import hooks, interrupts, tool_kinds
 from strands_belay.engine.runtime.isolation import IsolatedTool
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.steps import budgets, client_tools, policies
-from strands_belay.engine.steps.calling import settle
+from strands_belay.engine.steps.calling import JournaledCall
 from strands_belay.engine.steps.invocation import AgentInvocation, Invocation, invocation_of
 from strands_belay.engine.steps.scope import Scope, active_scope, path, scope_of_call
 from strands_belay.engine.steps.tool_call import (
-    ActiveToolCall,
     CallKind,
     ToolEvent,
     ToolPhase,
@@ -46,7 +45,7 @@ _APPROVALS = {"y", "yes", "t", "trust", "true", "ok", "allow", "approve", "appro
 _REFUSED = "This call was not made, because the person who was asked about it did not approve it."
 
 
-class _UseCall(ActiveToolCall):
+class _UseCall(JournaledCall):
     """A tool call, with its place in its agent's reply."""
 
     def __init__(self, invocation: AgentInvocation, use: Any, slot: str | None) -> None:
@@ -57,8 +56,35 @@ class _UseCall(ActiveToolCall):
         kind = CallKind.LOCAL if slot else CallKind.NESTED
         super().__init__(invocation.attempt, invocation, name, key, kind)
         self.invocation, self.slot, self.id = invocation, slot, use["toolUseId"]
+        self.tool_name: str = use["name"]
         self.is_unknown = False
-        self.scope: Scope | None = None
+
+    def open_scope(self) -> Scope:
+        return scope_of_call(self.invocation.tree, self, self.name)
+
+    def enter(self) -> None:
+        super().enter()
+        _current_use.set(None)
+
+    def take_settled_result(self, result: Any) -> None:
+        self.own_result = as_tool_result(result, self.id)
+
+    def take_unknown_outcome(self, status: ToolStatus | None) -> None:
+        self.is_unknown = repairs.explain(status) == repairs.UNKNOWN
+        self.own_result = messages.error_result(self.id, repairs.explain(status))
+
+    async def is_refused(self) -> bool:
+        if reason := await _reason_not_to_run(self):
+            self.own_result = messages.error_result(self.id, reason)
+        return bool(reason)
+
+    async def give_up(self) -> NoReturn:
+        self.cancel()
+        if not self.attempt.lifecycle.is_interrupted and self.phase is not ToolPhase.WITHDRAWN:
+            self.record_unfinished()
+        if self.kind is CallKind.NESTED:
+            raise asyncio.CancelledError  # It is part of another call, and ends that call.
+        await self.invocation.halt()
 
 
 @dataclasses.dataclass
@@ -126,11 +152,6 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
                 yield event
         return
     call = _prepare(invocation, context)
-    if result := await _result_without_running(call, context):
-        call.own_result = result
-        call.advance(ToolEvent.NOT_TO_BE_RUN)
-        yield ToolResultEvent(call.own_result)
-        return
     permit = e.Call(
         key=call.key,
         id=str(call.id),
@@ -139,23 +160,18 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
         protected=call.policy.on_stop == "finish",
         slot=_stored_slot(call, call.id),
     )
-    if invocation.is_cancelled or not await call.request_permit(permit):
-        await _give_up(call)
     if call.policy.isolate and context.tool:
         context = context.replace(tool=IsolatedTool(context.tool))
-    call.scope = scope = scope_of_call(invocation.tree, call, call.name)
-
-    def enter() -> None:
-        scope.enter()
-        _current_use.set(None)
-
-    async with aclosing(call.run(next_fn(context), call.id, enter)) as events:
-        async for event in events:
-            if call.slot and call.kind is CallKind.LOCAL and tool_kinds.is_interrupt(event):
-                _record_interrupts(invocation, call.slot, event.interrupts)
-            yield event
-    if call.phase in (ToolPhase.CANCELLING, ToolPhase.CANCELLED, ToolPhase.STILL_RUNNING):
-        await _give_up(call)
+    # Middleware that asks again for a call that was only reported gets the same report.
+    if call.phase is not ToolPhase.REPORTED:
+        making = call.make(dict(context.tool_use), permit, lambda: next_fn(context))
+        async with aclosing(making) as events:
+            async for event in events:
+                if call.slot and call.kind is CallKind.LOCAL and tool_kinds.is_interrupt(event):
+                    _record_interrupts(invocation, call.slot, event.interrupts)
+                yield event
+    if call.phase is ToolPhase.REPORTED:
+        yield ToolResultEvent(call.own_result)
 
 
 async def after_tool_call(
@@ -238,7 +254,8 @@ def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _UseCa
     if use.call is None or (use.call.phase is not ToolPhase.NEW and _retry(use.call)):
         use.call = _UseCall(invocation, context.tool_use, use.slot)
     call, tool = use.call, context.tool
-    call.tool, call.name = tool, path(invocation.source, context.tool_use["name"])
+    call.tool, call.tool_name = tool, context.tool_use["name"]
+    call.name = path(invocation.source, call.tool_name)
     call.policy = policies.policy_for(invocation.attempt.spec, tool, call.name)
     if call.slot and invocation.tree.source_of(tool_kinds.agent_of(tool)) is not None:
         call.kind = CallKind.SUB_AGENT
@@ -249,23 +266,8 @@ def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _UseCa
     return call
 
 
-async def _result_without_running(call: _UseCall, context: ExecuteToolContext) -> Any:
-    if call.phase is ToolPhase.REPORTED:
-        return call.own_result
-    status = call.attempt.calls_left_open.pop(call.key, None)
-    if (settled := await settle(call, status, dict(context.tool_use))) is None:
-        await _give_up(call)
-    if isinstance(settled, dict):
-        return as_tool_result(settled["result"], call.id)
-    if settled == answers.UNKNOWN:
-        call.is_unknown = repairs.explain(status) == repairs.UNKNOWN
-        return messages.error_result(call.id, repairs.explain(status))
-    reason = await _reason_not_to_run(call, context)
-    return reason and messages.error_result(call.id, reason)
-
-
-async def _reason_not_to_run(call: _UseCall, context: ExecuteToolContext) -> str | None:
-    invocation, name = call.invocation, context.tool_use["name"]
+async def _reason_not_to_run(call: _UseCall) -> str | None:
+    invocation, name = call.invocation, call.tool_name
     if invocation.key in (call.attempt.state.wrapped_up or ()):
         return budgets.SPENT
     if not call.slot:
@@ -281,27 +283,13 @@ async def _reason_not_to_run(call: _UseCall, context: ExecuteToolContext) -> str
     return _unread_refusal(invocation, interrupts.tool_middleware(call.id))
 
 
-async def _give_up(call: _UseCall) -> NoReturn:
-    """The call was withdrawn or cancelled, so its agent gets no result in this attempt."""
-    call.cancel()
-    if not call.attempt.lifecycle.is_interrupted and call.phase is not ToolPhase.WITHDRAWN:
-        call.record_unfinished()
-    if call.kind is CallKind.NESTED:
-        raise asyncio.CancelledError  # It is part of another call, and ends that call.
-    await call.invocation.halt()
-
-
 def _retry(call: _UseCall) -> bool:
     call.invocation.progress.hooks.pop(f"call:{call.slot}", None)
     call.invocation.progress.choices.pop(call.slot or "", None)
     if retried := call.advance(ToolEvent.RETRY_REQUESTED):
         # The new call has the same key, and must not be given what happened inside this one.
-        call.attempt.journal.add(*_forget_calls(call) or [e.Forget(key=call.key)])
+        call.attempt.journal.add(*call.forget_calls() or [e.Forget(key=call.key)])
     return retried
-
-
-def _forget_calls(call: _UseCall) -> list[e.Entry]:
-    return call.scope.forget_calls() if call.scope else []
 
 
 def _record_result(call: _UseCall, result: Any) -> None:
@@ -310,29 +298,27 @@ def _record_result(call: _UseCall, result: Any) -> None:
     if entry.result is not None and attempt.has_size_limits:
         sizes.check_message(size := size_of(entry.result), f"The result of {call.name!r}")
         invocation.tree.check_room(size)
-    # A stop can cancel the call while the agent's hooks are at work on its result.
-    if not accepts(call.phase, ToolEvent.RESULT_RECORDED):
-        return
+    call.record(lambda: _write_result(call, entry))
+
+
+def _write_result(call: _UseCall, entry: e.Result) -> None:
+    invocation, attempt = call.invocation, call.attempt
     invocation.progress.hooks.pop(f"call:{call.slot}", None)
     invocation.progress.choices.pop(call.slot or "", None)
-    can_be_held = False
-    if call.slot:
-        forgotten, shared = _forget_calls(call), invocation.tree.shared
-        changes = shared.changes()
-        invocation.record(*forgotten, *changes, entry)
-        # A later attempt could not repeat a change to a shared agent. If this call invoked an
-        # agent, its change may have been recorded with the result of a parallel call.
-        can_be_held = not (changes or (forgotten and shared.are_in_use))
-    else:
+    if not call.slot:
         attempt.journal.add(entry)
-    with attempt.lock:
-        # A later attempt carries a sub-agent on from its recorded steps. With its result alone,
-        # the steps that were not written would be missing from its messages and from the budget.
-        if can_be_held and not call.policy.read_only and call.kind is not CallKind.SUB_AGENT:
+        return
+    forgotten, shared = call.forget_calls(), invocation.tree.shared
+    changes = shared.changes()
+    invocation.record(*forgotten, *changes, entry)
+    # A later attempt could not repeat a change to a shared agent. If this call invoked an agent,
+    # its change may have been recorded with the result of a parallel call.
+    changed_others = changes or (forgotten and shared.are_in_use)
+    # A later attempt carries a sub-agent on from its recorded steps. With its result alone, the
+    # steps that were not written would be missing from its messages and from the budget.
+    if not (changed_others or call.policy.read_only or call.kind is CallKind.SUB_AGENT):
+        with attempt.lock:
             attempt.unconfirmed_results[call.key] = _held_result(invocation, entry)
-        if call.slot:
-            attempt.step_recorded()
-        call.advance(ToolEvent.RESULT_RECORDED)
 
 
 def _held_result(invocation: AgentInvocation, entry: e.Result) -> HeldResult:

@@ -1,0 +1,111 @@
+"""A typed view of `AgentRecord.values`, and the one list of the keys that it can hold.
+
+The stored form is a flat dict, so that a change is small. Stored histories hold these keys, so
+none may change.
+"""
+
+from typing import Any, Generic, Self, TypeVar, overload
+
+from strands_belay.contract.journal import state
+from strands_belay.contract.journal.state import AgentRecord, Checkpoint
+from strands_belay.contract.wire import Json
+
+T = TypeVar("T")
+
+
+class Key(Generic[T]):
+    """One value. It reads as None while it is missing, and setting an empty value leaves it out."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @overload
+    def __get__(self, values: None, kind: type) -> Self: ...
+    @overload
+    def __get__(self, values: "Values", kind: type) -> T | None: ...
+    def __get__(self, values: Any, kind: type) -> Any:
+        return self if values is None else values.stored.get(self.name)
+
+    def __set__(self, values: "Values", value: T | None) -> None:
+        if value:
+            values.stored[self.name] = value
+        else:
+            values.stored.pop(self.name, None)
+
+
+class Keys(Generic[T]):
+    """A dict whose items are stored one by one, each under the prefix and its own key."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+
+    @overload
+    def __get__(self, values: None, kind: type) -> Self: ...
+    @overload
+    def __get__(self, values: "Values", kind: type) -> dict[str, T]: ...
+    def __get__(self, values: Any, kind: type) -> Any:
+        if values is None:
+            return self
+        items, prefix = list(values.stored.items()), self.prefix
+        return {key.removeprefix(prefix): it for key, it in items if key.startswith(prefix)}
+
+    def __set__(self, values: "Values", items: dict[str, T]) -> None:
+        values.stored.update({self.prefix + key: item for key, item in items.items()})
+
+
+class Values:
+    def __init__(self, stored: Json | None = None) -> None:
+        self.stored: Json = {} if stored is None else stored
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, source: str) -> Self:
+        return cls((checkpoint.agents.get(source) or AgentRecord()).values)
+
+    @property
+    def is_of_an_agent_that_ran(self) -> bool:
+        """A `once` function's record is not, nor is one that only holds a stopped prompt."""
+        return self.manager is not None
+
+    @property
+    def is_in_an_invocation(self) -> bool:
+        return any(key.startswith(state.PER_INVOCATION) for key in list(self.stored))
+
+    # What an agent keeps from one invocation to the next.
+    manager = Key[Json]("manager")
+    """The state of its conversation manager."""
+    model_state = Key[Json]("model")
+    system_prompt = Key[Any]("system_prompt")
+    agent_state = Keys[Any]("state.")
+    is_an_overlay = Key[bool]("overlay")
+    """`agent_state` holds only what changed. Format 1 lacks this, and recorded all of it."""
+    deleted_state = Key[dict[str, bool]]("deleted")
+    order_of_state = Key[list[str]]("order")
+    added_tools = Key[dict[str, str | None]]("added_tools")
+    """By name: the module or file that has the tool."""
+    removed_tools = Key[list[str]]("removed_tools")
+    kept_messages = Key[list[Any]]("kept")
+    """The slices of what every attempt builds the same that come before the recorded messages."""
+    fields = Keys[Any]("field.")
+    """Those of a custom node or a swarm."""
+    is_unstored = Key[bool](state.UNSTORED)
+
+    # How far its open invocation has got.
+    fired_hooks = Keys[Any]("invocation.hooks.")
+    choices = Keys[Json]("invocation.choice.")
+    raised = Keys[list[str]]("invocation.raised.")
+    loop = Key[Json]("invocation.loop")
+    usage = Key[list[Any]]("invocation.usage")
+    goal = Key[Json]("invocation.goal")
+    attempt_count = Key[int]("invocation.attempt_count")
+    is_detached = Key[bool]("invocation.detached")
+    """The last recorded message is the open reply, which was not in the agent's messages."""
+    is_refused = Key[bool](state.REFUSED)
+    interrupts = Key[Json]("interrupts")
+
+    # One call that a program made. These last for the run.
+    call = Key[Json](state.CALL)
+    ended = Key[int](f"{state.CALL}.ended")
+    outcome = Key[Json](f"{state.CALL}.outcome")
+    follows = Key[str](f"{state.CALL}.follows")
+    """The id of the message that the call's own messages follow."""
+    helpers = Key[list[str]](f"{state.CALL}.helpers")
