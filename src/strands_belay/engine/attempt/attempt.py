@@ -17,7 +17,6 @@ from strands_belay.app.spec import AgentSpec
 from strands_belay.contract import budget
 from strands_belay.contract.journal.entries import Enter, Result, TakeStop, Wait
 from strands_belay.contract.journal.state import Failure
-from strands_belay.contract.views.models import Cause
 from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.journal import Journal
@@ -168,10 +167,10 @@ class Attempt:
     def limits(self) -> budget.Amount:
         return budget.allowed(self.state.limits, self.spec.limits, self.state.granted)
 
-    def stop_after_step(self, cause: Cause, reason: str) -> None:
+    def stop_after_step(self, stop: TakeStop) -> None:
         with self.lock:
             if not self.lifecycle.stopped:
-                self.journal.add(TakeStop(cause=cause, reason=reason, mode="after_step"))
+                self.journal.add(stop)
                 self.request_exit(ExitReason.STOPPED)
 
     def wait_for(self, ids: Iterable[str]) -> None:

@@ -9,7 +9,6 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from strands_belay.app.spec import AgentSpec
-from strands_belay.contract import older_workers
 from strands_belay.contract.journal import fold, messages
 from strands_belay.contract.journal.entries import AttemptStarted, Result
 from strands_belay.contract.journal.state import FORMAT, AgentRecord, Checkpoint, State
@@ -60,7 +59,7 @@ async def run_attempt(input: AttemptInput, spec: AgentSpec, settings: Settings) 
 
 
 async def _restore(input: AttemptInput) -> State:
-    snapshot = input.snapshot if input.state == older_workers.STALE_STATE else input.state
+    snapshot = input.starting_state
     if snapshot is not None:
         fold.check_format(snapshot["format"])
         if "base" not in snapshot:

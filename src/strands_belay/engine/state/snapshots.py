@@ -17,6 +17,7 @@ from strands.types.tools import AgentTool
 
 from strands_belay.contract import sizes
 from strands_belay.contract.journal import messages
+from strands_belay.contract.journal.changes import diff_values
 from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.journal.state import CALL, AgentRecord
 from strands_belay.contract.wire import Json, decode, encode, is_same, size_of
@@ -133,23 +134,16 @@ class SnapshotTracker:
         return items
 
     def _changed_values(self, values: Json) -> Json:
-        old, put, extend = self.record.values, {}, {}
-        for key, value in values.items():
-            before = old.get(key)
-            # An unchanged `agent.state` is read as the very same objects, which need no comparing.
-            if key in old and (value is self._values_read.get(key, old) or is_same(before, value)):
-                continue
-            self._value_sizes[key] = size_of(value)
-            lists = isinstance(before, list) and isinstance(value, list)
-            if lists and is_same(value[: len(old[key])], before):
-                extend[key] = value[len(old[key]) :]
-            else:
-                put[key] = value
-        self._values_read = values
-        drop = [key for key in old if key not in values and key.partition(".")[0] != CALL]
-        for key in drop:
+        old, read = self.record.values, self._values_read
+        # An unchanged `agent.state` is read as the very same objects, which need no comparing.
+        same = {key for key in values if key in old and values[key] is read.get(key, old)}
+        of_a_call = {key for key in old if key.partition(".")[0] == CALL}
+        edit, self._values_read = diff_values(old, values, leave=same | of_a_call), values
+        for key in [*edit.get("put", ()), *edit.get("extend", ())]:
+            self._value_sizes[key] = size_of(values[key])
+        for key in edit.get("drop", ()):
             self._value_sizes.pop(key, None)
-        return {"put": put, "extend": extend, "drop": drop} if put or extend or drop else {}
+        return edit
 
 
 def _split(base: list[Any], current: list[Any]) -> tuple[list[Any], list[Any]]:

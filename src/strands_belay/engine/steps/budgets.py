@@ -2,8 +2,8 @@
 
 from strands_belay.contract import budget
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.journal import messages, pauses
-from strands_belay.contract.journal.entries import BeginPause, EndPause, WrapUp
+from strands_belay.contract.journal import messages
+from strands_belay.contract.journal.entries import BeginPause, EndPause, TakeStop, WrapUp
 from strands_belay.engine.attempt.attempt import ActiveCall
 from strands_belay.engine.steps.invocation import AgentInvocation
 from strands_belay.engine.steps.pause import ActivePause
@@ -20,30 +20,24 @@ def enforce(invocation: AgentInvocation, *, asked_again: bool) -> ActivePause | 
     """Stop the run if it must stop, or return what to wait for. Call it with the lock held."""
     attempt, state = invocation.attempt, invocation.attempt.state
     limits, spent = attempt.limits, budget.used(state.steps + attempt.replies_due, state.usage)
-    unit = budget.spent_unit(limits, spent)
-    reason = budget.describe_limit(limits, unit) if unit else "Its pipeline's budget is spent."
-    action = unit and budget.on_limit(state.limits, attempt.spec.limits)
-    if action == "wrap_up" and state.wrapped_up is None:
-        attempt.journal.add(WrapUp())
-    if state.wrapped_up is not None:
-        if asked_again or not _may_wrap_up(invocation):
+    # A run that has asked for another share has given back what was left of its last.
+    asked = state.checkpoint.question(budget.SHARE)
+    needs_a_share = state.share is not None and bool(
+        budget.spent_unit(state.share, spent) or (asked and asked.answer is None)
+    )
+    match budget.when_spent(state, limits, spent, attempt.spec.limits, needs_a_share=needs_a_share):
+        case WrapUp() as entry:
+            attempt.journal.add(entry)
+            return enforce(invocation, asked_again=asked_again)
+        case BeginPause() as entry:
+            return _pause(invocation, entry)
+        case TakeStop() as stop if state.wrapped_up is None:
+            attempt.stop_after_step(stop)
+        case TakeStop() as stop if asked_again or not _may_wrap_up(invocation):
             if _is_inside_a_tool(invocation):
-                raise BelayError(
-                    SPENT
-                )  # The agent that called the tool has its last reply to give.
-            attempt.stop_after_step("budget", reason)
-    elif action == "stop":
-        attempt.stop_after_step("budget", reason)
-    elif unit:
-        asked = budget.question(limits, spent, unit)
-        return _pause(
-            invocation, BeginPause(key=pauses.BUDGET, kind="budget", name="budget", reason=asked)
-        )
-    elif state.share is not None:
-        # A run that has asked has given back what was left of its share.
-        earlier = state.checkpoint.question(pauses.SHARE)
-        if budget.spent_unit(state.share, spent) or (earlier and earlier.answer is None):
-            return _pause(invocation, pauses.request_for_a_share(spent))
+                # The agent that called the tool has its last reply to give.
+                raise BelayError(SPENT)
+            attempt.stop_after_step(stop)
     return None
 
 

@@ -95,11 +95,12 @@ class ActivePause(ActiveCall):
             async with asyncio.timeout(self._seconds_left):
                 await asyncio.wrap_future(self._answered)
         with attempt.lock:
-            if question.answer is None and question.default is not None:
-                attempt.journal.add(Answer(answers={question.interrupt.id: question.default}))
             if question.answer is not None:
                 return
-            attempt.stop_after_step("unanswered", pauses.describe_expiry(question))
+            if isinstance(entry := pauses.after_expiry(question), Answer):
+                attempt.journal.add(entry)
+                return
+            attempt.stop_after_step(entry)
         await wait_until_cancelled()
 
     @property
