@@ -88,9 +88,11 @@ async def test_the_models_state_is_what_the_model_is_given_and_leaves():
                 yield event
 
     agent = Agent(model=Stateful("Done."), callback_handler=None)
-    agent_internals.set_model_state(agent, {"response_id": 41})
+    snapshot = agent.take_snapshot(include=["model_state"])
+    snapshot.data["model_state"] = {"response_id": 41}
+    agent.load_snapshot(snapshot)
     await agent.invoke_async("go")
-    assert agent_internals.model_state(agent) == {"response_id": 42}
+    assert agent.take_snapshot(include=["model_state"]).data["model_state"] == {"response_id": 42}
 
 
 async def test_the_stack_stops_growing_unseen_by_hooks():

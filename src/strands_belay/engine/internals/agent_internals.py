@@ -54,14 +54,6 @@ def state_version(agent: Agent) -> int:
     return agent.state._get_version()
 
 
-def model_state(agent: Agent) -> Json:
-    return agent._model_state
-
-
-def set_model_state(agent: Agent, state: Json) -> None:
-    agent._model_state = state
-
-
 @dataclass
 class EventLoop:
     """What Strands' event loop keeps outside the agent, for the length of one invocation."""

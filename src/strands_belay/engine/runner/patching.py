@@ -17,6 +17,7 @@ from strands_belay.app.spec import ToolPolicy
 from strands_belay.app.toolcall import current_call
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.engine.internals import agent_internals
+from strands_belay.engine.internals.check import check_strands
 from strands_belay.engine.internals.hooks import fire_all
 from strands_belay.engine.internals.models import auxiliary_model
 from strands_belay.engine.internals.patches import patch_strands
@@ -50,6 +51,7 @@ def patch_process() -> None:
 
 @functools.cache
 def _patch_once() -> None:
+    check_strands()
     carry_into_pools(
         current_scope, current_call, current_copies, current_recorder, current_sessions
     )

@@ -10,6 +10,7 @@ from strands.agent.invocation_context import ModelUsage
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.views.models import Usage
 from strands_belay.engine.attempt.attempt import Attempt
+from strands_belay.engine.internals import manifest
 from strands_belay.engine.internals.models import provider_and_id
 
 _FIELDS = {
@@ -35,6 +36,8 @@ class Meter:
         if meter._may_have_a_price and not _estimator.cache_info().currsize:
             await asyncio.to_thread(_estimator, meter._prices)
         has_limit = "cost" in attempt.limits or "cost" in (attempt.state.share or {})
+        if has_limit:
+            manifest.require("prices")
         if has_limit and meter.usage({}).cost is None:
             raise InvalidRequestError(
                 f"The run has a cost limit, and the model {meter._id!r} has no price. "
@@ -56,9 +59,11 @@ class Meter:
 
 
 def check_prices(prices: Sequence[Any]) -> None:
+    if not prices:
+        return
+    manifest.require("prices")
     try:
-        if prices:
-            _estimator(tuple(prices))
+        _estimator(tuple(prices))
     except (AttributeError, TypeError, ValueError) as error:
         raise InvalidRequestError(
             "prices must be a list of strands.vended_plugins.cost_estimator.ModelPrice, "
