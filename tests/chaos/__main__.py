@@ -18,13 +18,7 @@ parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc
 parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: random")
 parser.add_argument("--faults", type=int, default=40, help="how many; default: 40")
 parser.add_argument("--no-fencing", action="store_true", help="show that the checks can fail")
-parser.add_argument(
-    "--upgrade",
-    nargs="?",
-    const="drained",
-    choices=["drained", "rolling"],
-    help="begin on the released version; default: drained",
-)
+parser.add_argument("--upgrade", action="store_true", help="begin on the released version")
 parser.add_argument("--fault", action="append", choices=faults.KINDS, help="only these faults")
 parser.add_argument("--story", action="append", choices=stories.KINDS, help="only these stories")
 options = parser.parse_args()

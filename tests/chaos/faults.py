@@ -5,7 +5,6 @@ import signal
 import time
 from contextlib import suppress
 
-from tests.chaos.fleet import WORKERS
 from tests.chaos.network import BACK, OUT
 
 _NETWORK = {"partition": 3, "one_way": 2, "lag": 2, "lost_reply": 5}
@@ -38,10 +37,7 @@ class Saboteur:
     async def strike(self, chance, count, kinds, *, upgrade):
         """Faults overlap. Returns once all that they broke has been put back."""
         plan = deal(chance, count, kinds)
-        if upgrade == "rolling":
-            for number in range(WORKERS, 0, -1):
-                plan.insert(count * number // (WORKERS + 1), ("upgrade", "worker"))
-        elif upgrade:
+        if upgrade:
             await self._carry_out(plan[: count // 2], chance)
             await self._upgrade_all()
             plan = plan[count // 2 :]
@@ -83,8 +79,6 @@ class Saboteur:
             victims = [it for it in self._fleet.healthy if it.role == role]
             if role == "server":
                 victims = [None]
-            elif kind == "upgrade":
-                victims = [it for it in victims if it.released]
             elif role == "worker" and not idle:
                 victims = [it for it in victims if it.pid in pids[lines - 1 :]]
             if victims and (len(pids) >= lines or idle):
@@ -100,14 +94,8 @@ class Saboteur:
             await self._fleet.add_worker(released=victim.released)
 
     async def _drain(self, worker, length):
-        await self._replace(worker, released=worker.released)
-
-    async def _upgrade(self, worker, length):
-        await self._replace(worker, released=False)
-
-    async def _replace(self, worker, *, released):
         worker.process.signal(signal.SIGTERM)
-        await self._fleet.add_worker(released=released)
+        await self._fleet.add_worker(released=worker.released)
         await self._see_out(worker)
 
     async def _see_out(self, worker):

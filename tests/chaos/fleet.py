@@ -85,7 +85,7 @@ class Fleet:
             if not released:
                 words = ("tests.worker", "tests.chaos.app", address, TASK_QUEUE)
                 return await Process.fork(*words, env=self._variables)
-            words = ("tests.worker", "tests.chaos.released_app", address, TASK_QUEUE)
+            words = ("tests.chaos.released_app", address, TASK_QUEUE)
             variables = self._variables | {"PYTHONPATH": str(self._release)}
             return await Process.start(sys.executable, "-m", *words, env=variables)
 

@@ -4,7 +4,7 @@ import subprocess
 
 from tests.processes import ROOT
 
-COMMIT = "26f6d6b"
+COMMIT = "d827534"
 
 
 class MissingReleaseError(Exception):

@@ -1,9 +1,13 @@
-"""What the workers of the released version run, in a round with an upgrade."""
+"""A worker of the released version, in a round with an upgrade. It imports only that version."""
 
+import asyncio
+import logging
 import os
+import sys
 
 import strands_belay
-from strands_belay import AgentSpec, BelayPlugin
+from strands_belay import AgentSpec, Belay, BelayPlugin
+from strands_belay.worker import App, serve
 from tests.chaos import agents
 
 assert strands_belay.__file__.startswith(os.environ["PYTHONPATH"]), "This is not the release."
@@ -15,4 +19,14 @@ plugin = BelayPlugin(
     },
     **agents.PLUGIN_OPTIONS,
 )
-worker_options = agents.WORKER_OPTIONS
+
+
+async def work(address, task_queue):
+    app = App(plugin, {}, agents.WORKER_OPTIONS, __name__, __file__)
+    await serve(app, await Belay.connect(address, task_queue=task_queue))
+
+
+if __name__ == "__main__":
+    logging.basicConfig()
+    logging.getLogger("strands_belay").setLevel(logging.INFO)
+    asyncio.run(work(*sys.argv[1:]))

@@ -23,12 +23,9 @@ LANES = 14
 _SILENCE_SECONDS = 45
 _SETTLE_SECONDS = 300
 _EXIT_SECONDS = 20
-# Temporal doubles its wait each time that an old worker fails the same task, up to ten minutes.
-# A round could not tell that from a hang.
-_SHORT_WAITS = ["--dynamic-config-value", 'history.workflowTaskRetryMaxInterval="2s"']
 
 
-async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None, upgrade=None):
+async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None, upgrade=False):
     """Leaves the ledger, the processes' logs and the histories of broken stories in `folder`."""
     source = release.unpack(folder) if upgrade else None
     ledger, report, told = Ledger(folder / "ledger.jsonl"), Report(), []
@@ -49,8 +46,7 @@ async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None, upg
 
     # Each fault would fill the screen with the warnings of the harness's own clients.
     quiet = Runtime(telemetry=TelemetryConfig(logging=None))
-    server = Server(options=_SHORT_WAITS if upgrade == "rolling" else [])
-    async with Environment(server, runtime=quiet) as env:
+    async with Environment(Server(), runtime=quiet) as env:
         async with Fleet(
             env.server, ledger, runtime=quiet, fencing=fencing, release=source
         ) as fleet:

@@ -19,17 +19,6 @@ async def test_the_promises_hold_through_a_short_round(tmp_path):
     assert recoveries["lost workers"] and recoveries["rollovers"]
 
 
-async def test_the_promises_hold_through_a_rolling_upgrade(tmp_path):
-    try:
-        report = await play(
-            tmp_path, seed=1, count=6, kinds=["kill", "lost_reply"], upgrade="rolling"
-        )
-    except release.MissingReleaseError as error:
-        pytest.skip(str(error))
-    assert not report.violations, f"{report}\nThe evidence is in {tmp_path}."
-    assert report.figures["stories by version"]["both"]
-
-
 async def test_the_harness_fails_with_fencing_off(tmp_path):
     report = await play(tmp_path, seed=1, count=3, fencing=False, kinds=["freeze"], plots=["plain"])
     violated = {violation.check for violation in report.violations}

@@ -50,8 +50,9 @@ async def test_a_servers_file_reads_the_same_and_its_open_runs_carry_on(folder, 
         belay = await Belay.connect(f"{HOST}:{port}")
         for id, then in json.loads(unpacked(folder, "readings.json")).items():
             assert covers(await reading(belay, id), then), id
+        # In an upgrade, an answer can come after the old workers have gone and before the new.
+        await belay.get("open-waiting").respond({"q1": "yes"})
         async with Worker(belay.client, task_queue=belay.task_queue, plugins=[plugin]):
-            await belay.get("open-waiting").respond({"q1": "yes"})
             await belay.get("stopped").resume(id="open-resume")
             await belay.start("writer", "again", id="open-idle", conversation="idle")
             expected = {

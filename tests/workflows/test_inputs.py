@@ -8,8 +8,10 @@ from temporalio.converter import DataConverter, ExternalStorage
 
 from strands_belay import Belay, BelayPlugin, InvalidRequestError, NotFoundError, UnavailableError
 from strands_belay.contract import names
+from strands_belay.contract.errors import BelayError
 from strands_belay.contract.journal import chunks
 from strands_belay.contract.journal.entries import Chunk, End, Text, Unpack
+from strands_belay.contract.protocol import AttemptInput, open_state
 from strands_belay.testing import Environment, Gate, Server
 from tests.converters import FolderStorage, scrambling
 from tests.pipelines.workflows import Echo, Fan
@@ -135,3 +137,25 @@ async def test_keys_keep_their_order_through_every_converter(env, tmp_path, kind
         await first.result()
         await (await first.resume("more")).result()
     assert [json.dumps(value) for value in seen] == [json.dumps(UNSORTED)] * 4
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        pytest.param(lambda state: {"state": state}, id="format 1"),
+        pytest.param(lambda state: {"snapshot": state, "state": {"id": "", "format": 1}}, id="2"),
+        pytest.param(lambda state: {"snapshot": state}, id="today"),
+    ],
+)
+def test_an_attempt_finds_its_snapshot_in_every_stored_shape_of_input(stored):
+    for state in ({"id": "r", "format": 1}, None):
+        input = AttemptInput.model_validate({"agent": "a", "claim": {"claim": 1}, **stored(state)})
+        assert input.starting_state == state
+
+
+def test_a_stored_resume_with_a_format_beside_it_opens_unless_that_format_is_newer():
+    request = {"agent": "a", "resume": "r"}
+    plain = open_state("id", "BelayRun", [request], 0)
+    assert open_state("id", "BelayRun", [request | {"carried": {"format": 2}}], 0) == plain
+    with pytest.raises(BelayError, match="Upgrade strands-belay"):
+        open_state("id", "BelayRun", [request | {"carried": {"format": 99}}], 0)

@@ -139,6 +139,6 @@ def test_idle_attempts_in_a_row_back_off_and_count_unless_a_deploy_or_an_operato
     assert once.phase is Phase.ATTEMPTING
     twice = after(once, idle)
     assert twice.phase is Phase.BACKING_OFF and twice.backoff_seconds > 0
-    # Only a worker with an older Belay gives no cause.
+    # Only format 1 gives no cause.
     assert (twice.failure is None) == (cause in (None, "shutdown", "operator"))
     assert after(once, attempt("handover"), JournalRead(), idle).phase is Phase.READY

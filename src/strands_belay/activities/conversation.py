@@ -9,7 +9,7 @@ from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus, WorkflowUpdateFailedError
 from temporalio.common import RawValue
 
-from strands_belay.contract import names, older_workers
+from strands_belay.contract import names
 from strands_belay.contract.conversations import LogRecord, LogReply, LogRequest, StoredTurn
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError
 from strands_belay.contract.journal import changes
@@ -40,7 +40,7 @@ async def load(input: Any) -> RawValue:
             return in_order(AttemptResult(kind="error", failure=_failure_to_load(error)).wire())
         entries, _ = await send_entries(own_workflow(), [loaded.wire()])
         # The base stays outside the chunks, where a reader can see it and fetch the context.
-        entries = [older_workers.FORMAT_ENTRY, *([base.wire()] if base else []), *entries]
+        entries = [base.wire(), *entries] if base else entries
         return in_order(AttemptResult(kind="done", entries=entries).wire())
 
 
@@ -181,8 +181,6 @@ async def collect(input: Any) -> RawValue:
                 state = await RunReader(client, wanted.run).state()
                 loaded = _checkpoint_of(state) if readings.is_worth_keeping(state) else None
         entries, _ = await send_entries(own_workflow(), [loaded.wire()] if loaded else [])
-        if loaded and loaded.checkpoint and loaded.checkpoint.format > 1:
-            entries = [older_workers.FORMAT_ENTRY, *entries]
         return in_order(Collected(entries=entries).wire())
 
 

@@ -140,9 +140,7 @@ class Conversation:
         source = (await self._read()).source
         handle = self._client.get_workflow_handle(source.workflow_id)
         with suppress(NotFoundError), translate_rpc_errors(source.what):
-            # A worker of format 1 takes the signal only with no input.
-            args = [Close(stop=True).wire()] if stop else []
-            await handle.signal(names.CLOSE, args=args, rpc_timeout=RPC_TIMEOUT)
+            await handle.signal(names.CLOSE, Close(stop=stop).wire(), rpc_timeout=RPC_TIMEOUT)
 
     async def delete(self, *, wait: bool = True) -> bool:
         """Stop its turns, then remove it, its runs and theirs. False if there was nothing.

@@ -169,7 +169,6 @@ class Run:
             id,
             timeout,
             inherited_owner=state.owner,
-            needs_format=state.needs_format,
             agent=state.agent,
             prompt=prompt,
             resume=self.workflow_id,
@@ -189,7 +188,6 @@ async def launch(
     id: str | None,
     timeout: timedelta | None,
     inherited_owner: str | None = None,
-    needs_format: int = 1,
     **fields: Any,
 ) -> Run:
     """Start a run through `owner`'s client. The ids and names in `fields` are qualified already.
@@ -209,7 +207,7 @@ async def launch(
             raise InvalidRequestError(f"A run id must not start with {reserved!r}.")
     fields["timeout_seconds"] = None if timeout is None else timeout.total_seconds()
     fields["owner"] = owner or inherited_owner
-    run.is_new = await start_workflow(client, task_queue, run.workflow_id, fields, needs_format)
+    run.is_new = await start_workflow(client, task_queue, run.workflow_id, fields)
     run._reader.trust()
     if fields.get("if_busy") not in ("reject", "steer") and not fields.get("replace"):
         return run

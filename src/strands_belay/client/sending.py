@@ -2,7 +2,6 @@
 
 An update needs a worker. If none takes it soon, the client makes the workflow's checks itself, on
 the run's history, and sends a signal with the update's id. Whichever comes first counts.
-A worker of format 1 ignores that signal, so a run that one may hold is sent only updates.
 """
 
 import asyncio
@@ -22,7 +21,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract import errors, names, sizes
-from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError, UnavailableError
+from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError
 from strands_belay.contract.journal.entries import Answer, SetWebhook, Steer
 from strands_belay.contract.journal.state import State
 from strands_belay.contract.requests import answers
@@ -32,7 +31,6 @@ from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 _WORKER_SECONDS = 2.0
-_FURTHER_UPDATES = 4
 
 
 class Sender:
@@ -77,9 +75,6 @@ class Sender:
         if not state.checkpoint.asked and await self._reader.is_pipeline():
             raise _of_a_pipeline(names.RESPOND)
         answers.check_answers(state, given, time.time())
-        # A pipeline's checkpoint stays in format 1, and only a newer pipeline asks questions.
-        if _may_be_on_an_older_worker(state) and not await self._reader.is_pipeline():
-            return await self._wait_for_a_worker(names.RESPOND, given, id)
         await self._signal(Answer(id=id, answers=given), names.RESPOND)
         if id not in (state := await self._reader.after_delivery(id)).answer_ids:
             self._check_open(state, names.RESPOND)
@@ -94,8 +89,6 @@ class Sender:
             if await self._reader.is_pipeline():
                 raise _of_a_pipeline(names.STEER)
             answers.check_steer(state, text)
-            if _may_be_on_an_older_worker(state):
-                return await self._wait_for_a_worker(names.STEER, text, id)
             await self._signal(Steer(id=id, text=text), names.STEER)
 
     async def _update(self, name: str, value: Any, id: str) -> bool:
@@ -130,22 +123,6 @@ class Sender:
             return False
         return True
 
-    async def _wait_for_a_worker(self, name: str, value: Any, id: str) -> None:
-        for _ in range(_FURTHER_UPDATES):
-            try:
-                if await self._update(name, value, id):
-                    return
-            except ConflictError:
-                if name != names.RESPOND:
-                    raise
-                # The workflow may not have seen the question yet, so history decides here too.
-                self._check_open(state := await self._reader.state(whole=False), name)
-                answers.check_answers(state, value, time.time())
-        raise UnavailableError(
-            f"No worker answered. A run that an older Belay began needs one to {name}. "
-            "Start a worker, and try again."
-        )
-
     async def _signal(self, entry: Answer | Steer | SetWebhook, name: str) -> None:
         try:
             with translate_rpc_errors(describe_run(self._handle.id)):
@@ -158,11 +135,6 @@ class Sender:
     def _check_open(self, state: State, name: str) -> None:
         if state.ending:
             raise _too_late(name)
-
-
-def _may_be_on_an_older_worker(state: State) -> bool:
-    """Such a worker ignores the signal, and a newer one then cannot replay what it did next."""
-    return state.begun and state.loaded and state.checkpoint.format == 1
 
 
 def _of_a_pipeline(name: str) -> ConflictError:

@@ -38,13 +38,8 @@ def checked_name(name: str, what: str) -> str:
         raise InvalidRequestError(f"Invalid {what}: {error}.") from None
 
 
-async def start_workflow(
-    client: Client, task_queue: str, id: str, fields: dict[str, Any], needs_format: int
-) -> bool:
-    """False if the same request had started it already.
-
-    `needs_format` is the format that a worker must know to read the run that this one resumes.
-    """
+async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[str, Any]) -> bool:
+    """False if the same request had started it already."""
     if isinstance(fields["prompt"], list) or len(str(fields["prompt"])) > sizes.NOTE:
         # To encode and compress megabytes would hold up everything else on the event loop.
         request, upload = await asyncio.to_thread(_prepare, client, fields)
@@ -56,14 +51,13 @@ async def start_workflow(
     memo = Memo(agent=request.agent or "", conversation=request.conversation, owner=request.owner)
     resumes = {names.RESUMES_MEMO: request.resume} if request.resume else {}
     seconds = protocol.LARGE_TASK_TIMEOUT_SECONDS if upload else protocol.TASK_TIMEOUT_SECONDS
-    marker = {protocol.CARRIED: {"format": needs_format}} if needs_format > 1 else {}
     handle = client.get_workflow_handle(id)
     is_new = True
     with translate_rpc_errors(describe_run(id)):
         try:
             await client.start_workflow(
                 names.RUN_WORKFLOW,
-                in_order(request.wire() | marker),
+                in_order(request.wire()),
                 id=id,
                 task_queue=task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,

@@ -19,7 +19,7 @@ from strands_belay.contract.wire import Json, Wire
 CARRIED = "carried"
 """The only key of the input that a run gives its next segment.
 
-Beside a request it holds only a format, which is that of the run to resume.
+Some stored resumes have it beside their request, with only a format in it.
 """
 
 # Error types with which the workflow turns down a commit.
@@ -53,12 +53,10 @@ def open_state(
     try:
         if isinstance(value, dict) and isinstance(value.get(CARRIED), dict):
             carried = value[CARRIED]
-            check_format(needed := carried.get("format", FORMAT))
+            check_format(carried.get("format", FORMAT))
             with suppress(ValidationError):
-                formats = {"format": FORMAT, "needs_format": needed}
-                return State.model_validate(carried | formats), None
+                return State.model_validate(carried | {"format": FORMAT}), None
             if carried.keys() == {"format"}:
-                state.needs_format = needed
                 value = {key: it for key, it in value.items() if key != CARRIED}
         if isinstance(value, dict) and workflow != names.RUN_WORKFLOW:
             value = {"agent": workflow, **value}
@@ -137,7 +135,7 @@ class AttemptResult(Wire):
     workflow: str | None = None
     """The pipeline's workflow type."""
     cause: HandoverCause | None = None
-    """Why the attempt handed the run over. A worker of format 1 does not say."""
+    """Why the attempt handed the run over. Format 1 leaves this out."""
 
 
 def read_result(value: Any) -> tuple[AttemptResult, list[Entry]]:
@@ -213,7 +211,7 @@ class Verdict(Wire):
     verdict: Literal[
         "go", "go_from_base", "queued", "busy", "steer", "closed", "dropped", "unknown_turn"
     ]
-    """A worker of format 1 would ignore `base`. It fails its task on `go_from_base` instead."""
+    """Only stored histories have `go_from_base`, which means the same as `go`."""
     current: str | None = None
     failure: Failure | None = None
     """With `busy`: why the conversation could not copy the work of the turn before."""
@@ -253,7 +251,4 @@ class Collect(Wire):
 class Collected(Wire):
     ended: bool = True
     entries: list[Json] = []
-    """A `LoadedCheckpoint`, or the `Unpack` of one. Empty when there is nothing new to keep.
-
-    `older_workers.FORMAT_ENTRY` comes first if the checkpoint is in a later format.
-    """
+    """A `LoadedCheckpoint`, or the `Unpack` of one. Empty when there is nothing new to keep."""

@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
-from strands_belay.contract import names, older_workers, sizes
+from strands_belay.contract import names, sizes
 from strands_belay.contract.conversations import Close, LogAction, LogReply, LogRequest, TurnQueue
 from strands_belay.contract.journal import signals
 from strands_belay.contract.journal.entries import Base
@@ -278,7 +278,7 @@ class BelayConversation:
             latest = turns.latest
             turns.current = turns.latest = turns.queue.pop(0)
             self._publish()
-            go = Verdict(verdict="go_from_base" if turns.head else "go", base=turns.head)
+            go = Verdict(verdict="go", base=turns.head)
             if not await _tell(turns.current, names.TURN, go):
                 turns.current, turns.leaving, turns.latest = None, False, latest
 
@@ -349,7 +349,7 @@ class BelayConversation:
 
 
 async def _run_log_activity(request: LogRequest, retries: RetryPolicy | None) -> LogReply:
-    """Tries that ended with a lost worker, or with one too old to have it, are made again."""
+    """Tries that ended with a lost worker are made again."""
     losses = 0
     while True:
         try:
@@ -365,7 +365,8 @@ async def _run_log_activity(request: LogRequest, retries: RetryPolicy | None) ->
             failure = describe(error)
             losses += failure.type == WORKER_LOST
             was_lost = failure.type == WORKER_LOST and losses < _ROUNDS_OF_LOST_WORKERS
-            if not (was_lost or older_workers.lacks_the_activity(failure)):
+            # Stored histories also hold further tries after a worker of format 1 took the task.
+            if not (was_lost or "is not registered on this worker" in failure.message):
                 raise
 
 

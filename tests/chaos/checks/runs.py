@@ -15,9 +15,6 @@ def every_run_ends_once(it):
     refusable = {turn.seen.id for turn in it.story.turns if turn.if_busy in ("reject", "replace")}
     for seen in it.runs:
         result, endings = seen.result, [e.result for e in seen.events if e.type == "finished"]
-        if it.released and result.stop_reason is None:
-            # The released version stores a result without this field. Events give it.
-            endings = [ending.model_copy(update={"stop_reason": None}) for ending in endings]
         if endings != [result] or seen.events[-1].type != "finished" or seen.late_result != result:
             yield f"{seen.id} has the endings {[*endings, result, seen.late_result]}"
         cause = result.stop.cause if result.stop else None
@@ -39,12 +36,7 @@ def every_run_ends_once(it):
                 worker.startswith(f"{thaw.victim}@") and began < thaw.time < ended + 1
                 for thaw in it.thaws
             )
-            # The released version refuses, or cannot replay, what a new one has written. Temporal
-            # then gives the task to another worker.
-            refusal = any(worker.startswith(f"{pid}@") for pid in it.released) and any(
-                it in failure for it in ("Upgrade strands-belay", "TMPRL1100", "go_from_base")
-            )
-            if not (refusal or (frozen and "TMPRL1101" in failure)):
+            if not (frozen and "TMPRL1101" in failure):
                 yield f"{seen.id} had a workflow task fail: {failure}"
 
 

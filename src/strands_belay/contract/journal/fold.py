@@ -71,7 +71,6 @@ def _apply_all(entries: list[Json], state: State) -> Events:
 @_apply.register
 def _batch(entry: e.Batch, state: State) -> Events:
     check_format(entry.v)
-    state.needs_format = max(state.needs_format, entry.v)
     if (entry.claim, entry.seq) != (state.claim, state.seq):
         return []
     state.seq += 1
@@ -102,7 +101,6 @@ def _upload(entry: e.Upload, state: State) -> Events:
 
 @_apply.register
 def _base(entry: e.Base, state: State) -> Events:
-    state.needs_format = max(state.needs_format, 2)
     if entry.position and not state.loaded:
         state.base = entry.position
         state.earlier = changes.outline(entry.lengths, entry.asked, entry.format)

@@ -38,7 +38,7 @@ DEFAULT_MAX_ATTEMPTS = 10
 MISSING_AGENT = "MissingAgent"
 """The type of the failure while a run waits for a worker that has its agent."""
 OLDER_WORKER = "OlderWorker"
-"""The same while it waits for a worker that can read its earlier work."""
+"""The same, in stored histories, while it waited for a worker that could read its earlier work."""
 WAITS_FOR_A_WORKER = (MISSING_AGENT, OLDER_WORKER)
 
 
@@ -190,8 +190,6 @@ class Checkpoint(Record):
 class State(Record):
     id: str
     format: int
-    needs_format: int = Field(default=1, exclude=True)
-    """The format that a reader of this segment must know."""
     segment: int = 0
     fingerprint: str = ""
     agent: str = ""

@@ -199,8 +199,8 @@ def _after_attempt(state: Lifecycle, ended: AttemptEnded) -> Lifecycle:
     # One idle attempt is ordinary: a worker can begin to shut down just as it takes the activity.
     if state.idle_attempts < 2:
         return state
-    by_an_older_worker = result.kind == "handover" and result.cause is None
-    if by_an_older_worker or result.cause in ("shutdown", "operator"):
+    is_in_format_1 = result.kind == "handover" and result.cause is None
+    if is_in_format_1 or result.cause in ("shutdown", "operator"):
         seconds = min(2 ** min(state.idle_attempts, 10) / 16, _LONGEST_IDLE_BACKOFF_SECONDS)
         return _back_off(state, seconds, retry_in=Phase.READY)
     message = f"The attempt ended ({result.cause or result.kind}) without recording anything."

@@ -7,10 +7,10 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError, FailureError
 
-from strands_belay.contract import names, older_workers
+from strands_belay.contract import names
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
 from strands_belay.contract.journal.entries import Claim, End
-from strands_belay.contract.journal.state import Failure
+from strands_belay.contract.journal.state import OLDER_WORKER, Failure
 from strands_belay.contract.protocol import Forward, Join, Load, Retryable, Verdict
 from strands_belay.contract.requests.request import IfBusy, Request, as_text
 from strands_belay.workflows import patches
@@ -106,9 +106,12 @@ class Preparation:
             return _STOPPED
         result = await activities.fold_result(activity, self._core.apply)
         if failure := result.failure:
-            is_older = older_workers.could_not_load(failure)
-            if is_older and workflow.patched(patches.WAIT_FOR_AN_UPGRADED_WORKER):
-                failure = older_workers.WAITING
+            if _is_from_format_1(failure) and workflow.patched(patches.WAIT_FOR_AN_UPGRADED_WORKER):
+                message = (
+                    "A worker with an older Belay took the run, which waits for one that is "
+                    "upgraded."
+                )
+                failure = Failure(type=OLDER_WORKER, message=message, retryable=True)
             return self._retry(failure)
         return _STOPPED if result.kind == "stopped" else WaitEnded()
 
@@ -177,8 +180,7 @@ class Preparation:
             retry = Claim(claim=self._core.state.claim, after=failure)
             self._core.apply(retry)
             input = input.model_copy(update={"retry": retry})
-        # Format 1's code leaves these retries to Temporal, and would end the run at the first
-        # failure. The patch's marker keeps a worker that still has that code from the run.
+        # Histories in format 1 left these retries to Temporal.
         retries = activities.ONCE if workflow.patched(patches.RETRY_PREPARATION) else None
         return activities.start(name, input, timeout, retry_policy=retries)
 
@@ -199,6 +201,16 @@ class Preparation:
         return PreparationFailed(
             failure, Tries(state.attempts_without_progress, state.max_attempts)
         )
+
+
+def _is_from_format_1(failure: Failure) -> bool:
+    """Stored histories hold waits, which count as no attempt, after such a worker failed to load.
+
+    Its activity raised these errors. Today's returns them, and its messages begin otherwise.
+    """
+    cannot_parse = failure.type in ("ValidationError", "KeyError", "AssertionError")
+    raised = cannot_parse and failure.message.startswith(failure.type)
+    return raised or "this Belay reads up to 1." in failure.message
 
 
 def _failed(kind: type[Exception], message: str) -> Ended:

@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
-from strands_belay.contract import names, older_workers, sizes
+from strands_belay.contract import names, sizes
 from strands_belay.contract.errors import BelayError, TooLargeError
 from strands_belay.contract.journal import fold, pauses, signals
 from strands_belay.contract.journal.entries import (
@@ -299,7 +299,6 @@ class BelayRun:
             agent=state.agent,
             claim=claim,
             snapshot=snapshot if size_of(snapshot) <= _SMALL_STATE else None,
-            state=older_workers.STALE_STATE,
             writes=self._updates,
             room=self._segment_start().room(),
             missing_for=workflow.time() - self._missing_since if self._missing_since else 0,
