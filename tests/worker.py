@@ -6,7 +6,8 @@ import logging
 import sys
 
 from strands_belay import Belay
-from strands_belay.worker import load_app, serve
+from strands_belay.cli.runtime.apps import load_app
+from strands_belay.worker import serve
 
 
 def main(target, address, task_queue):

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from strands_belay.cli.dispatch import dispatch
-from strands_belay.worker import load_app
+from strands_belay.cli.runtime.apps import load_app
 from tests.support import unique
 
 SCRIPT = """

@@ -19,6 +19,7 @@ from strands_belay.cli.commands.serve import (
     run_gateway,
 )
 from strands_belay.cli.interactive.claims import claim_queue
+from strands_belay.cli.runtime.apps import load_app
 from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.logs import core_log
 from strands_belay.cli.runtime.options import (
@@ -54,7 +55,7 @@ def worker(
 
     On SIGTERM or Ctrl-C, each run finishes its step and moves to another worker.
     """
-    loaded = workers.load_app(app)
+    loaded = load_app(app)
     log.begin()
 
     async def work(session: Session) -> int:
@@ -81,7 +82,7 @@ def dev(
     Args:
         gateway: Include the gateway, if the `server` extra is installed.
     """
-    loaded = workers.load_app(app)
+    loaded = load_app(app)
     log.begin()
 
     async def work(session: Session) -> int:

@@ -10,6 +10,7 @@ from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.claims import check_open_runs, claim_queue
 from strands_belay.cli.interactive.following import Follower, report_ending, stop_on_ctrl_c
 from strands_belay.cli.interactive.keyboard import Keyboard
+from strands_belay.cli.runtime.apps import load_app
 from strands_belay.cli.runtime.lifetime import catching_ctrl_c
 from strands_belay.cli.runtime.logs import log_for_inline_worker
 from strands_belay.cli.runtime.options import ConnectionOptions, LogLevel
@@ -18,7 +19,7 @@ from strands_belay.cli.runtime.session import Session, in_session
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
 from strands_belay.contract.views.models import AgentInfo, RunResult
-from strands_belay.worker import App, load_app, working
+from strands_belay.worker import App, working
 
 Begin = Callable[[], Awaitable[Run]]
 

@@ -12,6 +12,7 @@ from typing import Any
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
+from strands_belay.cli.runtime.apps import load_client_options
 from strands_belay.cli.runtime.lifetime import run_until_signalled
 from strands_belay.cli.runtime.logs import set_default_runtime
 from strands_belay.cli.runtime.options import ClientOptions, ConnectionOptions, OwnerOptions
@@ -20,7 +21,6 @@ from strands_belay.client import Belay
 from strands_belay.client.starting import checked_name
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
 from strands_belay.devserver import embedded
-from strands_belay.worker import load_client_options
 
 _CONNECT_SECONDS = 15
 
