@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from strands_belay import Event, Transcript
-from strands_belay.a2a.answer import Answer
+from strands_belay.a2a.answer import TaskText
 
 SOURCES = ["", "a", "b"]
 HAPPENINGS = st.tuples(
@@ -17,7 +17,7 @@ HAPPENINGS = st.tuples(
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(HAPPENINGS, max_size=25))
 def test_the_chunks_add_up_to_the_replies_that_the_run_kept(happenings):
-    answer, transcript, seen = Answer(), Transcript(), ""
+    answer, transcript, seen = TaskText(), Transcript(), ""
     for n, (type, source) in enumerate([*happenings, *(("step", source) for source in SOURCES)]):
         event = Event(type=type, source=source, text=f"<{n}>", cursor="", time=datetime.now(UTC))
         transcript.feed(event)
@@ -33,7 +33,7 @@ def test_the_chunks_add_up_to_the_replies_that_the_run_kept(happenings):
     st.lists(HAPPENINGS | st.tuples(st.just("rewritten"), st.sampled_from(SOURCES)), max_size=25)
 )
 def test_a_rewrite_replaces_the_last_recorded_reply_of_its_source(happenings):
-    answer, seen, drafts = Answer(), "", {}
+    answer, seen, drafts = TaskText(), "", {}
     recorded = {source: [""] for source in SOURCES}
     for n, (type, source) in enumerate([*happenings, *(("step", source) for source in SOURCES)]):
         text = "" if type == "rewritten" and n % 3 == 0 else f"<{n}>"

@@ -14,9 +14,9 @@ from strands_belay.workflows.run.lifecycle import (
     Ended,
     Event,
     JournalRead,
-    Lifecycle,
-    Phase,
     PreparationFailed,
+    RunLifecycle,
+    RunPhase,
     Started,
     StopTaken,
     Tries,
@@ -61,34 +61,34 @@ STOPS = ["stop", "stop after step", "deadline", "superseded"]
 PREPARATION = ["preparation failed", "preparation failed again", "preparation refused"]
 ATTEMPT_FAILURES = ["failed", "failed again", "failed for good", "lost"]
 # Where each phase goes: without a stop, then after one. Any other event leaves it where it is.
-CLOSES = (Phase.CLOSING, Phase.CLOSING)
+CLOSES = (RunPhase.CLOSING, RunPhase.CLOSING)
 PREPARING = dict.fromkeys(PREPARATION, CLOSES) | {
-    "preparation failed": (Phase.BACKING_OFF, Phase.CLOSING)
+    "preparation failed": (RunPhase.BACKING_OFF, RunPhase.CLOSING)
 }
 TABLE = {
-    Phase.STARTING: {
-        "started": (Phase.LOADING,) * 2,
-        "started a turn": (Phase.WAITING_FOR_TURN,) * 2,
+    RunPhase.STARTING: {
+        "started": (RunPhase.LOADING,) * 2,
+        "started a turn": (RunPhase.WAITING_FOR_TURN,) * 2,
     },
-    Phase.WAITING_FOR_TURN: PREPARING | {"wait ended": (Phase.LOADING,) * 2},
-    Phase.LOADING: PREPARING | {"wait ended": (Phase.READY,) * 2},
-    Phase.READY: {
-        "more to do": (Phase.ATTEMPTING, Phase.CLOSING),
-        "questions": (Phase.PAUSED, Phase.CLOSING),
+    RunPhase.WAITING_FOR_TURN: PREPARING | {"wait ended": (RunPhase.LOADING,) * 2},
+    RunPhase.LOADING: PREPARING | {"wait ended": (RunPhase.READY,) * 2},
+    RunPhase.READY: {
+        "more to do": (RunPhase.ATTEMPTING, RunPhase.CLOSING),
+        "questions": (RunPhase.PAUSED, RunPhase.CLOSING),
         "answer": CLOSES,
-        "full": (Phase.ROLLING_OVER, Phase.CLOSING),
+        "full": (RunPhase.ROLLING_OVER, RunPhase.CLOSING),
     },
-    Phase.ATTEMPTING: dict.fromkeys(ATTEMPT_FAILURES, CLOSES)
+    RunPhase.ATTEMPTING: dict.fromkeys(ATTEMPT_FAILURES, CLOSES)
     | {
-        "done": (Phase.READY,) * 2,
-        "pipeline": (Phase.ROLLING_OVER, Phase.READY),
-        "failed": (Phase.BACKING_OFF, Phase.CLOSING),
-        "lost": (Phase.READY, Phase.CLOSING),
+        "done": (RunPhase.READY,) * 2,
+        "pipeline": (RunPhase.ROLLING_OVER, RunPhase.READY),
+        "failed": (RunPhase.BACKING_OFF, RunPhase.CLOSING),
+        "lost": (RunPhase.READY, RunPhase.CLOSING),
     },
-    Phase.PAUSED: dict.fromkeys(STOPS, CLOSES) | {"wait ended": (Phase.READY,) * 2},
-    Phase.BACKING_OFF: dict.fromkeys(STOPS, CLOSES) | {"wait ended": (Phase.READY,) * 2},
-    Phase.ROLLING_OVER: dict.fromkeys(STOPS, CLOSES),
-    Phase.CLOSING: {},
+    RunPhase.PAUSED: dict.fromkeys(STOPS, CLOSES) | {"wait ended": (RunPhase.READY,) * 2},
+    RunPhase.BACKING_OFF: dict.fromkeys(STOPS, CLOSES) | {"wait ended": (RunPhase.READY,) * 2},
+    RunPhase.ROLLING_OVER: dict.fromkeys(STOPS, CLOSES),
+    RunPhase.CLOSING: {},
 }
 
 
@@ -100,31 +100,31 @@ def after(state, *events):
 
 def test_every_phase_and_event():
     assert {type(event) for event in EVENTS.values()} == set(get_args(Event))
-    for phase, name, stopped in itertools.product(Phase, EVENTS, [False, True]):
-        end = End(status="failed") if phase is Phase.CLOSING else None
-        before = Lifecycle(phase, stop_mode="now" if stopped else None, end=end)
+    for phase, name, stopped in itertools.product(RunPhase, EVENTS, [False, True]):
+        end = End(status="failed") if phase is RunPhase.CLOSING else None
+        before = RunLifecycle(phase, stop_mode="now" if stopped else None, end=end)
         state = transition(before, EVENTS[name])
         expected = (TABLE[phase] | {"ended": CLOSES}).get(name, (phase, phase))[stopped]
         assert state.phase is expected, (phase, name, stopped)
-        assert (state.end is not None) == (state.phase is Phase.CLOSING)
+        assert (state.end is not None) == (state.phase is RunPhase.CLOSING)
         assert end is None or state.end is end
         assert bool(state.stop_mode) == (stopped or name in STOPS)
 
 
-@pytest.mark.parametrize("phase", Phase)
+@pytest.mark.parametrize("phase", RunPhase)
 def test_a_later_stop_never_weakens_an_earlier_one(phase):
     stops = [StopTaken(c, mode) for c in get_args(Cause) for mode in ("now", "after_step")]
     for pair in itertools.product(stops, stops):
-        state = after(Lifecycle(phase), *pair)
+        state = after(RunLifecycle(phase), *pair)
         assert (state.stop_mode == "now") == any(stop.mode == "now" for stop in pair)
         assert state.called_off == any(
             s.cause not in ("superseded", "budget", "unanswered") for s in pair
         )
 
 
-@pytest.mark.parametrize("phase", [Phase.WAITING_FOR_TURN, Phase.LOADING])
+@pytest.mark.parametrize("phase", [RunPhase.WAITING_FOR_TURN, RunPhase.LOADING])
 def test_a_failed_preparation_is_tried_again_and_a_stop_shows_its_failure(phase):
-    waiting = after(Lifecycle(phase), PreparationFailed(TRANSIENT, Tries(3, 10)))
+    waiting = after(RunLifecycle(phase), PreparationFailed(TRANSIENT, Tries(3, 10)))
     assert (waiting.backoff_seconds, after(waiting, WaitEnded()).phase) == (8, phase)
     assert after(waiting, StopTaken("deadline")).end.failure == TRANSIENT
     assert after(waiting, WaitEnded(), WaitEnded()).failure is None
@@ -135,10 +135,10 @@ def test_idle_attempts_in_a_row_back_off_and_count_unless_a_deploy_or_an_operato
     cause,
 ):
     idle = attempt("handover", idle=True, cause=cause)
-    once = after(Lifecycle(Phase.ATTEMPTING), idle, JournalRead())
-    assert once.phase is Phase.ATTEMPTING
+    once = after(RunLifecycle(RunPhase.ATTEMPTING), idle, JournalRead())
+    assert once.phase is RunPhase.ATTEMPTING
     twice = after(once, idle)
-    assert twice.phase is Phase.BACKING_OFF and twice.backoff_seconds > 0
+    assert twice.phase is RunPhase.BACKING_OFF and twice.backoff_seconds > 0
     # Only format 1 gives no cause.
     assert (twice.failure is None) == (cause in (None, "shutdown", "operator"))
-    assert after(once, attempt("handover"), JournalRead(), idle).phase is Phase.READY
+    assert after(once, attempt("handover"), JournalRead(), idle).phase is RunPhase.READY

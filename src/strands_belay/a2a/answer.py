@@ -14,7 +14,7 @@ class _Reply:
     text: str
 
 
-class Answer:
+class TaskText:
     """One source streams until its reply is recorded. Replies of parallel sources follow it whole.
 
     To interleave them, the whole text would have to be sent again for every word.

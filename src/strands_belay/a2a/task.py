@@ -17,7 +17,7 @@ from a2a.types import (
 )
 from a2a.utils.constants import TERMINAL_TASK_STATES
 
-from strands_belay.a2a.answer import Answer
+from strands_belay.a2a.answer import TaskText
 from strands_belay.a2a.extensions import STILL_RUNNING
 from strands_belay.a2a.parts import data_part, parts_of, text_part
 from strands_belay.a2a.questions import answer_parts, plain_answer, question_parts
@@ -59,7 +59,7 @@ class TaskView:
         self.status.timestamp.FromMicroseconds(round(opening.started_at * 1e6))
         self.questions: list[Interrupt] = []
         self._history: list[Message] = []
-        self._answer = Answer()
+        self._answer = TaskText()
         self._parts: list[Part] | None = None
         """The parts of the artifact, once the run has ended."""
         self._has_artifact = self._stopping = False
@@ -131,7 +131,10 @@ class TaskView:
         state = await self._reader.opening_state()
         if state.segment and not (with_history and readings.has_had_input(state)):
             self._cursor = str(Cursor(state.segment, 0, 0))
-            self._answer, self._files = Answer(state.checkpoint.transcript.said), list(state.files)
+            self._answer, self._files = (
+                TaskText(state.checkpoint.transcript.said),
+                list(state.files),
+            )
             self._has_artifact = bool(self._answer.text)
         return False
 

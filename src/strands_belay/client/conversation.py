@@ -28,7 +28,7 @@ from strands_belay.contract.views.models import Turn
 from strands_belay.contract.wire import Json, decode, encode, size_of
 from strands_belay.history import format1, log, turns
 from strands_belay.history.conversations import (
-    ConversationState,
+    StoredConversation,
     read_conversation,
     source_of,
     start_conversation,
@@ -150,7 +150,7 @@ class Conversation:
         """
         return await deleting.delete(self._client, self._task_queue, self._qualified, wait=wait)
 
-    async def _read(self) -> ConversationState:
+    async def _read(self) -> StoredConversation:
         return await read_conversation(self._client, self._task_queue, self._qualified)
 
     def _checked(self, messages: Any) -> list[Json]:
@@ -184,7 +184,7 @@ class Conversation:
                     yield owners.seen_by(self._owner, turn), (position, number)
                 passed = 0
 
-    async def _open_turns(self, state: ConversationState) -> list[Turn]:
+    async def _open_turns(self, state: StoredConversation) -> list[Turn]:
         found = []
         for id in state.memo.open:
             with suppress(NotFoundError):

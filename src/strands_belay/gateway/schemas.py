@@ -168,7 +168,7 @@ class Respond(Body):
     answers: Json = Field(description="Answers by question id.", examples=[{"q1": "yes"}])
 
 
-class Steer(Body):
+class SteerRun(Body):
     text: str = Field(min_length=1)
 
 
@@ -267,12 +267,12 @@ class RunOrigin(View):
     resumed_as: str | None = Field(description="The run that a resume with `once` has started.")
 
 
-class Question(Interrupt):
+class OpenQuestion(Interrupt):
     tool: AskedCall | None = Field(description="The call that it is about, with its input.")
 
 
 class Questions(View):
-    questions: list[Question]
+    questions: list[OpenQuestion]
 
 
 class ToolResult(View):

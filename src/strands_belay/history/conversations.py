@@ -21,7 +21,7 @@ from strands_belay.history.source import RPC_TIMEOUT, Source, not_found, transla
 
 
 @dataclass(frozen=True)
-class ConversationState:
+class StoredConversation:
     """A conversation as of one moment, in either format."""
 
     source: Source
@@ -104,21 +104,21 @@ async def start_conversation(
     return True
 
 
-async def read_conversation(client: Client, task_queue: str, name: str) -> ConversationState:
+async def read_conversation(client: Client, task_queue: str, name: str) -> StoredConversation:
     source, pages = await source_of(client, task_queue, name), Pages(client, task_queue, name)
     description = await source.describe()
     if description is None or await is_being_deleted(source, description):
         raise not_found(source.what)
     memo = await memo_of(description)
     if memo.has_log:
-        return ConversationState(source, pages, memo)
+        return StoredConversation(source, pages, memo)
     copy, latest = await format1.read_latest(source, description.run_id)
     # The worker may have upgraded it meanwhile, and then has given turns that this read would miss.
     if (again := await source.describe()) and (newer := await memo_of(again)).has_log:
-        return ConversationState(source, pages, newer)
+        return StoredConversation(source, pages, newer)
     open = [latest] if latest and not (copy and copy.origin == latest) else []
     memo = memo.model_copy(update={"latest": latest, "open": open})
-    return ConversationState(source, pages, memo, copy)
+    return StoredConversation(source, pages, memo, copy)
 
 
 async def last_to_join(client: Client, task_queue: str, name: str) -> str | None:

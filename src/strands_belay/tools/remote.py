@@ -75,7 +75,7 @@ class RemoteAgent(AgentTool):
             Args:
                 message: The whole task. The agent sees nothing else of this conversation.
             """
-            return await _Call(self, tool_context).run(message)
+            return await _RemoteCall(self, tool_context).run(message)
 
         self._inner = ask
 
@@ -107,7 +107,7 @@ class RemoteAgent(AgentTool):
         return False
 
 
-class _Call:
+class _RemoteCall:
     def __init__(self, tool: RemoteAgent, context: ToolContext) -> None:
         self._tool, self._context = tool, context
         call = current_call.get()

@@ -19,31 +19,31 @@ _UPGRADE = VersioningBehavior.AUTO_UPGRADE
 
 
 @workflow.defn(name=names.RUN_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
-class Run(BelayRun):
+class VersionedRun(BelayRun):
     @workflow.run
     async def run(self, *args: Any) -> Any:
         return await super().run(*args)
 
 
 @workflow.defn(name=names.CONVERSATION_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
-class Conversation(BelayConversation):
+class VersionedConversation(BelayConversation):
     @workflow.run
     async def run(self, input: Any) -> None:
         await super().run(input)
 
 
 @workflow.defn(name=names.CATALOG_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
-class Catalog(BelayCatalog):
+class VersionedCatalog(BelayCatalog):
     @workflow.run
     async def run(self) -> Any:
         return await super().run()
 
 
 @workflow.defn(name=names.NOTICE_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
-class Notice(BelayNotice):
+class VersionedNotice(BelayNotice):
     @workflow.run
     async def run(self, input: Any) -> None:
         await super().run(input)
 
 
-WORKFLOWS: list[type] = [Run, Conversation, Catalog, Notice]
+WORKFLOWS: list[type] = [VersionedRun, VersionedConversation, VersionedCatalog, VersionedNotice]

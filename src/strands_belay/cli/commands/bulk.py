@@ -21,7 +21,7 @@ from strands_belay.cli.runtime.options import (
     LimitOptions,
     parse_duration,
 )
-from strands_belay.cli.runtime.session import Session, in_session
+from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.client.selection import Outcome, Selection
 from strands_belay.contract.views.models import RunSummary, Status
 
@@ -41,7 +41,7 @@ class Filters:
     since: Annotated[str | None, Parameter(metavar="TIME", allow_leading_hyphen=True)] = None
     """Leave out runs that ended longer ago than this, such as `2h`."""
 
-    async def select(self, session: Session) -> Selection:
+    async def select(self, session: CommandSession) -> Selection:
         since = None if self.since is None else parse_duration(self.since, "--since")
         return await session.belay.select(
             status=self.status, agent=self.agent, conversation=self.conversation, since=since
@@ -67,7 +67,7 @@ def stop_all(
         after_step: Let each run's step finish first.
     """
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         selection = await filters.select(session)
         outcomes = selection.stop(reason, mode="after_step" if after_step else "now")
         return await _go_through("Stop", selection.stoppable, outcomes, yes=yes, json=json)
@@ -89,7 +89,7 @@ def resume_all(
     """
     arguments = limits.arguments()
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         selection = await filters.select(session)
         outcomes = selection.resume(**arguments)
         return await _go_through("Resume", selection.resumable, outcomes, yes=yes, json=json)

@@ -17,13 +17,13 @@ from strands_belay.cli.interactive.inline_worker import (
 from strands_belay.cli.interactive.keyboard import CtrlC
 from strands_belay.cli.render import formatting
 from strands_belay.cli.runtime.options import (
+    LAUNCH_OPTIONS,
     OWNER,
-    RUN_OPTIONS,
     AgentOfApp,
     AppName,
+    LaunchOptions,
     Logs,
     OwnerOptions,
-    RunOptions,
 )
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
@@ -40,7 +40,7 @@ def chat(
     *,
     conversation: str | None = None,
     log_level: Logs = None,
-    options: RunOptions = RUN_OPTIONS,
+    options: LaunchOptions = LAUNCH_OPTIONS,
     connection: OwnerOptions = OWNER,
 ) -> int:
     """Talk with an agent. Ctrl-C stops its turn and keeps the conversation; Ctrl-D leaves.

@@ -16,7 +16,7 @@ from strands_belay.cli.runtime.options import (
     RunId,
     parse_json,
 )
-from strands_belay.cli.runtime.session import Session, in_session
+from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.client import Run
 
 
@@ -38,7 +38,7 @@ def stop(
         wait: Wait until the run has stopped, and print what it kept.
     """
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         handle = session.belay.get(run)
         asked = await handle.stop(reason, mode="after_step" if after_step else "now")
         if wait:
@@ -82,7 +82,7 @@ def respond(
 
         return await inline.follow_and_report(begin, json=json)
 
-    async def elsewhere(session: Session) -> int:
+    async def elsewhere(session: CommandSession) -> int:
         handle = session.belay.get(run)
         await reporting_stalls(session, run, send(handle))
         left = [asked.id for asked in (await handle.progress()).interrupts]
@@ -105,7 +105,7 @@ def steer(
         text: What the model should know.
     """
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         await reporting_stalls(session, run, session.belay.get(run).steer(text))
         return report_done(json, f"The next model call of {run} will see it.", id=run)
 

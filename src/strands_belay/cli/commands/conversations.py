@@ -13,7 +13,7 @@ from strands_belay.cli.render import formatting
 from strands_belay.cli.render.formatting import local_time
 from strands_belay.cli.runtime.options import CLIENT, AsJson, ClientOptions, ConversationName
 from strands_belay.cli.runtime.prompts import read_messages
-from strands_belay.cli.runtime.session import Session, in_session
+from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.requests.validity import read_import
 
@@ -33,7 +33,7 @@ def list_(
     """
     check_limit(limit)
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         return await show_listing(
             session.belay.conversations(agent=agent),
             ("NAME", "AGENT", "STATUS", "UPDATED"),
@@ -51,7 +51,7 @@ def show(
 ) -> int:
     """Print what the agent remembers of a conversation."""
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         return show_messages(await session.belay.conversation(name).messages(), json)
 
     return in_session(connection, work)
@@ -62,7 +62,7 @@ def turns(
 ) -> int:
     """Print every turn with its run id, even those that the agent has forgotten."""
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         found = [turn async for turn in session.belay.conversation(name).turns()]
         if json:
             output.write_json([turn.wire() for turn in found])
@@ -89,7 +89,7 @@ def import_(
     """
     messages = read_import(read_messages(file))
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         await session.belay.conversation(name).create(messages)
         said = f"Imported {formatting.count(len(messages), 'message')} as the conversation {name}."
         return report_done(json, said, conversation=name)
@@ -111,7 +111,7 @@ def close(
         stop: Stop the running turn and the queued ones too.
     """
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         await session.belay.conversation(name).close(stop=stop)
         return report_done(json, f"Closed the conversation {name}.", conversation=name)
 
@@ -132,7 +132,7 @@ def delete(
         no_wait: Return once Temporal has accepted the removals, and not when it has made them.
     """
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         if not await session.belay.conversation(name).delete(wait=not no_wait):
             raise NotFoundError(f"No conversation {name!r}. It may have been deleted already.")
         return report_done(json, f"Deleted the conversation {name}.", conversation=name)

@@ -17,7 +17,7 @@ from strands_belay.cli.interactive.following import Follower, report_ending
 from strands_belay.cli.render import formatting
 from strands_belay.cli.runtime.lifetime import first_of, run_until_signalled
 from strands_belay.cli.runtime.options import ConnectionOptions
-from strands_belay.cli.runtime.session import Session
+from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import UnavailableError
 from strands_belay.contract.views.transcript import Transcript
@@ -46,11 +46,11 @@ async def _demo() -> int:
         cleanup.callback(_kill, await start_server(folder, port, detach=True))
         address = f"{HOST}:{port}"
         workers = _Workers(address, folder, cleanup)
-        session = Session(Belay(await Client.connect(address)), ConnectionOptions())
+        session = CommandSession(Belay(await Client.connect(address)), ConnectionOptions())
         return await first_of(_show(session, workers), workers.raise_if_exited())
 
 
-async def _show(session: Session, workers: "_Workers") -> int:
+async def _show(session: CommandSession, workers: "_Workers") -> int:
     output.write(f"\n1. Worker {workers.start()} takes a run: {_PROMPT}")
     run = await session.belay.start("researcher", _PROMPT, id="demo", context="stall")
     follower = Follower(session, run)

@@ -11,7 +11,7 @@ from strands_belay.cli.interactive.inline_worker import load
 from strands_belay.cli.render import formatting
 from strands_belay.cli.runtime.lifetime import run_until_signalled
 from strands_belay.cli.runtime.options import CONNECTION, AsJson, ConnectionOptions
-from strands_belay.cli.runtime.session import Session, connected
+from strands_belay.cli.runtime.session import CommandSession, connected
 from strands_belay.cli.runtime.workers import explain_silence
 from strands_belay.contract.errors import BelayError, UnavailableError
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
@@ -61,7 +61,7 @@ def doctor(
     return run_until_signalled(work())
 
 
-async def _examine(session: Session, app: App | None) -> AsyncIterator[Finding]:
+async def _examine(session: CommandSession, app: App | None) -> AsyncIterator[Finding]:
     belay = session.belay
     service, name = belay.client.workflow_service, belay.client.namespace
     with translate_rpc_errors("namespace"):

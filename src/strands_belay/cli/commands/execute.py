@@ -20,7 +20,7 @@ from strands_belay.cli.runtime.options import (
     Logs,
 )
 from strands_belay.cli.runtime.queues import script_queue
-from strands_belay.cli.runtime.session import Session, in_session
+from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.client.starting import checked_name
 from strands_belay.contract.errors import InvalidRequestError
 
@@ -62,7 +62,7 @@ def exec_(
     from strands_belay.cli.scripts.runs import ScriptRuns
     from strands_belay.cli.scripts.script import Script
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         if id is None:
             output.note(f"Run {name}. If it is cut short, `belay exec --id {name}` carries it on.")
         runs = ScriptRuns(session.belay, name, Path(script).resolve(), arguments)

@@ -13,8 +13,8 @@ from strands_belay.cli.interactive.inline_worker import (
 )
 from strands_belay.cli.runtime.options import (
     CLIENT,
+    LAUNCH_OPTIONS,
     OWNER,
-    RUN_OPTIONS,
     TURN_OPTIONS,
     AgentName,
     AgentOfApp,
@@ -22,18 +22,18 @@ from strands_belay.cli.runtime.options import (
     AsJson,
     ClientOptions,
     InlineWorkerApp,
+    LaunchOptions,
     Logs,
     NewId,
     OwnerOptions,
     PromptFile,
     PromptText,
     RunId,
-    RunOptions,
     TurnOptions,
     Watch,
 )
 from strands_belay.cli.runtime.prompts import read_prompt
-from strands_belay.cli.runtime.session import Session, in_session
+from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.cli.runtime.workers import explain_silence
 from strands_belay.client import Run
 from strands_belay.contract.errors import UnavailableError
@@ -94,7 +94,7 @@ def start(
     """
     arguments, text = options.arguments(), read_prompt(prompt, file)
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         belay, offered = session.belay, await _offered(session)
         if offered is not None and not wait_for_agent:
             check_agent(agent, offered, f"The task queue {belay.task_queue!r}")
@@ -118,7 +118,7 @@ def resume(
     worker: InlineWorkerApp = None,
     json: AsJson = False,
     log_level: Logs = None,
-    options: RunOptions = RUN_OPTIONS,
+    options: LaunchOptions = LAUNCH_OPTIONS,
     connection: ClientOptions = CLIENT,
 ) -> int:
     """Carry on from where a run ended, as a new run, and print its id.
@@ -131,13 +131,13 @@ def resume(
     arguments = options.arguments()
     text = None if prompt is None and file is None else read_prompt(prompt, file)
 
-    async def begin(session: Session) -> Run:
+    async def begin(session: CommandSession) -> Run:
         return await session.belay.get(run).resume(text, id=id, from_step=from_step, **arguments)
 
     async def here(inline: InlineWorker) -> int:
         return await inline.follow_and_report(lambda: begin(inline.session), json=json)
 
-    async def elsewhere(session: Session) -> int:
+    async def elsewhere(session: CommandSession) -> int:
         offered, resumed = await _offered(session), await begin(session)
         return await _print_id_or_watch(
             session, resumed, watch, json, has_worker=offered is not None
@@ -150,7 +150,7 @@ def resume(
     )
 
 
-async def _offered(session: Session) -> list[AgentInfo] | None:
+async def _offered(session: CommandSession) -> list[AgentInfo] | None:
     """None if no worker answers. One that Temporal lists may have been dead for minutes."""
     if await session.belay.workers():
         with suppress(UnavailableError):
@@ -159,7 +159,7 @@ async def _offered(session: Session) -> list[AgentInfo] | None:
 
 
 async def _print_id_or_watch(
-    session: Session, run: Run, watch: bool, json: bool, *, has_worker: bool
+    session: CommandSession, run: Run, watch: bool, json: bool, *, has_worker: bool
 ) -> int:
     if watch:
         output.note(f"Run {run.id}.")

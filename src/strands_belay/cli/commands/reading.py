@@ -8,7 +8,7 @@ from typing import NoReturn, TypeVar
 from strands_belay.cli import exits, output
 from strands_belay.cli.commands.files import list_or_save
 from strands_belay.cli.interactive.following import report_ending, watch_run
-from strands_belay.cli.interactive.questions import Questions
+from strands_belay.cli.interactive.questions import Questioner
 from strands_belay.cli.interactive.stalls import find_shortage, reporting_stalls
 from strands_belay.cli.render import formatting
 from strands_belay.cli.render.formatting import local_time
@@ -20,7 +20,7 @@ from strands_belay.cli.runtime.options import (
     ClientOptions,
     RunId,
 )
-from strands_belay.cli.runtime.session import Session, in_session
+from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.cli.runtime.workers import describe_shortage, explain_silence
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
@@ -50,7 +50,7 @@ def watch(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = CL
 def status(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
     """Show where a run stands."""
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         handle = session.belay.get(run)
         progress = await handle.progress()
         if json:
@@ -83,7 +83,7 @@ def result(
         save: A folder in which to save the run's files. Nothing in it is overwritten.
     """
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         if children:
             return _show_children(await session.belay.get(run).child_results(), json)
         code = await show_result(session, session.belay.get(run), json=json, stack=stack)
@@ -102,7 +102,7 @@ def messages(
         source: The path of a sub-agent, for its messages instead.
     """
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         return show_messages(await session.belay.get(run).messages(source), json)
 
     return in_session(connection, work, run=run)
@@ -127,7 +127,7 @@ def list_(
     """
     check_limit(limit)
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         return await show_listing(
             session.belay.list(status=status, agent=agent, conversation=conversation),
             ("ID", "AGENT", "STATUS", "STARTED", "CONVERSATION"),
@@ -143,7 +143,7 @@ def list_(
 def agents(*, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
     """List the agents and pipelines that the workers offer."""
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         try:
             offered = await session.belay.agents()
         except UnavailableError:
@@ -158,7 +158,7 @@ def agents(*, json: AsJson = False, connection: ClientOptions = CLIENT) -> int:
     return in_session(connection, work)
 
 
-async def show_result(session: Session, run: Run, *, json: bool, stack: bool = False) -> int:
+async def show_result(session: CommandSession, run: Run, *, json: bool, stack: bool = False) -> int:
     ended = await reporting_stalls(
         session, run.id, first_of(run.result(), _questions(session, run))
     )
@@ -178,9 +178,9 @@ def _show_children(results: list[RunResult], json: bool) -> int:
     return exits.OK
 
 
-async def _questions(session: Session, run: Run) -> NoReturn:
+async def _questions(session: CommandSession, run: Run) -> NoReturn:
     """Show the run's questions. A run that waits for a person would otherwise seem to hang."""
-    questions = Questions(session, Screen())
+    questions = Questioner(session, Screen())
 
     async def read() -> None:
         async for event in run.events():

@@ -14,7 +14,7 @@ from cyclopts import Group, Parameter, validators
 from strands_belay.cli import exits
 from strands_belay.cli.runtime.logs import log_to_stderr
 from strands_belay.cli.runtime.options import CLIENT, ClientOptions, LogLevel
-from strands_belay.cli.runtime.session import Session, client_options, in_session
+from strands_belay.cli.runtime.session import CommandSession, client_options, in_session
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.devserver.process import HOST
 
@@ -119,7 +119,7 @@ def serve(
     # A thread that checks a large body then gives way to the event loop five times as soon.
     sys.setswitchinterval(0.001)
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         logger.info("Connected to %s.", session.where)
         # A signal is how a server is meant to end.
         with suppress(asyncio.CancelledError):
@@ -133,7 +133,7 @@ def has_gateway() -> bool:
     return all(map(find_spec, _SERVER_EXTRA))
 
 
-async def run_gateway(session: Session, listen: ListenOptions) -> None:
+async def run_gateway(session: CommandSession, listen: ListenOptions) -> None:
     """Serve the gateway. When this is cancelled, open requests are given time to end."""
     from strands_belay import gateway
 

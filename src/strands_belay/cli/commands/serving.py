@@ -27,7 +27,7 @@ from strands_belay.cli.runtime.options import (
     AppName,
     ConnectionOptions,
 )
-from strands_belay.cli.runtime.session import Session, in_session
+from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.devserver.process import HOST
 
@@ -58,7 +58,7 @@ def worker(
     loaded = load_app(app)
     log.begin()
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         await claim_queue(session, loaded)
         logger.info("Connected to %s.", session.where)
         await workers.serve(loaded, session.belay)
@@ -85,7 +85,7 @@ def dev(
     loaded = load_app(app)
     log.begin()
 
-    async def work(session: Session) -> int:
+    async def work(session: CommandSession) -> int:
         await claim_queue(session, loaded)
         logger.info("Connected to %s.", session.where)
         if session.server:

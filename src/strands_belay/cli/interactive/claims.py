@@ -5,7 +5,7 @@ import os
 from collections.abc import Container, Sequence
 
 from strands_belay.cli.runtime.queues import digest
-from strands_belay.cli.runtime.session import Session
+from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.client import Belay
 from strands_belay.contract.errors import ConflictError
 from strands_belay.contract.views.models import RunSummary, Status
@@ -15,7 +15,7 @@ _NEEDS_A_WORKER: tuple[Status, ...] = ("queued", "running")
 _OWN_QUEUE = "Give this app a queue of its own, with --task-queue NAME"
 
 
-async def claim_queue(session: Session, app: App) -> None:
+async def claim_queue(session: CommandSession, app: App) -> None:
     """Temporal hands a run to any worker on its queue, and one that lacks the agent holds it up."""
     if session.server is None:
         return
@@ -36,7 +36,7 @@ async def claim_queue(session: Session, app: App) -> None:
     draft.replace(record)
 
 
-async def check_open_runs(session: Session, app: App) -> None:
+async def check_open_runs(session: CommandSession, app: App) -> None:
     known = {"", *(info.name for info in app.plugin.agents)}
     if run := await _find_run(session, _NEEDS_A_WORKER, except_of=known):
         raise ConflictError(
@@ -46,7 +46,7 @@ async def check_open_runs(session: Session, app: App) -> None:
 
 
 async def _find_run(
-    session: Session, statuses: Sequence[Status], except_of: Container[str] = ()
+    session: CommandSession, statuses: Sequence[Status], except_of: Container[str] = ()
 ) -> RunSummary | None:
     """A run that has one of `statuses`, and whose agent is not one of `except_of`."""
     # A worker takes every owner's runs, so it looks at them as the operator.

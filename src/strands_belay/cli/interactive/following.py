@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.interactive.questions import Questions
+from strands_belay.cli.interactive.questions import Questioner
 from strands_belay.cli.interactive.stalls import report_stalls
 from strands_belay.cli.render import formatting
 from strands_belay.cli.render.printer import EventPrinter
 from strands_belay.cli.render.screen import Screen, open_screen
 from strands_belay.cli.render.tree import Node
 from strands_belay.cli.runtime.lifetime import first_of
-from strands_belay.cli.runtime.session import Session
+from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.views.models import ENDINGS, Event, RunResult
@@ -24,9 +24,11 @@ _CHILDREN_AT_ONCE = 32
 
 
 class Follower:
-    def __init__(self, session: Session, run: Run, *, text: bool = True, live: bool = True) -> None:
+    def __init__(
+        self, session: CommandSession, run: Run, *, text: bool = True, live: bool = True
+    ) -> None:
         self.screen = open_screen(live=live)
-        self.questions = Questions(session, self.screen)
+        self.questions = Questioner(session, self.screen)
         self._session, self._run = session, run
         self._printer = EventPrinter(self.screen, text=text)
         self._child_slots = asyncio.Semaphore(_CHILDREN_AT_ONCE)
@@ -86,7 +88,7 @@ class Follower:
                     self._feed(belay, id, node, event)
 
 
-async def watch_run(session: Session, run: Run, *, json: bool = False) -> int:
+async def watch_run(session: CommandSession, run: Run, *, json: bool = False) -> int:
     """Follow a run, which Ctrl-C does not stop. With `json`, each event is a line of stdout."""
     follower = Follower(session, run, text=not json, live=not json)
 
@@ -112,7 +114,7 @@ async def stop_on_ctrl_c(run: Run, ctrl_c: asyncio.Event, screen: Screen) -> Non
     await asyncio.Event().wait()
 
 
-def report_ending(session: Session, result: RunResult, *, stack: bool = False) -> int:
+def report_ending(session: CommandSession, result: RunResult, *, stack: bool = False) -> int:
     """Say how the run ended, and return the exit code for that ending."""
     for line in formatting.ending(result):
         output.note(line)

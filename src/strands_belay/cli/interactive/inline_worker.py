@@ -15,7 +15,7 @@ from strands_belay.cli.runtime.lifetime import catching_ctrl_c
 from strands_belay.cli.runtime.logs import log_for_inline_worker
 from strands_belay.cli.runtime.options import ConnectionOptions, LogLevel
 from strands_belay.cli.runtime.queues import script_queue
-from strands_belay.cli.runtime.session import Session, in_session
+from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
 from strands_belay.contract.views.models import AgentInfo, RunResult
@@ -26,7 +26,7 @@ Begin = Callable[[], Awaitable[Run]]
 
 @dataclass(frozen=True)
 class InlineWorker:
-    session: Session
+    session: CommandSession
     app: App
     keyboard: Keyboard = field(default_factory=Keyboard)
 
@@ -92,7 +92,7 @@ def with_inline_worker(
     log_level: LogLevel | None,
     work: Callable[[InlineWorker], Awaitable[int]],
 ) -> int:
-    async def hosted(session: Session) -> int:
+    async def hosted(session: CommandSession) -> int:
         async with _running_worker(session, app):
             return await work(InlineWorker(session, app))
 
@@ -106,7 +106,7 @@ def with_inline_worker(
 
 
 @asynccontextmanager
-async def _running_worker(session: Session, app: App) -> AsyncIterator[None]:
+async def _running_worker(session: CommandSession, app: App) -> AsyncIterator[None]:
     await claim_queue(session, app)
     await check_open_runs(session, app)
     async with working(app, session.belay):

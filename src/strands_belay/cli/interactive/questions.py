@@ -9,16 +9,16 @@ from strands_belay.cli.render import formatting
 from strands_belay.cli.render.screen import Screen
 from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.options import parse_json
-from strands_belay.cli.runtime.session import Session
+from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.client import Belay
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
 from strands_belay.contract.views.models import Event, Interrupt
 from strands_belay.contract.wire import Json
 
 
-class Questions:
+class Questioner:
     def __init__(
-        self, session: Session, screen: Screen, command: Callable[[str], str] | None = None
+        self, session: CommandSession, screen: Screen, command: Callable[[str], str] | None = None
     ) -> None:
         """`command` gives the command that answers a question, if that is not `belay respond`."""
         self._session, self._screen, self._own_command = session, screen, command

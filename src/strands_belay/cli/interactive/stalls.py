@@ -10,7 +10,7 @@ from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskSta
 
 from strands_belay.cli import output
 from strands_belay.cli.runtime.lifetime import first_of
-from strands_belay.cli.runtime.session import Session
+from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.cli.runtime.workers import Shortage, a_worker_is_alive, describe_shortage
 from strands_belay.contract.errors import NotFoundError, UnavailableError
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
@@ -22,7 +22,7 @@ _LONGEST_PAUSE_SECONDS = 10
 _UNTAKEN_SECONDS = 3
 
 
-async def find_shortage(session: Session, id: str) -> Shortage | None:
+async def find_shortage(session: CommandSession, id: str) -> Shortage | None:
     """Whether the run has no worker at all, or waits for a slot on workers that are full."""
     handle = session.belay.client.get_workflow_handle(session.belay.get(id).workflow_id)
     with translate_rpc_errors(f"run with the id {id!r}"):
@@ -49,7 +49,7 @@ async def find_shortage(session: Session, id: str) -> Shortage | None:
 
 
 async def report_stalls(
-    session: Session, id: str, say: Callable[[str], None], *, has_worker: bool = False
+    session: CommandSession, id: str, say: Callable[[str], None], *, has_worker: bool = False
 ) -> NoReturn:
     """Report each stall once, for as long as the caller waits on the run.
 
@@ -73,7 +73,7 @@ async def report_stalls(
         reported = stall
 
 
-async def reporting_stalls(session: Session, id: str, wait: Coroutine[Any, Any, T]) -> T:
+async def reporting_stalls(session: CommandSession, id: str, wait: Coroutine[Any, Any, T]) -> T:
     return await first_of(wait, report_stalls(session, id, output.note))
 
 

@@ -103,7 +103,7 @@ class LimitOptions:
 
 @Parameter(name="*", group=Group("The run", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(LimitOptions):
+class LaunchOptions(LimitOptions):
     context: Annotated[str | None, Parameter(metavar="JSON")] = None
     """A value for the agent's factory."""
     client_tools: Annotated[str | None, Parameter(metavar="JSON")] = None
@@ -121,7 +121,7 @@ class RunOptions(LimitOptions):
 
 @Parameter(name="*", group=Group("The run", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
-class TurnOptions(RunOptions):
+class TurnOptions(LaunchOptions):
     conversation: str | None = None
     """Make the run a turn of this conversation, which its first turn creates."""
     if_busy: IfBusy = "queue"
@@ -140,12 +140,12 @@ class TurnOptions(RunOptions):
         )
 
 
-CONNECTION, OWNER, CLIENT, LIMIT_OPTIONS, RUN_OPTIONS, TURN_OPTIONS = (
+CONNECTION, OWNER, CLIENT, LIMIT_OPTIONS, LAUNCH_OPTIONS, TURN_OPTIONS = (
     ConnectionOptions(),
     OwnerOptions(),
     ClientOptions(),
     LimitOptions(),
-    RunOptions(),
+    LaunchOptions(),
     TurnOptions(),
 )
 

@@ -26,7 +26,7 @@ _CONNECT_SECONDS = 15
 
 
 @dataclass(frozen=True)
-class Session:
+class CommandSession:
     belay: Belay
     connection: ConnectionOptions
     server: embedded.Embedded | None = None
@@ -52,7 +52,7 @@ class Session:
 
 def in_session(
     connection: ConnectionOptions,
-    work: Callable[[Session], Awaitable[int]],
+    work: Callable[[CommandSession], Awaitable[int]],
     options: Mapping[str, Any] | None = None,
     *,
     create: bool = False,
@@ -84,7 +84,7 @@ def client_options(connection: ConnectionOptions) -> Mapping[str, Any]:
 @asynccontextmanager
 async def connected(
     connection: ConnectionOptions, options: Mapping[str, Any], *, create: bool = False
-) -> AsyncIterator[Session]:
+) -> AsyncIterator[CommandSession]:
     """With no settings, it is the embedded server if that exists or `create` is set.
 
     So a production worker that has lost its settings fails, and never serves a server of its own.
@@ -116,7 +116,7 @@ async def connected(
         if isinstance(connection, OwnerOptions) and connection.owner is not None:
             belay = belay.as_owner(connection.owner)
         try:
-            yield Session(belay, connection, server)
+            yield CommandSession(belay, connection, server)
         except KeyError as error:
             if "Unknown payload encoding" not in str(error):
                 raise

@@ -8,7 +8,7 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
-from strands_belay.cli.runtime.session import Session
+from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.contract import names
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
@@ -17,7 +17,7 @@ Shortage = Literal["absent", "full"]
 _PROBE_TIMEOUT = timedelta(seconds=3)
 
 
-def describe_shortage(session: Session, shortage: Shortage) -> str:
+def describe_shortage(session: CommandSession, shortage: Shortage) -> str:
     queue = f"the task queue {session.belay.task_queue!r} of {session.where}"
     if shortage == "absent":
         return f"No worker is taking work from {queue}. Start one with `belay worker APP`."
@@ -28,12 +28,12 @@ def describe_shortage(session: Session, shortage: Shortage) -> str:
     )
 
 
-async def explain_silence(session: Session) -> str:
+async def explain_silence(session: CommandSession) -> str:
     """Why no worker answered when it was asked for its agents, which takes an activity slot."""
     return describe_shortage(session, "full" if await a_worker_is_alive(session) else "absent")
 
 
-async def a_worker_is_alive(session: Session) -> bool:
+async def a_worker_is_alive(session: CommandSession) -> bool:
     """Whether any worker runs the first task of a new workflow. A full worker still does."""
     client, queue = session.belay.client, session.belay.task_queue
     request = DescribeTaskQueueRequest(

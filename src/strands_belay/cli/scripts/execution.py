@@ -14,12 +14,12 @@ from strands_belay.app.spec import ProgramSpec
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.following import stop_on_ctrl_c
 from strands_belay.cli.interactive.keyboard import Keyboard
-from strands_belay.cli.interactive.questions import Questions, as_typed
+from strands_belay.cli.interactive.questions import Questioner, as_typed
 from strands_belay.cli.interactive.stalls import report_stalls
 from strands_belay.cli.render import formatting
 from strands_belay.cli.render.screen import Screen
 from strands_belay.cli.runtime.lifetime import catching_ctrl_c, first_of
-from strands_belay.cli.runtime.session import Session
+from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.cli.scripts.runs import AGENT, ScriptRuns
 from strands_belay.cli.scripts.script import Script
 from strands_belay.cli.scripts.stdout import ScriptOutput
@@ -70,7 +70,7 @@ class _TerminalOnly(Keyboard):
 
 @dataclass
 class Execution:
-    session: Session
+    session: CommandSession
     script: Script
     runs: ScriptRuns
     command: Sequence[str]
@@ -137,7 +137,7 @@ class Execution:
     async def _follow(self, run: Run, ctrl_c: asyncio.Event, old_attempts: int) -> RunResult | None:
         """There is no result if a question goes unanswered."""
         session, screen = self.session, self._screen
-        questions = Questions(session, screen, self._answering_command)
+        questions = Questioner(session, screen, self._answering_command)
 
         async def read() -> RunResult | None:
             async for event in run.events():

@@ -20,7 +20,7 @@ from strands_belay.engine.steps.scope import active_scope
 _WAKE_SECONDS = 0.05
 
 
-class _Interruptible(io.RawIOBase):
+class _InterruptibleStdin(io.RawIOBase):
     """Reads stdin, and wakes often, because a stop cannot end a thread that is blocked in C."""
 
     name = "<stdin>"
@@ -56,7 +56,7 @@ class ScriptInput(io.TextIOWrapper):
     """Stands in for `sys.stdin`, and its `input` for the built-in function."""
 
     def __init__(self, stdin: TextIO, stdout: ScriptOutput) -> None:
-        self._raw = _Interruptible()
+        self._raw = _InterruptibleStdin()
         super().__init__(io.BufferedReader(self._raw), stdin.encoding, stdin.errors, newline="\n")
         self._stdout = stdout
         self._is_echoed = self.isatty() and stdout.isatty()

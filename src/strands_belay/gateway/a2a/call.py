@@ -18,7 +18,7 @@ from strands_belay.gateway.middleware.paths import gateway_address
 _KEY = "belay.a2a.call"
 
 
-class Call:
+class A2aCall:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.agent: str = request.path_params["agent"]
@@ -29,8 +29,8 @@ class Call:
         request.scope[_KEY] = self
 
     @staticmethod
-    def of(context: ServerCallContext) -> "Call":
-        call: Call = context.state[_KEY]
+    def of(context: ServerCallContext) -> "A2aCall":
+        call: A2aCall = context.state[_KEY]
         return call
 
     @property

@@ -45,7 +45,7 @@ from strands_belay.contract.requests.request import Prompt, as_text
 from strands_belay.contract.requests.webhooks import Webhook
 from strands_belay.contract.wire import Json
 from strands_belay.gateway.a2a import listing
-from strands_belay.gateway.a2a.call import Call
+from strands_belay.gateway.a2a.call import A2aCall
 from strands_belay.gateway.middleware.limits import aside
 from strands_belay.gateway.service import Service
 
@@ -60,7 +60,7 @@ class Handler(RequestHandler):
         self._service = service
 
     async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
-        call = Call.of(context)
+        call = A2aCall.of(context)
         with call.errors():
             follows = not params.configuration.return_immediately
             view = await self._deliver(call, params, follows=follows)
@@ -72,7 +72,7 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        call = Call.of(context)
+        call = A2aCall.of(context)
         with call.errors():
             view = await self._deliver(call, params, follows=True)
             yield apply_history_length(view.task(), params.configuration)
@@ -86,7 +86,7 @@ class Handler(RequestHandler):
         self, params: SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         validate_proto_required_fields(params)
-        call = Call.of(context)
+        call = A2aCall.of(context)
         with call.errors():
             view = await self._read(call, params.id)
             if view.ended:
@@ -98,7 +98,7 @@ class Handler(RequestHandler):
     async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
         validate_proto_required_fields(params)
         validate_history_length(params)
-        call = Call.of(context)
+        call = A2aCall.of(context)
         with call.errors():
             view = await self._open(call, params.id)
             await view.catch_up(with_history=listing.wants_history(params))
@@ -107,14 +107,14 @@ class Handler(RequestHandler):
     async def on_list_tasks(
         self, params: ListTasksRequest, context: ServerCallContext
     ) -> ListTasksResponse:
-        call = Call.of(context)
+        call = A2aCall.of(context)
         with call.errors():
             return await listing.list_tasks(self._service, call, params)
 
     async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
         """It says "canceled" only once the run has ended, since a final state must not change."""
         validate_proto_required_fields(params)
-        call = Call.of(context)
+        call = A2aCall.of(context)
         with call.errors():
             view = await self._open(call, params.id)
             run = await self._service.run(call.request, "stop", view.id)
@@ -134,14 +134,14 @@ class Handler(RequestHandler):
     async def on_create_task_push_notification_config(
         self, params: TaskPushNotificationConfig, context: ServerCallContext
     ) -> TaskPushNotificationConfig:
-        call = Call.of(context)
+        call = A2aCall.of(context)
         with call.errors():
             return await self._add_push(call, params.task_id, params)
 
     async def on_get_task_push_notification_config(
         self, params: GetTaskPushNotificationConfigRequest, context: ServerCallContext
     ) -> TaskPushNotificationConfig:
-        call = Call.of(context)
+        call = A2aCall.of(context)
         with call.errors():
             pushes = list((await self._pushes(call, params.task_id)).values())
         for webhook in pushes:
@@ -153,7 +153,7 @@ class Handler(RequestHandler):
     async def on_list_task_push_notification_configs(
         self, params: ListTaskPushNotificationConfigsRequest, context: ServerCallContext
     ) -> ListTaskPushNotificationConfigsResponse:
-        call = Call.of(context)
+        call = A2aCall.of(context)
         with call.errors():
             pushes = await self._pushes(call, params.task_id)
         configs = [push.config_of(webhook, params.task_id) for webhook in pushes.values()]
@@ -162,26 +162,26 @@ class Handler(RequestHandler):
     async def on_delete_task_push_notification_config(
         self, params: DeleteTaskPushNotificationConfigRequest, context: ServerCallContext
     ) -> None:
-        call = Call.of(context)
+        call = A2aCall.of(context)
         with call.errors():
             for key, webhook in (await self._pushes(call, params.task_id)).items():
                 if webhook.a2a["id"] == params.id:
                     await self._service.set_webhook(call.request, params.task_id, key, None)
 
-    async def _check_pushes(self, call: Call) -> None:
+    async def _check_pushes(self, call: A2aCall) -> None:
         if not call.agent_among(await self._service.agents_for(call.request)).webhooks:
             raise a2a.PushNotificationNotSupportedError(
                 "Push notifications are off. Subscribe to the task, or poll it."
             )
 
-    async def _pushes(self, call: Call, id: str) -> dict[str, Webhook]:
+    async def _pushes(self, call: A2aCall, id: str) -> dict[str, Webhook]:
         await self._check_pushes(call)
         await self._open(call, id)
         webhooks = await self._service.webhooks(call.request, id)
         return {key: webhook for key, webhook in webhooks.items() if webhook.a2a}
 
     async def _add_push(
-        self, call: Call, id: str, config: TaskPushNotificationConfig
+        self, call: A2aCall, id: str, config: TaskPushNotificationConfig
     ) -> TaskPushNotificationConfig:
         known = {it.a2a["id"]: key for key, it in (await self._pushes(call, id)).items()}
         config.id = config.id or uuid.uuid4().hex
@@ -190,7 +190,7 @@ class Handler(RequestHandler):
         await self._service.set_webhook(call.request, id, key, webhook)
         return push.config_of(webhook, id)
 
-    async def _open(self, call: Call, id: str) -> TaskView:
+    async def _open(self, call: A2aCall, id: str) -> TaskView:
         belay = self._service.client(call.request)
         try:
             belay.get(id)
@@ -200,12 +200,14 @@ class Handler(RequestHandler):
             raise a2a.TaskNotFoundError
         return await TaskView.open(belay, call.agent, id, call.gateway)
 
-    async def _read(self, call: Call, id: str) -> TaskView:
+    async def _read(self, call: A2aCall, id: str) -> TaskView:
         view = await self._open(call, id)
         await view.catch_up()
         return view
 
-    async def _deliver(self, call: Call, params: SendMessageRequest, *, follows: bool) -> TaskView:
+    async def _deliver(
+        self, call: A2aCall, params: SendMessageRequest, *, follows: bool
+    ) -> TaskView:
         validate_proto_required_fields(params)
         validate_history_length(params.configuration)
         if params.configuration.HasField(_PUSH):
@@ -219,7 +221,7 @@ class Handler(RequestHandler):
             return await self._continue(call, params.message)
         return await self._start(call, params, follows=follows)
 
-    async def _start(self, call: Call, params: SendMessageRequest, *, follows: bool) -> TaskView:
+    async def _start(self, call: A2aCall, params: SendMessageRequest, *, follows: bool) -> TaskView:
         message = params.message
         if names_a_question(message.parts):
             raise a2a.InvalidParamsError("An answer needs the taskId of the task that asked.")
@@ -251,7 +253,7 @@ class Handler(RequestHandler):
         # This reply holds only what the caller has just sent, so it needs no right to read.
         return await TaskView.open(belay, call.agent, id, call.gateway)
 
-    async def _conversation(self, call: Call, context_id: str, run_id: str) -> str | None:
+    async def _conversation(self, call: A2aCall, context_id: str, run_id: str) -> str | None:
         # This needs a worker. Reading or cancelling a task must work with none, so avoids it.
         if call.agent_among(await self._service.agents_for(call.request)).kind == "pipeline":
             if context_id:
@@ -259,7 +261,7 @@ class Handler(RequestHandler):
             return None
         return context_id or f"{run_id}-context"
 
-    async def _continue(self, call: Call, message: Message) -> TaskView:
+    async def _continue(self, call: A2aCall, message: Message) -> TaskView:
         view = await self._read(call, message.task_id)
         if message.context_id not in ("", view.context_id):
             raise a2a.InvalidParamsError(f"The task is in the context {view.context_id!r}.")

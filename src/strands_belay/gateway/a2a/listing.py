@@ -20,7 +20,7 @@ from a2a.utils.task import (
 from strands_belay.a2a.task import ENDED_AS, TaskView
 from strands_belay.client import Belay
 from strands_belay.contract.errors import NotFoundError
-from strands_belay.gateway.a2a.call import Call
+from strands_belay.gateway.a2a.call import A2aCall
 from strands_belay.gateway.service import Service
 
 COUNTED = 1000
@@ -31,7 +31,9 @@ SortKey = tuple[int, str]
 """Where a task sorts in a listing: the time of its status in nanoseconds, and its id."""
 
 
-async def list_tasks(service: Service, call: Call, params: ListTasksRequest) -> ListTasksResponse:
+async def list_tasks(
+    service: Service, call: A2aCall, params: ListTasksRequest
+) -> ListTasksResponse:
     await service.check_list(call.request)
     validate_history_length(params)
     size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
@@ -70,7 +72,7 @@ def _start_of(token: str) -> SortKey | None:
 
 
 async def _scan(
-    service: Service, call: Call, params: ListTasksRequest, start: SortKey | None
+    service: Service, call: A2aCall, params: ListTasksRequest, start: SortKey | None
 ) -> tuple[list[SortKey], set[str]]:
     """The sort keys of the ended tasks that match, and the ids of open ones that might."""
     keys: list[SortKey] = []
@@ -100,7 +102,7 @@ def wants_history(params: GetTaskRequest | ListTasksRequest) -> bool:
 
 
 async def _read(
-    belay: Belay, call: Call, params: ListTasksRequest, ids: Iterable[str]
+    belay: Belay, call: A2aCall, params: ListTasksRequest, ids: Iterable[str]
 ) -> dict[str, Task]:
     tasks, wanted = {}, iter(ids)
 

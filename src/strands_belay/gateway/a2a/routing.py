@@ -16,7 +16,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Message
 
 from strands_belay.gateway.a2a import packing
-from strands_belay.gateway.a2a.call import Call, ContextBuilder
+from strands_belay.gateway.a2a.call import A2aCall, ContextBuilder
 from strands_belay.gateway.a2a.card import card_of
 from strands_belay.gateway.a2a.handler import Handler
 from strands_belay.gateway.middleware.limits import aside
@@ -46,7 +46,7 @@ def routes(service: Service, *, bearer: bool) -> list[BaseRoute]:
     handler, contexts = Handler(service), ContextBuilder()
 
     async def card(request: Request) -> Response:
-        call = Call(request)
+        call = A2aCall(request)
         try:
             with call.errors():
                 agent = call.agent_among(await service.catalog.agents())
@@ -62,7 +62,7 @@ def routes(service: Service, *, bearer: bool) -> list[BaseRoute]:
 
     def serving(endpoint: Endpoint, *, rest: bool) -> Endpoint:
         async def a2a(request: Request) -> Response:
-            return await _serve(Call(request), endpoint, rest=rest)
+            return await _serve(A2aCall(request), endpoint, rest=rest)
 
         return a2a
 
@@ -84,7 +84,7 @@ def routes(service: Service, *, bearer: bool) -> list[BaseRoute]:
     ]
 
 
-async def _serve(call: Call, endpoint: Endpoint, *, rest: bool) -> Response:
+async def _serve(call: A2aCall, endpoint: Endpoint, *, rest: bool) -> Response:
     request = call.request
     try:
         await request.body()

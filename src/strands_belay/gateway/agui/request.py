@@ -21,7 +21,7 @@ _OTHER_FIELDS = 4 * sizes.NOTE
 
 
 @dataclass(frozen=True)
-class Sent:
+class AguiInput:
     input: core.RunAgentInput
     """Less its messages. Only those that are read are checked, as a thread can be long."""
     messages: list[Json]
@@ -63,7 +63,7 @@ class Sent:
         return answers
 
 
-def read(body: Any) -> Sent:
+def read(body: Any) -> AguiInput:
     fields, messages = inputs.check_body(body)
     if (size := size_of(fields)) > _OTHER_FIELDS:
         described = sizes.describe(size, _OTHER_FIELDS)
@@ -73,7 +73,7 @@ def read(body: Any) -> Sent:
         raise InvalidRequestError("Invalid request: state must be an object.")
     users = [_checked(core.UserMessage, it) for it in inputs.last_user_messages(messages)]
     tools = [inputs.client_tool(it.name, it.description, it.parameters) for it in input.tools or ()]
-    return Sent(input, messages, [Said(it.id, _blocks(it.content)) for it in users], tools)
+    return AguiInput(input, messages, [Said(it.id, _blocks(it.content)) for it in users], tools)
 
 
 def _checked(kind: type[M], fields: Json) -> M:

@@ -11,8 +11,8 @@ from strands_belay.client import Run
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.wire import Json
 from strands_belay.gateway import sse
-from strands_belay.gateway.agui.request import Sent, read
-from strands_belay.gateway.agui.stream import Writer, dump, user_message
+from strands_belay.gateway.agui.request import AguiInput, read
+from strands_belay.gateway.agui.stream import AguiWriter, dump, user_message
 from strands_belay.gateway.chat import inputs
 from strands_belay.gateway.chat.thread import Regenerate, Thread
 from strands_belay.gateway.chat.view import TurnView, run_id_in
@@ -51,7 +51,7 @@ async def agui_run(
         earlier = first.pop()["messages"]
     else:
         earlier = sent.messages[: place + 1]
-    writer = Writer(view, earlier, sent.results())
+    writer = AguiWriter(view, earlier, sent.results())
     first += [] if run.is_new else [*writer.snapshot(), *writer.write(view.parts)]
     answers = sent.answers(view)
     has_news = await (thread.abandon(view) if answers is None else thread.answer(view, answers))
@@ -68,7 +68,7 @@ async def agui_stop(
     return JsonResponse(inputs.Stopped(stopped=stopped))
 
 
-async def _turn(thread: Thread, sent: Sent) -> Run | None:
+async def _turn(thread: Thread, sent: AguiInput) -> Run | None:
     if sent.said:
         regenerate = Regenerate(key=sent.input.run_id) if sent.regenerates else None
         return await thread.submit(sent.said, regenerate=regenerate, **sent.options)
@@ -78,14 +78,14 @@ async def _turn(thread: Thread, sent: Sent) -> Run | None:
     return await thread.newest(even_if_ended=True)
 
 
-async def _whole_thread(thread: Thread, sent: Sent, up_to: Run | None) -> list[Json]:
+async def _whole_thread(thread: Thread, sent: AguiInput, up_to: Run | None) -> list[Json]:
     """For a client that lacks the turn. The last event is a snapshot, up to that turn's prompt."""
     messages: list[Json] = []
     for turn, view in await thread.history():
         messages += [user_message(turn)] if turn.prompt else []
         if up_to and turn.run_id == up_to.id:
             break
-        messages += Writer(view, [], {}).messages()
+        messages += AguiWriter(view, [], {}).messages()
     events = [{"type": "MESSAGES_SNAPSHOT", "messages": messages}]
     if sent.messages:
         # A snapshot leaves the messages that the client has in their places, whatever its order.
@@ -94,12 +94,12 @@ async def _whole_thread(thread: Thread, sent: Sent, up_to: Run | None) -> list[J
     return [{"type": "STATE_SNAPSHOT", "snapshot": state}, *events] if state else events
 
 
-def _started(sent: Sent) -> Json:
+def _started(sent: AguiInput) -> Json:
     ids = {"thread_id": sent.input.thread_id, "run_id": sent.input.run_id}
     return dump(core.RunStartedEvent.model_validate({"protocol_version": "1.0", **ids}))
 
 
-def _nothing_to_do(sent: Sent) -> Json:
+def _nothing_to_do(sent: AguiInput) -> Json:
     return dump(core.RunFinishedEvent(thread_id=sent.input.thread_id, run_id=sent.input.run_id))
 
 
@@ -112,8 +112,8 @@ async def _events(
     thread: Thread,
     run: Run,
     view: TurnView,
-    writer: Writer,
-    sent: Sent,
+    writer: AguiWriter,
+    sent: AguiInput,
     first: list[Json],
     *,
     follows: bool,

@@ -10,7 +10,15 @@ from strands_belay.contract.requests.request import as_blocks
 from strands_belay.contract.views.models import File, Turn
 from strands_belay.contract.wire import Json, to_json
 from strands_belay.gateway.chat import inputs
-from strands_belay.gateway.chat.view import PREFIX, Call, Part, Question, Reply, SubAgent, TurnView
+from strands_belay.gateway.chat.view import (
+    PREFIX,
+    Part,
+    Reply,
+    ShownCall,
+    ShownQuestion,
+    SubAgent,
+    TurnView,
+)
 
 
 def dump(value: BaseModel) -> Json:
@@ -29,7 +37,7 @@ def user_message(turn: Turn) -> Json:
     return {"id": PREFIX + turn.run_id, "role": "user", "content": content}
 
 
-class Writer:
+class AguiWriter:
     """It remembers what it has written, so a part can be given to it any number of times.
 
     Args:
@@ -168,7 +176,7 @@ class Writer:
                 yield dump(core.ReasoningMessageEndEvent(**ids))
                 yield dump(core.ReasoningEndEvent(**ids))
 
-    def _call(self, call: Call) -> Iterator[Json]:
+    def _call(self, call: ShownCall) -> Iterator[Json]:
         ids = {"tool_call_id": call.key, **_owner(call.reply)}
         if call not in self._written:
             self._written.add(call)
@@ -202,7 +210,7 @@ class Writer:
             elif call.for_the_client and call.key in self._results:
                 yield self._results[call.key]
 
-    def _result_id(self, call: Call) -> str:
+    def _result_id(self, call: ShownCall) -> str:
         own = self._results.get(call.key)
         return own["id"] if own else f"{self._view.id}:{call.key}"
 
@@ -222,7 +230,7 @@ def _owner(reply: Reply) -> Json:
     return {"subagent_run_id": reply.agent.id} if reply.agent else {}
 
 
-def _interrupt(question: Question) -> core.Interrupt:
+def _interrupt(question: ShownQuestion) -> core.Interrupt:
     asked, call = question.interrupt, question.call
     is_approval = call is not None and question is call.approval
     reason = "input_required" if asked.kind == "interrupt" else asked.kind

@@ -35,7 +35,7 @@ class ChatRequest(Wire):
 
 
 @dataclass(frozen=True)
-class Sent:
+class AiSdkInput:
     request: ChatRequest
     said: list[Said]
     reply: Json | None
@@ -43,7 +43,7 @@ class Sent:
     tools: list[ClientTool]
 
 
-def read(body: Any) -> Sent:
+def read(body: Any) -> AiSdkInput:
     fields, messages = inputs.check_body(body)
     sizes.check_note(size_of(fields), "The request, apart from its messages,")
     request = ChatRequest.parse(fields | {"messages": []}, "request")
@@ -56,7 +56,7 @@ def read(body: Any) -> Sent:
         inputs.client_tool(name, it.get("description"), it.get("inputSchema", it.get("parameters")))
         for name, it in request.tools.items()
     ]
-    return Sent(request, said, None if said else (named or replies)[-1], tools)
+    return AiSdkInput(request, said, None if said else (named or replies)[-1], tools)
 
 
 def answers_in(reply: Json, view: TurnView, given: Json) -> Json:

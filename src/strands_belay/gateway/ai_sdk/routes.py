@@ -12,8 +12,8 @@ from strands_belay.contract.requests.request import as_blocks
 from strands_belay.contract.views.models import Turn
 from strands_belay.contract.wire import Json
 from strands_belay.gateway import sse
-from strands_belay.gateway.ai_sdk.request import ChatRequest, Sent, answers_in, read
-from strands_belay.gateway.ai_sdk.stream import Writer
+from strands_belay.gateway.ai_sdk.request import AiSdkInput, ChatRequest, answers_in, read
+from strands_belay.gateway.ai_sdk.stream import AiSdkWriter
 from strands_belay.gateway.chat import inputs
 from strands_belay.gateway.chat.thread import Regenerate, Thread
 from strands_belay.gateway.chat.view import PREFIX, TurnView, run_id_in
@@ -85,7 +85,7 @@ async def ai_sdk_messages(
     messages = []
     for turn, view in await Thread(gateway, request, agent, chat).history():
         messages += [_user_message(turn)] if turn.prompt else []
-        messages.append(Writer(view).message())
+        messages.append(AiSdkWriter(view).message())
     return JsonResponse(messages)
 
 
@@ -99,17 +99,17 @@ async def ai_sdk_stop(
 
 async def _from_the_start(thread: Thread, run: Run) -> Response:
     view = await thread.caught_up(run)
-    chunks = _chunks(thread, run, view, Writer(view), follows=not view.is_over)
+    chunks = _chunks(thread, run, view, AiSdkWriter(view), follows=not view.is_over)
     return thread.response(run, chunks, _HEADERS)
 
 
-async def _carry_on(thread: Thread, sent: Sent, reply: Json) -> Response:
+async def _carry_on(thread: Thread, sent: AiSdkInput, reply: Json) -> Response:
     """The client adds to the message that it has, so it must be sent only what that lacks."""
     if (run_id := run_id_in(reply["id"])) is None:
         raise InvalidRequestError("Invalid request: messages must end with one from the user.")
     run = await thread.turn(run_id)
     view, cursor = thread.view(run), _cursor_in(reply)
-    writer, is_placed = Writer(view), False
+    writer, is_placed = AiSdkWriter(view), False
     async for _ in thread.changes(run, view, follow=False):
         if view.cursor == cursor:
             writer.pass_over()
@@ -131,7 +131,7 @@ def _cursor_in(reply: Json) -> Any:
 
 
 async def _chunks(
-    thread: Thread, run: Run, view: TurnView, writer: Writer, *, follows: bool
+    thread: Thread, run: Run, view: TurnView, writer: AiSdkWriter, *, follows: bool
 ) -> AsyncGenerator[Json | str]:
     for chunk in [writer.start(), *writer.write(view.parts)]:
         yield chunk

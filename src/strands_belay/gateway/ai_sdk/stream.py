@@ -7,7 +7,7 @@ from typing import Any
 
 from strands_belay.contract.views.models import File
 from strands_belay.contract.wire import Json
-from strands_belay.gateway.chat.view import Call, Part, Question, Reply, TurnView
+from strands_belay.gateway.chat.view import Part, Reply, ShownCall, ShownQuestion, TurnView
 
 _FINISH_REASONS = {
     "max_tokens": "length",
@@ -25,7 +25,7 @@ class _Shown:
     open: list[str] = field(default_factory=list)
 
 
-class Writer:
+class AiSdkWriter:
     """It remembers what it has written, so a part can be given to it any number of times."""
 
     def __init__(self, view: TurnView) -> None:
@@ -47,9 +47,9 @@ class Writer:
                     yield from self._own_reply(part)
                 case Reply():
                     yield from self._reply_of_a_sub_agent(part)
-                case Question(call=Call() as call) if part.is_on_its_call:
+                case ShownQuestion(call=ShownCall() as call) if part.is_on_its_call:
                     yield from self._call(call)
-                case Question():
+                case ShownQuestion():
                     yield from self._question(part)
                 case File():
                     names = {"belay": {"name": part.name}}
@@ -171,7 +171,7 @@ class Writer:
             if call in self._written:
                 yield from self._call(call)
 
-    def _call(self, call: Call) -> Iterator[Json]:
+    def _call(self, call: ShownCall) -> Iterator[Json]:
         """A sub-agent's call gets a part of its own only when the client must act on it."""
         asked, ids = call.for_the_client, {"toolCallId": call.key}
         if call not in self._written and call.reply.agent and not self._is_asking():
@@ -197,7 +197,7 @@ class Writer:
         elif call.output is not None:
             yield from self._once(call, _output(ids, _value(call), is_error=call.is_error))
 
-    def _question(self, question: Question) -> Iterator[Json]:
+    def _question(self, question: ShownQuestion) -> Iterator[Json]:
         """Any other question is a call of the tool `question`, and its output is the answer."""
         ids, is_open = {"toolCallId": question.id}, question in self._view.questions.values()
         if question not in self._written:
@@ -218,7 +218,7 @@ class Writer:
         return any(part in asking for part in self._step)
 
 
-def _value(call: Call) -> Any:
+def _value(call: ShownCall) -> Any:
     match call.output:
         case [{"json": value}] if not call.is_error:
             return value

@@ -32,7 +32,7 @@ class SubAgent:
 
 
 @dataclass(eq=False)
-class Call:
+class ShownCall:
     key: str
     name: str
     input: Any
@@ -43,8 +43,8 @@ class Call:
     is_error: bool = False
     whole_at: str | None = None
     """Where to read the whole result, if `output` is clipped."""
-    approval: "Question | None" = None
-    for_the_client: "Question | None" = None
+    approval: "ShownQuestion | None" = None
+    for_the_client: "ShownQuestion | None" = None
 
     @property
     def text(self) -> str:
@@ -62,17 +62,17 @@ class Reply:
     agent: SubAgent | None = None
     text: str = ""
     reasoning: str | None = None
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ShownCall] = field(default_factory=list)
     phase: Literal["streaming", "recorded"] = "streaming"
     revision: int = 0
     """It rises when text that was shown is taken back. Otherwise text only grows."""
 
 
 @dataclass(eq=False)
-class Question:
+class ShownQuestion:
     id: str
     interrupt: Interrupt
-    call: Call | None
+    call: ShownCall | None
     answer: Any = None
 
     @property
@@ -81,7 +81,7 @@ class Question:
         return self.call is not None and self in (self.call.approval, self.call.for_the_client)
 
 
-Part = Reply | Question | SubAgent | File
+Part = Reply | ShownQuestion | SubAgent | File
 
 
 class TurnView:
@@ -91,20 +91,20 @@ class TurnView:
         self.run_id, self.gateway = run_id, gateway
         self.id = PREFIX + run_id
         self.parts: list[Part] = []
-        self.questions: dict[str, Question] = {}
+        self.questions: dict[str, ShownQuestion] = {}
         """Those that are open, by their ids in the run."""
         self.state: Json | None = None
         self.result: RunResult | None = None
         self.cursor: str | None = None
         self._replies: dict[str | None, Reply] = {}
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, ShownCall] = {}
         self._agents: dict[str, SubAgent] = {}
 
     @classmethod
     def of_ended_turn(cls, turn: Turn, gateway: str) -> Self:
         """A conversation keeps the agent's own replies and calls, and none of its sub-agents'."""
         view = cls(turn.run_id, gateway)
-        calls: dict[str, Call] = {}
+        calls: dict[str, ShownCall] = {}
         for number, message in enumerate(encode(turn.messages)):
             blocks = messages.blocks_of(message)
             if message["role"] == "assistant":
@@ -113,7 +113,7 @@ class TurnView:
                 thoughts = (it.get("reasoningContent", {}).get("reasoningText") for it in blocks)
                 reply.reasoning = "".join(it.get("text", "") for it in thoughts if it) or None
                 asked = messages.asked_calls([{"tracking_id": reply.id} | message])
-                reply.calls = [Call(it.key, it.name, it.input, reply) for it in asked]
+                reply.calls = [ShownCall(it.key, it.name, it.input, reply) for it in asked]
                 calls = {it.id: call for it, call in zip(asked, reply.calls, strict=True)}
             for result in (block["toolResult"] for block in blocks if "toolResult" in block):
                 if call := calls.get(str(result.get("toolUseId"))):
@@ -181,7 +181,7 @@ class TurnView:
             reply.text, reply.revision = text, reply.revision + 1
         else:
             reply.phase = "recorded"
-            reply.calls = [Call(it.key, it.name, it.input, reply) for it in event.calls or ()]
+            reply.calls = [ShownCall(it.key, it.name, it.input, reply) for it in event.calls or ()]
             self._calls |= {call.key: call for call in reply.calls}
         return reply
 
@@ -205,7 +205,9 @@ class TurnView:
             self._finish_call(call, event.output, bool(event.clipped), is_error=is_error)
         return [call.reply]
 
-    def _finish_call(self, call: Call, output: list[Any], clipped: bool, *, is_error: bool) -> None:
+    def _finish_call(
+        self, call: ShownCall, output: list[Any], clipped: bool, *, is_error: bool
+    ) -> None:
         call.output, call.is_error = output, is_error
         if clipped:
             call.whole_at = f"{self.gateway}/runs/{quote(self.run_id, safe='')}/calls/{call.key}"
@@ -220,9 +222,9 @@ class TurnView:
         }
         return list((earlier | self.questions).values())
 
-    def _ask(self, interrupt: Interrupt) -> Question:
+    def _ask(self, interrupt: Interrupt) -> ShownQuestion:
         call = self._calls.get(interrupt.call or "")
-        question = Question(f"{self.id}:{interrupt.id}", interrupt, call)
+        question = ShownQuestion(f"{self.id}:{interrupt.id}", interrupt, call)
         if call and interrupt.kind == "client_tool":
             call.for_the_client = question
         elif call and interrupt.kind == "interrupt" and not (call.status or call.approval):

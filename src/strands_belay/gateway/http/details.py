@@ -31,7 +31,7 @@ async def get_questions(request: Request, gateway: Gateway, id: Segment) -> Json
     for asked in readings.shown_questions(state):
         call = readings.call_of(state, asked)
         call = call and call.model_copy(update={"input": as_json(call.input)})
-        questions.append(schemas.Question(**dict(asked), tool=call))
+        questions.append(schemas.OpenQuestion(**dict(asked), tool=call))
     return JsonResponse(schemas.Questions(questions=questions))
 
 

@@ -192,7 +192,7 @@ async def steer_run(
     request: Request,
     gateway: Gateway,
     id: Segment,
-    body: Annotated[schemas.Steer, BeforeValidator(schemas.Steer.from_http)],
+    body: Annotated[schemas.SteerRun, BeforeValidator(schemas.SteerRun.from_http)],
     key: Key = None,
 ) -> None:
     """Give the run's next model call a line of text."""

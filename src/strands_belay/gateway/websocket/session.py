@@ -37,7 +37,7 @@ class Start(schemas.RunOptions):
     on_disconnect: OnDisconnect = "continue"
 
 
-class Attach(schemas.Body):
+class AttachRun(schemas.Body):
     run: Name
     after: str | None = None
     on_disconnect: OnDisconnect = "continue"
@@ -46,9 +46,9 @@ class Attach(schemas.Body):
 MESSAGES: dict[str, type[schemas.Body]] = {
     "start": Start,
     "cancel": schemas.StopRun,
-    "attach": Attach,
+    "attach": AttachRun,
     "respond": schemas.Respond,
-    "steer": schemas.Steer,
+    "steer": schemas.SteerRun,
 }
 """What a client can send, by its `type`."""
 
@@ -102,13 +102,13 @@ class WebSocketSession:
         match message:
             case Start() as start:
                 await self._start(start)
-            case Attach() as attach:
+            case AttachRun() as attach:
                 await self._attach(attach)
             case schemas.StopRun() as stop:
                 await self._cancel(stop)
             case schemas.Respond(answers=answers):
                 await (await self._current("respond")).respond(answers)
-            case schemas.Steer(text=text):
+            case schemas.SteerRun(text=text):
                 await (await self._current("steer")).steer(text)
 
     async def _start(self, start: Start) -> None:
@@ -152,7 +152,7 @@ class WebSocketSession:
         info = await service.find_agent(self._socket, agent)
         return None if info and info.kind == "pipeline" else f"chat-{uuid.uuid4().hex[:16]}"
 
-    async def _attach(self, attach: Attach) -> None:
+    async def _attach(self, attach: AttachRun) -> None:
         run = await self._service.run_to_watch(
             self._socket, attach.run, stop_on_disconnect=attach.on_disconnect == "stop"
         )

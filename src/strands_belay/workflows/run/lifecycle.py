@@ -33,7 +33,7 @@ _LONGEST_IDLE_BACKOFF_SECONDS = 4
 _OTHER_WORKER_SECONDS = 2
 
 
-class Phase(Enum):
+class RunPhase(Enum):
     STARTING = auto()
     WAITING_FOR_TURN = auto()
     LOADING = auto()
@@ -46,8 +46,8 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True)
-class Lifecycle:
-    phase: Phase = Phase.STARTING
+class RunLifecycle:
+    phase: RunPhase = RunPhase.STARTING
     stop_mode: StopMode | None = None
     called_off: bool = False
     """Some stop has had a cause that is not among `MILD_CAUSES`."""
@@ -56,7 +56,7 @@ class Lifecycle:
     idle_attempts: int = 0
     """Attempts in a row that neither failed nor wrote anything."""
     backoff_seconds: float = 0
-    after_backoff: Phase = Phase.READY
+    after_backoff: RunPhase = RunPhase.READY
     segment_full: bool = False
     pipeline: str | None = None
     """The workflow type to continue as, if the agent has turned out to be a pipeline."""
@@ -125,69 +125,71 @@ class Ended:
 Event = StopTaken | Started | WaitEnded | PreparationFailed | JournalRead | AttemptEnded | Ended
 
 
-def transition(state: Lifecycle, event: Event) -> Lifecycle:
+def transition(state: RunLifecycle, event: Event) -> RunLifecycle:
     """The state after `event`. An event that does not belong to the phase changes nothing."""
     match state.phase, event:
         case _, StopTaken():
             return _after_stop(state, event)
-        case Phase.CLOSING, _:
+        case RunPhase.CLOSING, _:
             return state
         case _, Ended(end):
             return _close(state, end)
-        case Phase.STARTING, Started(needs_turn):
-            return replace(state, phase=Phase.WAITING_FOR_TURN if needs_turn else Phase.LOADING)
-        case Phase.WAITING_FOR_TURN, WaitEnded():
-            return replace(state, phase=Phase.LOADING, failure=None)
-        case Phase.LOADING, WaitEnded():
-            return replace(state, phase=Phase.READY, failure=None)
-        case Phase.WAITING_FOR_TURN | Phase.LOADING, PreparationFailed(failure, tries):
+        case RunPhase.STARTING, Started(needs_turn):
+            return replace(
+                state, phase=RunPhase.WAITING_FOR_TURN if needs_turn else RunPhase.LOADING
+            )
+        case RunPhase.WAITING_FOR_TURN, WaitEnded():
+            return replace(state, phase=RunPhase.LOADING, failure=None)
+        case RunPhase.LOADING, WaitEnded():
+            return replace(state, phase=RunPhase.READY, failure=None)
+        case RunPhase.WAITING_FOR_TURN | RunPhase.LOADING, PreparationFailed(failure, tries):
             if state.stop_mode:
                 return _close(state, End(status="stopped", failure=failure))
             return _after_failure(state, failure, tries, retry_in=state.phase)
-        case Phase.READY, JournalRead():
+        case RunPhase.READY, JournalRead():
             return _between_attempts(state, event)
-        case Phase.ATTEMPTING, AttemptEnded():
+        case RunPhase.ATTEMPTING, AttemptEnded():
             return _after_attempt(state, event)
-        case Phase.PAUSED, WaitEnded():
-            return replace(state, phase=Phase.READY)
-        case Phase.BACKING_OFF, WaitEnded():
+        case RunPhase.PAUSED, WaitEnded():
+            return replace(state, phase=RunPhase.READY)
+        case RunPhase.BACKING_OFF, WaitEnded():
             return replace(state, phase=state.after_backoff)
     return state
 
 
-def _after_stop(state: Lifecycle, stop: StopTaken) -> Lifecycle:
+def _after_stop(state: RunLifecycle, stop: StopTaken) -> RunLifecycle:
     state = replace(
         state,
         stop_mode="now" if state.stop_mode == "now" else stop.mode,
         called_off=state.called_off or stop.cause not in MILD_CAUSES,
     )
-    if state.phase in (Phase.PAUSED, Phase.BACKING_OFF, Phase.ROLLING_OVER):
+    if state.phase in (RunPhase.PAUSED, RunPhase.BACKING_OFF, RunPhase.ROLLING_OVER):
         return _close(state, End(status="stopped", failure=state.failure))
     # Each of the other phases may have an activity to wind down, and reports when it has.
     return state
 
 
-def _between_attempts(state: Lifecycle, journal: JournalRead) -> Lifecycle:
+def _between_attempts(state: RunLifecycle, journal: JournalRead) -> RunLifecycle:
     if state.stop_mode:
         return _close(state, End(status="stopped"))
     if journal.has_questions:
-        return replace(state, phase=Phase.PAUSED)
+        return replace(state, phase=RunPhase.PAUSED)
     if journal.has_answer:
         return _close(state, End(status="completed"))
     if state.segment_full or journal.history_full:
-        return replace(state, phase=Phase.ROLLING_OVER)
-    return replace(state, phase=Phase.ATTEMPTING)
+        return replace(state, phase=RunPhase.ROLLING_OVER)
+    return replace(state, phase=RunPhase.ATTEMPTING)
 
 
-def _after_attempt(state: Lifecycle, ended: AttemptEnded) -> Lifecycle:
+def _after_attempt(state: RunLifecycle, ended: AttemptEnded) -> RunLifecycle:
     result = ended.result
     if result.failure:
         if state.stop_mode:
             return _close(state, End(status="stopped"))
-        return _after_failure(state, result.failure, ended.tries, retry_in=Phase.READY)
+        return _after_failure(state, result.failure, ended.tries, retry_in=RunPhase.READY)
     state = replace(
         state,
-        phase=Phase.READY,
+        phase=RunPhase.READY,
         failure=None,
         segment_full=result.kind == "rollover",
         idle_attempts=state.idle_attempts + 1 if ended.idle else 0,
@@ -195,20 +197,22 @@ def _after_attempt(state: Lifecycle, ended: AttemptEnded) -> Lifecycle:
     if state.stop_mode:
         return state
     if result.workflow:
-        return replace(state, phase=Phase.ROLLING_OVER, pipeline=result.workflow)
+        return replace(state, phase=RunPhase.ROLLING_OVER, pipeline=result.workflow)
     # One idle attempt is ordinary: a worker can begin to shut down just as it takes the activity.
     if state.idle_attempts < 2:
         return state
     is_in_format_1 = result.kind == "handover" and result.cause is None
     if is_in_format_1 or result.cause in ("shutdown", "operator"):
         seconds = min(2 ** min(state.idle_attempts, 10) / 16, _LONGEST_IDLE_BACKOFF_SECONDS)
-        return _back_off(state, seconds, retry_in=Phase.READY)
+        return _back_off(state, seconds, retry_in=RunPhase.READY)
     message = f"The attempt ended ({result.cause or result.kind}) without recording anything."
     failure = Failure(type="NoProgress", message=message, retryable=True)
-    return _after_failure(state, failure, ended.tries, retry_in=Phase.READY)
+    return _after_failure(state, failure, ended.tries, retry_in=RunPhase.READY)
 
 
-def _after_failure(state: Lifecycle, failure: Failure, tries: Tries, retry_in: Phase) -> Lifecycle:
+def _after_failure(
+    state: RunLifecycle, failure: Failure, tries: Tries, retry_in: RunPhase
+) -> RunLifecycle:
     if not failure.retryable:
         return _close(state, End(status="failed", failure=failure))
     if failure.type in WAITS_FOR_A_WORKER:
@@ -225,9 +229,11 @@ def _after_failure(state: Lifecycle, failure: Failure, tries: Tries, retry_in: P
     return _back_off(state, min(2**tries.failed, _LONGEST_BACKOFF_SECONDS), retry_in)
 
 
-def _back_off(state: Lifecycle, seconds: float, retry_in: Phase) -> Lifecycle:
-    return replace(state, phase=Phase.BACKING_OFF, backoff_seconds=seconds, after_backoff=retry_in)
+def _back_off(state: RunLifecycle, seconds: float, retry_in: RunPhase) -> RunLifecycle:
+    return replace(
+        state, phase=RunPhase.BACKING_OFF, backoff_seconds=seconds, after_backoff=retry_in
+    )
 
 
-def _close(state: Lifecycle, end: End) -> Lifecycle:
-    return replace(state, phase=Phase.CLOSING, end=end)
+def _close(state: RunLifecycle, end: End) -> RunLifecycle:
+    return replace(state, phase=RunPhase.CLOSING, end=end)

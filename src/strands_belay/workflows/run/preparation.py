@@ -21,8 +21,8 @@ from strands_belay.workflows.run.lifecycle import (
     MILD_CAUSES,
     Ended,
     Event,
-    Lifecycle,
     PreparationFailed,
+    RunLifecycle,
     Started,
     Tries,
     WaitEnded,
@@ -39,7 +39,7 @@ _STOPPED = Ended(End(status="stopped"))
 class Preparation:
     """Each phase is one method, which returns the event that ends the phase."""
 
-    def __init__(self, core: RunCore, lifecycle: Callable[[], Lifecycle]) -> None:
+    def __init__(self, core: RunCore, lifecycle: Callable[[], RunLifecycle]) -> None:
         self._core, self._lifecycle = core, lifecycle
         self._if_busy: IfBusy = "queue"
         self._replace: str | None = None

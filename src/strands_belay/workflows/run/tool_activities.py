@@ -16,11 +16,11 @@ from strands_belay.contract.wire import Json, decode
 from strands_belay.history import outcomes
 from strands_belay.workflows.core import RunCore
 from strands_belay.workflows.run import activities
-from strands_belay.workflows.run.lifecycle import Lifecycle, Phase
+from strands_belay.workflows.run.lifecycle import RunLifecycle, RunPhase
 
 
 class ToolActivities:
-    def __init__(self, core: RunCore, lifecycle: Callable[[], Lifecycle]) -> None:
+    def __init__(self, core: RunCore, lifecycle: Callable[[], RunLifecycle]) -> None:
         self._core, self._lifecycle = core, lifecycle
         self._running: dict[str, activities.Activity] = {}
         self._following: dict[str, asyncio.Task[None]] = {}
@@ -55,7 +55,7 @@ class ToolActivities:
             return True  # Its call has ended, as after a timeout.
         call = checkpoint.calls.get(question.invocation.partition("/")[0])
         if lifecycle.stop_mode == "now" or (
-            lifecycle.phase is Phase.CLOSING and not lifecycle.stop_mode
+            lifecycle.phase is RunPhase.CLOSING and not lifecycle.stop_mode
         ):
             return not (call and call.protected)
         return False

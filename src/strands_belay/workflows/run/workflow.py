@@ -51,8 +51,8 @@ from strands_belay.workflows.run.lifecycle import (
     Ended,
     Event,
     JournalRead,
-    Lifecycle,
-    Phase,
+    RunLifecycle,
+    RunPhase,
     StopTaken,
     Tries,
     WaitEnded,
@@ -81,7 +81,7 @@ class _OpenAttempt:
 @workflow.defn(name=names.RUN_WORKFLOW, sandboxed=False)
 class BelayRun:
     def __init__(self) -> None:
-        self._lifecycle = Lifecycle()
+        self._lifecycle = RunLifecycle()
         self._core = RunCore(on_stop=lambda cause, mode: self._advance(StopTaken(cause, mode)))
         self._preparation = Preparation(self._core, lambda: self._lifecycle)
         self._tools = ToolActivities(self._core, lambda: self._lifecycle)
@@ -97,13 +97,13 @@ class BelayRun:
 
     async def _go_through_phases(self, request: Request | None) -> End:
         phases = {
-            Phase.WAITING_FOR_TURN: self._preparation.wait_for_turn,
-            Phase.LOADING: self._preparation.load,
-            Phase.READY: self._read_journal,
-            Phase.ATTEMPTING: self._run_attempt,
-            Phase.PAUSED: self._wait_for_answers,
-            Phase.BACKING_OFF: self._back_off,
-            Phase.ROLLING_OVER: self._roll_over,
+            RunPhase.WAITING_FOR_TURN: self._preparation.wait_for_turn,
+            RunPhase.LOADING: self._preparation.load,
+            RunPhase.READY: self._read_journal,
+            RunPhase.ATTEMPTING: self._run_attempt,
+            RunPhase.PAUSED: self._wait_for_answers,
+            RunPhase.BACKING_OFF: self._back_off,
+            RunPhase.ROLLING_OVER: self._roll_over,
         }
         self._advance(await self._preparation.start(request))
         while self._lifecycle.end is None:
@@ -115,7 +115,7 @@ class BelayRun:
         self._lifecycle = transition(self._lifecycle, event)
 
     def _is_closing(self) -> bool:
-        return self._lifecycle.phase is Phase.CLOSING
+        return self._lifecycle.phase is RunPhase.CLOSING
 
     # What people and conversations send.
 
