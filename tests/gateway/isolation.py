@@ -64,6 +64,7 @@ ROUTES = {
         start(conversation="BUSY", if_busy="steer"),
     ],
     "GET /runs": [Http("GET", path, lists="DONE") for path in ("/runs", "/runs?conversation=CHAT")],
+    "GET /selection": [Http("GET", "/selection", lists="OPEN")],
     "GET /runs/{id}": [Http("GET", "/runs/DONE")],
     "GET /runs/{id}/events": [
         Http("GET", "/runs/DONE/events"),

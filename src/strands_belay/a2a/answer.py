@@ -4,9 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from strands_belay.contract.views.models import Event
-from strands_belay.contract.views.transcript import KEPT_CHARACTERS
-
-_SEPARATOR = "\n\n"
+from strands_belay.contract.views.transcript import BREAK, KEPT_CHARACTERS, takes_back
 
 
 @dataclass
@@ -36,7 +34,7 @@ class TaskText:
     @property
     def text(self) -> str:
         draft = "" if self._streaming is None else self._drafts[self._streaming]
-        return _SEPARATOR.join(filter(None, [*(reply.text for reply in self._shown), draft]))
+        return BREAK.join(filter(None, [*(reply.text for reply in self._shown), draft]))
 
     def feed(self, event: Event) -> str | None:
         """What the event adds to the end of `text`, or None if it changed what was there."""
@@ -71,8 +69,7 @@ class TaskText:
         return self._show_queued()
 
     def _discard(self, source: str) -> str | None:
-        """The empty source stands for the whole run."""
-        self._drafts = {s: draft for s, draft in self._drafts.items() if source not in ("", s)}
+        self._drafts = {s: draft for s, draft in self._drafts.items() if not takes_back(source, s)}
         if self._streaming is None or self._streaming in self._drafts:
             return ""
         self._streaming = None
@@ -103,4 +100,4 @@ class TaskText:
             self._shown_size -= len(self._shown.popleft().text)
 
     def _as_paragraph(self, text: str) -> str:
-        return _SEPARATOR + text if text and self._shown_size else text
+        return BREAK + text if text and self._shown_size else text

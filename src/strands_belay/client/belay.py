@@ -148,16 +148,17 @@ class Belay:
         agent: str | None = None,
         conversation: str | None = None,
         since: timedelta | None = None,
+        **filters: Any,
     ) -> Selection:
         """The runs that match every filter now, to look over and then to stop or resume.
 
-        `since` keeps those that are open, or that ended no longer ago than that.
+        `since` keeps those that are open, or that ended no longer ago than that. The other
+        `filters` are those of `list`.
         """
-        listing.check_status(status)
+        wanted = listing.RunFilter(status=status, agent=agent, conversation=conversation, **filters)
         if since is not None:
             check_duration("since", since)
-        rows = [row async for row in self.list(agent=agent)]
-        return Selection.among(rows, self.get, status, conversation, since)
+        return await Selection.matching(wanted, since, self.list, self.get)
 
     def list(
         self,

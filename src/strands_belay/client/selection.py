@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from strands_belay.client.listing import RunFilter
 from strands_belay.client.run import Run
 from strands_belay.contract import names
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.requests.request import Limits, StopMode
-from strands_belay.contract.views.models import ENDINGS, RunSummary, Status
+from strands_belay.contract.views.models import ENDINGS, RunSummary
 
 _AT_ONCE = 16
 
@@ -34,19 +35,23 @@ class Selection:
     _get: Callable[[str], Run]
 
     @classmethod
-    def among(
+    async def matching(
         cls,
-        rows: Sequence[RunSummary],
-        get: Callable[[str], Run],
-        status: Status | None,
-        conversation: str | None,
+        wanted: RunFilter,
         since: timedelta | None,
+        list_runs: Callable[..., AsyncIterator[RunSummary]],
+        get: Callable[[str], Run],
     ) -> "Selection":
+        # An ended run's resume need not match, so only filters that cannot hide one narrow this.
+        status = None if wanted.status in ENDINGS else wanted.status
+        listed = list_runs(status=status, owner=wanted.owner, started_after=wanted.started_after)
+        rows = [row async for row in listed]
         resumed, now = {row.resumes for row in rows}, datetime.now(UTC)
         matches = [
             row
             for row in rows
-            if status in (None, row.status) and conversation in (None, row.conversation)
+            if wanted.matches(row)
+            if not (wanted.started_before and row.started_at >= wanted.started_before)
             if not (since and row.ended_at and now - row.ended_at > since)
         ]
         unfinished = [row for row in matches if row.status in ENDINGS and row.status != "completed"]

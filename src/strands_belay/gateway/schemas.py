@@ -238,6 +238,11 @@ class RunPage(Page):
     runs: list[RunSummary]
 
 
+class SelectedRuns(View):
+    stoppable: list[str]
+    resumable: list[str]
+
+
 class ConversationPage(Page):
     conversations: list[ConversationSummary]
 

@@ -114,6 +114,15 @@ class Service:
         rows, token = await self.client(connection).list_page(**query)
         return [row for row in rows if await self.may_read(connection, row.id)], token
 
+    async def select(self, connection: HTTPConnection, **filters: Any) -> dict[str, list[str]]:
+        """The ids in the selection, of the runs that the caller may read."""
+        await self.check_list(connection)
+        found = await self.client(connection).select(**filters)
+        return {
+            name: [row.id for row in rows if await self.may_read(connection, row.id)]
+            for name, rows in (("stoppable", found.stoppable), ("resumable", found.resumable))
+        }
+
     async def conversations_page(
         self, connection: HTTPConnection, **query: Any
     ) -> tuple[list[ConversationSummary], str | None]:

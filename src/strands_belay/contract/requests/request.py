@@ -188,6 +188,13 @@ def as_text(prompt: Prompt | None) -> str | None:
     return "\n".join(block["text"] for block in as_blocks(prompt))
 
 
+def prompt_of(blocks: list[Json]) -> Prompt:
+    """A chat message's blocks as a prompt, without the blank text that providers refuse."""
+    blocks = [block for block in blocks if "text" not in block or block["text"].strip()]
+    text = as_text(blocks)
+    return blocks if text is None else text
+
+
 class StopRequest(Wire):
     """The input of the `stop` signal."""
 

@@ -5,7 +5,7 @@ from pydantic import BaseModel, ConfigDict
 from strands_belay.contract.views.models import Event
 
 KEPT_CHARACTERS = 100_000
-_BREAK = "\n\n"
+BREAK = "\n\n"
 # A pipeline can have thousands of sources, and only those that spoke lately can be rewritten.
 _REWRITABLE = 200
 
@@ -27,7 +27,7 @@ class Transcript(BaseModel):
 
     @property
     def text(self) -> str:
-        return _BREAK.join(filter(None, [self.said, *self.drafts.values()]))
+        return BREAK.join(filter(None, [self.said, *self.drafts.values()]))
 
     def feed(self, event: Event) -> None:
         if event.type == "text":
@@ -54,11 +54,11 @@ class Transcript(BaseModel):
             return
         before, after = self.said[:start], self.said[end:]
         if start == end and before:
-            before += _BREAK
+            before += BREAK
         elif not text and before:
-            before = before.removesuffix(_BREAK)
+            before = before.removesuffix(BREAK)
         elif not text:
-            after = after.removeprefix(_BREAK)
+            after = after.removeprefix(BREAK)
         said = before + text + after
         moved, cut = len(said) - len(self.said), max(0, len(said) - KEPT_CHARACTERS)
         spans = {
@@ -75,8 +75,9 @@ class Transcript(BaseModel):
         }
 
     def drop(self, source: str) -> None:
-        """Forget one agent's draft. The empty source stands for the whole run."""
-        if source:
-            self.drafts.pop(source, None)
-        else:
-            self.drafts.clear()
+        self.drafts = {it: text for it, text in self.drafts.items() if not takes_back(source, it)}
+
+
+def takes_back(retried: str, source: str) -> bool:
+    """Whether a retry discards the source's draft. The empty source stands for the whole run."""
+    return retried in ("", source)

@@ -41,7 +41,7 @@ from strands_belay.a2a.questions import answers_in, names_a_question
 from strands_belay.a2a.task import TaskView
 from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.requests.request import Prompt, as_text
+from strands_belay.contract.requests.request import Prompt, prompt_of
 from strands_belay.contract.requests.webhooks import Webhook
 from strands_belay.contract.wire import Json
 from strands_belay.gateway.a2a import listing
@@ -284,11 +284,7 @@ class Handler(RequestHandler):
 
 
 def _prompt_of(message: Message) -> Prompt:
-    blocks = [block_of(part, place) for place, part in enumerate(message.parts, 1)]
-    # Providers refuse a blank text block.
-    blocks = [block for block in blocks if block.get("text", "a file").strip()]
-    text = as_text(blocks)
-    return blocks if text is None else text
+    return prompt_of([block_of(part, place) for place, part in enumerate(message.parts, 1)])
 
 
 def _metadata_of(params: SendMessageRequest) -> Json:

@@ -18,7 +18,7 @@ from fastapi.sse import format_sse_event
 from strands_belay.client import Run
 from strands_belay.contract import owners
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
-from strands_belay.contract.requests.request import Prompt, as_blocks, as_text
+from strands_belay.contract.requests.request import as_blocks, prompt_of
 from strands_belay.contract.views.models import ENDINGS, Turn
 from strands_belay.contract.wire import Json, decode, to_bytes, to_json
 from strands_belay.gateway.chat.view import PREFIX, Part, TurnView
@@ -91,7 +91,7 @@ class Thread:
             blocks[:0] = earlier.blocks
         if (turn := await self._turn_of(last.id)) is None:
             return await start(first_id, blocks)
-        if as_blocks(turn.prompt or []) != as_blocks(_prompt(blocks)):
+        if as_blocks(turn.prompt or []) != as_blocks(prompt_of(blocks)):
             id = f"{first_id}-edit-{_digest(turn.run_id, repr(blocks))}"
         elif regenerate and not _is_retried(regenerate, turn):
             id = f"{first_id}-again-{_digest(regenerate.key or turn.run_id)}"
@@ -159,7 +159,7 @@ class Thread:
         run = await self._service.start(
             self._request,
             self._agent,
-            _prompt(blocks),
+            prompt_of(blocks),
             id=id,
             conversation=self.name,
             replace=replace,
@@ -279,13 +279,6 @@ def _is_retried(regenerate: Regenerate, turn: Turn) -> bool:
     if regenerate.run:
         return regenerate.run != turn.run_id
     return not regenerate.key and "-again-" in turn.run_id and turn.status not in ENDINGS
-
-
-def _prompt(blocks: list[Json]) -> Prompt:
-    # Providers refuse a blank text block.
-    blocks = [block for block in blocks if block.get("text", "a file").strip()]
-    text = as_text(blocks)
-    return blocks if text is None else text
 
 
 def _digest(*parts: str, size: int = 10) -> str:

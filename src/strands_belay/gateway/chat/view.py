@@ -14,6 +14,7 @@ from strands_belay.contract.views.models import (
     ToolStatus,
     Turn,
 )
+from strands_belay.contract.views.transcript import takes_back
 from strands_belay.contract.wire import Json, encode
 from strands_belay.history.events import shown_output, text_of_output
 
@@ -188,7 +189,7 @@ class TurnView:
     def _drop_drafts(self, source: str) -> list[Part]:
         dropped: list[Part] = []
         for reply in self._replies.values():
-            is_meant = not source or (reply.agent is not None and reply.agent.source == source)
+            is_meant = takes_back(source, reply.agent.source if reply.agent else "")
             if is_meant and reply.phase == "streaming" and (reply.text or reply.reasoning):
                 reply.text, reply.reasoning = "", reply.reasoning and ""
                 reply.revision += 1

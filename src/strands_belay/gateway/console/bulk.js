@@ -1,7 +1,6 @@
 // Stops or resumes every run that matches the list's filters, once a person has seen the count.
 
-import { isRetryable, post, rowsOf, runPath, sleep } from "./api.js";
-import { hasEnded } from "./run.js";
+import { get, isRetryable, post, query, runPath, sleep } from "./api.js";
 import { Button, Dialog, Problem, RunLink, html, useAction, useLoaded, useState } from "./view.js";
 import { count } from "./words.js";
 
@@ -9,17 +8,8 @@ const AT_ONCE = 4;
 const NAMED = 10;
 
 async function select(verb, filters, signal) {
-  const { rows } = await rowsOf("runs", "runs", filters, { signal });
-  if (verb === "stop") return rows.filter((run) => !hasEnded(run.status));
-  // A pipeline resumes its own children.
-  const unfinished = rows.filter(
-    (run) => hasEnded(run.status) && run.status !== "completed" && !run.parent,
-  );
-  if (!unfinished.length) return [];
-  const started_after = unfinished.map((run) => run.started_at).sort()[0];
-  const since = await rowsOf("runs", "runs", { started_after }, { signal });
-  const resumed = new Set(since.rows.map((run) => run.resumes));
-  return unfinished.filter((run) => !resumed.has(run.id));
+  const { stoppable, resumable } = await get(`selection?${query(filters)}`, signal);
+  return verb === "stop" ? stoppable : resumable;
 }
 
 /** Both requests are safe to repeat. */
@@ -46,7 +36,7 @@ export function Bulk({ verb, filters, onClose }) {
     const left = runs.values();
     const outcome = { done: 0, failures: [] };
     async function worker() {
-      for (const { id } of left) {
+      for (const id of left) {
         await send(verb, id).then(
           () => outcome.done++,
           ({ message }) => outcome.failures.push({ id, message }),
@@ -66,7 +56,7 @@ export function Bulk({ verb, filters, onClose }) {
     <${Dialog} title=${runs ? `${label} ${count(runs.length, "run")}?` : "Counting…"} onClose=${onClose}>
       <div class="stack">
         <p>These are the ${scope}.</p>
-        ${!progress && html`<ul>${runs?.slice(0, NAMED).map(({ id }) => html`<li><code>${id}</code></li>`)}</ul>`}
+        ${!progress && html`<ul>${runs?.slice(0, NAMED).map((id) => html`<li><code>${id}</code></li>`)}</ul>`}
         ${!progress && runs?.length > NAMED && html`<p>And ${(runs.length - NAMED).toLocaleString()} more.</p>`}
         ${
           progress &&

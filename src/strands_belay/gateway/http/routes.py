@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.sse import format_sse_event
 from pydantic import AwareDatetime, BeforeValidator
 
@@ -58,10 +58,7 @@ async def start_run(
     return await _accepted(request, run)
 
 
-@api.get("/runs", response_model=schemas.RunPage)
-async def list_runs(
-    request: Request,
-    gateway: Gateway,
+async def _filters(
     status: Status | None = None,
     agent: str | None = None,
     conversation: str | None = None,
@@ -72,26 +69,30 @@ async def list_runs(
     needs_attention: bool = False,
     parent: str | None = None,
     resumes: str | None = None,
+) -> dict[str, Any]:
+    return locals()
+
+
+Filters = Annotated[dict[str, Any], Depends(_filters)]
+
+
+@api.get("/runs", response_model=schemas.RunPage)
+async def list_runs(
+    request: Request,
+    gateway: Gateway,
+    filters: Filters,
     page_size: PageSize = 50,
     page_token: str | None = None,
 ) -> JsonResponse:
     """Open runs first, then ended ones, newest first. The list can trail a run by a moment."""
-    rows, token = await gateway.list_page(
-        request,
-        status=status,
-        agent=agent,
-        conversation=conversation,
-        owner=owner,
-        search=search,
-        started_after=started_after,
-        started_before=started_before,
-        needs_attention=needs_attention,
-        parent=parent,
-        resumes=resumes,
-        size=page_size,
-        token=page_token,
-    )
+    rows, token = await gateway.list_page(request, size=page_size, token=page_token, **filters)
     return JsonResponse(schemas.RunPage(runs=rows, next_page_token=token))
+
+
+@api.get("/selection", response_model=schemas.SelectedRuns)
+async def select_runs(request: Request, gateway: Gateway, filters: Filters) -> JsonResponse:
+    """The ids of the matching runs that a bulk stop would take, and that a bulk resume would."""
+    return JsonResponse(schemas.SelectedRuns(**await gateway.select(request, **filters)))
 
 
 @api.get("/runs/{id}", response_model=RunState)
