@@ -7,7 +7,6 @@ from strands_belay.contract.journal.entries import BeginPause, TakeStop, WrapUp
 from strands_belay.contract.journal.state import State
 from strands_belay.contract.requests.request import Limits, OnLimit
 from strands_belay.contract.views.models import Usage
-from strands_belay.contract.wire import Json
 
 Amount = dict[str, float]
 UNITS = ("steps", "tokens", "cost")
@@ -61,8 +60,3 @@ def when_spent(
 def describe_limit(limits: Amount, unit: str) -> str:
     amount = f"${limits[unit]:g}" if unit == "cost" else f"{limits[unit]:.0f} {unit}"
     return f"It reached its limit of {amount.removesuffix('s') if limits[unit] == 1 else amount}."
-
-
-def question(limits: Amount, spent: Amount, unit: str) -> Json:
-    """The `reason` of the question that a spent budget asks."""
-    return {"message": describe_limit(limits, unit), "limits": limits, "spent": spent}

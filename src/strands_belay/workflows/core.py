@@ -11,7 +11,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
 from strands_belay.contract import budget, names, sizes
-from strands_belay.contract.journal import fold, pauses, signals
+from strands_belay.contract.journal import fold, signals
 from strands_belay.contract.journal.entries import Answer, End, Entry, TakeStop
 from strands_belay.contract.journal.state import FORMAT, Question, State
 from strands_belay.contract.protocol import (
@@ -176,7 +176,7 @@ class RunCore:
         parent, sent = workflow.info().parent, None
 
         def unsent() -> Question | None:
-            it = self.state.checkpoint.question(pauses.SHARE)
+            it = self.state.checkpoint.question(budget.SHARE)
             return it if it and it.answer is None and it is not sent and self.state.loaded else None
 
         while self.state.share is not None:

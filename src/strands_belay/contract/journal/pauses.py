@@ -7,7 +7,7 @@ goes on when a timer, an activity or its pipeline has answered, or when people h
 from datetime import UTC, datetime
 from typing import Any
 
-from strands_belay.contract import budget
+from strands_belay.contract.budget import BUDGET, SHARE, STOP, WRAP_UP
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.state import AgentRecord, Checkpoint, Question, State
@@ -15,7 +15,6 @@ from strands_belay.contract.views import readings
 from strands_belay.contract.views.models import Interrupt
 from strands_belay.contract.wire import Json
 
-BUDGET, SHARE = budget.BUDGET, budget.SHARE
 CUT_SHORT: Json = {"cut_short": True}
 """The answer of an activity that was cancelled. Otherwise it has a `result` or an `error`."""
 _REMEMBERED = 50
@@ -115,7 +114,7 @@ def answer(state: State, entry: e.Answer) -> list[Json]:
 def asks_to_stop(state: State) -> Question | None:
     """The question about the budget, if its answer was to stop."""
     asked = (state.checkpoint.question(key) for key in (BUDGET, SHARE))
-    return next((it for it in asked if it and it.answer == budget.STOP), None)
+    return next((it for it in asked if it and it.answer == STOP), None)
 
 
 def expired(state: State, now: float) -> list[Question]:
@@ -134,20 +133,12 @@ def unsent_answers(state: State, sent: list[str] | None) -> Json:
     return {id: it.answer for id, it in unsent[:1]}
 
 
-def request_for_a_share(spent: budget.Amount) -> e.BeginPause:
-    reason = {"message": "Its pipeline's budget is spent.", "spent": spent}
-    return e.BeginPause(key=SHARE, kind="pipeline", name="budget", reason=reason)
-
-
 def after_expiry(question: Question) -> e.Answer | e.TakeStop:
     """A question that nobody answered in time gets its default. With none, the run stops."""
     if question.default is not None:
         return e.Answer(answers={question.interrupt.id: question.default})
-    return e.TakeStop(cause="unanswered", reason=describe_expiry(question), mode="after_step")
-
-
-def describe_expiry(question: Question) -> str:
-    return f"Nobody answered the question {question.interrupt.id} in time."
+    reason = f"Nobody answered the question {question.interrupt.id} in time."
+    return e.TakeStop(cause="unanswered", reason=reason, mode="after_step")
 
 
 def reopen_for_a_resume(checkpoint: Checkpoint) -> None:
@@ -171,7 +162,7 @@ def _take(state: State, question: Question, value: Any) -> None:
     question.answer = value
     if question.invocation not in (BUDGET, SHARE):
         return
-    if value == budget.WRAP_UP:
+    if value == WRAP_UP:
         state.wrapped_up = state.wrapped_up or []
     elif isinstance(value, dict) and question.invocation == SHARE:
         state.share = value
