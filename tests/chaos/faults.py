@@ -144,8 +144,11 @@ class Saboteur:
 
 
 def deal(chance, count, kinds):
-    """In proportion to their weights, but with one of each first, for a short round's sake."""
-    faults = [fault for fault in WEIGHTS if fault[0] in kinds]
+    """In proportion to their weights, but with one of each first, for a short round's sake.
+
+    Each of `kinds` is a kind of fault, or a kind with its victim.
+    """
+    faults = [fault for fault in WEIGHTS if fault[0] in kinds or fault in kinds]
     first = chance.sample(faults, len(faults))
     rest = chance.choices(faults, [WEIGHTS[fault] for fault in faults], k=count)
     return [*first, *rest][:count]

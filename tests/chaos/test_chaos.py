@@ -5,12 +5,18 @@ import pytest
 from tests.chaos import faults, release, stories
 from tests.chaos.round import play
 from tests.chaos.tampering import TAMPERINGS, copy_of
+from tests.support import sized
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.alone]
+EACH_KIND_AND_VICTIM = [
+    *((kind, "worker") for kind in ("kill", "freeze", "blink", "drain", "partition", "lost_reply")),
+    *(("kill", "gateway"), ("one_way", "client"), ("lag", "client"), ("restart", "server")),
+]
 
 
 async def test_the_promises_hold_through_a_short_round(tmp_path):
-    report = await play(tmp_path, seed=1, count=len(faults.WEIGHTS))
+    kinds = sized(EACH_KIND_AND_VICTIM, list(faults.WEIGHTS))
+    report = await play(tmp_path, seed=1, count=len(kinds), kinds=kinds)
     assert not report.violations, f"{report}\nThe evidence is in {tmp_path}."
     assert set(report.figures["faults"]) == set(faults.KINDS)
     assert set(report.figures["victims"]) == {"worker", "gateway", "client", "server"}

@@ -14,7 +14,7 @@ from strands_belay.history.source import Source
 from strands_belay.testing import ScriptedModel, ToolUse
 from tests.conversations.support import note, prompts_of, recalling, say, turns_of
 from tests.converters import storing
-from tests.support import blocks, eventually, own_worker, said, scripted, stored_bytes
+from tests.support import blocks, eventually, own_worker, said, scripted, sized, stored_bytes
 
 
 def noise(size):
@@ -86,10 +86,9 @@ async def test_text_turns_do_not_store_an_earlier_photo_again(env):
 
 
 @pytest.mark.slow
-@pytest.mark.largest
-async def test_a_conversation_takes_thirty_photos(env):
+async def test_a_conversation_takes_more_photos_than_one_page_holds(env):
     async with env.worker({"a": chatter}) as belay:
-        prompts = [photo(10**6) for _ in range(30)]
+        prompts = [photo(10**6) for _ in range(sized(10, 30))]
         for prompt in prompts:
             await say(belay, prompt)
     cold = Belay(await Client.connect(env.server.address), task_queue=belay.task_queue)

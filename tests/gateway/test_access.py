@@ -1,11 +1,13 @@
 """Every way to do a thing asks the app's `authorize` the same questions."""
 
+from datetime import timedelta
+
 import pytest
 
 from strands_belay import NotFoundError
 from strands_belay.gateway import create_app
 from tests.gateway.support import assert_refused, chatting, hosting, settled, start, watched
-from tests.support import unique
+from tests.support import eventually, unique
 
 A2A = {"A2A-Version": "1.0"}
 
@@ -56,6 +58,24 @@ async def test_starting_a_run_gives_no_right_to_read_it(belay):
         body = message("a") | {"configuration": {"returnImmediately": True}}
         sent = await http.post("/a2a/boss/message:send", json=body, headers=A2A)
         assert sent.json()["task"]["status"]["state"] == "TASK_STATE_SUBMITTED"
+
+
+async def test_a_selection_needs_the_right_to_list_and_holds_only_runs_that_may_be_read(belay):
+    run = await belay.start("broken", "a")
+    began = (await run.progress()).started_at
+    await run.result()
+
+    async def selected(http, **filters):
+        reply = await http.get("/selection", params={"search": run.id, **filters})
+        return reply.json()["resumable"]
+
+    async with denying(belay, "nothing") as http:
+        assert await eventually(lambda: selected(http, status="failed")) == [run.id]
+        assert await selected(http, started_before=(began - timedelta(hours=1)).isoformat()) == []
+    async with denying(belay, "read") as http:
+        assert await selected(http) == []
+    async with denying(belay, "list") as http:
+        assert_refused(await http.get("/selection"), 403, "'list'")
 
 
 async def test_an_error_names_no_agent_to_a_caller_who_may_not_list_them(belay):
