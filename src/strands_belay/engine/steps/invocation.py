@@ -64,6 +64,22 @@ class Invocation(ActiveCall):
         allowed = lifecycle.starts_steps if self.recorded else lifecycle.continues_steps
         return allowed and not self.is_cancelled
 
+    @property
+    def enclosing(self) -> list["Invocation"]:
+        """The invocations that this one is inside, innermost first."""
+        found, call = [], self.parent
+        while call:
+            found += [call] if isinstance(call, Invocation) else []
+            call = call.parent
+        return found
+
+    def changes_with(self, inner: "AgentInvocation") -> list[Edit]:
+        """What must be recorded together with the changes of an agent inside this invocation."""
+        return []
+
+    def notice_restored(self, inner: "AgentInvocation") -> None:
+        """An agent inside this invocation has just been given its recorded messages."""
+
     def begin(self, *, cancels_own_task: bool = False) -> None:
         """The driver cancels recorded agents on the agents' loop. Others cancel their own task."""
         if (
@@ -159,6 +175,8 @@ class AgentInvocation(Invocation):
         if known and known.stop_reason:
             # A graph or swarm may have just reset the agent, as it did the first time.
             self.tree.trackers[self.source].restore()
+            for outer in self.enclosing:
+                outer.notice_restored(self)
             if self.session and self.session.source == self.source:
                 await self.session.begin()
                 await self.store_session(self.session, at_the_end=True)
@@ -267,6 +285,8 @@ class AgentInvocation(Invocation):
         """Put the agent back where it was, and return the prompt that makes it go on."""
         answers, tracker = await self.answers(self.key), self.tree.trackers[self.source]
         tracker.restore()
+        for outer in self.enclosing:
+            outer.notice_restored(self)
         if self.session:
             await self.session.begin()
         self.progress.load(record := tracker.record)
@@ -293,6 +313,7 @@ class AgentInvocation(Invocation):
             with_cancel_signal=not self.attempt.lifecycle.is_interrupted,
         )
         changes: list[Entry] = [*tracker.changes(progress, open_reply, self.unrecorded_steers)]
+        changes += [edit for outer in self.enclosing for edit in outer.changes_with(self)]
         self.unrecorded_steers = []
         self.tree.check_room()
         known, handoff = self.known, swarms.save_handoff(self.outer.swarm)

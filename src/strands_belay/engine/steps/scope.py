@@ -120,6 +120,18 @@ class Scope:
     """The run's, for the invocations at the root."""
     unrecorded_once: str | None = None
     """The name of a `once` function that was called here, where it could not be recorded."""
+    returns_interrupts: bool = False
+    """An agent that is invoked from here gives its interrupts to its caller, and not to people."""
+
+    @property
+    def runs_again(self) -> bool:
+        """This code runs again from its top after a move."""
+        return self.calls is not None
+
+    def new_source(self, name: str, *, is_agent: bool) -> str:
+        """The source for a new call that is made here. Call it with the attempt's lock held."""
+        in_a_tool = is_agent and self.source != ROOT
+        return self.tree.new_source(self.source if in_a_tool else path(self.source, name))
 
     def records(self, member: Any) -> bool:
         return self.recorded and self.tree.source_of(member) is not None
