@@ -3,9 +3,10 @@
 import asyncio
 import functools
 import inspect
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, Protocol, TypeVar, cast, overload
 
 from strands_belay.app.spec import OnCrash, ToolPolicy, check_duration
@@ -19,7 +20,8 @@ class Recorder(Protocol):
     def call(self, function: Any, policy: ToolPolicy, args: Any, kwargs: Any) -> Any:
         """Call the function, or give its recorded result. For an async one, give an awaitable."""
 
-    async def sleep(self, seconds: float) -> None: ...
+    async def sleep(self, wakes_at: Callable[[float], float]) -> None:
+        """`wakes_at` takes the time now, and may raise. A recorded sleep does not call it."""
 
     def attach(self, entry: Attach) -> None: ...
 
@@ -28,15 +30,38 @@ current_recorder: ContextVar[Recorder | None] = ContextVar("belay_recorder", def
 
 
 async def sleep(duration: timedelta) -> None:
-    """Wait, in a tool or a program, until a time that survives moves.
+    """Wait, in a program or a tool, until a time that survives moves.
 
-    For more than a few seconds the run leaves its worker, and the tool or program runs again from
-    its top when it wakes. Outside Belay it only sleeps.
+    A tool's sleep is part of an ordinary long call, unless the tool's policy lets it run again.
+    Outside Belay it only sleeps.
     """
-    if duration != timedelta(0):
-        check_duration("A sleep's duration", duration)
-    recorder = current_recorder.get()
-    await (recorder.sleep if recorder else asyncio.sleep)(duration.total_seconds())
+
+    def seconds() -> float:
+        if duration != timedelta(0):
+            check_duration("A sleep's duration", duration)
+        return duration.total_seconds()
+
+    await _sleep(lambda now: now + seconds())
+
+
+async def sleep_until(when: datetime) -> None:
+    """Like `sleep`. It returns at once if the time has passed. A time with no zone is local."""
+
+    def wakes_at(now: float) -> float:
+        if not isinstance(when, datetime):
+            raise InvalidRequestError(f"sleep_until takes a datetime, not {when!r}.")
+        if (left := when.astimezone(UTC) - datetime.fromtimestamp(now, UTC)) > timedelta(0):
+            check_duration("A sleep's duration", left)
+        return max(when.timestamp(), now)
+
+    await _sleep(wakes_at)
+
+
+async def _sleep(wakes_at: Callable[[float], float]) -> None:
+    if recorder := current_recorder.get():
+        await recorder.sleep(wakes_at)
+    else:
+        await asyncio.sleep(wakes_at(now := time.time()) - now)
 
 
 @overload

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -43,8 +44,8 @@ class RunRecorder:
             return function_calls.call_async(work, scope)
         return function_calls.call(work, scope)
 
-    async def sleep(self, seconds: float) -> None:
-        scope = active_scope()
+    async def sleep(self, wakes_at: Callable[[float], float]) -> None:
+        scope, seconds = active_scope(), wakes_at(now := time.time()) - now
         if scope and scope.calls:
             await _Sleep(scope).run(seconds)
         elif scope and isinstance(scope.call, ActiveToolCall):
