@@ -1,9 +1,11 @@
 import fcntl
 import os
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from strands_belay import BelayPlugin
 from strands_belay.testing import Environment, Server
 from tests.guarantees import Required
 
@@ -27,6 +29,11 @@ def pytest_configure(config):
     # Under xdist, only the controlling process hears of every test.
     if config.option.require and not hasattr(config, "workerinput"):
         config.pluginmanager.register(Required(config.option.require))
+
+
+# With this, every pause in the test process is a move, so that staying alive hides no fault.
+if os.environ.get("BELAY_TEST_KEEP_ALIVE") == "0":
+    BelayPlugin.__init__.__kwdefaults__["keep_alive"] = timedelta(0)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

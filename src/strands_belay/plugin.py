@@ -1,8 +1,9 @@
 """The Temporal plugin that adds Belay's workflows and activities to a worker."""
 
+import asyncio
 import dataclasses
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -23,15 +24,17 @@ from strands_belay.contract.views.models import AgentInfo
 from strands_belay.engine.attempt.overload import ActivitySlots
 from strands_belay.engine.internals.temporal import activity_type, workflow_type
 from strands_belay.engine.runner.exits import Settings
+from strands_belay.engine.runner.kept_runs import KeptRuns
+from strands_belay.engine.runner.own_queue import OwnQueue
 from strands_belay.engine.runner.registration import register
 from strands_belay.workflows import versioned
-from strands_belay.workflows.catalog import BelayCatalog
+from strands_belay.workflows.catalog import BelayCatalog, BelayResumed
 from strands_belay.workflows.conversation import BelayConversation
 from strands_belay.workflows.notices import BelayNotice
 from strands_belay.workflows.pipeline import Pipeline
 from strands_belay.workflows.run import BelayRun
 
-_WORKFLOWS: list[type] = [BelayRun, BelayConversation, BelayCatalog, BelayNotice]
+_WORKFLOWS: list[type] = [BelayRun, BelayConversation, BelayCatalog, BelayNotice, BelayResumed]
 _PASSTHROUGH = ("strands_belay", "strands", "mcp", "pydantic", "pydantic_core", "annotated_types")
 _SDK_STICKY_TIMEOUT = timedelta(seconds=10)
 _STICKY_TIMEOUT = timedelta(seconds=1)
@@ -57,7 +60,11 @@ class BelayPlugin(SimplePlugin):
         pipelines: `Pipeline` workflows. Runs ask for each by its workflow type.
         activities: Further Temporal activities for this worker, for pipelines or activity tools.
         heartbeat_timeout: How soon a dead worker is noticed. It has no bearing on stops.
-        drain_timeout: How long a step may take to finish when its worker shuts down.
+        drain_timeout: How long a step may take to finish when its worker shuts down. Left out, a
+            call that cannot be repeated takes as long as it needs, and all else gets 25 s.
+        keep_alive: How long a paused run keeps its live objects on its worker. With zero, every
+            pause and rollover is a move.
+        max_kept_alive: How many runs a worker keeps alive. Past that, it closes the oldest.
         max_attempts: A run fails after this many attempts in a row with no progress.
         rollover_after: Journal writes after which a run continues in a fresh history.
         conversation_idle_timeout: A conversation that has had no turn for this long is closed.
@@ -74,7 +81,9 @@ class BelayPlugin(SimplePlugin):
         pipelines: Sequence[type[Pipeline]] = (),
         activities: Sequence[Callable[..., Any]] = (),
         heartbeat_timeout: timedelta = timedelta(seconds=10),
-        drain_timeout: timedelta = timedelta(seconds=25),
+        drain_timeout: timedelta | None = None,
+        keep_alive: timedelta = timedelta(hours=1),
+        max_kept_alive: int = 1000,
         max_attempts: int = 10,
         rollover_after: int = 500,
         conversation_idle_timeout: timedelta | None = None,
@@ -89,7 +98,16 @@ class BelayPlugin(SimplePlugin):
         if conversation_idle_timeout is not None:
             check_duration("conversation_idle_timeout", conversation_idle_timeout)
         check_duration("heartbeat_timeout", heartbeat_timeout)
-        check_duration("drain_timeout", drain_timeout)
+        if drain_timeout is not None:
+            check_duration("drain_timeout", drain_timeout)
+        if keep_alive != timedelta(0):
+            check_duration("keep_alive", keep_alive)
+        if not isinstance(max_kept_alive, int) or max_kept_alive < 1:
+            raise InvalidRequestError(
+                f"max_kept_alive must be at least 1, not {max_kept_alive!r}. "
+                "To keep no run alive, give keep_alive=timedelta(0)."
+            )
+        self._keep_alive, self._max_kept_alive = keep_alive, max_kept_alive
         if max_attempts < 1:
             raise InvalidRequestError(f"max_attempts must be at least 1, not {max_attempts}.")
         if not 5 <= rollover_after <= 1000:
@@ -156,6 +174,25 @@ class BelayPlugin(SimplePlugin):
             others = [kind for kind in config.get("workflows", []) if kind not in _WORKFLOWS]
             config["workflows"] = [*others, *versioned.WORKFLOWS]
         return config
+
+    async def run_worker(
+        self, worker: worker.Worker, next: Callable[[worker.Worker], Awaitable[None]]
+    ) -> None:
+        if not self._keep_alive or worker.task_queue.startswith(names.OWN_QUEUE_PREFIX):
+            return await super().run_worker(worker, next)
+        slots = worker.config().get("max_concurrent_activities") or _ACTIVITY_SLOTS
+        queue = OwnQueue(worker, [self._activities.run, self._activities.release], slots)
+        kept_runs = KeptRuns(worker.client, queue, self._keep_alive, self._max_kept_alive)
+        shut_down = worker.shutdown
+
+        async def shut_down_both() -> None:
+            await asyncio.gather(shut_down(), queue.close())
+            await kept_runs.release_all()
+
+        # Temporal tells a plugin nothing when a shutdown begins, and both queues drain together.
+        setattr(worker, "shutdown", shut_down_both)  # noqa: B010
+        async with kept_runs.serving():
+            await super().run_worker(worker, next)
 
 
 def _tuner_for(config: worker.WorkerConfig) -> worker.WorkerTuner:

@@ -34,7 +34,6 @@ STRONGEST_FIRST = [
     ExitReason.OPERATOR,
     ExitReason.ROLLOVER,
     ExitReason.SHUTDOWN,
-    ExitReason.ANSWERED,
     ExitReason.TEST_MOVE,
 ]
 

@@ -21,6 +21,7 @@ from strands_belay.engine.attempt.link import heartbeating
 from strands_belay.engine.runner.build import build
 from strands_belay.engine.runner.driver import context_of
 from strands_belay.engine.runner.exits import Settings
+from strands_belay.engine.runner.kept_runs import current_kept_runs
 from strands_belay.engine.runner.runner import run_attempt
 from strands_belay.engine.runner.shutdown import abandon_all
 from strands_belay.engine.runtime.loop import agent_loop
@@ -76,6 +77,12 @@ class AgentActivities:
     def _not_found(self, name: str) -> NotFoundError:
         known = ", ".join([*self._agents, *self._pipelines])
         return NotFoundError(f"No agent named {name!r}. This worker has: {known}.")
+
+    @activity.defn(name=names.RELEASE_ACTIVITY)
+    async def release(self) -> None:
+        """Close the attempt that this worker keeps alive for a run that is ending."""
+        if (kept_runs := current_kept_runs.get()) is not None:
+            await kept_runs.release(activity.info().workflow_id or "")
 
     @activity.defn(name=names.ABANDON_ACTIVITY)
     async def abandon(self) -> Json:

@@ -30,6 +30,10 @@ class Journaled(Protocol):
     def owner(self) -> str | None:
         """Whose run the call is part of."""
 
+    @property
+    def task_queue(self) -> str:
+        """That of the run's workflow. Its activity may have come by a worker's own queue."""
+
     async def save(self, note: Any) -> None:
         """Record where the call's remote work is. Returns once the workflow has it."""
 

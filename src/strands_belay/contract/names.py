@@ -10,6 +10,8 @@ TASK_QUEUE: Final = "belay"
 MEMO: Final = "belay"
 CONVERSATION_MEMO: Final = "belay_conversation"
 RESUMES_MEMO: Final = "belay_resumes"
+LINEAGE_MEMO: Final = "belay_lineage"
+RESUMED_AS_MEMO: Final = "belay_resumed_as"
 ENTRIES_MEMO: Final = "belay_entries"
 """A pipeline has no activity to write its journal, so its questions reach readers this way."""
 DELETED: Final = "Deleted by Belay."
@@ -20,6 +22,7 @@ CONVERSATION_WORKFLOW: Final = "BelayConversation"
 PAGE_WORKFLOW: Final = "BelayConversationPage"
 CATALOG_WORKFLOW: Final = "BelayCatalog"
 NOTICE_WORKFLOW: Final = "BelayNotice"
+RESUMED_WORKFLOW: Final = "BelayResumed"
 
 # For people and their programs.
 STOP: Final = "stop"
@@ -40,6 +43,7 @@ SHARE: Final = "belay.share"
 
 AGENT_ACTIVITY: Final = "belay.agent"
 ABANDON_ACTIVITY: Final = "belay.abandon"
+RELEASE_ACTIVITY: Final = "belay.release"
 LOAD_ACTIVITY: Final = "belay.load"
 JOIN_ACTIVITY: Final = "belay.join"
 FORWARD_ACTIVITY: Final = "belay.forward"
@@ -52,8 +56,10 @@ POST_ACTIVITY: Final = "belay.post"
 CONVERSATION_PREFIX: Final = "belay-conversation:"
 BACKGROUND_PREFIX: Final = "background-"
 """With the key of the tool call that starts a background run, it makes that run's id."""
+OWN_QUEUE_PREFIX: Final = "belay-worker:"
 PAGE_PREFIX: Final = "belay-page:"
 NOTICE_PREFIX: Final = "belay-notice:"
+RESUMED_PREFIX: Final = "belay-resumed:"
 MAX_ID_BYTES: Final = 255
 """What many clusters allow in the id of a workflow or an update, and in a task queue's name."""
 
@@ -106,6 +112,11 @@ def page_workflow_id(task_queue: str, conversation: str, page: int) -> str:
 def only_resume_id(workflow_id: str) -> str:
     """The id for a resume that must not be made twice. A listing could trail the first."""
     return f"resumed-{hashlib.sha256(_utf8(workflow_id)).hexdigest()[:24]}"
+
+
+def resumed_workflow_id(run: str, started_at: float) -> str:
+    """The start time is part of it, because a later run can take the id of one that has gone."""
+    return RESUMED_PREFIX + owners.prefix_of(run) + _digest(f"{run}\n{started_at}")
 
 
 def notice_workflow_id(*parts: str) -> str:

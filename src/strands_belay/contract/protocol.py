@@ -29,7 +29,10 @@ STOPPING = "Stopping"
 OPERATOR_HOLD = "OperatorHold"
 """The error type with which the agent activity ends when an operator has paused or reset it."""
 
-HandoverCause = Literal["shutdown", "operator", "fenced", "test", "stale", "answered"]
+HandoverCause = Literal[
+    "shutdown", "operator", "fenced", "test", "stale", "answered", "suspect", "away"
+]
+"""With "away", the worker whose own queue was tried did not take the activity in time."""
 
 NO_INPUT = "no_input"
 """The key that marks the result of a long run that nobody steered or answered."""
@@ -118,6 +121,8 @@ class AttemptInput(Wire):
     notify: str | None = None
     """Until the run has begun: its webhook's address, which the worker may have to refuse."""
     parent: ParentRun | None = None
+    task_queue: str = ""
+    """The workflow's, if the activity is on a worker's own queue."""
 
     @property
     def starting_state(self) -> Json | None:
@@ -134,6 +139,8 @@ class AttemptResult(Wire):
     failure: Failure | None = None
     workflow: str | None = None
     """The pipeline's workflow type."""
+    memo: Json = {}
+    """From the load of a resume or a fork: the memos by which a listing finds its origin."""
     cause: HandoverCause | None = None
     """Why the attempt handed the run over. Format 1 leaves this out."""
 

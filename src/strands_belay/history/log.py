@@ -51,7 +51,11 @@ class Context:
 def base_of(position: Position | None, checkpoint: Checkpoint) -> Base:
     lengths = {source: len(record.messages) for source, record in checkpoint.agents.items()}
     return Base(
-        position=position, lengths=lengths, asked=checkpoint.asked, format=checkpoint.format
+        position=position,
+        lengths=lengths,
+        asked=checkpoint.asked,
+        format=checkpoint.format,
+        queue=checkpoint.queue,
     )
 
 

@@ -43,7 +43,7 @@ def background_tools(
         call = current_call.get()
         if not isinstance(call, Journaled):
             raise BelayError("Background runs can be used only by an agent that Belay runs.")
-        queue = task_queue or activity.info().task_queue
+        queue = task_queue or call.task_queue
         return Belay(activity.client(), task_queue=queue, owner=call.owner)
 
     def own(context: ToolContext, id: str) -> Run:

@@ -3,9 +3,8 @@
 from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.exceptions import TimeoutError as ActivityTimeout
 
-from strands_belay.contract.journal.state import Failure
+from strands_belay.contract.journal.state import WORKER_LOST, Failure
 
-WORKER_LOST = "WorkerLost"
 _MAX_MESSAGE = 2000
 MAX_STACK = 16_000
 

@@ -1,4 +1,4 @@
-"""The `BelayCatalog` workflow: how a client learns which agents the workers offer."""
+"""Two workflows with no state: `BelayCatalog`, which lists a worker's agents, and a marker."""
 
 from datetime import timedelta
 from typing import Any
@@ -15,3 +15,12 @@ class BelayCatalog:
         return await workflow.execute_activity(
             names.CATALOG_ACTIVITY, start_to_close_timeout=timedelta(seconds=3)
         )
+
+
+@workflow.defn(name=names.RESUMED_WORKFLOW, sandboxed=False)
+class BelayResumed:
+    """That it exists says that a run has been resumed. See `history/resumes.py`."""
+
+    @workflow.run
+    async def run(self) -> None:
+        return None

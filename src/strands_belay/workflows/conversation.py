@@ -16,12 +16,12 @@ from strands_belay.contract import names, sizes
 from strands_belay.contract.conversations import Close, LogAction, LogReply, LogRequest, TurnQueue
 from strands_belay.contract.journal import signals
 from strands_belay.contract.journal.entries import Base
-from strands_belay.contract.journal.state import Failure
+from strands_belay.contract.journal.state import WORKER_LOST, Failure
 from strands_belay.contract.protocol import Collect, Collected, Join, Verdict
 from strands_belay.contract.requests.request import StopRequest
 from strands_belay.contract.wire import Wire
 from strands_belay.workflows import patches
-from strands_belay.workflows.activity_errors import WORKER_LOST, describe
+from strands_belay.workflows.activity_errors import describe
 
 _REMEMBERED = 200
 _WAITING_SHOWN = 20

@@ -10,7 +10,7 @@ from temporalio import workflow
 from temporalio.common import VersioningBehavior
 
 from strands_belay.contract import names
-from strands_belay.workflows.catalog import BelayCatalog
+from strands_belay.workflows.catalog import BelayCatalog, BelayResumed
 from strands_belay.workflows.conversation import BelayConversation
 from strands_belay.workflows.notices import BelayNotice
 from strands_belay.workflows.run import BelayRun
@@ -46,4 +46,17 @@ class VersionedNotice(BelayNotice):
         await super().run(input)
 
 
-WORKFLOWS: list[type] = [VersionedRun, VersionedConversation, VersionedCatalog, VersionedNotice]
+@workflow.defn(name=names.RESUMED_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
+class VersionedResumed(BelayResumed):
+    @workflow.run
+    async def run(self) -> None:
+        await super().run()
+
+
+WORKFLOWS: list[type] = [
+    VersionedRun,
+    VersionedConversation,
+    VersionedCatalog,
+    VersionedNotice,
+    VersionedResumed,
+]

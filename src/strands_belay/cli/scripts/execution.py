@@ -25,11 +25,11 @@ from strands_belay.cli.scripts.script import Script
 from strands_belay.cli.scripts.stdout import ScriptOutput
 from strands_belay.client import Run
 from strands_belay.contract.errors import ConflictError
+from strands_belay.contract.journal.state import WORKER_LOST
 from strands_belay.contract.views.models import ENDINGS, Progress, RunResult
 from strands_belay.engine.runner.exits import cut_drains_short
 from strands_belay.plugin import BelayPlugin
 from strands_belay.worker import App, working
-from strands_belay.workflows.activity_errors import WORKER_LOST
 
 # A script starts from its top after each rollover and each missed heartbeat, so both are made rare.
 # That is also why its text is not streamed to the journal, which would fill up sooner.

@@ -17,11 +17,11 @@ from temporalio.exceptions import ApplicationError
 from strands_belay.cli.runtime.queues import digest
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
+from strands_belay.contract.journal.state import WORKER_LOST
 from strands_belay.contract.views.models import Progress
 from strands_belay.devserver.embedded import data_folder
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
-from strands_belay.workflows.activity_errors import WORKER_LOST
 
 AGENT = "script"
 

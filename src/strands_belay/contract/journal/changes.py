@@ -31,13 +31,13 @@ class Change(Wire):
         return [item for item in items if not isinstance(item, list)]
 
 
-def outline(lengths: Mapping[str, int], asked: int, format: int) -> Checkpoint:
+def outline(lengths: Mapping[str, int], asked: int, format: int, queue: str = "") -> Checkpoint:
     """A stand-in for a context: no values, and a placeholder for each message.
 
     A journal refers to messages by position, so it folds over this as it does over the context.
     """
     agents = {source: AgentRecord(messages=[_PLACEHOLDER] * n) for source, n in lengths.items()}
-    return Checkpoint(agents=agents, asked=asked, format=format)
+    return Checkpoint(agents=agents, asked=asked, format=format, queue=queue)
 
 
 def diff(old: Checkpoint, new: Checkpoint, *, spell_out_ends: bool = False) -> Change:

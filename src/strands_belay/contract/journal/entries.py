@@ -61,6 +61,22 @@ class AttemptStarted(Entry, tag="hello"):
 
     max_attempts: int = DEFAULT_MAX_ATTEMPTS
     format: int = 1
+    kept_alive: bool = False
+    """It goes on with the live objects of the attempt before."""
+
+
+class Stay(Entry, tag="stay"):
+    """The activity is returning, and the run or its conversation is to come back to its worker."""
+
+    queue: str
+    id: str = ""
+    """Set if the attempt is kept alive there."""
+
+
+class Wake(Entry, tag="wake"):
+    """An attempt that is kept alive has work to do, though nothing has been answered."""
+
+    id: str
 
 
 class Text(Entry, tag="text"):
@@ -343,6 +359,7 @@ class Base(Entry, tag="base"):
     """How many messages each agent has."""
     asked: int = 0
     format: int = 1
+    queue: str = ""
     steers: dict[str, str] = {}
     """Those that the turn before left unread."""
 

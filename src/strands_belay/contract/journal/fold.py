@@ -29,6 +29,7 @@ from strands_belay.contract.journal.state import (
     WAITS_FOR_A_WORKER,
     AgentRecord,
     InvocationRecord,
+    Kept,
     OpenCall,
     State,
 )
@@ -103,7 +104,7 @@ def _upload(entry: e.Upload, state: State) -> Events:
 def _base(entry: e.Base, state: State) -> Events:
     if entry.position and not state.loaded:
         state.base = entry.position
-        state.earlier = changes.outline(entry.lengths, entry.asked, entry.format)
+        state.earlier = changes.outline(entry.lengths, entry.asked, entry.format, entry.queue)
     return []
 
 
@@ -147,6 +148,8 @@ def _loaded_checkpoint(entry: e.LoadedCheckpoint, state: State) -> Events:
 
 @_apply.register
 def _claim(entry: e.Claim, state: State) -> Events:
+    if entry.claim != state.claim:
+        state.checkpoint.queue = ""
     state.claim, state.seq = entry.claim, 0
     events = _answer(e.Answer(answers=entry.answers), state) if entry.answers else []
     state.waiting, state.early_answers = False, {}
@@ -160,11 +163,19 @@ def _claim(entry: e.Claim, state: State) -> Events:
         # A run waits for a worker that suits it for a time, and not for a number of tries.
         state.attempts_without_progress += entry.after.type not in WAITS_FOR_A_WORKER
         state.failure = entry.after
-    elif not state.checkpoint.transcript.drafts:
-        return events
+        return [*events, _drop_drafts(state, entry.after.message)]
+    # Until an attempt starts, nobody knows whether one that is kept alive will go on.
+    return events if state.kept else [*events, *_moved(state)]
+
+
+def _moved(state: State) -> Events:
+    has_drafts = bool(state.checkpoint.transcript.drafts)
+    return [_drop_drafts(state, "The run moved to another worker.")] if has_drafts else []
+
+
+def _drop_drafts(state: State, reason: str) -> Json:
     state.checkpoint.transcript.drop(ROOT)
-    reason = entry.after.message if entry.after else "The run moved to another worker."
-    return [*events, {"type": "retrying", "attempt": state.attempt, "reason": reason}]
+    return {"type": "retrying", "attempt": state.attempt, "reason": reason}
 
 
 @_apply.register
@@ -173,6 +184,20 @@ def _attempt_started(entry: e.AttemptStarted, state: State) -> Events:
     if state.failure and state.failure.type in WAITS_FOR_A_WORKER:
         state.failure = None
     state.checkpoint.format = max(state.checkpoint.format, entry.format)
+    kept, state.kept = state.kept, None
+    return _moved(state) if kept and not entry.kept_alive else []
+
+
+@_apply.register
+def _stay(entry: e.Stay, state: State) -> Events:
+    state.checkpoint.queue = entry.queue
+    state.kept = Kept(queue=entry.queue, id=entry.id) if entry.id else None
+    return []
+
+
+@_apply.register
+def _wake(entry: e.Wake, state: State) -> Events:
+    pauses.wake(state, entry.id)
     return []
 
 

@@ -31,6 +31,12 @@ def end(state: State, key: str) -> None:
     state.waiting = state.waiting and _must_go_on_waiting(state)
 
 
+def wake(state: State, id: str) -> None:
+    """The signal can come before the activity's result that says the run is waiting."""
+    state.woken = id
+    state.waiting = state.waiting and _must_go_on_waiting(state)
+
+
 def end_inside(state: State, call: str) -> None:
     """Strands' interrupts stay, because the agents that asked them still hold them."""
     for question in list(state.checkpoint.questions.values()):
@@ -171,6 +177,8 @@ def _take(state: State, question: Question, value: Any) -> None:
 
 
 def _must_go_on_waiting(state: State) -> bool:
+    if state.kept and state.kept.id == state.woken:
+        return False
     questions = [state.checkpoint.questions.get(id) for id in state.waiting_on]
     if any(not it or (it.answer is not None and not it.is_for_people) for it in questions):
         return False

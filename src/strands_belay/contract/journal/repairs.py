@@ -93,7 +93,9 @@ def next_turn(checkpoint: Checkpoint) -> Checkpoint:
             messages.append(text_message("assistant", text))
         values = {k: v for k, v in record.values.items() if not k.startswith(PER_INVOCATION)}
         agents[source] = AgentRecord(messages=messages, values=values)
-    return Checkpoint(agents=agents, asked=checkpoint.asked, format=checkpoint.format)
+    return Checkpoint(
+        agents=agents, asked=checkpoint.asked, format=checkpoint.format, queue=checkpoint.queue
+    )
 
 
 def closed_messages(checkpoint: Checkpoint, source: str, draft: str) -> list[Json]:

@@ -17,6 +17,7 @@ from strands_belay.contract.journal.entries import (
     Steer,
     Unpack,
     Upload,
+    Wake,
 )
 from strands_belay.contract.journal.state import State
 from strands_belay.contract.protocol import Verdict
@@ -45,9 +46,9 @@ def read_part(state: State, args: Sequence[Any]) -> Chunk | Unpack | None:
     return unpack if unpack and _holds_a_prompt(state, unpack) else None
 
 
-def read_delivery(args: Sequence[Any]) -> Answer | Steer | SetWebhook | None:
+def read_delivery(args: Sequence[Any]) -> Answer | Steer | SetWebhook | Wake | None:
     """The entry in a `belay.deliver` signal. Its sender has checked it as an update would."""
-    return read(Answer, args) or read(Steer, args) or read(SetWebhook, args)
+    return read(Answer, args) or read(Steer, args) or read(SetWebhook, args) or read(Wake, args)
 
 
 def entries_of(verdict: Verdict, state: State) -> list[Entry]:

@@ -21,7 +21,7 @@ from strands_belay.contract.views.models import (
 from strands_belay.contract.views.transcript import Transcript
 from strands_belay.contract.wire import Json, Wire, stored_as
 
-FORMAT = 2
+FORMAT = 3
 ROOT = ""
 """The source of the agent that a factory returns, and the key of its invocation."""
 PER_INVOCATION = ("invocation.", "interrupts")
@@ -35,6 +35,7 @@ CALL = "call"
 SHARED = "shared"
 """The key of `agent.state` whose value, if it is a dict, callers can set and watchers are shown."""
 DEFAULT_MAX_ATTEMPTS = 10
+WORKER_LOST = "WorkerLost"
 MISSING_AGENT = "MissingAgent"
 """The type of the failure while a run waits for a worker that has its agent."""
 OLDER_WORKER = "OlderWorker"
@@ -63,6 +64,14 @@ class Position(Wire):
 
     page: int
     key: str
+
+
+class Kept(Wire):
+    """Where an attempt is kept alive with no activity."""
+
+    queue: str
+    """The task queue that only its worker polls."""
+    id: str
 
 
 class AgentRecord(Record):
@@ -158,6 +167,8 @@ class Checkpoint(Record):
     """The prompt after that, if code of the app's will need it again after a move."""
     format: int = 1
     """That of the last attempt that wrote to it."""
+    queue: str = ""
+    """The task queue of the worker that the next attempt, or the next turn, is to try first."""
     multi_agent: bool = stored_as("team", default=False)
     """The root is a graph, a swarm or a program."""
     agents: dict[str, AgentRecord] = stored_as("threads", default_factory=dict)
@@ -235,6 +246,10 @@ class State(Record):
     """Attempts that failed since the last progress."""
     max_attempts: int = DEFAULT_MAX_ATTEMPTS
     begun: bool = False
+    kept: Kept | None = None
+    """Until the next attempt starts, on whichever worker."""
+    woken: str = ""
+    """The id of the latest stay whose attempt has asked for an activity."""
     waiting: bool = False
     pauses: int = 0
     """How many timers, activities and requests to its pipeline it has begun."""

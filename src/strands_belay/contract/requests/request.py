@@ -82,6 +82,8 @@ class Request(Wire):
     """What the agent's `state["shared"]` is set to as the run begins."""
     from_step: int | None = Field(default=None, ge=0, strict=True)
     """With `resume`: the last step of that run to keep."""
+    fork: bool = False
+    """With `resume`: start a separate run, which does not count as that run's one resume."""
     upload: str | None = None
     """The digest of a prompt that is too large for one payload and follows in chunks."""
     share: dict[str, float] | None = None
@@ -131,12 +133,17 @@ class Request(Wire):
             raise ValueError("replace needs a conversation")
         if self.replace is not None and (self.if_busy != "queue" or self.resume):
             raise ValueError("replace stops the turns that it drops, so leave out if_busy")
-        if self.from_step is not None and (self.resume is None or self.conversation):
-            raise ValueError("from_step needs resume, and forks the run out of any conversation")
+        if self.is_fork and (self.resume is None or self.conversation):
+            field = "fork" if self.fork else "from_step"
+            raise ValueError(f"{field} needs resume, and forks the run out of any conversation")
         check_client_tools(self.client_tools)
         sizes.check_note(size_of(self.context), "context")
         sizes.check_note(size_of(self.shared_state), "shared_state")
         return self
+
+    @property
+    def is_fork(self) -> bool:
+        return self.fork or self.from_step is not None
 
     def check_owner(self, id: str) -> None:
         """Refuse a run that would belong to one owner and reach the work of another."""
@@ -158,6 +165,8 @@ class Request(Wire):
         fields = self.model_dump(
             exclude_defaults=True, exclude={"conversation"} if self.resume else None
         )
+        # The same credentials are encrypted differently each time.
+        fields.get("notify", {}).pop("encrypted_headers", None)
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -38,6 +38,9 @@ class Webhook(Wire):
     url: Url
     format: Literal["belay", "a2a-1.0", "a2a-0.3"] = "belay"
     headers: dict[str, str] = {}
+    """Formats 1 and 2 have an A2A client's credentials here."""
+    encrypted_headers: str = ""
+    """Those credentials, which only a worker can read. See `a2a/credentials.py`."""
     a2a: Json = {}
     """The rest of what an A2A client set, to be given back when it asks."""
     gateway: str = ""

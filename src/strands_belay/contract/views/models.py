@@ -241,6 +241,8 @@ class RunSummary(View):
     ended_at: datetime | None = None
     resumes: str | None = None
     """The id of the run that it carries on from."""
+    fork: bool = False
+    """It is a fork of that run, and not its one resume."""
     parent: str | None = None
     """The id of the pipeline, or other workflow, that started it."""
     attention: Attention | None = None
@@ -294,3 +296,5 @@ class AgentInfo(View):
     kind: Literal["agent", "pipeline"] = "agent"
     webhooks: list[str] = Field(default=[], exclude=True)
     """The addresses that its worker may post to. They are the operator's, so callers see none."""
+    webhook_key: str = Field(default="", exclude=True)
+    """The public key with which a gateway encrypts a webhook's credentials for that worker."""

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
@@ -21,6 +22,7 @@ from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.journal import Journal
 from strands_belay.engine.attempt.lifecycle import (
+    Attachment,
     AttemptLifecycle,
     AttemptPhase,
     Event,
@@ -84,6 +86,14 @@ class ActiveCall:
         """It was cancelled here, and an outside system has not confirmed that."""
         return False
 
+    @property
+    def can_be_repeated(self) -> bool:
+        """If it were cut short now, a later attempt could make it again or take it up."""
+        return True
+
+    def notice_attachment(self) -> None:
+        """The attempt has just left its activity or got another. The journal's lock is held."""
+
     def interrupt(self) -> None:
         """Begin to end it, but spare protected calls inside it. Any thread may call this."""
 
@@ -95,12 +105,24 @@ class ActiveCall:
         """Record what became of it, when the attempt ends before it does."""
 
 
+class _WaitForAnActivity(ActiveCall):
+    def __init__(self, caller: ActiveCall, may_go_on: Future[None]) -> None:
+        super().__init__(caller.attempt, caller.name, caller)
+        self._may_go_on = may_go_on
+
+    @property
+    def standing(self) -> Standing:
+        # Its task may be yet to wake, and the attempt must not detach again before it has.
+        return Standing.WORKING if self._may_go_on.done() else Standing.IDLE
+
+
 class Attempt:
     def __init__(
         self,
         journal: Journal,
         spec: AgentSpec,
         heartbeat_seconds: float,
+        task_queue: str,
         *,
         move_after_every_step: bool = False,
     ) -> None:
@@ -109,6 +131,13 @@ class Attempt:
         self.lock = journal.lock
         self.spec = spec
         self.heartbeat_seconds = heartbeat_seconds
+        self.task_queue = task_queue
+        """That of the run's workflow."""
+        self.clock_offset = 0.0
+        """The seconds by which Temporal's clock is ahead of this machine's."""
+        self.attachment = Attachment.ATTACHED
+        self._may_go_on: Future[None] | None = None
+        """Steps wait for this while the attempt is not attached."""
         self.has_size_limits = activity.client().data_converter.external_storage is None
         self.lifecycle = AttemptLifecycle()
         self.calls: set[ActiveCall] = set()
@@ -131,7 +160,47 @@ class Attempt:
     def advance(self, event: Event) -> None:
         with self.lock:
             self.lifecycle = transition(self.lifecycle, event)
+            self._let_steps_go_on()
+            if self.journal.on_need:
+                self.journal.on_need()
         self.notify()
+
+    def now(self) -> float:
+        """The time by Temporal's clock, which is the one that the workflow's timers follow."""
+        return time.time() + self.clock_offset
+
+    def set_attachment(self, attachment: Attachment) -> None:
+        with self.lock:
+            self.attachment = attachment
+            if attachment is Attachment.ATTACHED:
+                self._let_steps_go_on()
+            elif self._may_go_on is None and self.lifecycle.exit is None:
+                self._may_go_on = Future()
+                self._may_go_on.set_running_or_notify_cancel()
+            for call in list(self.calls):
+                call.notice_attachment()
+        self.notify()
+
+    async def wait_for_an_activity(self, caller: ActiveCall, *, asks_for_one: bool = True) -> None:
+        """Wait until the attempt is attached, or has a reason to exit. Call it before new work."""
+        while may_go_on := self._may_go_on:
+            waiting = _WaitForAnActivity(caller, may_go_on)
+            try:
+                with self.lock:
+                    self.begin_call(waiting)
+                    # A rollover waits for a call that blocks an exit, so that call must go on.
+                    if self.attachment is Attachment.DETACHING and _is_waited_for(caller):
+                        return
+                    if asks_for_one and self.journal.on_need:
+                        self.journal.on_need()
+                await asyncio.wrap_future(may_go_on)
+            finally:
+                self.end_call(waiting)
+
+    def _let_steps_go_on(self) -> None:
+        may_go_on, self._may_go_on = self._may_go_on, None
+        if may_go_on:
+            may_go_on.set_result(None)
 
     def request_exit(self, exit: ExitReason, *, urgent: bool = False) -> None:
         self.advance(ExitRequested(exit, urgent))
@@ -159,6 +228,11 @@ class Attempt:
     def is_idle(self) -> bool:
         return not any(call.standing.blocks_exit for call in self.calls)
 
+    @property
+    def may_leave(self) -> bool:
+        """The activity is to return as soon as no call needs it."""
+        return bool(self.awaited) or self.attachment is Attachment.DETACHING
+
     def step_recorded(self) -> None:
         if self._move_after_every_step:
             self.request_exit(ExitReason.TEST_MOVE)
@@ -176,13 +250,14 @@ class Attempt:
     def wait_for(self, ids: Iterable[str]) -> None:
         """Tell the workflow that the run waits. People's time to answer starts here."""
         timeout = self.spec.answer_timeout
-        expires_at = time.time() + timeout.total_seconds() if timeout else None
+        expires_at = self.now() + timeout.total_seconds() if timeout else None
         default = encode(self.spec.default_answer)
         self.journal.add(Wait(on=sorted(ids), expires_at=expires_at, default=default))
 
     def notify(self) -> None:
         """Wake `until`. While the attempt simply runs, nothing is waiting for a change."""
-        if self.lifecycle.phase is not AttemptPhase.RUNNING or self.awaited or self.cancelled:
+        is_to_end = self.lifecycle.phase is not AttemptPhase.RUNNING
+        if is_to_end or self.may_leave or self.cancelled:
             with suppress(RuntimeError):  # A tool's thread can outlive the worker's loop.
                 self.worker_loop.call_soon_threadsafe(self._changed.set)
 
@@ -202,6 +277,10 @@ class Attempt:
                         self._changed.clear()
                     await self._changed.wait()
         return False
+
+
+def _is_waited_for(call: ActiveCall | None) -> bool:
+    return call is not None and (call.standing.blocks_exit or _is_waited_for(call.parent))
 
 
 async def wait_until_cancelled() -> NoReturn:

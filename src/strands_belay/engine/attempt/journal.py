@@ -52,6 +52,10 @@ class Journal:
         self.lock = threading.RLock()
         self.writes = writes
         self.written_bytes = 0
+        self.has_written_progress = False
+        """The workflow has something of this attempt's that renews the run's attempts."""
+        self.on_need: Callable[[], None] | None = None
+        """While no activity has the attempt: what to call when there is something to write."""
         self._handle = handle
         self._text_interval = text_interval.total_seconds() if text_interval else _REPORT_INTERVAL
         self._loop = asyncio.get_running_loop()
@@ -61,6 +65,7 @@ class Journal:
         self._streamed = StreamedText()
         self._waiters: list[Future[bool]] = []
         self._sending: list[Entry] = []
+        self._sending_waiters: list[Future[bool]] = []
         self._seq = 0
         # Temporal answers a repeated update id from memory, without asking the workflow. An
         # activity that an operator brings back must not be told that its writes went through.
@@ -78,6 +83,16 @@ class Journal:
     def is_behind(self) -> bool:
         oldest = min(self._pending_since, self._sending_since)
         return time.monotonic() - oldest > _LONGEST_LAG_SECONDS
+
+    @property
+    def is_awaited(self) -> bool:
+        """Someone is waiting for the workflow's reply to a write."""
+        return bool(self._waiters or self._sending_waiters)
+
+    def attach(self, handle: WorkflowHandle[Any, Any], writes: int) -> None:
+        """Go on writing through another activity, which has a new claim."""
+        self._handle, self.writes, self.written_bytes = handle, writes, 0
+        self._seq, self._salt, self.on_need = 0, secrets.token_hex(3), None
 
     def add(self, *entries: Entry) -> None:
         """Entries that are added together are written together."""
@@ -129,22 +144,30 @@ class Journal:
                 timer.cancel()
             with self.lock:
                 self._sending_since = self._pending_since
-                self._sending, waiters = self._take()
+                self._sending, self._sending_waiters = self._take()
+                has_progress = not self.state.attempts_without_progress
             began = time.monotonic()
             with timing_a_write():
                 permitted, reply = await self._commit()
             self._busy_delay = min(3 * (time.monotonic() - began), 1)
             self._sending, self._sending_since = [], math.inf
+            waiters, self._sending_waiters = self._sending_waiters, []
+            self.has_written_progress = has_progress
             self._seq += 1
             self.writes += 1
             on_reply(reply)
             for waiter in waiters:
                 waiter.set_result(permitted)
 
-    async def unsent_entries(self) -> list[Json]:
-        """What `write` did not get to, for the activity's result. It permits no call."""
+    def take_unsent(self) -> list[list[Entry]]:
+        """What `write` did not get to. Cancel that before the worker's loop runs again."""
         with self.lock:
             batches = [self._sending, self._take()[0]]
+            self._sending, self._sending_since = [], math.inf
+        return batches
+
+    async def for_a_result(self, batches: list[list[Entry]]) -> list[Json]:
+        """The batches as the activity's result carries them. They permit no call."""
         unsent_entries: list[Json] = []
         # An empty write may be in flight, so its number must go to nothing else.
         for entries in batches if any(batches) else ():
@@ -172,6 +195,8 @@ class Journal:
 
     def _append(self, entries: tuple[Entry, ...]) -> None:
         self._close_streams()
+        if self.on_need:
+            self.on_need()
         for entry in entries:
             fold.apply(self.state, entry)
             if isinstance(entry, Call):

@@ -29,8 +29,6 @@ class ExitReason(IntEnum):
 
     TEST_MOVE = auto()
     """The test option `move_after_every_step`."""
-    ANSWERED = auto()
-    """An interrupt was answered while other agents were at work. Its agent needs a move."""
     SHUTDOWN = auto()
     """The worker is draining."""
     ROLLOVER = auto()
@@ -52,6 +50,16 @@ class ExitRequested:
     urgent: bool = False
     """What is under way is to be interrupted, and not waited for."""
     failure: Failure | None = None
+
+
+class Attachment(Enum):
+    """An attempt that is kept alive outlasts its activity, and is taken up by the next."""
+
+    ATTACHED = auto()
+    DETACHING = auto()
+    """The history is full. New steps wait, so that the activity can return once all is idle."""
+    DETACHED = auto()
+    """No activity has it. New steps wait, and what it adds to the journal is held."""
 
 
 class Standing(Enum):

@@ -60,13 +60,17 @@ async def update(handle: WorkflowHandle[Any, Any], name: str, input: Any, id: st
     )
 
 
+async def signal(handle: WorkflowHandle[Any, Any], name: str, input: Json) -> None:
+    await _retry_rpc(partial(handle.signal, name, input))
+
+
 async def send_entries(
     handle: WorkflowHandle[Any, Any], entries: list[Json]
 ) -> tuple[list[Json], int]:
     """Send ahead what is too large for a payload. Returns what is left to send, and the bytes."""
     parts, rest, size = chunks.pack(entries)
     for part in parts:
-        await _retry_rpc(partial(handle.signal, names.PART, part.wire()))
+        await signal(handle, names.PART, part.wire())
     storage = activity.client().data_converter.external_storage
     return rest, min(size, storage.payload_size_threshold or 0) if storage else size
 

@@ -121,6 +121,7 @@ class _FunctionCall(ProgramCall):
 
     async def _call(self, body: Callable[[], Awaitable[Any]]) -> None:
         work, attempt, key = self._work, self.attempt, self.record.id
+        await attempt.wait_for_an_activity(self)
         with attempt.lock:
             allowed, tool = self.may_start_a_step, _OnceCall(self, work)
         protected, use = work.policy.on_stop == "finish", {"name": work.name, "input": work.input}

@@ -33,6 +33,10 @@ def take_turns(root: Root) -> None:
     _turns.setdefault(root, asyncio.Lock())
 
 
+def takes_turns(factory: Any) -> bool:
+    return isinstance(factory, Root) and factory in _turns
+
+
 @asynccontextmanager
 async def build(factory: Callable[..., Any], context: RunContext) -> AsyncIterator[Root]:
     async with AsyncExitStack() as stack:

@@ -5,7 +5,6 @@
 | The open `belay.wait` update returns a stop  | `_on_reply`           | STOPPED            |
 | The reply to a journal write has a stop      | `_on_reply`           | STOPPED            |
 | The parent's history has a stop for this run | `_on_parents_stop`    | STOPPED            |
-| `belay.wait` returns an interrupt's answer   | `_take_answers`       | ANSWERED           |
 | A heartbeat brings the workflow's cancel     | `on_activity_cancel`  | STOPPED            |
 | An operator pauses or resets the activity    | `on_activity_cancel`  | OPERATOR           |
 | The worker shuts down                        | `_drain`              | SHUTDOWN           |
@@ -13,15 +12,16 @@
 | The workflow has closed, or has a newer claim | `_on_run_lost`        | FENCED             |
 | A write fails for any other reason           | `_report_errors`      | TRANSIENT_ERROR    |
 
-Some stops start inside the attempt: a spent budget or an expired question
-(`Attempt.stop_after_step`), and a refused permit (`ActiveToolCall.request_permit`).
+A full history only detaches an attempt that can be kept alive. Some stops start inside the
+attempt: a spent budget or an expired question (`Attempt.stop_after_step`), and a refused permit
+(`ActiveToolCall.request_permit`).
 """
 
 import asyncio
 import threading
 import uuid
 import weakref
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -34,19 +34,21 @@ from temporalio.service import RPCError
 from strands_belay.contract import names, sizes
 from strands_belay.contract.journal import fold
 from strands_belay.contract.journal.entries import Answer, Steer, TakeStop
-from strands_belay.contract.protocol import FENCED, ParentRun, PollReply, PollRequest
+from strands_belay.contract.protocol import FENCED, AttemptInput, PollReply, PollRequest
 from strands_belay.contract.requests.request import StopRequest
 from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.attempt.journal import BUFFER_SECONDS
-from strands_belay.engine.attempt.lifecycle import ExitReason
+from strands_belay.engine.attempt.lifecycle import Attachment, ExitReason
 from strands_belay.engine.attempt.link import Refused, own_workflow, update
 from strands_belay.engine.attempt.parent_stops import hearing_from
 
 # A step that gets this near Temporal's limits is cut short, as if its worker had been lost.
 _LAST_WRITE = 1950
 _LAST_BYTES = 18 * sizes.MIB
+_DRAIN_SECONDS = 25.0
+"""With no `drain_timeout`, work that can be repeated gets this long to finish its step."""
 _STILL_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 _draining: weakref.WeakSet[Attempt] = weakref.WeakSet()
@@ -56,7 +58,7 @@ _process_is_exiting = threading.Event()
 @dataclass(frozen=True)
 class Settings:
     heartbeat_timeout: timedelta
-    drain_timeout: timedelta
+    drain_timeout: timedelta | None
     max_attempts: int
     rollover_after: int
     missing_agent_timeout: timedelta
@@ -74,13 +76,12 @@ class ExitWatcher:
     """Runs on the worker's loop, where nothing that the agent does can hold it up."""
 
     def __init__(
-        self, attempt: Attempt, settings: Settings, room: int, parent: ParentRun | None
+        self, attempt: Attempt, settings: Settings, input: AttemptInput, *, can_be_kept: bool
     ) -> None:
-        """`room` is how many bytes the attempt may write before the run should roll over."""
         self.stopped_at: float | None = None
         """When the workflow took the stop, if it has."""
-        self._attempt, self._settings, self._parent = attempt, settings, parent
-        self._room = max(room, sizes.MIB)
+        self._attempt, self._settings, self._parent = attempt, settings, input.parent
+        self._room, self._can_be_kept = max(input.room, sizes.MIB), can_be_kept
         self._workflow = own_workflow()
         self._known_steers = set(attempt.state.steers)
         questions = attempt.state.checkpoint.questions
@@ -91,8 +92,8 @@ class ExitWatcher:
     async def watching(self) -> AsyncIterator[None]:
         """Write the journal, and listen to the workflow and the worker."""
         self._tasks += [
-            asyncio.create_task(self._report_errors(self._attempt.journal.write(self._on_write))),
-            asyncio.create_task(self._report_errors(self._poll())),
+            asyncio.create_task(self._report_errors(lambda: self._attempt.journal.write(self._on_write))),
+            asyncio.create_task(self._report_errors(self._poll)),
             asyncio.create_task(self._drain_on_shutdown()),
         ]
         try:
@@ -125,27 +126,13 @@ class ExitWatcher:
                 raise Refused(FENCED)
             self._attempt.journal.writes += 2 if reply.steers else 1
             self._on_reply(reply)
-            self._take_answers(reply.answers)
+            take_answers(self._attempt, reply.answers)
             # A protected tool may still be waiting for its activity.
             if reply.stop == "now" and not self._attempt.state.checkpoint.questions:
                 return
             request = PollRequest(
                 claim=claim, stop=reply.stop, steers=list(reply.steers), answered=reply.answered
             )
-
-    def _take_answers(self, answers: Json) -> None:
-        attempt, checkpoint = self._attempt, self._attempt.state.checkpoint
-        if not answers:
-            return
-        with attempt.lock:
-            for id, answer in answers.items():
-                fold.apply(attempt.state, Answer(answers={id: answer}))
-            for call in attempt.calls:
-                call.notice_answers()
-            held_up = [checkpoint.questions.get(id) for id in attempt.awaited]
-            interrupts = [it for it in held_up if it and it.interrupt.kind == "interrupt"]
-            if interrupts and all(it.answer is not None for it in interrupts):
-                attempt.request_exit(ExitReason.ANSWERED)
 
     def _on_reply(self, reply: PollReply) -> None:
         attempt = self._attempt
@@ -169,11 +156,14 @@ class ExitWatcher:
         writes, size = self._attempt.journal.writes, self._attempt.journal.written_bytes
         if reply.rollover or writes >= self._settings.rollover_after or size >= self._room:
             at_the_limit = writes >= _LAST_WRITE or size >= self._room + _LAST_BYTES
-            self._attempt.request_exit(ExitReason.ROLLOVER, urgent=at_the_limit)
+            if at_the_limit or not self._can_be_kept:
+                self._attempt.request_exit(ExitReason.ROLLOVER, urgent=at_the_limit)
+            else:
+                self._attempt.set_attachment(Attachment.DETACHING)
 
-    async def _report_errors(self, talking: Coroutine[Any, Any, None]) -> None:
+    async def _report_errors(self, talk: Callable[[], Awaitable[None]]) -> None:
         try:
-            await talking
+            await talk()
         except Refused as refusal:
             await self._on_run_lost(may_have_closed=refusal.type != FENCED)
         except Exception as error:
@@ -209,5 +199,27 @@ class ExitWatcher:
     def _exit_in_time(self, exit: ExitReason) -> None:
         attempt = self._attempt
         attempt.request_exit(exit)
-        seconds = self._settings.drain_timeout.total_seconds()
-        attempt.later(seconds, lambda: attempt.request_exit(exit, urgent=True))
+        self._tasks.append(asyncio.create_task(self._cut_short_when_due(exit)))
+
+    async def _cut_short_when_due(self, exit: ExitReason) -> None:
+        attempt, timeout = self._attempt, self._settings.drain_timeout
+        await asyncio.sleep(timeout.total_seconds() if timeout else _DRAIN_SECONDS)
+
+        def needed() -> list[str]:
+            return sorted(call.name for call in attempt.calls if not call.can_be_repeated)
+
+        with attempt.lock:
+            names = [] if timeout else needed()
+        if names:
+            logger.info("Run %r waits for %r, which cannot be repeated.", attempt.state.id, names)
+            await attempt.until(lambda: not needed())
+        attempt.request_exit(exit, urgent=True)
+
+
+def take_answers(attempt: Attempt, answers: Json) -> None:
+    """Give the attempt answers that the workflow has recorded already."""
+    with attempt.lock:
+        for id, answer in answers.items():
+            fold.apply(attempt.state, Answer(answers={id: answer}))
+        for call in attempt.calls if answers else ():
+            call.notice_answers()

@@ -83,7 +83,9 @@ def _invoke_agent(
     note_use_of(agent, outer)
 
     def invoke(scope: Scope) -> AsyncIterator[Any]:
-        start = functools.partial(original, **outer.with_invocation_state(options))
+        def start(prompt: Any) -> Any:
+            return original(prompt, **outer.with_invocation_state(options))
+
         return AgentInvocation(agent, scope).run(start, prompt, options)
 
     if outer.matches_calls_of(agent):

@@ -19,7 +19,7 @@ from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import ActiveCall, wait_until_cancelled
-from strands_belay.engine.attempt.lifecycle import AttemptPhase, Standing
+from strands_belay.engine.attempt.lifecycle import Attachment, AttemptPhase, Standing
 from strands_belay.engine.internals import agent_internals, interrupts
 from strands_belay.engine.internals.hooks import fire_all
 from strands_belay.engine.runtime.loop import agent_loop
@@ -31,6 +31,7 @@ from strands_belay.engine.state.sessions import MemberSession
 from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import results, swarms
 from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
+from strands_belay.engine.steps.pause import ActivePause
 from strands_belay.engine.steps.scope import Scope, current_scope, path, within
 from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind
 from strands_belay.engine.steps.tool_task import cancel_from_any_thread
@@ -135,11 +136,15 @@ class Invocation(ActiveCall):
         with self.attempt.lock:
             every = list(self.attempt.state.checkpoint.questions.values())
         questions = [question for question in every if question.invocation == key]
-        if open := [question.interrupt.id for question in questions if question.answer is None]:
-            # The agents above this one never hear of the interrupt. They carry on after the move.
+        if open := [question for question in questions if question.answer is None]:
+            # The agents above this one never hear of the interrupt. For them the call is only slow.
+            ids = [question.interrupt.id for question in open]
             with self.attempt.lock:
-                self.attempt.awaited.update(open)
-            await self.halt()
+                self.attempt.awaited.update(ids)
+            for question in open:
+                await ActivePause(self, question, can_move=True).wait()
+            with self.attempt.lock:
+                self.attempt.awaited.difference_update(ids)
         return {question.strands_id: decode(question.answer) for question in questions}
 
 
@@ -199,11 +204,18 @@ class AgentInvocation(Invocation):
             shared = self.attempt.state.shared_state
             if shared is not None and self.key == ROOT and not known:
                 self.agent.state.set(SHARED, shared)
-            async with aclosing(within(self.scope, invoke(prompt))) as events:
-                async for event in events:
-                    if isinstance(result := event.get("result"), AgentResult):
-                        await self._finish(result)
-                    yield event
+            while True:
+                has_asked = False
+                async with aclosing(within(self.scope, invoke(prompt))) as events:
+                    async for event in events:
+                        if isinstance(result := event.get("result"), AgentResult):
+                            await self._finish(result)
+                            has_asked = self.recorded and result.stop_reason == "interrupt"
+                        if not has_asked:
+                            yield event
+                if not has_asked:
+                    break
+                prompt, self.answered = interrupts.responses(await self.answers(self.key)), []
         except Exception as error:
             await self._on_error(error)
             raise
@@ -253,8 +265,16 @@ class AgentInvocation(Invocation):
 
     async def begin_step(self) -> None:
         """The point between steps. An attempt that is finishing ends here, before any hook."""
+        await self.wait_for_an_activity()
         if not self.may_start_a_step:
             await self.record_and_halt()
+
+    async def wait_for_an_activity(self) -> None:
+        """The record is brought up to date first, because the run may be restored from it."""
+        attempt = self.attempt
+        if attempt.attachment is not Attachment.ATTACHED and attempt.lifecycle.exit is None:
+            self.record(with_usage=True)
+            await attempt.wait_for_an_activity(self)
 
     async def record_and_halt(self) -> NoReturn:
         if not self.attempt.lifecycle.is_interrupted:
@@ -351,7 +371,6 @@ class AgentInvocation(Invocation):
             self.record(Exit(invocation=self.key, source=self.source))
         elif result.stop_reason == "interrupt":
             self.record(self.ask(self.key, result.interrupts or []))
-            await self.answers(self.key)
         else:
             self.record(*self.until_stored(self.session), self._exit(result))
             await self.store_session(self.session, at_the_end=True)

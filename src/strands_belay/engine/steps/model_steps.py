@@ -37,6 +37,8 @@ async def before_model_call(
         last.discard()
     invocation.progress.refused = False
     while True:
+        if not asked_again:
+            await invocation.wait_for_an_activity()
         with attempt.lock:
             pause = budgets.enforce(invocation, asked_again=asked_again)
             # When a hook asks for another reply, that is still the same step.

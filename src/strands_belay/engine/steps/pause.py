@@ -1,7 +1,7 @@
-"""One place in a run that waits for the answer to one of Belay's questions.
+"""One place in a run that waits for the answer to a question.
 
-It waits here for as long as the attempt lasts. When all that is left of an attempt is waiting, the
-attempt ends. A later one comes to the same place, and finds the answer under the same key.
+When all that is left of an attempt is waiting, its activity returns. If the attempt is kept alive,
+the answer reaches it here. Otherwise a later one comes to the same place, and finds the answer.
 """
 
 import asyncio
@@ -27,22 +27,26 @@ _STAY_SECONDS = {"activity": 1.0, "pipeline": 1.0, "timer": 0.05}
 
 
 class ActivePause(ActiveCall):
-    def __init__(self, parent: ActiveCall, entry: BeginPause, *, can_move: bool) -> None:
+    def __init__(self, parent: ActiveCall, asked: BeginPause | Question, *, can_move: bool) -> None:
         """Without `can_move`, no later attempt could come back here, so it keeps its worker."""
         super().__init__(parent.attempt, parent.name, parent)
+        self.question = asked if isinstance(asked, Question) else self._ask(asked)
+        kind = self.question.interrupt.kind
+        is_short = kind == "timer" and (self._seconds_left or 0) <= SHORT_SLEEP_SECONDS
+        self._can_move = can_move and not is_short
+        self._stays_until = time.monotonic() + _STAY_SECONDS.get(kind, 0)
+        self._answered: Future[None] = Future()
+        self._answered.set_running_or_notify_cancel()
+        self._task: asyncio.Task[Any] | None = None
+
+    def _ask(self, entry: BeginPause) -> Question:
         with self.attempt.lock:
             checkpoint = self.attempt.state.checkpoint
             if checkpoint.question(entry.key) is None:
                 self.attempt.journal.add(entry)
             question = checkpoint.question(entry.key)
         assert question
-        self.question: Question = question
-        is_short = entry.kind == "timer" and (self._seconds_left or 0) <= SHORT_SLEEP_SECONDS
-        self._can_move = can_move and not is_short
-        self._stays_until = time.monotonic() + _STAY_SECONDS.get(entry.kind, 0)
-        self._answered: Future[None] = Future()
-        self._answered.set_running_or_notify_cancel()
-        self._task: asyncio.Task[Any] | None = None
+        return question
 
     @property
     def standing(self) -> Standing:
@@ -94,6 +98,8 @@ class ActivePause(ActiveCall):
         with suppress(TimeoutError):
             async with asyncio.timeout(self._seconds_left):
                 await asyncio.wrap_future(self._answered)
+        # With no activity, only the workflow knows whether an answer came in time.
+        await attempt.wait_for_an_activity(self, asks_for_one=False)
         with attempt.lock:
             if question.answer is not None:
                 return
@@ -106,4 +112,4 @@ class ActivePause(ActiveCall):
     @property
     def _seconds_left(self) -> float | None:
         expires_at = self.question.expires_at
-        return None if expires_at is None else max(expires_at - time.time(), 0)
+        return None if expires_at is None else max(expires_at - self.attempt.now(), 0)

@@ -53,9 +53,15 @@ class Tree:
     def source_of(self, member: Any) -> str | None:
         return self.sources.get(id(own(member)))
 
-    def calls_of(self, key: str) -> CallRecords:
-        """The calls that the program, or the tool call with this key, made in earlier attempts."""
-        return CallRecords(self.attempt, key, self._root._recorded_calls.pop(key, []))
+    def calls_of(self, key: str, *, has_paused: bool = False) -> CallRecords:
+        """The calls that the program, or the tool call with this key, made in earlier attempts.
+
+        A tool call that `has_paused` on an interrupt may have made them in this attempt.
+        """
+        records = self._root._recorded_calls.pop(key, None)
+        if records is None and has_paused:
+            records = recorded_calls(self.attempt).get(key)
+        return CallRecords(self.attempt, key, records or [])
 
     def new_source(self, name: str) -> str:
         """`name`, with a number if it is taken. Call it with the attempt's lock held."""
@@ -176,7 +182,9 @@ def scope_of_call(tree: Tree, call: ActiveToolCall, source: str) -> Scope:
     # A call that is in no reply is not made again, and a protected one is not left half way.
     runs_again = call.kind is CallKind.LOCAL and call.policy.on_crash == "retry"
     is_matched = runs_again and call.policy.on_stop != "finish"
-    calls = tree.calls_of(call.key) if is_matched else None
+    calls = (
+        tree.calls_of(call.key, has_paused=call.earlier_status == "paused") if is_matched else None
+    )
     return Scope(tree, call.key, source, call, call.kind is CallKind.SUB_AGENT, calls=calls)
 
 

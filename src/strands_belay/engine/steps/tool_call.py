@@ -20,7 +20,7 @@ from strands_belay.contract.journal.state import ActivityCall
 from strands_belay.contract.views.models import Child, PauseKind
 from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
-from strands_belay.engine.attempt.lifecycle import ExitReason, Standing
+from strands_belay.engine.attempt.lifecycle import Attachment, ExitReason, Standing
 from strands_belay.engine.internals import mcp_clients, tool_kinds
 from strands_belay.engine.steps.pause import ActivePause
 from strands_belay.engine.steps.tool_task import ToolTask, YieldsAsProgress
@@ -375,6 +375,23 @@ class ActiveToolCall(ActiveCall):
     def may_run_elsewhere(self) -> bool:
         return self._task is not None and mcp_clients.server_may_be_running(self.tool)
 
+    @property
+    def can_be_repeated(self) -> bool:
+        is_under_way = self.phase in (ToolPhase.RUNNING, ToolPhase.RETURNED) and not self.is_paused
+        return not is_under_way or self.kind in REATTACHED or self.policy.on_crash == "retry"
+
+    def notice_attachment(self) -> None:
+        """While the run has no activity, a call that waits for work elsewhere shows as paused."""
+        attempt = self.attempt
+        known = attempt.state.checkpoint.calls.get(self.key)
+        waits = self.kind in REATTACHED and self.phase is ToolPhase.RUNNING and not self.is_paused
+        if not (waits and known and self._permit):
+            return
+        if attempt.attachment is Attachment.DETACHED:
+            attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+        elif attempt.attachment is Attachment.ATTACHED and known.tool.status == "paused":
+            attempt.journal.add(self._permit)
+
     def interrupt(self) -> None:
         # A sub-agent call is not cancelled here, because one of its tools may have
         # on_stop="finish". Its calls are interrupted one by one.
@@ -440,6 +457,10 @@ class ActiveToolCall(ActiveCall):
     @property
     def owner(self) -> str | None:
         return self.attempt.state.owner
+
+    @property
+    def task_queue(self) -> str:
+        return self.attempt.task_queue
 
     async def run_activity(self, activity: ActivityCall) -> Json:
         answer: Json = await self.wait_for(self.question("activity", "activity", activity=activity))

@@ -123,6 +123,8 @@ async def before_tool_call(
         # Strands' tool for structured output only validates, and must hand its value to Strands.
         event.cancel_tool = not tool_kinds.is_structured_output(event.selected_tool)
         return []
+    if slot and not is_retry:
+        await invocation.wait_for_an_activity()
     with invocation.attempt.lock:
         allowed = is_retry or not slot or invocation.may_start_a_step
         call = _UseCall(invocation, event.tool_use, slot)

@@ -19,11 +19,10 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from strands_belay.contract.journal.entries import End
-from strands_belay.contract.journal.state import WAITS_FOR_A_WORKER, Failure
+from strands_belay.contract.journal.state import WAITS_FOR_A_WORKER, WORKER_LOST, Failure
 from strands_belay.contract.protocol import AttemptResult
 from strands_belay.contract.requests.request import StopMode
 from strands_belay.contract.views.models import Cause
-from strands_belay.workflows.activity_errors import WORKER_LOST
 
 MILD_CAUSES = ("superseded", "budget", "unanswered")
 """These end a turn, but leave its message in the conversation and its background runs going."""
@@ -202,7 +201,7 @@ def _after_attempt(state: RunLifecycle, ended: AttemptEnded) -> RunLifecycle:
     if state.idle_attempts < 2:
         return state
     is_in_format_1 = result.kind == "handover" and result.cause is None
-    if is_in_format_1 or result.cause in ("shutdown", "operator"):
+    if is_in_format_1 or result.cause in ("shutdown", "operator", "suspect"):
         seconds = min(2 ** min(state.idle_attempts, 10) / 16, _LONGEST_IDLE_BACKOFF_SECONDS)
         return _back_off(state, seconds, retry_in=RunPhase.READY)
     message = f"The attempt ended ({result.cause or result.kind}) without recording anything."
@@ -220,6 +219,8 @@ def _after_failure(
         return _back_off(replace(state, failure=failure), _OTHER_WORKER_SECONDS, retry_in)
     if tries.failed + 1 >= tries.allowed:
         message = f"Gave up after {tries.allowed} attempts with no progress. {failure.message}"
+        if failure.type == WORKER_LOST:
+            message += " This run may be what kills its workers, as by using up their memory."
         failure = failure.model_copy(update={"message": message})
         return _close(state, End(status="failed", failure=failure))
     state = replace(state, failure=failure)

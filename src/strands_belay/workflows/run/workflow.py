@@ -25,7 +25,7 @@ from strands_belay.contract.journal.entries import (
     Steer,
     TakeStop,
 )
-from strands_belay.contract.journal.state import MISSING_AGENT, Checkpoint, Failure
+from strands_belay.contract.journal.state import MISSING_AGENT, WORKER_LOST, Checkpoint, Failure
 from strands_belay.contract.protocol import (
     FENCED,
     STOPPING,
@@ -42,7 +42,6 @@ from strands_belay.contract.views import readings
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.history.payloads import in_order
 from strands_belay.workflows import patches
-from strands_belay.workflows.activity_errors import WORKER_LOST
 from strands_belay.workflows.core import PROGRESS_DESCRIPTION, STOP_DESCRIPTION, RunCore
 from strands_belay.workflows.run import activities
 from strands_belay.workflows.run.lifecycle import (
@@ -281,14 +280,16 @@ class BelayRun:
             failure = Failure(type=TooLargeError.__name__, message=message)
             return Ended(End(status="failed", failure=failure))
         idle = attempt.idle and not (result.failure or result.workflow or state.stop)
+        idle = idle and result.cause != "away"
         if idle and lifecycle.idle_attempts:
             idle = workflow.patched(patches.COUNT_IDLE_ATTEMPTS)
         tries = Tries(state.attempts_without_progress, state.max_attempts)
         return AttemptEnded(result, tries, idle=idle)
 
     def _start_agent_activity(self, claim: Claim) -> activities.Activity:
-        self._core.apply(claim)
         state = self._core.state
+        own_queue = state.checkpoint.queue
+        self._core.apply(claim)
         # A turn's checkpoint is only an outline here, so its activity reads the whole from history.
         snapshot = None if state.base else state.wire()
         own = None if state.begun else state.webhooks.get(webhooks.OWN)
@@ -298,12 +299,15 @@ class BelayRun:
             notify=own.url if own else None,
             agent=state.agent,
             claim=claim,
+            task_queue=workflow.info().task_queue if own_queue else "",
             snapshot=snapshot if size_of(snapshot) <= _SMALL_STATE else None,
             writes=self._updates,
             room=self._segment_start().room(),
             missing_for=workflow.time() - self._missing_since if self._missing_since else 0,
         )
-        return activities.start(names.AGENT_ACTIVITY, input, _FOREVER, names.summary(state.agent))
+        return activities.start(
+            names.AGENT_ACTIVITY, input, _FOREVER, names.summary(state.agent), own_queue=own_queue
+        )
 
     async def _wait_for_agent_activity(
         self, activity: activities.Activity, attempt: _OpenAttempt
@@ -367,13 +371,18 @@ class BelayRun:
         return self._segment
 
     async def _close(self) -> None:
-        _, told = await asyncio.gather(self._abandon_remote_tasks(), self._stop_background_runs())
+        _, told = await asyncio.gather(self._end_what_is_live(), self._stop_background_runs())
         await self._tools.wind_down()
         await self._preparation.leave_conversation()
         await workflow.wait_condition(workflow.all_handlers_finished)
         self._core.take_cancellation()
         if not told:
             await self._stop_background_runs(late=True)
+
+    async def _end_what_is_live(self) -> None:
+        if kept := self._core.state.kept:
+            await activities.release(kept.queue)
+        await self._abandon_remote_tasks()
 
     async def _abandon_remote_tasks(self) -> None:
         """Cancel remote tasks that no live attempt has: its worker died, or the run was waiting."""
