@@ -13,7 +13,15 @@ from strands_belay.engine.runner import kept_runs
 from strands_belay.engine.steps import pause
 from strands_belay.testing import ScriptedModel, ToolUse
 from tests.endings import result_of
-from tests.support import all_events, eventually, next_event, own_worker, segments, unique, watched_text
+from tests.support import (
+    all_events,
+    eventually,
+    next_event,
+    own_worker,
+    segments,
+    unique,
+    watched_text,
+)
 
 HOUR = timedelta(hours=1)
 

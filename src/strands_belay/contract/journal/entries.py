@@ -8,6 +8,7 @@ from strands_belay.contract.journal.state import (
     FORMAT,
     ActivityCall,
     Checkpoint,
+    CutBy,
     EarlierChild,
     Failure,
     Position,
@@ -197,6 +198,8 @@ class Call(Entry, tag="call"):
     slot: str | None = None
     read_only: bool = False
     """It only tells of a call, which has started without a permit."""
+    scope: str | None = None
+    """See `OpenCall.scope`."""
 
 
 class Withdraw(Entry, tag="withdraw"):
@@ -240,12 +243,21 @@ class CallInterrupted(Entry, tag="halt"):
     status: Literal["stopped", "paused"] = "stopped"
 
 
+class CutShort(Entry, tag="cut"):
+    """An attempt had to end while the call ran. As after a crash, its outcome is unknown."""
+
+    key: str
+    by: CutBy
+
+
 class Result(Entry, tag="result"):
     key: str
     source: str = ""
     status: ToolStatus = "success"
     result: Any = None
-    """None for a call whose agent's messages are not recorded."""
+    """None for a call that no message of its agent waits for."""
+    keeps_records: bool = False
+    """It was cut short, and the agents inside it carry on if the model asks the same again."""
     slot: str | None = None
     """Left out, it is the id of the tool use in `result`."""
 

@@ -330,7 +330,7 @@ def _call(entry: e.Call, state: State) -> Events:
     tool = ToolCall(id=entry.id, name=entry.name, key=entry.key, source=entry.source)
     call = state.checkpoint.calls.setdefault(entry.key, OpenCall(tool=tool))
     call.tool, call.protected, call.slot = tool, entry.protected, entry.slot
-    call.read_only = entry.read_only
+    call.read_only, call.scope, call.cut_by = entry.read_only, entry.scope, None
     uses = messages.open_tool_uses(
         state.checkpoint.agents.get(entry.source, AgentRecord()).messages
     )
@@ -386,13 +386,23 @@ def _call_interrupted(entry: e.CallInterrupted, state: State) -> Events:
 
 
 @_apply.register
+def _cut_short(entry: e.CutShort, state: State) -> Events:
+    if call := state.checkpoint.calls.get(entry.key):
+        call.cut_by = entry.by
+    return []
+
+
+@_apply.register
 def _result(entry: e.Result, state: State) -> Events:
     checkpoint = state.checkpoint
     if entry.result is not None:
         slot = entry.slot or str(entry.result["toolUseId"])
         _record(state, entry.source).results[slot] = entry.result
         state.attempts_without_progress, state.failure = 0, None
-    _forget_inside(state, entry.key)
+    if entry.keeps_records:
+        pauses.end_inside(state, entry.key)
+    else:
+        _forget_inside(state, entry.key)
     if not (call := checkpoint.calls.pop(entry.key, None)):
         return _refusal(state, entry)
     [event] = _tool_event(call, "tool_finished", status=entry.status)

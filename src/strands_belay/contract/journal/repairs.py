@@ -7,6 +7,7 @@ must apply only from a new `Checkpoint.format` on, or stored runs would read dif
 from collections.abc import Iterable
 from itertools import accumulate
 
+from strands_belay.contract.journal.accounts import account_of
 from strands_belay.contract.journal.messages import (
     blocks_of,
     error_result,
@@ -21,6 +22,7 @@ from strands_belay.contract.journal.state import (
     ROOT,
     AgentRecord,
     Checkpoint,
+    CutBy,
 )
 from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.views.models import ToolStatus
@@ -39,10 +41,19 @@ FAILED = "(I could not reply, because of an error.)"
 REMOVED = "(This part was removed, because the model's provider refused the request that held it.)"
 
 
-def explain(status: ToolStatus | None) -> str:
+_CUT_BY: dict[CutBy, str] = {
+    "shutdown": "The worker was shut down",
+    "rollover": "The run's history filled up",
+    "operator": "An operator paused or reset the run",
+}
+
+
+def explain(status: ToolStatus | None, cut_by: CutBy | None = None) -> str:
     """What the model is told of a call that has no result, given the call's recorded status."""
     if status is None:
         return NOT_RUN
+    if cut_by:
+        return UNKNOWN.replace("The worker was lost", _CUT_BY[cut_by])
     return UNKNOWN if status in ("running", "unknown") else INTERRUPTED
 
 
@@ -54,7 +65,8 @@ def valid_messages(checkpoint: Checkpoint, source: str = ROOT) -> list[Json]:
         reasons = {
             call.slot or call.tool.id: UNREAD
             if _has_unread_result(checkpoint, key)
-            else explain(call.tool.status)
+            else explain(call.tool.status, call.cut_by)
+            + (account_of(checkpoint, call.scope or key) if checkpoint.format > 2 else "")
             for key, call in checkpoint.calls.items()
             if call.tool.source == source
         }

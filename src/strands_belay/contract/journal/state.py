@@ -1,6 +1,6 @@
 """What the journal folds into. Only `fold.apply` changes it."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -41,6 +41,9 @@ MISSING_AGENT = "MissingAgent"
 OLDER_WORKER = "OlderWorker"
 """The same, in stored histories, while it waited for a worker that could read its earlier work."""
 WAITS_FOR_A_WORKER = (MISSING_AGENT, OLDER_WORKER)
+
+
+CutBy = Literal["shutdown", "rollover", "operator"]
 
 
 class Record(BaseModel):
@@ -112,6 +115,10 @@ class OpenCall(Record):
     """What a durable tool saved to find its remote work again."""
     abandoned: bool = False
     """That remote work is known to have ended."""
+    scope: str | None = None
+    """The key of an earlier call that was cut short, whose agents this call carries on."""
+    cut_by: CutBy | None = None
+    """What ended it, if it is still "running" though its worker was not lost."""
 
 
 class ActivityCall(Wire):

@@ -25,7 +25,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus
@@ -92,7 +91,9 @@ class ExitWatcher:
     async def watching(self) -> AsyncIterator[None]:
         """Write the journal, and listen to the workflow and the worker."""
         self._tasks += [
-            asyncio.create_task(self._report_errors(lambda: self._attempt.journal.write(self._on_write))),
+            asyncio.create_task(
+                self._report_errors(lambda: self._attempt.journal.write(self._on_write))
+            ),
             asyncio.create_task(self._report_errors(self._poll)),
             asyncio.create_task(self._drain_on_shutdown()),
         ]
