@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from strands_belay.app.files import attach_file
-    from strands_belay.app.recorded import once, sleep
+    from strands_belay.app.recorded import once, sleep, sleep_until
     from strands_belay.app.spec import AgentSpec, RunContext, ToolPolicy
     from strands_belay.app.toolcall import idempotency_key, report_progress
     from strands_belay.app.webhooks import Webhooks
@@ -60,6 +60,7 @@ __all__ = [
     "once",
     "report_progress",
     "sleep",
+    "sleep_until",
 ]
 
 # Cheapest first. Strands takes over a second to import, and a client never needs it.

@@ -123,6 +123,8 @@ class ProgramSpec(AgentSpec):
 
     prints: bool = field(default=False, kw_only=True)
     """Agents keep Strands' printing callback handler, as a script's user expects."""
+    returns_interrupts: bool = field(default=False, kw_only=True)
+    """An interrupted agent returns to the program, as in plain Strands, and the run asks nobody."""
 
 
 def check_duration(name: str, value: object) -> None:

@@ -304,6 +304,12 @@ class StillRunning(Entry, tag="linger"):
     names: list[str]
 
 
+class NotRestored(Entry, tag="not_restored"):
+    """Values that an agent held and had changed, which could not be recorded and a move dropped."""
+
+    names: list[str]
+
+
 class ChildRun(Entry, tag="adopt"):
     """A run that this run started, or its ending."""
 

@@ -485,6 +485,12 @@ def _still_running(entry: e.StillRunning, state: State) -> Events:
 
 
 @_apply.register
+def _not_restored(entry: e.NotRestored, state: State) -> Events:
+    state.not_restored = list(dict.fromkeys([*state.not_restored, *entry.names]))[:_REMEMBERED]
+    return []
+
+
+@_apply.register
 def _child_run(entry: e.ChildRun, state: State) -> Events:
     child = entry.child
     key = f"run:{child.id}"

@@ -280,6 +280,7 @@ class State(Record):
     children: dict[str, Child] = Field(default_factory=dict)
     unknown: list[ToolCall] = Field(default_factory=list)
     still_running: list[str] = Field(default_factory=list)
+    not_restored: list[str] = Field(default_factory=list)
     stop: Stop | None = None
     stop_mode: StopMode | None = None
     failure: Failure | None = None

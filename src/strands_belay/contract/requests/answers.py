@@ -13,6 +13,7 @@ from strands_belay.contract.wire import decode, size_of
 
 RETRY, UNKNOWN = "retry", "unknown"
 SETTLEMENTS = '{"result": ...}, "retry" or "unknown"'
+USE_RECORDED, RUN_AGAIN, STOP = "use_recorded", "run_again", "stop"
 
 
 def check_answers(state: State, answers: Any, now: float) -> None:
@@ -63,6 +64,10 @@ def _check_shape(question: Interrupt, answer: Any) -> None:
             raise InvalidRequestError(f"The answer to {question.id!r} must be {SETTLEMENTS}.")
         case "unknown_outcome" if isinstance(answer, dict):
             client_tools.check_result(answer["result"])
+        case "changed_course" if answer not in (USE_RECORDED, RUN_AGAIN, STOP):
+            raise InvalidRequestError(
+                f'The answer to {question.id!r} must be "use_recorded", "run_again" or "stop".'
+            )
         case "budget" if answer not in (budget.WRAP_UP, budget.STOP):
             limits = question.reason["limits"]
             if not (

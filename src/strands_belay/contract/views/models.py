@@ -15,9 +15,16 @@ Status = Literal[
 Cause = Literal["request", "cancel", "terminate", "budget", "superseded", "deadline", "unanswered"]
 ToolStatus = Literal["running", "success", "error", "unknown", "stopped", "paused"]
 PauseKind = Literal[
-    "interrupt", "client_tool", "unknown_outcome", "budget", "timer", "activity", "pipeline"
+    "interrupt",
+    "client_tool",
+    "unknown_outcome",
+    "budget",
+    "changed_course",
+    "timer",
+    "activity",
+    "pipeline",
 ]
-"""What a run can wait for. A person or the caller answers the first four."""
+"""What a run can wait for. A person or the caller answers the first five."""
 Attention = Literal["question", "unknown_calls", "failed"]
 Time = Annotated[datetime, PlainSerializer(datetime.isoformat, return_type=str)]
 
@@ -157,6 +164,8 @@ class RunResult(View):
     steps: int = 0
     usage: Usage = Usage()
     unknown_calls: list[ToolCall] = []
+    not_restored: list[str] = []
+    """Values that an agent held and had changed, which could not be recorded and a move dropped."""
     unread_steers: list[str] = []
     """Steers that no model call saw. A resume or the next turn delivers them."""
     steered_into: str | None = None

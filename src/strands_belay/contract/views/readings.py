@@ -38,6 +38,7 @@ def result(state: State) -> RunResult:
         steps=state.steps,
         usage=state.usage,
         unknown_calls=state.unknown,
+        not_restored=state.not_restored,
         unread_steers=list(state.steers.values()),
         steered_into=state.steered_into,
         wrapped_up=state.wrapped_up is not None,

@@ -103,6 +103,7 @@ MANIFEST = {
         "temporalio.activity": "_Definition",
         "temporalio.activity:_Definition": "from_callable",
     },
+    "futures": {"concurrent.futures._base": "_yield_finished_futures"},
     "scripts": {
         "concurrent.futures.thread": "_threads_queues",
         "threading:Thread": "self._daemonic",
