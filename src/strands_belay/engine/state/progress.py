@@ -34,6 +34,8 @@ class InvocationProgress:
     """The model's provider refused the last request, and would refuse it again."""
     attempt_count: int = 1
     """Strands' number for the next model call. It is above 1 when a hook has asked for a retry."""
+    back_off: Json | None = None
+    """When the failed model call may be made again, and the retry strategy's count of failures."""
     loop: EventLoop | None = None
     _saved: Values = field(default_factory=Values)
     """What was loaded, and waits for Strands to enter its loop."""
@@ -48,8 +50,8 @@ class InvocationProgress:
         values = Values()
         values.fired_hooks, values.choices, values.raised = self.hooks, self.choices, self.raised
         values.is_refused = self.refused
-        # Only an orderly move keeps it, so that a run that has failed gets all its retries again.
-        if with_usage and self.attempt_count > 1:
+        values.back_off = self.back_off
+        if self.attempt_count > 1:
             values.attempt_count = self.attempt_count
         if self.loop:
             values.loop = self.loop.save(with_cancel_signal=with_cancel_signal)
@@ -73,7 +75,7 @@ class InvocationProgress:
         """Put an agent whose messages and values are restored back inside its invocation."""
         values = Values({key: decode(value) for key, value in record.values.items()})
         self.hooks, self.choices, self.raised = values.fired_hooks, values.choices, values.raised
-        self.attempt_count = values.attempt_count or 1
+        self.attempt_count, self.back_off = values.attempt_count or 1, values.back_off
         self._saved = later = Values()
         later.loop, later.usage, later.goal = values.loop, values.usage, values.goal
         later.is_detached = values.is_detached
@@ -110,7 +112,7 @@ class InvocationProgress:
         """Strands forgets all this when an invocation ends, or pauses on an interrupt."""
         self.end_batch()
         self.hooks_of_last_pass = self.hooks.pop("invocation", {})
-        self.attempt_count, self.loop, self._saved = 1, None, Values()
+        self.attempt_count, self.back_off, self.loop, self._saved = 1, None, None, Values()
 
 
 def _slot_or_result(result: Any, record: AgentRecord) -> Any:

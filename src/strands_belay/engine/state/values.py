@@ -96,7 +96,12 @@ class Values:
     loop = Key[Json]("invocation.loop")
     usage = Key[list[Any]]("invocation.usage")
     goal = Key[Json]("invocation.goal")
+    tasks = Keys[Json]("invocation.task.")
+    """By id: the background tasks that have not ended."""
     attempt_count = Key[int]("invocation.attempt_count")
+    back_off = Key[Json]("invocation.back_off")
+    multi_agent = Keys[Any]("invocation.multi_agent.")
+    """What an invocation of a graph or a swarm keeps, besides its nodes' results."""
     is_detached = Key[bool]("invocation.detached")
     """The last recorded message is the open reply, which was not in the agent's messages."""
     is_refused = Key[bool](state.REFUSED)
