@@ -77,6 +77,7 @@ def open_state(
     state.webhooks = {webhooks.OWN: request.notify} if request.notify else {}
     state.deadline = now + request.timeout_seconds if request.timeout_seconds else None
     state.resumes, state.origin = request.resume is not None, request.resume
+    state.is_fork = request.is_fork
     state.loaded = request.resume is None and request.conversation is None
     state.checkpoint = Checkpoint(prompt=request.prompt)
     return state, request

@@ -392,6 +392,7 @@ class LoadedCheckpoint(Entry, tag="seed"):
     limits: Limits | None = None
     client_tools: list[ClientTool] = []
     files: list[File] = []
+    is_fork: bool = False
     checkpoint: Checkpoint | None = stored_as("work", default=None)
     change: Change = Change()
     """After a `Base`, this takes the place of `checkpoint`: how that differs from the base."""

@@ -124,6 +124,7 @@ def _loaded_checkpoint(entry: e.LoadedCheckpoint, state: State) -> Events:
         state.context = entry.context if state.context is None else state.context
         state.client_tools = state.client_tools or entry.client_tools
         state.files = entry.files if prompt is None else []
+        state.is_fork |= entry.is_fork
         pauses.reopen_for_a_resume(loaded)
     if entry.how == "rollover":
         return []

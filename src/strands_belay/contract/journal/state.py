@@ -229,6 +229,8 @@ class State(Record):
     """The checkpoint comes from the run that this one resumes, even in a conversation."""
     origin: str | None = None
     """That run's id."""
+    is_fork: bool = False
+    """It is a fork, or it carries on from one."""
     earlier_children: list[EarlierChild] | None = Field(default=None, exclude=True)
     """For a resumed pipeline, once it has read them."""
     base: Position | None = None
