@@ -6,6 +6,7 @@ A worker waits at the points that its variable HOLD names, until it is sent SIGU
 import hashlib
 import os
 import signal
+import threading
 import time
 from datetime import timedelta
 
@@ -15,13 +16,15 @@ from strands.multiagent import GraphBuilder
 from strands.types.tools import ToolContext
 
 from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, idempotency_key
+from strands_belay.engine.runner import exits
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from strands_belay.tools import background_tools
 from tests.apps.tools import shell
 from tests.pipelines.workflows import Fan
-from tests.support import PNG, blocks
+from tests.support import PNG, blocks, needing_approval
 
 HELD = os.environ.get("HOLD", "").split(",")
+exits._DRAIN_SECONDS = float(os.environ.get("DEFAULT_DRAIN", 60))
 released = Gate()
 signal.signal(signal.SIGUSR1, lambda *_: released.open())
 
@@ -79,6 +82,19 @@ def dying():
 
 def poison():
     return agent(lambda messages: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def thinker():
+    return agent("Done.", delay=2)
+
+
+def slow_poison():
+    threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGKILL]).start()
+    return agent([Gate(), "Never."])
+
+
+def approving():
+    return needing_approval(agent(do("approved"), "Done."), "work")
 
 
 def fatal():
@@ -158,6 +174,7 @@ def leaf():
 
 
 factories = [parallel, talker, steps, dying, poison, pictures, spender, team, steered, starter]
+factories += [thinker, slow_poison, approving]
 plugin = BelayPlugin(
     {
         **{factory.__name__: factory for factory in [*factories, blocker, leaf, fatal]},
@@ -166,6 +183,6 @@ plugin = BelayPlugin(
     },
     pipelines=[Fan],
     heartbeat_timeout=timedelta(seconds=float(os.environ.get("HEARTBEAT", 3))),
-    drain_timeout=timedelta(seconds=float(os.environ.get("DRAIN", 60))),
+    drain_timeout=timedelta(seconds=float(it)) if (it := os.environ.get("DRAIN")) else None,
     max_attempts=3,
 )

@@ -124,7 +124,24 @@ async def test_a_run_that_kills_every_worker_fails(fleet, agent):
         assert await (await fleet.start()).exited() == -signal.SIGKILL
     await fleet.start()
     result = await run.result()
-    assert result.error == "Gave up after 3 attempts with no progress. The worker was lost."
+    assert result.error.startswith(
+        "Gave up after 3 attempts with no progress. The worker was lost."
+    )
+    assert "This run may be what kills its workers" in result.error
+
+
+@pytest.mark.slow
+async def test_a_run_that_kills_its_worker_costs_its_neighbours_only_time(fleet):
+    """Each neighbour needs two seconds for its reply, which is longer than a worker lives."""
+    runs = [await fleet.belay.start("thinker", "go") for _ in range(5)]
+    poison = await fleet.belay.start("slow_poison", "go")
+    ending = asyncio.gather(*(run.result() for run in [poison, *runs]))
+    while not ending.done():
+        exited = asyncio.ensure_future((await fleet.start()).exited())
+        await asyncio.wait([exited, ending], return_when=asyncio.FIRST_COMPLETED)
+        exited.cancel()
+    assert [result.status for result in ending.result()] == ["failed", *["completed"] * 5]
+    assert fleet.count(f"Run {poison.id!r} has lost 2 workers in a row") == 1
 
 
 async def test_a_stop_of_a_run_whose_worker_has_just_died_starts_no_attempt(fleet):
@@ -163,6 +180,37 @@ async def test_a_step_that_outlasts_the_drain_is_reported_as_unknown(fleet):
     await fleet.start()
     assert [call.name for call in (await run.result()).unknown_calls] == ["work"]
     assert (fleet.count("<step2>"), (await run.progress()).attempt) == (1, 1)
+
+
+async def test_a_drain_waits_for_a_call_that_cannot_be_repeated_and_for_no_other(fleet):
+    worker, run = await held(fleet, "steps", "step2", variables={"DEFAULT_DRAIN": "0.1"})
+    repeatable = await fleet.belay.start("retrier", "go")
+    await eventually(lambda: fleet.count("<step2>") == 2)
+    worker.signal(signal.SIGTERM)
+    await worker.logged(f"Run {run.id!r} waits for ['work'], which cannot be repeated")
+    await worker.logged(f"Run {repeatable.id!r} leaves this worker")
+    worker.signal(signal.SIGUSR1)
+    assert await worker.exited() == 0
+    await fleet.start()
+    for each in (run, repeatable):
+        result = await each.result()
+        assert (result.status, result.unknown_calls) == ("completed", [])
+    assert fleet.count("<step2>") == 3
+
+
+async def test_a_drain_finishes_the_step_of_a_run_that_came_by_the_workers_own_queue(fleet):
+    worker = await fleet.start(HOLD="approved")
+    run = await fleet.belay.start("approving", "go")
+    await next_event(run, "waiting")
+    await run.respond({"q1": "yes"})
+    await worker.logged("<approved>")
+    worker.signal(signal.SIGTERM)
+    await worker.logged("is finishing its step")
+    worker.signal(signal.SIGUSR1)
+    assert await worker.exited() == 0
+    await fleet.start()
+    result = await run.result()
+    assert (result.text, result.unknown_calls, fleet.count("<approved>")) == ("Done.", [], 1)
 
 
 async def test_a_second_signal_exits_at_once(fleet):
