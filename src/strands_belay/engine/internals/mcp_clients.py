@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import sys
+import traceback
 from contextlib import suppress
 from typing import Any
 
@@ -27,6 +28,17 @@ def server_may_be_running(tool: AgentTool | None) -> bool:
     if manifest.missing("MCP tools"):  # The tool was added after its agent had been checked.
         return True
     return bool(client._is_session_active()) or not _opens_stdio(client._transport_callable)
+
+
+def is_starting_a_server() -> bool:
+    """Whether the caller is inside MCP's stdio transport.
+
+    A client starts its server for whichever call first needs it, and may then serve other runs.
+    """
+    modules = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return "mcp.client.stdio" in modules
 
 
 async def wait_for_cancelled_calls(client: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from strands_belay.engine.attempt.attempt import Attempt
 from strands_belay.engine.runtime.loop import TaskOwner, start_task
+from strands_belay.engine.runtime.processes import Processes, ProcessesPhase
 from strands_belay.engine.runtime.threads import InterruptibleCoroutine, Threads, current_threads
 
 _THREAD_GRACE_SECONDS = 0.03
@@ -31,7 +32,8 @@ class ToolTask:
         on_event: Callable[[Any], None],
     ) -> None:
         self.queue: asyncio.Queue[Any] = asyncio.Queue()
-        self.threads = Threads(attempt.notify)
+        self.processes = Processes(lambda: self._is_running, attempt.notify)
+        self.threads = Threads(self.processes.update)
         self._attempt = attempt
         self._body: InterruptibleCoroutine[None] | None = None
         owner = TaskOwner(f"the tool {name!r}", attempt.state.id)
@@ -40,11 +42,16 @@ class ToolTask:
 
     @property
     def has_exited(self) -> bool:
-        return self.task.done() and not self.threads
+        return not self._is_running and not self.processes
+
+    @property
+    def _is_running(self) -> bool:
+        return not self.task.done() or bool(self.threads)
 
     def cancel(self) -> None:
+        self.processes.cancel()
         cancel_from_any_thread(self.task)
-        self._attempt.later(_THREAD_GRACE_SECONDS, self.threads.interrupt)
+        self._attempt.later(_THREAD_GRACE_SECONDS, self._interrupt)
         self._attempt.later(_LOOP_GRACE_SECONDS, self._interrupt_if_blocking)
 
     async def wait(self) -> None:
@@ -58,9 +65,17 @@ class ToolTask:
                 if loop.time() > patient_until:
                     raise
 
+    def _interrupt(self) -> None:
+        self.threads.interrupt()
+        if self._body and self.processes and not self.task.cancelling():
+            # An async tool may be blocking the loop until its process ends. It must not go on then.
+            self._body.interrupt()
+        self.processes.end()
+
     def _interrupt_if_blocking(self) -> None:
         if self._body:
             self._body.interrupt()
+        self.processes.update()
 
     async def _run(
         self,
@@ -69,6 +84,7 @@ class ToolTask:
         on_event: Callable[[Any], None],
     ) -> None:
         current_threads.set(self.threads)
+        self.processes.enter()
         on_start()
         self._body = InterruptibleCoroutine(self._read(events, on_event))
         try:
@@ -86,8 +102,14 @@ class ToolTask:
                 await asyncio.sleep(0)
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled():
+            self.processes.finish()
+        elif self.processes.phase is ProcessesPhase.RUNNING:
+            # An agent inside the tool has heard of the stop before this call has.
+            self.processes.cancel()
+            self._attempt.later(_THREAD_GRACE_SECONDS, self._interrupt)
         self.queue.put_nowait(task)
-        self._attempt.notify()
+        self.processes.update()
 
 
 def cancel_from_any_thread(task: asyncio.Task[Any] | None) -> None:
