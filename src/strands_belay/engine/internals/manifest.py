@@ -104,6 +104,11 @@ MANIFEST = {
         "temporalio.activity:_Definition": "from_callable",
     },
     "futures": {"concurrent.futures._base": "_yield_finished_futures"},
+    "process pools": {
+        "multiprocessing.pool:Pool": "self._cache",
+        "multiprocessing.pool:MapResult": "_set self._number_left",
+        "multiprocessing.pool:IMapIterator": "_set self._index",
+    },
     "scripts": {
         "concurrent.futures.thread": "_threads_queues",
         "threading:Thread": "self._daemonic",
