@@ -13,6 +13,7 @@ from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.programs.answers import Yields
 from strands_belay.engine.programs.helpers import Helpers
 from strands_belay.engine.runtime.branches import Branch, current_branch
+from strands_belay.engine.runtime.processes import Processes
 from strands_belay.engine.runtime.threads import ThreadPerJob, Threads, current_threads, result_of
 from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import Invocation
@@ -34,7 +35,8 @@ class Program(Invocation):
         self.scope = Scope(tree, call=self, calls=tree.calls_of(ROOT))
         self.scope.invocation_state = invocation_state
         self.helpers = Helpers(self.attempt, tree.shared)
-        self._threads = Threads(self.attempt.notify)
+        self._processes = Processes(lambda: bool(self._threads), self.attempt.notify)
+        self._threads: Threads = Threads(self._processes.update)
         self._main: asyncio.Task[Any] | None = None
         self._yields = Yields()
         self._branch: Branch | None = None
@@ -62,17 +64,23 @@ class Program(Invocation):
     def has_threads(self) -> bool:
         # A call that is still running is named instead, since the program only waits for it.
         others = [call for call in list(self.attempt.cancelled) if call is not self]
-        return bool(self._threads) and all(call.has_exited for call in others)
+        return bool(self._threads or self._processes) and all(call.has_exited for call in others)
 
     def cancel(self) -> None:
         cancel_from_any_thread(self._main)
-        self.attempt.later(_THREAD_GRACE_SECONDS, self._threads.interrupt)
+        self._processes.cancel()
+        self.attempt.later(_THREAD_GRACE_SECONDS, self._interrupt_own_code)
+
+    def _interrupt_own_code(self) -> None:
+        self._threads.interrupt()
+        self._processes.end()
 
     async def run(self, function: Callable[[], Any], *, in_a_thread: bool = True) -> Any:
         """Return its answer."""
         self.begin(cancels_own_task=False)
         context = contextvars.copy_context()
         context.run(self.scope.enter)
+        context.run(self._processes.enter)
         self._branch = context[current_branch]
         try:
             if in_a_thread:
@@ -89,6 +97,10 @@ class Program(Invocation):
             if not self.attempt.lifecycle.is_interrupted:
                 self._reopen_the_call_that_raised(error)
             raise
+        finally:
+            if self.attempt.lifecycle.is_interrupted:
+                self.cancel()  # A cancelled call can unwind the program before it is cancelled.
+            self._processes.finish()
 
     def _run_in_thread(self, function: Callable[[], Any]) -> Any:
         try:
