@@ -26,6 +26,8 @@ from strands_belay.engine.programs.agent_calls import call_member
 from strands_belay.engine.programs.call import note_use_of
 from strands_belay.engine.programs.function_calls import Work
 from strands_belay.engine.programs.program import Program
+from strands_belay.engine.runtime.process_starts import watch_process_starts
+from strands_belay.engine.runtime.processes import current_starter
 from strands_belay.engine.runtime.thread_pools import carry_into_pools
 from strands_belay.engine.state.forwarding import current_copies, forward_agents, own
 from strands_belay.engine.state.sessions import current_sessions
@@ -53,8 +55,14 @@ def patch_process() -> None:
 def _patch_once() -> None:
     check_strands()
     carry_into_pools(
-        current_scope, current_call, current_copies, current_recorder, current_sessions
+        current_scope,
+        current_call,
+        current_copies,
+        current_recorder,
+        current_sessions,
+        current_starter,
     )
+    watch_process_starts()
     forward_agents(_on_build)
     patch_strands(
         active_scope,
