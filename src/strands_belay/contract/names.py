@@ -20,6 +20,7 @@ DELETED: Final = "Deleted by Belay."
 RUN_WORKFLOW: Final = "BelayRun"
 CONVERSATION_WORKFLOW: Final = "BelayConversation"
 PAGE_WORKFLOW: Final = "BelayConversationPage"
+WATCHER_WORKFLOW: Final = "BelayConversationWatcher"
 CATALOG_WORKFLOW: Final = "BelayCatalog"
 NOTICE_WORKFLOW: Final = "BelayNotice"
 RESUMED_WORKFLOW: Final = "BelayResumed"
@@ -117,6 +118,11 @@ def only_resume_id(workflow_id: str) -> str:
 def resumed_workflow_id(run: str, started_at: float) -> str:
     """The start time is part of it, because a later run can take the id of one that has gone."""
     return RESUMED_PREFIX + owners.prefix_of(run) + _digest(f"{run}\n{started_at}")
+
+
+def watcher_workflow_id(segment: str) -> str:
+    """`segment` is the Temporal run id of the conversation's segment that it watches."""
+    return f"belay-watcher:{segment}"
 
 
 def notice_workflow_id(*parts: str) -> str:
