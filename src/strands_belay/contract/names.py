@@ -23,6 +23,10 @@ PAGE_WORKFLOW: Final = "BelayConversationPage"
 WATCHER_WORKFLOW: Final = "BelayConversationWatcher"
 CATALOG_WORKFLOW: Final = "BelayCatalog"
 NOTICE_WORKFLOW: Final = "BelayNotice"
+ARCHIVE_WORKFLOW: Final = "BelayArchive"
+ARCHIVE_PAGE_WORKFLOW: Final = "BelayArchivePage"
+SESSION_CLAIM_WORKFLOW: Final = "BelaySessionClaim"
+SESSION_REMOVAL_WORKFLOW: Final = "BelaySessionRemoval"
 RESUMED_WORKFLOW: Final = "BelayResumed"
 
 # For people and their programs.
@@ -41,18 +45,23 @@ TURN: Final = "belay.turn"
 LEAVE: Final = "belay.leave"
 DELIVER: Final = "belay.deliver"
 SHARE: Final = "belay.share"
+HOLD: Final = "belay.hold"
+SWEEP: Final = "belay.sweep"
 
 AGENT_ACTIVITY: Final = "belay.agent"
 ABANDON_ACTIVITY: Final = "belay.abandon"
 RELEASE_ACTIVITY: Final = "belay.release"
 LOAD_ACTIVITY: Final = "belay.load"
 JOIN_ACTIVITY: Final = "belay.join"
+CHECK_ACTIVITY: Final = "belay.check"
 FORWARD_ACTIVITY: Final = "belay.forward"
 COLLECT_ACTIVITY: Final = "belay.collect"
 LOG_ACTIVITY: Final = "belay.log"
 CATALOG_ACTIVITY: Final = "belay.catalog"
 CHILDREN_ACTIVITY: Final = "belay.children"
 POST_ACTIVITY: Final = "belay.post"
+SWEEP_ACTIVITY: Final = "belay.sweep"
+SESSION_REMOVAL_ACTIVITY: Final = "belay.remove_from_sessions"
 
 CONVERSATION_PREFIX: Final = "belay-conversation:"
 BACKGROUND_PREFIX: Final = "background-"
@@ -123,6 +132,19 @@ def resumed_workflow_id(run: str, started_at: float) -> str:
 def watcher_workflow_id(segment: str) -> str:
     """`segment` is the Temporal run id of the conversation's segment that it watches."""
     return f"belay-watcher:{segment}"
+
+
+def archive_workflow_id(holder: str) -> str:
+    """`holder` is the workflow id of the conversation, or of the lone run, that writes to it."""
+    return f"belay-archive:{_digest(holder)}"
+
+
+def session_claim_id(*parts: str) -> str:
+    return "belay-session:" + _digest("\n".join(parts))
+
+
+def session_removal_id(conversation_workflow: str) -> str:
+    return f"belay-session-removal:{_digest(conversation_workflow)}"
 
 
 def notice_workflow_id(*parts: str) -> str:
