@@ -1,5 +1,6 @@
 """Decides whether an error from a model provider, Temporal or a remote agent may pass."""
 
+import re
 from collections.abc import Iterator
 
 from temporalio.service import RPCError, RPCStatusCode
@@ -61,6 +62,15 @@ _TRANSIENT_CODES = {
 }
 # OpenAI sends this with a 429, and no wait will cure it.
 _PERMANENT_CODES = {"insufficient_quota"}
+# With these a provider refuses what a request holds. Bedrock sends a 424 when its model does.
+_CONTENT_STATUS = {400, 413, 415, 422, _FAILED_DEPENDENCY}
+# Gemini reports a bad key with a 400, as Anthropic does an empty account and Bedrock a wrong model.
+# A client that finds no key raises an error with no status.
+_ABOUT_THE_ACCOUNT = re.compile(
+    r"api[ _-]?key|credentials|credit balance|billing|quota|model identifier|inference profile"
+    r"|(sso|security|bearer) token|token.?(has )?expired|expired.?token|specify a region",
+    re.IGNORECASE,
+)
 
 
 def is_retryable(error: BaseException) -> bool:
@@ -80,6 +90,15 @@ def is_retryable(error: BaseException) -> bool:
         if _TRANSIENT_CODES.intersection(_codes(cause)):
             return True
     return False
+
+
+def refuses_content(error: BaseException) -> bool:
+    """Whether a model's error is about the request's messages, and not the key, bill or model."""
+    causes = list(_causes(error))
+    status = next(filter(None, map(_error_status, causes)), None)
+    if is_retryable(error) or (status and status not in _CONTENT_STATUS):
+        return False
+    return not any(_ABOUT_THE_ACCOUNT.search(f"{it} {list(_codes(it))}") for it in causes)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
