@@ -70,7 +70,7 @@ async def test_a_selection_needs_the_right_to_list_and_holds_only_runs_that_may_
         return reply.json()["resumable"]
 
     async with denying(belay, "nothing") as http:
-        assert await eventually(lambda: selected(http, status="failed")) == [run.id]
+        assert await eventually(lambda: selected(http, status="failed")) == [[run.id]]
         assert await selected(http, started_before=(began - timedelta(hours=1)).isoformat()) == []
     async with denying(belay, "read") as http:
         assert await selected(http) == []

@@ -65,7 +65,7 @@ async def test_the_callers_context_overrides_the_requests_in_every_protocol(oper
         task = (await http.post("/a2a/whoami/message:send", json=body, headers=A2A)).json()["task"]
         assert (await seen_by(task["id"])).items() >= trusted.items()
         trusted["plan"] = "free"
-        for fields in ({}, {"context": claimed}):
+        for fields in ({}, {"context": claimed, "fork": True}):
             resumed = await http.post(f"/runs/{id}/resume", json={"prompt": "go", **fields})
             assert await seen_by(resumed.json()["id"]) == claimed | trusted
 

@@ -4,11 +4,22 @@ from datetime import timedelta
 
 import pytest
 from strands import Agent, tool
+from strands.hooks import AfterInvocationEvent
+from strands.multiagent import GraphBuilder
 
 from strands_belay import BelayPlugin, ConflictError, InvalidRequestError
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.endings import chain
-from tests.support import Counted, assert_valid, eventually, result_texts, said, scripted, unique
+from tests.support import (
+    Counted,
+    assert_valid,
+    eventually,
+    next_event,
+    result_texts,
+    said,
+    scripted,
+    unique,
+)
 
 
 @pytest.mark.parametrize("rollover_after", [5, 500])
@@ -61,6 +72,51 @@ async def test_a_fork_calls_only_the_agents_after_its_step(env, shape):
         first = await (run := await belay.start(shape, "go")).result()
         assert (await (await run.resume(from_step=1)).result()).text == first.text
     assert [it.calls for it in models.values()] == [1, 2, 2]
+
+
+async def test_a_fork_of_a_parallel_graph_keeps_a_call_that_outlasted_its_step(env):
+    paying, other, paid = Gate(), Gate(), []
+
+    @tool(context=True)
+    async def pay(tool_context) -> str:
+        """Pay."""
+        await paying.wait()
+        paid.append(1)
+        tool_context.agent.state.set("receipt", len(paid))
+        return "paid"
+
+    def graph():
+        builder = GraphBuilder().set_max_node_executions(2)
+        payer = Agent(model=ScriptedModel(ToolUse("pay"), "Paid."), tools=[pay])
+        payer.add_hook(lambda _: receipts.append(payer.state.get("receipt")), AfterInvocationEvent)
+        builder.add_node(payer, "payer")
+        builder.add_node(Agent(model=ScriptedModel([other, "Other."])), "other")
+        return builder.build()
+
+    receipts = []
+    async with env.worker({"graph": graph}) as belay:
+        run = await belay.start("graph", "go")
+        await paying.entered()
+        other.open()
+        await next_event(run, "step", where=lambda event: event.step == 2)
+        paying.open()
+        await run.result()
+        fork = await run.resume(from_step=1)
+        assert (await fork.result()).steps == 2
+    assert (result_texts(await fork.messages("payer")), paid, receipts) == (["paid"], [1], [1, 1])
+
+
+async def test_a_fork_inside_a_sub_agent_drops_that_agent_s_result(env):
+    work, inner = Counted(), ScriptedModel(ToolUse("work"), "Helped.")
+
+    def agent():
+        helper = Agent(name="helper", model=inner, tools=[work.tool])
+        return Agent(model=ScriptedModel(ToolUse("helper", input="x"), "Done."), tools=[helper])
+
+    async with env.worker({"a": agent}) as belay:
+        await (run := await belay.start("a", "go")).result()
+        assert (await (await run.resume(from_step=2)).result()).steps == 2
+    assert (work.calls, inner.calls) == (1, 3)
 
 
 async def test_an_unknown_step_starts_nothing(env):

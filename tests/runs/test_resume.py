@@ -78,7 +78,7 @@ async def test_a_resume_with_a_prompt_adds_it_after_the_text_so_far(env):
     ]
 
 
-async def test_follow_ups_fork_and_inherit_state_and_context(env):
+async def test_a_follow_up_and_a_fork_inherit_state_and_context(env):
     seen = []
 
     def factory(run):
@@ -98,7 +98,7 @@ async def test_follow_ups_fork_and_inherit_state_and_context(env):
         with pytest.raises(ConflictError, match="Give a prompt"):
             await run.resume()
         left = await run.resume("left", id=f"{run.id}-left")
-        right = await run.resume("right", id=f"{run.id}-right")
+        right = await run.resume("right", id=f"{run.id}-right", fork=True)
         await left.result(), await right.result()
         assert (await run.resume("left", id=left.id)).id == left.id
     assert blocks(await left.messages(), "text") == ["one", "Re one", "left", "Re left"]

@@ -12,6 +12,7 @@ from strands_belay.contract.protocol import AttemptResult
 from strands_belay.contract.views import readings
 from strands_belay.engine.attempt.link import heartbeating, own_workflow, send_entries
 from strands_belay.history.payloads import in_order
+from strands_belay.history.resumes import Resumes
 from strands_belay.history.runs import RunReader
 
 
@@ -29,14 +30,20 @@ async def earlier_children(origin: str) -> RawValue:
 async def _usable(client: Client, child: EarlierChild) -> EarlierChild | None:
     if child.result and child.result.status == "completed":
         return child
+    resumes = Resumes(client, activity.info().task_queue)
     try:
         state = await RunReader(client, child.id).state(whole=False)
+        # Somebody may have resumed the child by hand, and that run has its work now.
+        while later := await resumes.resumed_as(state):
+            state = await RunReader(client, later).state(whole=False)
         if not state.ending:
-            raise UnavailableError(f"The earlier child {child.id!r} is still {state.status}.")
+            raise UnavailableError(f"The earlier child {state.id!r} is still {state.status}.")
         if state.ending == "completed":
-            # Its pipeline was terminated first, and never heard.
-            return child.model_copy(update={"result": readings.result(state)})
-        readings.check_resumable(state, has_prompt=False)
+            # Its pipeline never heard, because it was terminated first or the run was not its own.
+            return child.model_copy(update={"id": state.id, "result": readings.result(state)})
+        if not state.loaded and state.checkpoint.prompt is not None:
+            return None  # It never began, so the pipeline asks it afresh.
+        await resumes.trace(state, has_prompt=False)
     except (ConflictError, NotFoundError):
         return None
-    return child.model_copy(update={"result": None})
+    return child.model_copy(update={"id": state.id, "result": None})

@@ -17,7 +17,7 @@ from strands_belay.app.spec import check_duration
 from strands_belay.client import listing
 from strands_belay.client.conversation import Conversation
 from strands_belay.client.run import Run, launch
-from strands_belay.client.selection import Selection
+from strands_belay.client.selection import BulkAction, Selection, select
 from strands_belay.client.starting import checked_name
 from strands_belay.contract import names, owners
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
@@ -148,17 +148,19 @@ class Belay:
         agent: str | None = None,
         conversation: str | None = None,
         since: timedelta | None = None,
+        action: BulkAction | None = None,
         **filters: Any,
     ) -> Selection:
         """The runs that match every filter now, to look over and then to stop or resume.
 
         `since` keeps those that are open, or that ended no longer ago than that. The other
-        `filters` are those of `list`.
+        `filters` are those of `list`. With an `action`, the list for the other one is left empty,
+        which spares a stop the reading of every run that could be resumed.
         """
         wanted = listing.RunFilter(status=status, agent=agent, conversation=conversation, **filters)
         if since is not None:
             check_duration("since", since)
-        return await Selection.matching(wanted, since, self.list, self.get)
+        return await select(self.client, self.task_queue, self.owner, wanted, since, action)
 
     def list(
         self,

@@ -24,6 +24,7 @@ from strands_belay.contract.views.models import (
     Status,
 )
 from strands_belay.history.conversations import is_being_deleted, memo_of
+from strands_belay.history.lineage import lineage_of
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
 
@@ -38,6 +39,7 @@ _ONLY_RUNS = [
         names.CONVERSATION_WORKFLOW,
         names.NOTICE_WORKFLOW,
         names.PAGE_WORKFLOW,
+        names.RESUMED_WORKFLOW,
     )
 ]
 # For endings that the workflow had no chance to put in its memo.
@@ -121,6 +123,13 @@ async def runs(
 
     prefix = owners.prefix(owner or wanted.owner)
     return await _page(client, task_queue, prefix, wanted.clauses(), match, size, token)
+
+
+async def row_of(client: Client, task_queue: str, owner: str | None, id: str) -> RunSummary | None:
+    """None if no run on this task queue has the id."""
+    execution = await Source(client, owners.qualify(owner, id), "run").describe()
+    row = await _summary(execution) if execution and execution.task_queue == task_queue else None
+    return row and owners.seen_by(owner, row)
 
 
 async def open_runs(client: Client, task_queue: str, owner: str | None) -> list[RunSummary]:
@@ -247,6 +256,7 @@ async def _summary(execution: WorkflowExecution) -> RunSummary | None:
         "unknown_calls": memo.unknown_calls > 0,
         "failed": status == "failed",
     }
+    lineage = await lineage_of(execution)
     return RunSummary(
         id=execution.id,
         agent=memo.agent,
@@ -257,6 +267,7 @@ async def _summary(execution: WorkflowExecution) -> RunSummary | None:
         started_at=execution.start_time,
         ended_at=execution.close_time,
         resumes=await execution.memo_value(names.RESUMES_MEMO, None),
+        fork=lineage is not None and lineage.fork,
         parent=execution.parent_id,
     )
 

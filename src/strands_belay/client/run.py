@@ -11,17 +11,16 @@ from temporalio.client import (
     Client,
 )
 
+from strands_belay.client.resuming import Resume
 from strands_belay.client.sending import Sender
 from strands_belay.client.starting import checked_name, start_workflow
 from strands_belay.contract import names, owners
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.journal import repairs
-from strands_belay.contract.requests import webhooks
 from strands_belay.contract.requests.request import (
     MAX_REASON,
     Limits,
     Prompt,
-    Request,
     StopMode,
     StopRequest,
     check_id,
@@ -29,12 +28,18 @@ from strands_belay.contract.requests.request import (
 from strands_belay.contract.views import readings
 from strands_belay.contract.views.models import Event, Progress, RunResult
 from strands_belay.contract.wire import Json, decode, encode
-from strands_belay.history import lookups
-from strands_belay.history.conversations import read_conversation
+from strands_belay.history import lineage, lookups
+from strands_belay.history.resumes import Resumes
 from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 _ADMISSION_TIMEOUT_SECONDS = 10
+_RESERVED = (
+    names.CONVERSATION_PREFIX,
+    names.PAGE_PREFIX,
+    names.NOTICE_PREFIX,
+    names.RESUMED_PREFIX,
+)
 
 
 class Run:
@@ -134,51 +139,53 @@ class Run:
         limits: Limits | None = None,
         context: Any = None,
         client_tools: Sequence[Json] = (),
+        fork: bool = False,
         from_step: int | None = None,
         notify: str | None = None,
     ) -> "Run":
-        """Start a new run from where this one ended, with a budget of its own.
+        """Start a new run from where this one ended, with a budget and a timeout of its own.
 
-        It stays in this run's conversation, unless that has had a later turn or is closed.
+        A run is resumed once. A second call with no prompt gives the first one's run, and any other
+        raises `ConflictError`. So does a resume of a turn that has been followed or replaced.
 
-        With `from_step` it is a fork, in no conversation. It keeps that many of this run's steps,
-        with their tools' results. What followed is dropped, and may run again.
+        `fork` starts a separate run, in no conversation, as often as it is asked for. So does
+        `from_step`, which keeps that many steps with their tools' results. What followed is
+        dropped, and may run again.
         """
         state = await self._reader.state(whole=False)
-        asks_for_more = prompt is not None or from_step is not None or state.ending == "completed"
-        if asks_for_more and await self._reader.is_pipeline():
-            raise ConflictError(
-                "A pipeline can be resumed only if it did not complete, and with no prompt or "
-                "step. Start a new one."
-            )
-        if from_step is None:
-            readings.check_resumable(state, has_prompt=prompt is not None)
-        else:
-            Request.parse({"resume": self.workflow_id, "from_step": from_step}, "resume")
-            await self._reader.state_to_resume(from_step, has_prompt=prompt is not None)
-        conversation, own = None, state.webhooks.get(webhooks.OWN)
-        if state.conversation and from_step is None:
-            with suppress(NotFoundError):
-                found = await read_conversation(self._client, self._task_queue, state.conversation)
-                if found.memo.latest == self.workflow_id and not await found.is_closed():
-                    conversation = state.conversation
-        return await launch(
-            self._client,
-            self._task_queue,
-            self._owner,
-            id,
-            timeout,
-            inherited_owner=state.owner,
-            agent=state.agent,
-            prompt=prompt,
-            resume=self.workflow_id,
-            conversation=conversation,
-            limits=limits,
-            context=context,
-            client_tools=client_tools,
-            from_step=from_step,
-            notify=notify or (own.url if own and own.format == "belay" else None),
-        )
+        given = {"prompt": prompt, "timeout": timeout, "limits": limits, "context": context}
+        given |= {"client_tools": client_tools, "notify": notify}
+        given |= {"fork": fork, "from_step": from_step}
+
+        async def start(id: str | None, **arguments: Any) -> tuple[str, bool]:
+            run = await launch(self._client, self._task_queue, self._owner, id, **arguments)
+            return run.workflow_id, run.is_new
+
+        resume = Resume(self._client, self._task_queue, state, given)
+        begin = resume.fork if fork or from_step is not None else resume.once
+        workflow_id, is_new = await begin(start, None if id is None else checked_name(id, "run id"))
+        run = Run(self._client, self._task_queue, self._known_as(workflow_id), self._owner)
+        run.is_new = is_new
+        run._reader.trust()
+        return run
+
+    async def resumed_as(self) -> str | None:
+        """The id of this run's one resume, if it has had it."""
+        state = await self._reader.state(whole=False)
+        id = await Resumes(self._client, self._task_queue).resumed_as(state)
+        return id and self._known_as(id)
+
+    async def forks(self) -> list[str]:
+        """The ids of this run's forks, oldest first. Like any listing, it can trail by a moment."""
+        state, ids = await self._reader.state(whole=False), []
+        if state.ending:
+            for run in await lineage.descendants_of(self._client, self._task_queue, state):
+                with suppress(NotFoundError):
+                    ids += [run.id] if await lineage.is_fork(self._client, run) else []
+        return [self._known_as(id) for id in ids]
+
+    def _known_as(self, workflow_id: str) -> str:
+        return workflow_id.removeprefix(owners.prefix(self._owner))
 
 
 async def launch(
@@ -188,6 +195,7 @@ async def launch(
     id: str | None,
     timeout: timedelta | None,
     inherited_owner: str | None = None,
+    memos: Json | None = None,
     **fields: Any,
 ) -> Run:
     """Start a run through `owner`'s client. The ids and names in `fields` are qualified already.
@@ -202,12 +210,12 @@ async def launch(
     run = Run(client, task_queue, id, owner)
     check_id(run.workflow_id, "run id")
     check_id(task_queue, "task queue")
-    for reserved in (names.CONVERSATION_PREFIX, names.PAGE_PREFIX, names.NOTICE_PREFIX):
+    for reserved in _RESERVED:
         if id.startswith(reserved):
             raise InvalidRequestError(f"A run id must not start with {reserved!r}.")
     fields["timeout_seconds"] = None if timeout is None else timeout.total_seconds()
     fields["owner"] = owner or inherited_owner
-    run.is_new = await start_workflow(client, task_queue, run.workflow_id, fields)
+    run.is_new = await start_workflow(client, task_queue, run.workflow_id, fields, memos or {})
     run._reader.trust()
     if fields.get("if_busy") not in ("reject", "steer") and not fields.get("replace"):
         return run

@@ -38,7 +38,9 @@ def checked_name(name: str, what: str) -> str:
         raise InvalidRequestError(f"Invalid {what}: {error}.") from None
 
 
-async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[str, Any]) -> bool:
+async def start_workflow(
+    client: Client, task_queue: str, id: str, fields: dict[str, Any], memos: Json
+) -> bool:
     """False if the same request had started it already."""
     if isinstance(fields["prompt"], list) or len(str(fields["prompt"])) > sizes.NOTE:
         # To encode and compress megabytes would hold up everything else on the event loop.
@@ -49,7 +51,6 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
     if request.replace and request.conversation:
         await _check_exists(client, task_queue, request.conversation, request.replace)
     memo = Memo(agent=request.agent or "", conversation=request.conversation, owner=request.owner)
-    resumes = {names.RESUMES_MEMO: request.resume} if request.resume else {}
     seconds = protocol.LARGE_TASK_TIMEOUT_SECONDS if upload else protocol.TASK_TIMEOUT_SECONDS
     handle = client.get_workflow_handle(id)
     is_new = True
@@ -62,7 +63,7 @@ async def start_workflow(client: Client, task_queue: str, id: str, fields: dict[
                 task_queue=task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 task_timeout=timedelta(seconds=seconds),
-                memo={names.MEMO: memo.wire(), **resumes},
+                memo={names.MEMO: memo.wire(), **memos},
                 static_summary=names.summary(request.agent),
                 rpc_timeout=RPC_TIMEOUT,
             )

@@ -151,12 +151,12 @@ class ResumeRun(RunOptions):
     from_step: int | None = Field(
         default=None, ge=0, description="Fork after this step. What followed may run again."
     )
-    once: bool = Field(
-        default=False, description="If the run has been resumed in this way, give that resume."
+    fork: bool = Field(
+        default=False, description="Start a separate run, even if this one has been resumed."
     )
 
     def arguments(self) -> dict[str, Any]:
-        return super().arguments() | {"from_step": self.from_step}
+        return super().arguments() | {"fork": self.fork, "from_step": self.from_step}
 
 
 class StopRun(Body):
@@ -195,6 +195,7 @@ class RunState(Progress):
     )
     error_type: str | None = None
     unknown_calls: list[ToolCall] = Field(default_factory=list)
+    not_restored: list[str] = Field(default_factory=list)
     unread_steers: list[str] = Field(default_factory=list)
     steered_into: str | None = None
     wrapped_up: bool = False
@@ -239,8 +240,14 @@ class RunPage(Page):
 
 
 class SelectedRuns(View):
-    stoppable: list[str]
-    resumable: list[str]
+    """Take the ids of one group in order: they are the turns of one conversation."""
+
+    stoppable: list[list[str]]
+    resumable: list[list[str]]
+
+
+class Forks(View):
+    forks: list[str]
 
 
 class ConversationPage(Page):
@@ -267,9 +274,10 @@ class RunOrigin(View):
     prompt: str | list[Json] | None
     limits: Limits | None
     resumes: str | None
+    fork: bool
     from_step: int | None
     parent: str | None
-    resumed_as: str | None = Field(description="The run that a resume with `once` has started.")
+    resumed_as: str | None = Field(description="Its one resume, if it has had it.")
 
 
 class OpenQuestion(Interrupt):

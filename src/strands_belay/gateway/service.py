@@ -12,9 +12,10 @@ from typing import Any, Literal
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
-from strands_belay.client import Belay, Conversation, Run
+from strands_belay.client import Belay, Conversation, Run, listing, resuming
+from strands_belay.client.selection import BulkAction
 from strands_belay.client.sending import Sender
-from strands_belay.contract import names, owners
+from strands_belay.contract import owners
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError, UnavailableError
 from strands_belay.contract.journal.entries import SetWebhook
 from strands_belay.contract.requests.request import Prompt
@@ -114,14 +115,21 @@ class Service:
         rows, token = await self.client(connection).list_page(**query)
         return [row for row in rows if await self.may_read(connection, row.id)], token
 
-    async def select(self, connection: HTTPConnection, **filters: Any) -> dict[str, list[str]]:
-        """The ids in the selection, of the runs that the caller may read."""
+    async def select(
+        self, connection: HTTPConnection, **filters: Any
+    ) -> dict[str, list[list[str]]]:
+        """The groups of the selection, less the runs that the caller may not read."""
         await self.check_list(connection)
         found = await self.client(connection).select(**filters)
-        return {
-            name: [row.id for row in rows if await self.may_read(connection, row.id)]
-            for name, rows in (("stoppable", found.stoppable), ("resumable", found.resumable))
-        }
+
+        async def readable(action: BulkAction) -> list[list[str]]:
+            groups = [
+                [id for id in ids if await self.may_read(connection, id)]
+                for ids in found.groups(action)
+            ]
+            return [ids for ids in groups if ids]
+
+        return {"stoppable": await readable("stop"), "resumable": await readable("resume")}
 
     async def conversations_page(
         self, connection: HTTPConnection, **query: Any
@@ -195,54 +203,54 @@ class Service:
         prompt: Prompt | None,
         *,
         new_id: str | None,
+        key: str | None,
         context: Any,
         **options: Any,
     ) -> Run:
-        """`options` are those of `Run.resume`. With no `new_id`, a run is resumed at most once."""
+        """`options` are those of `Run.resume`, and `key` is the request's idempotency key."""
         run = await self.run(connection, "resume", id)
-        if new_id is None and (earlier := await self._only_resume(connection, run)):
-            return earlier
-        new_id = new_id or names.only_resume_id(run.workflow_id)
-        progress = await run.progress()
-        if not self._may_use(connection, progress.agent):
-            raise HTTPException(403, f"You are not allowed to start the agent {progress.agent!r}.")
+        state = await self.reader(run).state(whole=False)
+        if not self._may_use(connection, state.agent):
+            raise HTTPException(403, f"You are not allowed to start the agent {state.agent!r}.")
+        belay = self.client(connection)
+        is_plain = prompt is None and not options["fork"] and options["from_step"] is None
+        own_id = new_id or (None if is_plain else self.new_id(key))
+        new_id = own_id or resuming.default_id(state)
         # Whether the new run stays in the conversation is decided later, so assume that it will.
-        await self._check_new_run(connection, new_id, progress.conversation)
+        conversation = state.conversation
+        conversation = conversation and conversation.removeprefix(owners.prefix(belay.owner))
+        await self._check_new_run(connection, new_id, conversation)
         trusted = self._access.caller(connection).context
         if trusted is not None and context is None:
             # The resume would inherit this context, with what was true of the caller back then.
-            context = (await self.reader(run).state(whole=False)).context
+            context = state.context
         context = _overridden(context, trusted)
         await self._check_notify(connection, new_id, options.get("notify"))
-        async with self.tally_for(connection).starting(self.client(connection), new_id, None):
-            return await asyncio.shield(run.resume(prompt, id=new_id, context=context, **options))
-
-    async def _only_resume(self, connection: HTTPConnection, run: Run) -> Run | None:
-        # For the operator, a resume of an owner's run has that owner's prefix too.
-        id = owners.prefix_of(run.id) + names.only_resume_id(run.workflow_id)
-        with suppress(NotFoundError):
-            await self.reader(resume := self.client(connection).get(id)).check()
-            return resume
-        return None
+        async with self.tally_for(connection).starting(belay, new_id, None):
+            return await asyncio.shield(run.resume(prompt, id=own_id, context=context, **options))
 
     async def origin(self, connection: HTTPConnection, id: str) -> RunOrigin:
         run = await self.run(connection, "read", id)
         reader, prefix = self.reader(run), owners.prefix(self.client(connection).owner)
         first, is_pipeline, resume = await asyncio.gather(
-            reader.first_segment(), reader.is_pipeline(), self._only_resume(connection, run)
+            reader.first_segment(), reader.is_pipeline(), run.resumed_as()
         )
         # A pipeline's run takes its own workflow type only once a worker has seen it.
         known = self.catalog.get(first.state.agent)
         is_pipeline |= known is not None and known.kind == "pipeline"
+        row = await listing.row_of(
+            self._belay.client, self._belay.task_queue, None, run.workflow_id
+        )
         return RunOrigin(
             workflow_id=run.workflow_id,
             kind="pipeline" if is_pipeline else "agent",
             prompt=first.prompt,
             limits=first.state.limits,
             resumes=first.state.origin and first.state.origin.removeprefix(prefix),
+            fork=first.from_step is not None or bool(row and row.fork),
             from_step=first.from_step,
             parent=first.parent and first.parent.removeprefix(prefix),
-            resumed_as=resume.id if resume else None,
+            resumed_as=resume,
         )
 
     async def webhooks(self, connection: HTTPConnection, id: str) -> dict[str, Webhook]:

@@ -30,7 +30,7 @@ async def file(reader: RunReader, id: str) -> tuple[File, bytes | None]:
     if found := await reader.latest(lambda it: "file" in it and it["file"].id == id):
         return found["file"], None if found["data"] is None else base64.b64decode(found["data"])
     state = await reader.state(whole=False)
-    if state.origin and any(it.id == id for it in state.files):
+    if state.origin and (not state.loaded or any(it.id == id for it in state.files)):
         return await file(reader.of_run(state.origin), id)
     raise NotFoundError(f"The run has no file with the id {id[:40]!r}.")
 

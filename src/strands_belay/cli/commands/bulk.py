@@ -22,7 +22,7 @@ from strands_belay.cli.runtime.options import (
     parse_duration,
 )
 from strands_belay.cli.runtime.session import CommandSession, in_session
-from strands_belay.client.selection import Outcome, Selection
+from strands_belay.client.selection import BulkAction, Outcome, Selection
 from strands_belay.contract.views.models import RunSummary, Status
 
 _SHOWN = 20
@@ -41,10 +41,14 @@ class Filters:
     since: Annotated[str | None, Parameter(metavar="TIME", allow_leading_hyphen=True)] = None
     """Leave out runs that ended longer ago than this, such as `2h`."""
 
-    async def select(self, session: CommandSession) -> Selection:
+    async def select(self, session: CommandSession, action: BulkAction) -> Selection:
         since = None if self.since is None else parse_duration(self.since, "--since")
         return await session.belay.select(
-            status=self.status, agent=self.agent, conversation=self.conversation, since=since
+            status=self.status,
+            agent=self.agent,
+            conversation=self.conversation,
+            since=since,
+            action=action,
         )
 
 
@@ -62,13 +66,15 @@ def stop_all(
 ) -> int:
     """Show the open runs that match, and stop them once you agree.
 
+    A pipeline's child is stopped with its whole pipeline, so that a resume can carry both on.
+
     Args:
         reason: Why. It goes in each run's result.
         after_step: Let each run's step finish first.
     """
 
     async def work(session: CommandSession) -> int:
-        selection = await filters.select(session)
+        selection = await filters.select(session, "stop")
         outcomes = selection.stop(reason, mode="after_step" if after_step else "now")
         return await _go_through("Stop", selection.stoppable, outcomes, yes=yes, json=json)
 
@@ -85,12 +91,12 @@ def resume_all(
 ) -> int:
     """Show the runs that match and did not complete, and resume them once you agree.
 
-    It leaves out runs that have been resumed already, and the children of pipelines.
+    It leaves out runs that have been resumed already, and turns that were followed or replaced.
     """
     arguments = limits.arguments()
 
     async def work(session: CommandSession) -> int:
-        selection = await filters.select(session)
+        selection = await filters.select(session, "resume")
         outcomes = selection.resume(**arguments)
         return await _go_through("Resume", selection.resumable, outcomes, yes=yes, json=json)
 

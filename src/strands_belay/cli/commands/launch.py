@@ -113,6 +113,7 @@ def resume(
     *,
     file: PromptFile = None,
     id: NewId = None,
+    fork: bool = False,
     from_step: int | None = None,
     watch: Watch = False,
     worker: InlineWorkerApp = None,
@@ -123,16 +124,20 @@ def resume(
 ) -> int:
     """Carry on from where a run ended, as a new run, and print its id.
 
-    A prompt is added to the conversation first. A run that completed needs one.
+    A prompt is added to the conversation first. A run that completed needs one. A run is resumed
+    once: with no prompt, a second resume prints the first one's id.
 
     Args:
+        fork: Start a separate run from here, even if this one has been resumed.
         from_step: Fork the run after this step. What followed is dropped, and may run again.
     """
     arguments = options.arguments()
     text = None if prompt is None and file is None else read_prompt(prompt, file)
 
     async def begin(session: CommandSession) -> Run:
-        return await session.belay.get(run).resume(text, id=id, from_step=from_step, **arguments)
+        return await session.belay.get(run).resume(
+            text, id=id, fork=fork, from_step=from_step, **arguments
+        )
 
     async def here(inline: InlineWorker) -> int:
         return await inline.follow_and_report(lambda: begin(inline.session), json=json)

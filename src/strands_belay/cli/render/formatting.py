@@ -22,6 +22,7 @@ _ORDINARY_STOP_REASONS = (None, "end_turn", "stop_sequence", "tool_use")
 _HINTS = {
     "client_tool": " Answer with the tool's result.",
     "unknown_outcome": ' Its outcome is unknown. Answer retry, unknown or {"result": ...}.',
+    "changed_course": " Answer use_recorded, run_again or stop.",
     "budget": ' Answer wrap_up, stop, or what to add, such as {"steps": 10} or {"cost": 2}.',
 }
 
@@ -52,7 +53,7 @@ def question(asked: Interrupt) -> str:
     asker = f" from {asked.source}" if asked.source else ""
     reason = "" if asked.reason is None else f": {output.as_text(asked.reason)}"
     until = f", until {local_time(asked.expires_at)}" if asked.expires_at else ""
-    if asked.kind == "budget":
+    if asked.kind in ("budget", "changed_course"):
         reason = f": {asked.reason['message']}"
     hint = _HINTS.get(asked.kind, "")
     return f"Question {asked.id}{asker} ({asked.name}{until}){reason}{hint}"
@@ -90,7 +91,7 @@ def is_plain_completion(result: RunResult) -> bool:
     completed = result.status == "completed"
     return (
         completed
-        and not (result.unknown_calls or result.wrapped_up)
+        and not (result.unknown_calls or result.not_restored or result.wrapped_up)
         and not unusual_stop_reason(result)
     )
 
@@ -109,6 +110,8 @@ def ending(result: RunResult) -> Iterator[str]:
     yield f"Run {result.id} {result.status.replace('_', ' ')}{why} after {spent}{error}"
     if result.stop and result.stop.still_running:
         yield f"May still be running: {', '.join(result.stop.still_running)}."
+    if result.not_restored:
+        yield f"Not recorded, and lost when the run moved: {', '.join(result.not_restored)}."
     if result.unknown_calls:
         yield f"Outcome unknown: {', '.join(call.path for call in result.unknown_calls)}."
     if result.wrapped_up:

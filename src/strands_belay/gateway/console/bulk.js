@@ -8,7 +8,7 @@ const AT_ONCE = 4;
 const NAMED = 10;
 
 async function select(verb, filters, signal) {
-  const { stoppable, resumable } = await get(`selection?${query(filters)}`, signal);
+  const { stoppable, resumable } = await get(`selection?${query({ ...filters, action: verb })}`, signal);
   return verb === "stop" ? stoppable : resumable;
 }
 
@@ -17,7 +17,7 @@ async function send(verb, id, tries = 3) {
   try {
     await post(
       `${runPath(id)}/${verb}`,
-      verb === "stop" ? { reason: "It was stopped from the console." } : { once: true },
+      verb === "stop" ? { reason: "It was stopped from the console." } : {},
     );
   } catch (error) {
     if (!isRetryable(error) || !tries) throw error;
@@ -27,21 +27,30 @@ async function send(verb, id, tries = 3) {
 }
 
 export function Bulk({ verb, filters, onClose }) {
-  const { data: runs, error } = useLoaded((signal) => select(verb, filters, signal), []);
+  const { data: groups, error } = useLoaded((signal) => select(verb, filters, signal), []);
+  const runs = groups?.flat();
   const [progress, setProgress] = useState(null);
   const action = useAction();
   const label = verb === "stop" ? "Stop" : "Resume";
 
   async function goThrough() {
-    const left = runs.values();
+    const left = groups.values();
     const outcome = { done: 0, failures: [] };
     async function worker() {
-      for (const id of left) {
-        await send(verb, id).then(
-          () => outcome.done++,
-          ({ message }) => outcome.failures.push({ id, message }),
-        );
-        setProgress({ ...outcome });
+      // A group is one conversation's turns. A turn that has been followed cannot be resumed.
+      for (const ids of left) {
+        let isBlocked = false;
+        for (const id of ids) {
+          try {
+            if (isBlocked) throw new Error("The turn before it was not resumed.");
+            await send(verb, id);
+            outcome.done++;
+          } catch ({ message }) {
+            outcome.failures.push({ id, message });
+            isBlocked = verb === "resume";
+          }
+          setProgress({ ...outcome });
+        }
       }
     }
     setProgress({ ...outcome });
@@ -50,8 +59,8 @@ export function Bulk({ verb, filters, onClose }) {
 
   const scope =
     verb === "stop"
-      ? "open runs that match the filters"
-      : "runs that match the filters, did not complete and have not been resumed";
+      ? "open runs that match the filters, with a pipeline in place of its children"
+      : "runs that match the filters, did not complete and have not been resumed, followed or replaced";
   return html`
     <${Dialog} title=${runs ? `${label} ${count(runs.length, "run")}?` : "Counting…"} onClose=${onClose}>
       <div class="stack">

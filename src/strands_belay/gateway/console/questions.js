@@ -79,6 +79,10 @@ function Question({ run, question, about, done }) {
       ${typed("It took effect, with this result", (result) => ({ result }))}
       <div class="row">${choice("It did not: run it again", "retry")}${choice("Tell the agent that nobody knows", "unknown")}</div>
     `,
+    changed_course: () => html`
+      <${Data} value=${reason.message} />
+      <div class="row">${choice("It is: use the recorded result", "use_recorded")}${choice("It is not: run it", "run_again")}${choice("Stop the run", "stop", "danger")}</div>
+    `,
     budget: () => html`
       <p>${reason.message}</p>
       <${Raise} reason=${reason} send=${(amounts) => action.act(() => answer(amounts))} />

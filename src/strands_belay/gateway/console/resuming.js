@@ -1,18 +1,15 @@
 // Resumes and forks. A run is resumed once; to go on from it again is a fork, and is called that.
 
-import { post, rowsOf, runPath } from "./api.js";
+import { get, post, runPath } from "./api.js";
 import { LimitFields, limitsIn } from "./limits.js";
 import { Dialog, Problem, html, linkToRun, newKey, useAction, useState } from "./view.js";
 
-/** The ids of the runs that carry on from this one, however they were started. */
-export async function resumesOf(state, origin, signal) {
-  const { rows } = await rowsOf(
-    "runs",
-    "runs",
-    { resumes: state.id, started_after: state.started_at },
-    { signal },
+/** The ids of the run's one resume, if it has had it, and of its forks. */
+export async function laterRuns(id, signal) {
+  const [origin, { forks }] = await Promise.all(
+    ["origin", "forks"].map((part) => get(`${runPath(id)}/${part}`, signal)),
   );
-  return [...new Set([origin.resumed_as, ...rows.map(({ id }) => id)])].filter(Boolean);
+  return { resume: origin.resumed_as, forks };
 }
 
 export async function resume(id, fields, key) {
@@ -30,7 +27,7 @@ export function ResumeDialog({ state, origin, step, onClose }) {
     const limits = limitsIn(event.target, origin.limits);
     const prompt = event.target.elements.prompt?.value.trim() || undefined;
     action.act(() =>
-      resume(state.id, isFork ? { from_step: step, prompt, limits } : { once: true, limits }, key),
+      resume(state.id, isFork ? { from_step: step, prompt, limits } : { limits }, key),
     );
   }
   return html`

@@ -4,7 +4,7 @@ import { get, post, runPath, save } from "./api.js";
 import { Blocks, Markdown } from "./content.js";
 import { Questions, waitingRuns } from "./questions.js";
 import { useRecord } from "./record.js";
-import { ResumeDialog, resume, resumesOf } from "./resuming.js";
+import { ResumeDialog, laterRuns, resume } from "./resuming.js";
 import { OtherRun, Timeline } from "./timeline.js";
 import {
   Badge,
@@ -47,10 +47,7 @@ export function Run({ id, settings }) {
   const state = first && { ...first, ...live };
   const isOver = state && hasEnded(state.status);
   const { data: origin, error } = useLoaded((signal) => get(`${runPath(id)}/origin`, signal), [id]);
-  const later = useLoaded(
-    (signal) => (isOver && origin ? resumesOf(state, origin, signal) : null),
-    [id, isOver, Boolean(origin)],
-  );
+  const later = useLoaded((signal) => (isOver ? laterRuns(id, signal) : null), [id, isOver]);
   const hasChildren = !isOver && record.root.items.some((it) => it.child?.id);
   const asking = useLoaded(
     async (signal) => (hasChildren ? (await waitingRuns({ parent: id }, { signal })).rows : []),
@@ -61,11 +58,11 @@ export function Run({ id, settings }) {
 
   const isAgent = origin?.kind === "agent";
   const children = asking.data ?? [];
-  const canResume =
-    isOver && state.status !== "completed" && later.data?.length === 0 && !origin.parent;
+  const isLast = later.data?.resume === null;
+  const canResume = isOver && state.status !== "completed" && isLast && origin && !origin.parent;
   const stop = (mode) => () =>
     post(`${runPath(id)}/stop`, { mode, reason: "It was stopped from the console." });
-  const goOn = () => (state.stop?.cause === "budget" ? setDialog({}) : resume(id, { once: true }));
+  const goOn = () => (state.stop?.cause === "budget" ? setDialog({}) : resume(id, {}));
   const download = async () => {
     const { messages } = await get(`${runPath(id)}/messages`);
     const all = { run: await get(runPath(id)), origin, events: record.events, messages };
@@ -95,7 +92,7 @@ export function Run({ id, settings }) {
       ${origin?.resumes && html`<${Earlier} id=${origin.resumes} upToStep=${origin.from_step} open />`}
       ${origin?.prompt && html`<div class="said prompt"><${Blocks} blocks=${origin.prompt} /></div>`}
       <${Timeline} id=${id} record=${record} waiting=${children.map((it) => it.id)} onFork=${isOver && isAgent ? (step) => setDialog({ step }) : null} />
-      ${isAgent && html`<${Writing} state=${state} isOver=${isOver} isLast=${later.data?.length === 0} />`}
+      ${isAgent && html`<${Writing} state=${state} isOver=${isOver} isLast=${isLast} />`}
       ${dialog && html`<${ResumeDialog} state=${state} origin=${origin} step=${dialog.step} onClose=${() => setDialog(null)} />`}
     <//>
   `;
@@ -109,9 +106,10 @@ function Facts({ state, origin, later, end }) {
       html`<a href=${linkToConversation(state.conversation)}><bdi>${state.conversation}</bdi></a>`,
     Owner: state.owner,
     "Part of": origin?.parent && html`<${RunLink} id=${origin.parent} />`,
-    [origin?.from_step === null ? "Resumes" : "Forked from"]:
+    [origin?.fork ? "Forked from" : "Resumes"]:
       origin?.resumes && html`<${RunLink} id=${origin.resumes} />`,
-    "Resumed as": later?.length > 0 && later.map((id) => html`<${RunLink} id=${id} /> `),
+    "Resumed as": later?.resume && html`<${RunLink} id=${later.resume} />`,
+    Forks: later?.forks.length > 0 && later.forks.map((id) => html`<${RunLink} id=${id} /> `),
     Started: time(state.started_at),
     Took: end && duration(new Date(end) - new Date(state.started_at)),
     Deadline: !end && state.deadline && time(state.deadline),
@@ -152,6 +150,7 @@ function Ending({ state, record }) {
       ${stop_reason && !["end_turn", "tool_use"].includes(stop_reason) && html`<p>The model's last reply ended with <code>${stop_reason}</code>.</p>`}
       ${state.wrapped_up && html`<p>Its budget ran out, and this was its one last reply.</p>`}
       ${stop?.still_running.length > 0 && html`<p>The stop could not end: ${stop.still_running.join(", ")}.</p>`}
+      ${state.not_restored.length > 0 && html`<p>These values could not be recorded, and started afresh when the run moved: <bdi>${state.not_restored.join(", ")}</bdi>.</p>`}
       ${unknown_calls.map(unknown)}
       ${state.unread_steers.map((text) => html`<p>The model never saw the steer: <bdi>${text}</bdi></p>`)}
     </section>

@@ -47,6 +47,7 @@ export const CAUSES = {
 export function questionTitle({ kind, name }, tool) {
   if (kind === "budget") return "The budget has run out";
   if (kind === "unknown_outcome") return `Did the call of ${name} take effect?`;
+  if (kind === "changed_course") return `Is this call of ${name} one that was already made?`;
   if (kind === "client_tool") return `The caller is to run ${name}`;
   if (tool) return `Allow the call of ${tool.name}?`;
   return name.startsWith("strands:") ? "The agent asks for approval" : `The agent asks: ${name}`;

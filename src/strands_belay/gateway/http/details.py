@@ -23,6 +23,14 @@ async def get_origin(request: Request, gateway: Gateway, id: Segment) -> JsonRes
     return JsonResponse(await gateway.origin(request, id))
 
 
+@api.get("/runs/{id}/forks", response_model=schemas.Forks)
+async def get_forks(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
+    """The ids of the run's forks, oldest first. The list can trail a fork by a moment."""
+    ids = await (await gateway.run(request, "read", id)).forks()
+    readable = [it for it in ids if await gateway.may_read(request, it)]
+    return JsonResponse(schemas.Forks(forks=readable))
+
+
 @api.get("/runs/{id}/questions", response_model=schemas.Questions)
 async def get_questions(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
     """The questions that are open, each with the tool call that it is about."""

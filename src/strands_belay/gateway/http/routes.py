@@ -11,6 +11,7 @@ from fastapi.sse import format_sse_event
 from pydantic import AwareDatetime, BeforeValidator
 
 from strands_belay.client import Run
+from strands_belay.client.selection import BulkAction
 from strands_belay.contract.errors import BelayError, UnavailableError
 from strands_belay.contract.views.models import Status
 from strands_belay.contract.wire import to_json
@@ -90,9 +91,13 @@ async def list_runs(
 
 
 @api.get("/selection", response_model=schemas.SelectedRuns)
-async def select_runs(request: Request, gateway: Gateway, filters: Filters) -> JsonResponse:
+async def select_runs(
+    request: Request, gateway: Gateway, filters: Filters, action: BulkAction | None = None
+) -> JsonResponse:
     """The ids of the matching runs that a bulk stop would take, and that a bulk resume would."""
-    return JsonResponse(schemas.SelectedRuns(**await gateway.select(request, **filters)))
+    return JsonResponse(
+        schemas.SelectedRuns(**await gateway.select(request, action=action, **filters))
+    )
 
 
 @api.get("/runs/{id}", response_model=RunState)
@@ -170,10 +175,14 @@ async def resume_run(
     sent: Annotated[schemas.ResumeRun | None, schemas.UNPARSED] = None,
     key: Key = None,
 ) -> JsonResponse:
-    """Start a new run from where this one ended. A completed run needs a prompt."""
+    """Start a new run from where this one ended. A completed run needs a prompt.
+
+    A run is resumed once. A second request with no prompt gives the first one's run.
+    """
     body = await parsed(request, schemas.ResumeRun.from_http, {} if sent is None else sent)
-    new_id = None if body.once else body.id or gateway.new_id(key)
-    run = await gateway.resume(request, id, body.prompt, new_id=new_id, **body.arguments())
+    run = await gateway.resume(
+        request, id, body.prompt, new_id=body.id, key=key, **body.arguments()
+    )
     return await _accepted(request, run)
 
 

@@ -113,6 +113,9 @@ class Preparation:
                 )
                 failure = Failure(type=OLDER_WORKER, message=message, retryable=True)
             return self._retry(failure)
+        # A Belay client has set these. Temporal's CLI and a pipeline have not.
+        if memos := {name: it for name, it in result.memo.items() if name not in workflow.memo()}:
+            workflow.upsert_memo(memos)
         return _STOPPED if result.kind == "stopped" else WaitEnded()
 
     async def leave_conversation(self) -> None:
