@@ -9,6 +9,7 @@ from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus, WorkflowUpdateFailedError
 from temporalio.common import RawValue
 
+from strands_belay.activities import resuming
 from strands_belay.contract import names
 from strands_belay.contract.conversations import LogRecord, LogReply, LogRequest, StoredTurn
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError
@@ -18,6 +19,7 @@ from strands_belay.contract.journal.state import Checkpoint, Failure, State
 from strands_belay.contract.protocol import AttemptResult, Collect, Collected, Forward, Join, Load
 from strands_belay.contract.requests.request import check_id
 from strands_belay.contract.views import readings
+from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.link import heartbeating, own_workflow, send_entries
 from strands_belay.history import format1, log, turns
@@ -35,13 +37,13 @@ async def load(input: Any) -> RawValue:
     """Give this run its earlier work, so that it never depends on another run's retention."""
     async with heartbeating():
         try:
-            base, loaded = await _earlier_work(Load.model_validate(input))
+            base, loaded, memos = await _earlier_work(Load.model_validate(input))
         except Exception as error:
             return in_order(AttemptResult(kind="error", failure=_failure_to_load(error)).wire())
         entries, _ = await send_entries(own_workflow(), [loaded.wire()])
         # The base stays outside the chunks, where a reader can see it and fetch the context.
         entries = [base.wire(), *entries] if base else entries
-        return in_order(AttemptResult(kind="done", entries=entries).wire())
+        return in_order(AttemptResult(kind="done", entries=entries, memo=memos).wire())
 
 
 def _failure_to_load(error: Exception) -> Failure:
@@ -52,35 +54,29 @@ def _failure_to_load(error: Exception) -> Failure:
     return failure.model_copy(update={"retryable": True, "private": True})
 
 
-async def _earlier_work(load: Load) -> tuple[Base | None, LoadedCheckpoint]:
+async def _earlier_work(load: Load) -> tuple[Base | None, LoadedCheckpoint, Json]:
     """Whatever the conversation's log holds is referred to, and the rest is copied."""
     client, info = activity.client(), activity.info()
     if load.segment:
         state = await RunReader(client, info.workflow_id or "").state(load.segment)
         earlier = log.Context(state.base, state.earlier or Checkpoint())
-        return _relative_to(earlier, LoadedCheckpoint(how="rollover", checkpoint=state.checkpoint))
-    context = log.Context()
+        carried = LoadedCheckpoint(how="rollover", checkpoint=state.checkpoint)
+        return *_relative_to(earlier, carried), {}
+    context, copy = log.Context(), None
     if load.conversation:
         conversation = await read_conversation(client, info.task_queue, load.conversation)
-        context = await conversation.context()
-        if not load.resume and context.position:
-            return context.base(), LoadedCheckpoint(steers=context.steers)
-        if not load.resume:
-            return None, conversation.copy or LoadedCheckpoint()
-    assert load.resume
-    reader = RunReader(client, load.resume, info.task_queue)
-    state = await reader.state_to_resume(load.from_step, has_prompt=load.has_prompt)
-    if context.origin not in ("", load.resume) and readings.is_worth_keeping(state):
-        raise ConflictError(
-            f"The conversation {load.conversation!r} has had a turn since {load.resume!r}. "
-            "Resume again to fork from that run."
-        )
+        context, copy = await conversation.context(), conversation.copy
+    resumed, memos = await resuming.take_over(load, context) if load.resume else (None, {})
+    if resumed is None and context.position:
+        return context.base(), LoadedCheckpoint(steers=context.steers), memos
+    if resumed is None:
+        return None, copy or LoadedCheckpoint(), memos
     inherited = {
-        name: getattr(state, name)
-        for name in ("agent", "context", "limits", "client_tools", "files")
+        name: getattr(resumed, name)
+        for name in ("agent", "context", "limits", "client_tools", "files", "is_fork")
     }
-    loaded = _checkpoint_of(state).model_copy(update={"how": "resume", **inherited})
-    return _relative_to(context, loaded)
+    loaded = _checkpoint_of(resumed).model_copy(update={"how": "resume", **inherited})
+    return *_relative_to(context, loaded), memos
 
 
 def _relative_to(
