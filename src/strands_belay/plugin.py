@@ -125,9 +125,7 @@ class BelayPlugin(SimplePlugin):
         settings = Settings(
             heartbeat_timeout, drain_timeout, max_attempts, rollover_after, missing_agent_timeout
         )
-        self._activities = own = AgentActivities(
-            specs, named, settings, list(webhooks.allowed if webhooks else ())
-        )
+        self._activities = own = AgentActivities(specs, named, settings, webhooks)
         super().__init__(
             "strands_belay",
             activities=[

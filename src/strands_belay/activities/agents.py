@@ -8,6 +8,7 @@ from typing import Any
 from temporalio import activity
 
 from strands_belay.app.spec import AgentSpec, ProgramSpec
+from strands_belay.app.webhooks import Webhooks
 from strands_belay.contract import names
 from strands_belay.contract.errors import BelayError, NotFoundError
 from strands_belay.contract.journal.state import MISSING_AGENT, Failure, State
@@ -37,9 +38,10 @@ class AgentActivities:
         agents: Mapping[str, AgentSpec],
         pipelines: Mapping[str, type],
         settings: Settings,
-        allowed_webhooks: list[str],
+        webhooks: Webhooks | None,
     ) -> None:
-        self._allowed_webhooks = allowed_webhooks
+        self._allowed_webhooks = list(webhooks.allowed if webhooks else ())
+        self._webhook_key = webhooks.public_key if webhooks else ""
         self._agents, self._pipelines, self.settings = agents, pipelines, settings
 
     @activity.defn(name=names.AGENT_ACTIVITY)
@@ -101,7 +103,8 @@ class AgentActivities:
 
     @activity.defn(name=names.CATALOG_ACTIVITY)
     async def catalog(self) -> list[Json]:
-        return [info.wire() | {"webhooks": self._allowed_webhooks} for info in self.offered()]
+        webhooks = {"webhooks": self._allowed_webhooks, "webhook_key": self._webhook_key}
+        return [info.wire() | webhooks for info in self.offered()]
 
     def offered(self) -> list[AgentInfo]:
         agents = [

@@ -22,7 +22,7 @@ class Webhooks:
     secret: str = field(repr=False)
 
     def __post_init__(self) -> None:
-        if not (find_spec("standardwebhooks") and find_spec("httpx")):
+        if not (all(map(find_spec, ("cryptography", "httpx", "standardwebhooks")))):
             raise InvalidRequestError("Webhooks need Belay's `webhooks` extra.")
         if isinstance(self.allowed, str) or not self.allowed:
             raise InvalidRequestError("Give the allowed addresses as a list that is not empty.")
@@ -37,6 +37,13 @@ class Webhooks:
             raise InvalidRequestError(
                 "The webhook secret must be `whsec_` and then a key in base64."
             ) from None
+
+    @property
+    def public_key(self) -> str:
+        """With this a gateway encrypts the credentials of A2A push notifications."""
+        from strands_belay.app import credentials
+
+        return credentials.public_key(self.secret)
 
 
 def sign(secret: str, id: str, content: bytes) -> dict[str, str]:

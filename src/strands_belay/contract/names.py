@@ -119,11 +119,6 @@ def page_workflow_id(task_queue: str, conversation: str, page: int) -> str:
     return f"{PAGE_PREFIX}{owners.prefix_of(conversation)}{digest}:{page}"
 
 
-def only_resume_id(workflow_id: str) -> str:
-    """The id for a resume that must not be made twice. A listing could trail the first."""
-    return f"resumed-{hashlib.sha256(_utf8(workflow_id)).hexdigest()[:24]}"
-
-
 def resumed_workflow_id(run: str, started_at: float) -> str:
     """The start time is part of it, because a later run can take the id of one that has gone."""
     return RESUMED_PREFIX + owners.prefix_of(run) + _digest(f"{run}\n{started_at}")

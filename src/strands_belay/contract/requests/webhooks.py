@@ -40,7 +40,7 @@ class Webhook(Wire):
     headers: dict[str, str] = {}
     """Formats 1 and 2 have an A2A client's credentials here."""
     encrypted_headers: str = ""
-    """Those credentials, which only a worker can read. See `a2a/credentials.py`."""
+    """Those credentials, which only a worker can read. See `app/credentials.py`."""
     a2a: Json = {}
     """The rest of what an A2A client set, to be given back when it asks."""
     gateway: str = ""
