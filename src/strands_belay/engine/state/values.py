@@ -109,6 +109,11 @@ class Values:
 
     # One call that a program made. These last for the run.
     call = Key[Json](state.CALL)
+    ask = Key[Json](f"{state.CALL}.ask")
+    """The parts of what it asked. Format 2 lacks this."""
+    course_answers = Key[Json](f"{state.CALL}.answers")
+    """What people have said of new calls that might have been this one."""
+    job_ended = Key[int](f"{state.CALL}.job_ended")
     ended = Key[int](f"{state.CALL}.ended")
     outcome = Key[Json](f"{state.CALL}.outcome")
     follows = Key[str](f"{state.CALL}.follows")
