@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import quote
 
 from strands import Agent
 from strands.interrupt import Interrupt
@@ -9,6 +10,7 @@ from strands.interrupt import Interrupt
 from strands_belay.contract.wire import Json
 
 BEFORE_TOOLS = "v1:before_tools:"
+_TURNS = "sub_agent_interrupted_turns"
 
 
 class _Watched(dict[str, Interrupt]):
@@ -31,10 +33,20 @@ def save(agent: Agent) -> Json | None:
     state = agent._interrupt_state
     if not state.interrupts:
         return None
-    return {
+    saved: Json = {
         "open": {id: interrupt.to_dict() for id, interrupt in list(state.interrupts.items())},
         "active": state.activated,
     }
+    # Strands' sub-agent, graph and swarm tools keep their interrupted agents here. Each takes its
+    # own out when it has the answer, but needs it again if the run moves before the tool ends.
+    seen = vars(state).setdefault("_belay_turns", {})
+    seen.update(state.context.get(_TURNS) or {})
+    waiting = {
+        id: turn
+        for id, turn in seen.items()
+        if any(f":{quote(id, safe='')}:" in interrupt for interrupt in saved["open"])
+    }
+    return saved | {"turns": waiting} if waiting else saved
 
 
 def pending_tools(agent: Agent) -> tuple[Any, list[Any]] | None:
@@ -50,13 +62,15 @@ def load(agent: Agent, saved: Json | None, pending: tuple[Any, list[Any]] | None
     interrupts = saved["open"] if saved else {}
     agent._interrupt_state = _InterruptState(
         interrupts=_Watched({id: Interrupt(**fields) for id, fields in interrupts.items()}),
+        context={_TURNS: saved["turns"]} if saved and "turns" in saved else {},
         activated=bool(saved and saved["active"]),
         pending_tool_execution=PendingToolExecution(*pending) if pending else None,
     )
 
 
-def unanswered(agent: Agent, ids: Iterable[str]) -> list[Interrupt]:
+def unanswered(agent: Agent, ids: Iterable[str] | None = None) -> list[Interrupt]:
     known = agent._interrupt_state.interrupts
+    ids = list(known) if ids is None else ids
     return [known[id] for id in ids if id in known and known[id].response is None]
 
 
@@ -81,6 +95,12 @@ def before_tool_call(tool_use_id: Any) -> str:
 
 def tool_middleware(tool_use_id: Any) -> str:
     return f"v1:middleware_execute_tool:{tool_use_id}:"
+
+
+def responses_among(prompt: Any, ids: Iterable[str]) -> list[Json]:
+    """The answers to `ids` that are in a prompt, which may be of any kind."""
+    blocks = prompt if isinstance(prompt, list) else []
+    return [it for it in blocks if it.get("interruptResponse", {}).get("interruptId") in ids]
 
 
 def responses(answers: dict[str, Any]) -> list[Json]:

@@ -11,6 +11,7 @@ from strands.multiagent.base import NodeResult
 from strands.types.tools import AgentTool
 
 _SWARM_HANDOFF = "handoff_to_agent"
+_AGENT_TOOLS = {f"strands.vended_tools.{name}.{name}" for name in ("subagent", "graph", "swarm")}
 
 
 def agent_of(tool: AgentTool | None) -> Agent | None:
@@ -25,6 +26,12 @@ def is_structured_output(tool: AgentTool | None) -> bool:
 
 def is_swarm_handoff(name: str) -> bool:
     return name == _SWARM_HANDOFF
+
+
+def only_runs_agents(tool: AgentTool | None) -> bool:
+    """Whether it is one of Strands' own tools that build a sub-agent, a graph or a swarm."""
+    defined_by = tool and (function_of(tool) or type(tool))
+    return defined_by is not None and defined_by.__module__ in _AGENT_TOOLS
 
 
 def is_background(context: ExecuteToolContext) -> bool:

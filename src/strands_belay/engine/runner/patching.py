@@ -3,7 +3,8 @@
 import asyncio
 import functools
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager
 from typing import Any
 
 from strands import Agent
@@ -16,6 +17,7 @@ from strands_belay.app.recorded import current_recorder
 from strands_belay.app.spec import ToolPolicy
 from strands_belay.app.toolcall import current_call
 from strands_belay.contract.errors import TooLargeError
+from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import agent_internals
 from strands_belay.engine.internals.check import check_strands
 from strands_belay.engine.internals.hooks import fire_all
@@ -96,9 +98,7 @@ def _invoke_agent(
 
         return AgentInvocation(agent, scope).run(start, prompt, options)
 
-    if outer.matches_calls_of(agent):
-        return call_member(agent, outer, prompt, options, invoke)
-    return invoke(outer)
+    return invoke(outer) if outer.records(agent) else _call(agent, outer, prompt, options, invoke)
 
 
 def _invoke_multi_agent(
@@ -115,14 +115,25 @@ def _invoke_multi_agent(
     def invoke(scope: Scope) -> AsyncIterator[Any]:
         return MultiAgentInvocation(multi_agent, scope).run(start, task)
 
-    if outer.matches_calls_of(multi_agent):
-        return call_member(multi_agent, outer, task, options, invoke)
-    return invoke(outer) if outer.records(multi_agent) else start(task)
+    if outer.records(multi_agent):
+        return invoke(outer)
+    return _call(multi_agent, outer, task, options, invoke)
+
+
+async def _call(
+    member: Any, outer: Scope, prompt: Any, options: Json, invoke: Callable[[Scope], Any]
+) -> AsyncIterator[Any]:
+    """The app's own code invokes `member`: a program, a tool or a hook."""
+    with outer.making_a_call(member) as scope:
+        calling: Any = call_member(member, scope, prompt, options, invoke)
+        async with aclosing(calling):
+            async for event in calling:
+                yield event
 
 
 def _run_event_loop(original: Callable[..., Any], agent: Agent, *arguments: Any) -> Any:
     invocation = invocation_of(agent)
-    if invocation is None or not invocation.recorded:
+    if invocation is None:
         return original(*arguments)
     invocation.progress.enter_loop(loop := agent_internals.EventLoop(agent, *arguments))
     return invocation.unmanaged_if_moved(loop.run_flat(original))
@@ -135,17 +146,39 @@ def _check_edge(original: Callable[..., bool], edge: GraphEdge, state: Any, **op
         and edge.condition
         and call.multi_agent.state is state
     ):
-        return call.check_edge(edge, state, condition)
+        with _in_hooks(call.scope, f"{edge.from_node.node_id}>{edge.to_node.node_id}"):
+            decision = call.check_edge(edge, state, condition)
+        call.attempt.journal.add(*call.settle_hooks())
+        return decision
     return condition()
 
 
 async def _fire_hooks(original: Callable[..., Any], registry: Any, event: Any) -> Any:
     call, invocation = _scope().call, invocation_of(getattr(event, "agent", None))
     if invocation and registry is invocation.agent.hooks:
-        return event, await _fire_agents_hooks(invocation, event)
+        with _in_hooks(invocation.scope, _name_of(event)):
+            return event, await _fire_agents_hooks(invocation, event)
     if isinstance(call, MultiAgentInvocation) and registry is call.multi_agent.hooks:
-        return event, await call.fire_hooks(event)
+        with _in_hooks(call.scope, _name_of(event)):
+            asked = await call.fire_hooks(event)
+        call.attempt.journal.add(*call.settle_hooks())
+        return event, asked
     return await original(event)
+
+
+def _name_of(event: Any) -> str:
+    """It tells an event from those that can be firing at the same time."""
+    about = getattr(event, "tool_use", {}).get("toolUseId") or getattr(event, "node_id", None)
+    return f"{type(event).__name__}:{about}" if about else type(event).__name__
+
+
+@contextmanager
+def _in_hooks(scope: Scope, name: str) -> Iterator[None]:
+    token = current_scope.set(scope.of_hooks(name))
+    try:
+        yield
+    finally:
+        current_scope.reset(token)
 
 
 def _call_tool_directly(original: Callable[..., Any], caller: Any, name: str) -> Any:
@@ -154,7 +187,7 @@ def _call_tool_directly(original: Callable[..., Any], caller: Any, name: str) ->
 
     def call(*args: Any, **kwargs: Any) -> Any:
         scope = active_scope()
-        if scope is None or not scope.matches_calls_of(agent) or invocation_of(agent):
+        if scope is None or not scope.runs_again or scope.records(agent) or invocation_of(agent):
             return function(*args, **kwargs)
         prepare(agent, scope.tree)
         tool = agent.tool_registry.registry.get(name)
@@ -170,7 +203,7 @@ async def _get_structured_output(
     original: Callable[..., Any], agent: Agent, output_model: Any, prompt: Any = None
 ) -> Any:
     scope, body = _scope(), functools.partial(original, output_model, prompt)
-    if scope.calls is None:
+    if not scope.runs_again:
         if scope.tree.attempt.lifecycle.stopped:
             raise asyncio.CancelledError
         return await body()

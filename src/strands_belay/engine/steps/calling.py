@@ -95,7 +95,7 @@ class JournaledCall(ActiveToolCall, ABC):
         self.scope.enter()
 
     def forget_calls(self) -> list[e.Entry]:
-        return self.scope.forget_calls() if self.scope else []
+        return (self.scope or self.open_scope()).forget_calls()
 
     @abstractmethod
     def open_scope(self) -> Scope: ...

@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 from strands import Agent
 from strands.agent import AgentResult
 from strands.agent.conversation_manager import ConversationManager, NullConversationManager
-from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent
+from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent, BeforeModelCallEvent
 from strands.interrupt import Interrupt
 
+from strands_belay.contract import budget
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.entries import Ask, Edit, Enter, Entry, Exit, Rewrite, Text
@@ -18,7 +19,7 @@ from strands_belay.contract.journal.state import ROOT, SHARED, InvocationRecord
 from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
-from strands_belay.engine.attempt.attempt import ActiveCall, wait_until_cancelled
+from strands_belay.engine.attempt.attempt import wait_until_cancelled
 from strands_belay.engine.attempt.lifecycle import Attachment, AttemptPhase, Standing
 from strands_belay.engine.internals import agent_internals, interrupts
 from strands_belay.engine.internals.hooks import fire_all
@@ -28,42 +29,68 @@ from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.progress import InvocationProgress
 from strands_belay.engine.state.sessions import MemberSession
-from strands_belay.engine.state.values import Values
+from strands_belay.engine.state.values import Keys, Values
 from strands_belay.engine.steps import results, swarms
 from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
 from strands_belay.engine.steps.pause import ActivePause
-from strands_belay.engine.steps.scope import Scope, current_scope, path, within
+from strands_belay.engine.steps.scope import Scope, ScopedCall, current_scope, within
 from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind
 from strands_belay.engine.steps.tool_task import cancel_from_any_thread
 
 _CONTINUE = "Your last reply reached its limit on length. Continue from where it was cut off."
 
+_BEFORE_A_REPLY = BeforeModelCallEvent.__name__
 
-class Invocation(ActiveCall):
+
+class _Values(Values):
+    cut_short = Keys[str]("invocation.cut_short.")
+
+
+class Invocation(ScopedCall):
     """An invocation of an agent, a graph, a swarm or a custom node."""
 
-    def __init__(self, outer: Scope, source: str, *, recorded: bool) -> None:
+    def __init__(self, outer: Scope, source: str, *, recorded: bool = True) -> None:
         super().__init__(outer.tree.attempt, source, outer.call)
         self.tree, self.outer, self.source = outer.tree, outer, source
-        self.recorded = recorded
+        self.recorded = outer.can_carry_on
+        self.returns_interrupts: bool = outer.returns_interrupts or any(
+            it.returns_interrupts for it in self.enclosing[:1]
+        )
+        """It gives its interrupts to the code that invoked it, as Strands does."""
         self.key = outer.next_key(source)
         self._has_halted = False
         self._task: asyncio.Task[Any] | None = None
 
     @property
     def known(self) -> InvocationRecord | None:
-        return self.attempt.state.checkpoint.invocations.get(self.key) if self.recorded else None
+        return self.attempt.state.checkpoint.invocations.get(self.key)
 
     @property
     def standing(self) -> Standing:
-        return super().standing if self.recorded and not self._has_halted else Standing.IDLE
+        if self._has_halted:
+            return Standing.IDLE
+        # A hook that is waiting for an agent of its own could not be left half way.
+        is_in_a_hook = any(scope.open_calls for scope in list(self.hook_scopes.values()))
+        stopped = self.attempt.lifecycle.stopped
+        return Standing.WORKING if is_in_a_hook and not stopped else super().standing
 
     @property
     def may_start_a_step(self) -> bool:
-        """An unrecorded agent is part of a tool call, which an orderly exit lets finish."""
-        lifecycle = self.attempt.lifecycle
-        allowed = lifecycle.starts_steps if self.recorded else lifecycle.continues_steps
-        return allowed and not self.is_cancelled
+        """An orderly exit lets an agent finish that is part of a hook or of one tool call.
+
+        After a stop, such an agent gets no permit, and asks its model only within the budget.
+        """
+        attempt, lifecycle = self.attempt, self.attempt.lifecycle
+        if self.is_cancelled or lifecycle.is_interrupted:
+            return False
+        if self.recorded:
+            return lifecycle.starts_steps
+        if not lifecycle.stopped:
+            return True
+        state = attempt.state
+        spent = budget.used(state.steps + attempt.replies_due, state.usage)
+        is_unshared = state.share is None and state.wrapped_up is None
+        return is_unshared and not budget.spent_unit(attempt.limits, spent)
 
     @property
     def enclosing(self) -> list["Invocation"]:
@@ -82,7 +109,7 @@ class Invocation(ActiveCall):
         """An agent inside this invocation has just been given its recorded messages."""
 
     def begin(self, *, cancels_own_task: bool = False) -> None:
-        """The driver cancels recorded agents on the agents' loop. Others cancel their own task."""
+        """The driver cancels what can carry on, on the agents' loop. Others cancel their task."""
         if (
             not agent_loop().is_current
             and asyncio.get_running_loop() is not self.attempt.worker_loop
@@ -95,7 +122,14 @@ class Invocation(ActiveCall):
 
     def end(self) -> None:
         self._task = None
+        if self.hook_scopes and (known := self.known) and known.stop_reason:
+            self.attempt.journal.add(*self.settle_hooks())
         self.attempt.end_call(self)
+
+    def settle_hooks(self, *, sparing: str | None = None) -> list[Entry]:
+        """What to record once hooks that invoked agents are not to fire again."""
+        forgotten = self.forget_calls_of_hooks(sparing=sparing) if self.hook_scopes else []
+        return [*forgotten, *self.tree.shared.changes()] if forgotten else []
 
     def cancel(self) -> None:
         self.interrupt()
@@ -114,11 +148,18 @@ class Invocation(ActiveCall):
             await self.halt()
 
     async def halt(self) -> NoReturn:
-        """Go no further. An unrecorded agent holds up a tool call, so it ends that call instead."""
+        """Go no further. A hook or tool call that waits for this invocation cannot finish now."""
         # From CLEANING_UP on, the cancellation may have come and gone.
-        if not self.recorded or self.attempt.lifecycle.phase >= AttemptPhase.CLEANING_UP:
+        is_late = self.attempt.lifecycle.phase >= AttemptPhase.CLEANING_UP
+        if is_late or (self.is_cancelled and not self.recorded):
             raise asyncio.CancelledError
-        self._has_halted = True
+        self._has_halted, call = True, self.parent
+        while call and not self.recorded:
+            if isinstance(call, ActiveToolCall):
+                call.is_held_up = True
+            elif isinstance(call, Invocation):
+                call._has_halted = True
+            call = call.parent
         self.attempt.notify()
         await wait_until_cancelled()
 
@@ -150,11 +191,11 @@ class Invocation(ActiveCall):
 
 class AgentInvocation(Invocation):
     def __init__(self, agent: Agent, outer: Scope) -> None:
-        recorded = outer.records(agent)
-        source = outer.tree.sources[id(agent)] if recorded else _unrecorded_source(agent, outer)
-        super().__init__(outer, source, recorded=recorded)
+        super().__init__(outer, source := outer.tree.sources[id(agent)])
         self.agent = agent
         self.scope = Scope(self.tree, self.key, source, self, recorded=False)
+        self.cut_short: dict[str, str] = {}
+        """See `Values.cut_short`."""
         self.progress = InvocationProgress(agent)
         self.prompt: Any = None
         self.model_call: ModelCall | None = None
@@ -168,7 +209,7 @@ class AgentInvocation(Invocation):
         """The latest recorded reply, and the text that watchers have for it."""
         self._manager: ConversationManager | None = None
         """The agent's own, while Strands unwinds from a move."""
-        self.session = self.tree.sessions.by_member.get(id(agent)) if recorded else None
+        self.session = self.tree.sessions.by_member.get(id(agent))
 
     async def run(
         self, invoke: Callable[[Any], Any], prompt: Any, options: Json
@@ -188,6 +229,9 @@ class AgentInvocation(Invocation):
             model = options.get("structured_output_model")
             model = model or agent_internals.structured_output_model(self.agent)
             result: Any = results.agent_result(known, model)
+            if self.returns_interrupts:
+                self._restore_interrupts(has_ended=True)
+                result.interrupts = interrupts.unanswered(self.agent) or None
             # The nodes of a graph or a swarm share this, so later ones see what this one left.
             if result.state and (shared := options.get("invocation_state")) is not None:
                 shared.setdefault("request_state", {}).update(result.state)
@@ -210,7 +254,7 @@ class AgentInvocation(Invocation):
                     async for event in events:
                         if isinstance(result := event.get("result"), AgentResult):
                             await self._finish(result)
-                            has_asked = self.recorded and result.stop_reason == "interrupt"
+                            has_asked = self._asks_people(result)
                         if not has_asked:
                             yield event
                 if not has_asked:
@@ -247,7 +291,10 @@ class AgentInvocation(Invocation):
         """Add the agent's changes to the journal, and then `entries`."""
         call = self.model_call
         accepted = call if call and call.phase is ModelPhase.ACCEPTED else None
-        changes = self._changes(with_usage) if self.recorded else []
+        # What Strands makes of a timeout around the agent must not be where it carries on from.
+        changes = [] if self.is_cancelled else self._changes(with_usage)
+        # The hooks before a model call fire again if that call is cut short.
+        changes += self.settle_hooks(sparing=None if accepted else f"{self.key}/{_BEFORE_A_REPLY}")
         if accepted:
             if not (text := accepted.streamed_text) and (
                 text := messages.text_of(accepted.message)
@@ -310,8 +357,13 @@ class AgentInvocation(Invocation):
         if self.session:
             await self.session.begin()
         self.progress.load(record := tracker.record)
+        self.cut_short = _Values(record.values).cut_short
+        if self.returns_interrupts:
+            self._restore_interrupts(has_ended=False)
         said: list[Any] = self.agent.messages
         asked = interrupts.save(self.agent)
+        if asked and asked["active"] and self.returns_interrupts:
+            return interrupts.responses_among(self.prompt, asked["open"])
         if asked and asked["active"]:
             self.answered = [id for id in answers if id in asked["open"]]
             return interrupts.responses({id: answers[id] for id in self.answered})
@@ -325,6 +377,24 @@ class AgentInvocation(Invocation):
                 self._shown = (reply, messages.text_of(reply))
         return None
 
+    def _restore_interrupts(self, *, has_ended: bool) -> None:
+        """Its sub-agents hold the interrupts that it passes on, and get the answers from it.
+
+        While it is under way, a sub-agent that has had its answers must still seem to wait for
+        them, or Strands would not invoke it again.
+        """
+        for source in self.tree.sources.values():
+            tracker = self.tree.trackers.get(source)
+            is_inside = source.startswith(f"{self.source}/")
+            if tracker and (is_inside or (has_ended and source == self.source)):
+                values = Values(tracker.record.values)
+                if values.interrupts or (has_ended and values.is_of_an_agent_that_ran):
+                    tracker.restore()
+                    InvocationProgress(tracker.agent).load(tracker.record)
+
+    def _asks_people(self, result: AgentResult) -> bool:
+        return result.stop_reason == "interrupt" and not self.returns_interrupts
+
     def _changes(self, with_usage: bool) -> list[Entry]:
         tracker = self.tree.trackers[self.source]
         progress, open_reply = self.progress.save(
@@ -332,6 +402,7 @@ class AgentInvocation(Invocation):
             with_usage=with_usage,
             with_cancel_signal=not self.attempt.lifecycle.is_interrupted,
         )
+        _Values(progress).cut_short = self.cut_short
         changes: list[Entry] = [*tracker.changes(progress, open_reply, self.unrecorded_steers)]
         changes += [edit for outer in self.enclosing for edit in outer.changes_with(self)]
         self.unrecorded_steers = []
@@ -362,17 +433,18 @@ class AgentInvocation(Invocation):
         return [] if text == shown else [Rewrite(source=self.source, text=text)]
 
     async def _finish(self, result: AgentResult) -> None:
-        if self.attempt.lifecycle.is_interrupted:
+        if self.attempt.lifecycle.is_interrupted or self.is_cancelled:
             await self.halt()
         call = self.model_call
         if call and call.phase is not ModelPhase.ACCEPTED:
             call.discard()
-        if not self.recorded:
-            self.record(Exit(invocation=self.key, source=self.source))
-        elif result.stop_reason == "interrupt":
-            self.record(self.ask(self.key, result.interrupts or []))
+        ended = self.settle_hooks()
+        if self._asks_people(result):
+            self.record(*ended, self.ask(self.key, result.interrupts or []))
         else:
-            self.record(*self.until_stored(self.session), self._exit(result))
+            left, self.cut_short = self.cut_short, {}
+            ended += [entry for key in left for entry in Scope(self.tree, key).forget_calls()]
+            self.record(*ended, *self.until_stored(self.session), self._exit(result))
             await self.store_session(self.session, at_the_end=True)
 
     def _exit(self, result: AgentResult) -> Entry:
@@ -391,11 +463,16 @@ class AgentInvocation(Invocation):
         return exit.model_copy(update={"message": None}) if is_last else exit
 
     async def _on_error(self, error: Exception) -> None:
-        if not self.recorded or self.attempt.lifecycle.is_interrupted:
+        if self.attempt.lifecycle.is_interrupted or self.is_cancelled:
             return
         if self.model_call and self.model_call.phase is ModelPhase.REPLIED:
             self.model_call.discard()  # A hook raised before it had accepted the reply.
-        if isinstance(error, TooLargeError) or failures.describe(error).retryable:
+        # The app's own code gets the errors of the agents that it invokes, as in Strands. A model's
+        # error that is worth a retry has ended the attempt before now.
+        is_the_apps = any(it.outer.calls for it in self.enclosing)
+        if isinstance(error, TooLargeError) or (
+            failures.describe(error).retryable and not is_the_apps
+        ):
             # Raised, it would cancel a graph's other branches or become a tool's error result.
             self.close_calls()
             if self.model_call:
@@ -410,8 +487,6 @@ class AgentInvocation(Invocation):
 async def before_invocation(
     invocation: AgentInvocation, event: BeforeInvocationEvent
 ) -> list[Interrupt]:
-    if not invocation.recorded:
-        return await fire_all(event)
     agent, log, added = invocation.agent, invocation.progress.hooks, event.messages
     if (earlier := log.get("invocation")) is not None and invocation.prompt:
         prompt: Any = as_messages(invocation.prompt)
@@ -435,8 +510,11 @@ async def before_invocation(
 async def after_invocation(
     invocation: AgentInvocation, event: AfterInvocationEvent
 ) -> list[Interrupt]:
-    invocation.progress.end_pass()
-    return await fire_all(event)
+    # Strands waits for background tasks in one of these hooks, and each is recorded as it ends.
+    try:
+        return await fire_all(event)
+    finally:
+        invocation.progress.end_pass()
 
 
 def invocation_of(agent: object) -> AgentInvocation | None:
@@ -445,13 +523,3 @@ def invocation_of(agent: object) -> AgentInvocation | None:
     call = scope.call if scope else None
     call = call.parent if isinstance(call, ActiveToolCall) else call
     return call if isinstance(call, AgentInvocation) and call.agent is own(agent) else None
-
-
-def _unrecorded_source(agent: Agent, outer: Scope) -> str:
-    in_a_hook = isinstance(outer.call, AgentInvocation)
-    base = (path(outer.source, agent.name) if in_a_hook else outer.source) or path("", agent.name)
-    with outer.tree.attempt.lock:
-        active = [call for call in outer.tree.attempt.calls if isinstance(call, AgentInvocation)]
-    taken = {invocation.source for invocation in active} | set(outer.tree.members)
-    names = (base if n == 1 else f"{base}#{n}" for n in range(1, len(taken) + 2))
-    return next(name for name in names if name not in taken)

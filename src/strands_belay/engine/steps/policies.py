@@ -9,7 +9,7 @@ from strands.types.tools import AgentTool
 
 from strands_belay.app.spec import AgentSpec, ToolPolicy
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.engine.internals.tool_kinds import agent_of, is_swarm_handoff
+from strands_belay.engine.internals.tool_kinds import agent_of, is_swarm_handoff, only_runs_agents
 from strands_belay.engine.runtime.isolation import check_isolable
 
 _REPORT = ToolPolicy(on_crash="report")
@@ -20,7 +20,7 @@ def policy_for(spec: AgentSpec, tool: AgentTool | None, path: str) -> ToolPolicy
     name = path.rpartition("/")[2]
     hints = (tool.tool_spec.get("annotations") if tool else None) or {}
     safe = hints.get("readOnlyHint") or hints.get("idempotentHint") or is_swarm_handoff(name)
-    default = _RETRY if safe else _REPORT
+    default = _RETRY if safe or only_runs_agents(tool) else _REPORT
     path = re.sub(r"#\d+(?=/)", "", path)  # A program's second call of an agent is `name#2`.
     policy = spec.tools.get(path) or spec.tools.get(name) or default
     return policy if policy.on_crash else dataclasses.replace(policy, on_crash=default.on_crash)

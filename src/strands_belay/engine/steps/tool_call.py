@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from enum import Enum, auto
 from typing import Any
 
@@ -16,7 +17,7 @@ from strands_belay.app.toolcall import DurableTool
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import pauses, repairs
 from strands_belay.contract.journal.messages import error_result
-from strands_belay.contract.journal.state import ActivityCall
+from strands_belay.contract.journal.state import ActivityCall, CutBy
 from strands_belay.contract.views.models import Child, PauseKind
 from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
@@ -36,7 +37,7 @@ class CallKind(Enum):
     WAITING = auto()
     """A tool that only waits for an activity or for the caller."""
     NESTED = auto()
-    """A call that is in no recorded reply: a tool, a hook or an unrecorded agent made it."""
+    """A call that is in no recorded reply: a tool or a hook made it directly."""
 
 
 REATTACHED = (CallKind.SUB_AGENT, CallKind.REMOTE, CallKind.WAITING)
@@ -129,6 +130,11 @@ def accepts(phase: ToolPhase, event: ToolEvent) -> bool:
 EXIT_SECONDS = 3.0
 """For what was cancelled to end, or for a remote task to confirm that it has."""
 _MAX_REPORT = 500
+_CUT_BY: dict[ExitReason, CutBy] = {
+    ExitReason.SHUTDOWN: "shutdown",
+    ExitReason.OPERATOR: "operator",
+    ExitReason.ROLLOVER: "rollover",
+}
 
 
 class ActiveToolCall(ActiveCall):
@@ -146,6 +152,11 @@ class ActiveToolCall(ActiveCall):
         known = attempt.state.checkpoint.calls.get(key)
         self.note = known.note if known else None
         self.earlier_status = known.tool.status if known else None
+        self.cut_by = known.cut_by if known else None
+        self.scope_key = (known and known.scope) or key
+        """What is inside it is recorded under this. It differs if it carries on an earlier call."""
+        self.is_held_up = False
+        """An agent inside it has halted, so it cannot finish in this attempt."""
         self.own_result: Any = None
         """The error that Belay gives the model in place of the tool's result."""
         self._task: ToolTask | None = None
@@ -172,12 +183,17 @@ class ActiveToolCall(ActiveCall):
         """
         attempt = self.attempt
         with attempt.lock:
-            if not attempt.lifecycle.continues_steps:
+            # A read-only call needs no permit, so the hook or tool that it is part of can finish.
+            finishes = self.policy.read_only and not self.can_be_found_again
+            if attempt.lifecycle.is_interrupted or (attempt.lifecycle.stopped and not finishes):
                 self.advance(ToolEvent.CANCEL_REQUESTED)
             if not self.advance(ToolEvent.PERMIT_REQUESTED):
                 return False
-            if self.policy.read_only:
-                entry = entry.model_copy(update={"read_only": True})
+            scope = None if self.scope_key == self.key else self.scope_key
+            if self.policy.read_only or scope:
+                entry = entry.model_copy(
+                    update={"read_only": self.policy.read_only, "scope": scope}
+                )
             self._permit, written_with_it = entry, list(attempt.unconfirmed_results)
             if entry.read_only and not attempt.journal.is_behind:
                 attempt.journal.add(entry)
@@ -209,6 +225,8 @@ class ActiveToolCall(ActiveCall):
         with self.attempt.lock:
             if self.phase is not ToolPhase.RUNNING:
                 return
+            assigned: dict[ContextVar[Any], Any] = {}
+            events = _noting_assignments(events, assigned)
             task = ToolTask(self.attempt, self.name, events, on_start, self._on_event)
             self._task = task
         timeout, timer, expired = self.policy.timeout, None, object()
@@ -219,13 +237,16 @@ class ActiveToolCall(ActiveCall):
             while (event := await task.queue.get()) is not task.task:
                 if event is expired:
                     if self.advance(ToolEvent.TIME_RAN_OUT):
-                        self.own_result = error_result(tool_use_id, await self._time_out(task))
+                        self.own_result = self.cut_short(tool_use_id, await self._time_out(task))
                         yield ToolResultEvent(self.own_result)
                         return
                 elif not self.is_cancelled:
                     if tool_kinds.is_interrupt(event):
                         self.pause()
                     yield event
+            # In Strands a tool runs in its caller's task, so its hooks see what it has set.
+            for variable, value in assigned.items():
+                variable.set(value)
             self._check_ending(task)
         except InterruptException:
             self.pause()
@@ -239,6 +260,10 @@ class ActiveToolCall(ActiveCall):
             # Strands closes `events` next, which raises while a task is still inside it.
             if self.own_result is None:
                 await task.wait()
+
+    def cut_short(self, tool_use_id: Any, reason: str) -> Json:
+        """The result of a call that was ended before it could give its own."""
+        return error_result(tool_use_id, reason)
 
     def _on_event(self, event: Any) -> None:
         if isinstance(event, ToolResultEvent):
@@ -291,9 +316,14 @@ class ActiveToolCall(ActiveCall):
     # Pausing.
 
     @property
+    def can_be_found_again(self) -> bool:
+        """A later attempt would come back to it by itself."""
+        return self.kind is not CallKind.NESTED and bool(self.parent and self.parent.recorded)
+
+    @property
     def can_move(self) -> bool:
         """A later attempt can make the call again. A timeout could not count the time between."""
-        return self.kind is not CallKind.NESTED and self.policy.timeout is None
+        return self.can_be_found_again and self.policy.timeout is None
 
     @property
     def is_paused(self) -> bool:
@@ -329,7 +359,7 @@ class ActiveToolCall(ActiveCall):
     def standing(self) -> Standing:
         is_protected = self.policy.on_stop == "finish"
         match self.phase:
-            case _ if self.is_paused:
+            case _ if self.is_paused or self.is_held_up:
                 return Standing.IDLE
             case ToolPhase.NEW | ToolPhase.REPORTED | ToolPhase.TIMED_OUT:
                 return Standing.WORKING
@@ -359,7 +389,8 @@ class ActiveToolCall(ActiveCall):
 
     @property
     def is_cancelled(self) -> bool:
-        timed_out = self._task is not None and self.own_result is not None
+        has_timed_out = self._task is not None and self.own_result is not None
+        timed_out = has_timed_out or self.phase is ToolPhase.TIMED_OUT
         return self.phase in CANCELLED or timed_out or super().is_cancelled
 
     @property
@@ -426,11 +457,15 @@ class ActiveToolCall(ActiveCall):
                 attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
             elif lifecycle.stopped or lifecycle.failure or not lifecycle.is_interrupted:
                 attempt.journal.add(e.CallInterrupted(key=self.key))
+                # Its agent may carry on in this attempt, if the tool around it has timed out.
+                attempt.calls_left_open[self.key] = "stopped"
                 if self.kind is CallKind.REMOTE and self.note is None:
                     attempt.journal.add(e.StillRunning(names=[self.name]))
             elif self.kind in REATTACHED:
                 attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
-            # Any other call that a handover cuts short stays "running", as after a crash.
+            elif causes := [by for exit, by in _CUT_BY.items() if exit in lifecycle.exits]:
+                # The call stays "running", as after a crash, since its outcome is as unknown.
+                attempt.journal.add(e.CutShort(key=self.key, by=causes[0]))
 
     # What code inside the tool can ask of it.
 
@@ -469,6 +504,21 @@ class ActiveToolCall(ActiveCall):
     async def add_child_run(self, run_id: str, agent: str) -> None:
         child = Child(id=run_id, source=run_id, agent=agent, status="running")
         await asyncio.wrap_future(self.attempt.journal.write_now(e.ChildRun(child=child)))
+
+
+async def _noting_assignments(
+    events: AsyncGenerator[Any, None], assigned: dict[ContextVar[Any], Any]
+) -> AsyncGenerator[Any, None]:
+    """When `events` ends, `assigned` has the context variables that it set, other than Belay's."""
+    before = copy_context()
+    try:
+        async for event in events:
+            yield event
+    finally:
+        for variable, value in copy_context().items():
+            is_new = variable not in before or before[variable] is not value
+            if is_new and not variable.name.startswith("belay_"):
+                assigned[variable] = value
 
 
 async def abandon(tool: DurableTool, note: Any) -> bool:

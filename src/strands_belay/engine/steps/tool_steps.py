@@ -6,6 +6,8 @@ given that result, with no hook, middleware or tool run.
 
 import asyncio
 import dataclasses
+import hashlib
+import json
 import uuid
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, contextmanager, nullcontext, suppress
@@ -21,11 +23,13 @@ from strands_belay.contract import sizes
 from strands_belay.contract.errors import BelayError, TooLargeError
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import messages, repairs
+from strands_belay.contract.journal.accounts import account_of, calls_under
 from strands_belay.contract.requests.client_tools import as_tool_result
 from strands_belay.contract.views.models import ToolStatus
-from strands_belay.contract.wire import decode, encode, size_of
+from strands_belay.contract.wire import Json, decode, encode, size_of
 from strands_belay.engine.attempt import failures
-from strands_belay.engine.attempt.attempt import HeldResult
+from strands_belay.engine.attempt.attempt import HeldResult, logger
+from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.internals import hooks, interrupts, tool_kinds
 from strands_belay.engine.runtime.isolation import IsolatedTool
 from strands_belay.engine.state.hook_log import fire_once
@@ -40,7 +44,14 @@ from strands_belay.engine.steps.tool_call import (
     accepts,
 )
 
+_ASKING = (CallKind.LOCAL, CallKind.SUB_AGENT)
+_ROOM_TO_GO_ON = 64 * sizes.KIB
+"""What a large result must leave free, for the model's answer to it."""
 _WITHHELD = "The call was made, but a hook failed on its result, so the result is not available."
+_CARRIES_ON = "\nIf you make the same call again, they carry on from there."
+_TOO_LARGE = (
+    "The call was made, but its result is too large to give you: {}. Do not ask for the same again."
+)
 _APPROVALS = {"y", "yes", "t", "trust", "true", "ok", "allow", "approve", "approved"}
 _REFUSED = "This call was not made, because the person who was asked about it did not approve it."
 
@@ -58,6 +69,56 @@ class _UseCall(JournaledCall):
         self.invocation, self.slot, self.id = invocation, slot, use["toolUseId"]
         self.tool_name: str = use["name"]
         self.is_unknown = False
+        self.input: Any = None
+        """What the tool is given, once the agent's hooks and middleware have chosen it."""
+        self.keeps_records = False
+        """It was cut short, and the agents inside it can carry on."""
+
+    @property
+    def asked(self) -> str:
+        asked = json.dumps([self.tool_name, self.input], sort_keys=True, default=repr)
+        return hashlib.sha256(asked.encode()).hexdigest()[:24]
+
+    def take_up_an_earlier_call(self) -> None:
+        """If the same use was cut short in this invocation, its agents carry on in this call."""
+        asked, left = self.asked, self.invocation.cut_short
+        with self.attempt.lock:
+            taken = {call.scope for call in self.attempt.state.checkpoint.calls.values()}
+            taken |= {it.scope_key for it in self.invocation.children if isinstance(it, _UseCall)}
+            free = (key for key in left if left[key] == asked and key not in taken)
+            self.scope_key = next(free, self.scope_key)
+
+    def cut_short(self, tool_use_id: Any, reason: str) -> Json:
+        with self.attempt.lock:
+            checkpoint = self.attempt.state.checkpoint
+            account = account_of(checkpoint, self.scope_key, in_detail=True)
+            has_records = bool(calls_under(checkpoint, self.scope_key))
+        self.keeps_records = has_records and self.kind is CallKind.LOCAL
+        reason += account + (_CARRIES_ON if account and self.keeps_records else "")
+        return super().cut_short(tool_use_id, reason)
+
+    def settle_records(self) -> list[e.Entry]:
+        """What is to be recorded with the call's result, about the calls inside it."""
+        if not self.keeps_records:
+            self.invocation.cut_short.pop(self.scope_key, None)
+            return self.forget_calls()
+        self.invocation.cut_short[self.scope_key] = self.asked
+        if self.scope:
+            self.scope.keep_calls()
+        return []
+
+    def before_it_runs_again(self) -> list[e.Entry]:
+        """What to record when the tool has raised an interrupt, and will run again from its top.
+
+        In Strands its agents are then invoked again. A tool that is recovered as a program keeps
+        their records instead, unless it is one that restores its agents by itself.
+        """
+        if self.scope and self.scope.runs_again and not tool_kinds.only_runs_agents(self.tool):
+            self.scope.keep_calls()
+            return []
+        if forgotten := self.forget_calls():
+            return [*forgotten, *self.invocation.tree.shared.changes()]
+        return [e.Forget(key=self.key)] if self.kind is CallKind.SUB_AGENT else []
 
     def open_scope(self) -> Scope:
         return scope_of_call(self.invocation.tree, self, self.name)
@@ -71,7 +132,7 @@ class _UseCall(JournaledCall):
 
     def take_unknown_outcome(self, status: ToolStatus | None) -> None:
         self.is_unknown = repairs.explain(status) == repairs.UNKNOWN
-        self.own_result = messages.error_result(self.id, repairs.explain(status))
+        self.own_result = self.cut_short(self.id, repairs.explain(status, self.cut_by))
 
     async def is_refused(self) -> bool:
         if reason := await _reason_not_to_run(self):
@@ -105,8 +166,6 @@ async def before_tools(invocation: AgentInvocation, event: BeforeToolsEvent) -> 
     invocation.progress.detach_reply()
     invocation.progress.reply = event.message
     await invocation.begin_step()
-    if not invocation.recorded:
-        return await hooks.fire_all(event)
     if not invocation.tree.trackers[invocation.source].has_recorded(event.message):
         invocation.record()
     return await _fire_before_tools(invocation, event)
@@ -169,8 +228,9 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
         making = call.make(dict(context.tool_use), permit, lambda: next_fn(context))
         async with aclosing(making) as events:
             async for event in events:
-                if call.slot and call.kind is CallKind.LOCAL and tool_kinds.is_interrupt(event):
-                    _record_interrupts(invocation, call.slot, event.interrupts)
+                if call.slot and call.kind in _ASKING and tool_kinds.is_interrupt(event):
+                    entries = call.before_it_runs_again()
+                    _record_interrupts(invocation, call.slot, event.interrupts, *entries)
                 yield event
     if call.phase is ToolPhase.REPORTED:
         yield ToolResultEvent(call.own_result)
@@ -204,6 +264,7 @@ async def after_tool_call(
             invocation.record(e.Withdraw(key=call.key))
         else:
             event.retry = False  # A call that was only reported must not be made after all.
+            event.result = _within_limits(call, event.result)
             _record_result(call, event.result)
     except TooLargeError as error:
         result = messages.error_result(call.id, str(error))
@@ -226,13 +287,23 @@ async def after_tools(invocation: AgentInvocation, event: AfterToolsEvent) -> li
     return await hooks.fire_all(event)
 
 
+class _DirectCall(Invocation):
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope, scope.source)
+        self.recorded = False
+
+    @property
+    def standing(self) -> Standing:
+        return Standing.IDLE  # The hook, tool or function that makes the call answers for it.
+
+
 @contextmanager
 def _stoppable() -> Iterator[None]:
     """Let a stop cancel a direct tool call, which runs on a loop of its own."""
     if (scope := active_scope()) is None:
         yield
         return
-    (direct := Invocation(scope, scope.source, recorded=False)).begin()
+    (direct := _DirectCall(scope)).begin()
     try:
         if direct.is_cancelled or direct.attempt.lifecycle.stopped:
             raise asyncio.CancelledError
@@ -242,7 +313,7 @@ def _stoppable() -> Iterator[None]:
 
 
 def _slot_of(invocation: AgentInvocation, use: Any) -> str | None:
-    reply = invocation.progress.reply if invocation.recorded else None
+    reply = invocation.progress.reply
     uses = messages.open_tool_uses([reply] if reply else [])
     return next((slot for slot, asked in uses.items() if asked is use), None)
 
@@ -265,6 +336,9 @@ def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _UseCa
         call.kind = CallKind.REMOTE
     elif call.slot and isinstance(tool, WaitingTool):
         call.kind = CallKind.WAITING
+    call.input = context.tool_use["input"]
+    if invocation.cut_short and call.kind is CallKind.LOCAL and call.earlier_status is None:
+        call.take_up_an_earlier_call()
     return call
 
 
@@ -290,16 +364,29 @@ def _retry(call: _UseCall) -> bool:
     call.invocation.progress.choices.pop(call.slot or "", None)
     if retried := call.advance(ToolEvent.RETRY_REQUESTED):
         # The new call has the same key, and must not be given what happened inside this one.
-        call.attempt.journal.add(*call.forget_calls() or [e.Forget(key=call.key)])
+        call.keeps_records = False
+        call.attempt.journal.add(*call.settle_records() or [e.Forget(key=call.key)])
     return retried
 
 
+def _within_limits(call: _UseCall, result: Any) -> Any:
+    """`result`, or if the run cannot hold it an error that tells the model so."""
+    if not (call.slot and call.attempt.has_size_limits):
+        return result
+    if (size := size_of(encode(result, exact=True))) > sizes.MESSAGE:
+        reason = f"it is {sizes.describe(size, sizes.MESSAGE)}"
+    elif size > _ROOM_TO_GO_ON and not call.invocation.tree.has_room(size + _ROOM_TO_GO_ON):
+        reason = "the conversation has no room left for it"
+    else:
+        return result
+    logger.warning("The model is not given the result of %r: %s.", call.name, reason)
+    return messages.error_result(call.id, _TOO_LARGE.format(reason))
+
+
 def _record_result(call: _UseCall, result: Any) -> None:
-    invocation, attempt = call.invocation, call.attempt
     entry = _result_entry(call, result)
-    if entry.result is not None and attempt.has_size_limits:
-        sizes.check_message(size := size_of(entry.result), f"The result of {call.name!r}")
-        invocation.tree.check_room(size)
+    if entry.result is not None:
+        call.invocation.tree.check_room(size_of(entry.result))
     call.record(lambda: _write_result(call, entry))
 
 
@@ -308,9 +395,9 @@ def _write_result(call: _UseCall, entry: e.Result) -> None:
     invocation.progress.hooks.pop(f"call:{call.slot}", None)
     invocation.progress.choices.pop(call.slot or "", None)
     if not call.slot:
-        attempt.journal.add(entry)
+        attempt.journal.add(*call.forget_calls(), entry)
         return
-    forgotten, shared = call.forget_calls(), invocation.tree.shared
+    forgotten, shared = call.settle_records(), invocation.tree.shared
     changes = shared.changes()
     invocation.record(*forgotten, *changes, entry)
     # A later attempt could not repeat a change to a shared agent. If this call invoked an agent,
@@ -338,6 +425,7 @@ def _result_entry(call: _UseCall, result: Any) -> e.Result:
         status="unknown" if call.is_unknown else "success" if succeeded else "error",
         result=encode(result, exact=True) if call.slot else None,
         slot=_stored_slot(call, result.get("toolUseId")),
+        keeps_records=call.keeps_records,
     )
 
 
@@ -391,12 +479,14 @@ async def _fire_before_tool_call(
     return asked
 
 
-def _record_interrupts(invocation: AgentInvocation, slot: str, raised: Iterable[Interrupt]) -> None:
+def _record_interrupts(
+    invocation: AgentInvocation, slot: str, raised: Iterable[Interrupt], *entries: e.Entry
+) -> None:
     """Nobody is asked until the batch ends. If the run moves first, they are raised from this."""
     if not invocation.attempt.lifecycle.is_interrupted:
         invocation.progress.raised[slot] = [interrupt.id for interrupt in raised]
         with suppress(TooLargeError):  # The record at the end of the batch fails the run for it.
-            invocation.record()
+            invocation.record(*entries)
 
 
 def _unread_refusal(invocation: AgentInvocation, asked_by: str) -> str | None:
