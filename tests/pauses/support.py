@@ -27,6 +27,10 @@ async def nap(seconds: float = DAY.total_seconds()) -> str:
     return "slept"
 
 
+# Only a tool that may run again leaves its worker to sleep, and this hint makes that its policy.
+nap.tool_spec["annotations"] = {"idempotentHint": True}
+
+
 def gated_activity(gate):
     """It heartbeats, so that a cancellation reaches it. `ended` has how each call ended."""
 
