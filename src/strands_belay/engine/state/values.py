@@ -104,6 +104,8 @@ class Values:
     """What an invocation of a graph or a swarm keeps, besides its nodes' results."""
     is_detached = Key[bool]("invocation.detached")
     """The last recorded message is the open reply, which was not in the agent's messages."""
+    cut_short = Keys[str]("invocation.cut_short.")
+    """By the key of its records: a digest of each tool use whose agents can still carry on."""
     is_refused = Key[bool](state.REFUSED)
     interrupts = Key[Json]("interrupts")
 
