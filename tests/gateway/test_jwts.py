@@ -2,12 +2,14 @@
 
 import base64
 import time
+from types import SimpleNamespace
 
 import jwt
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from fastapi import FastAPI
-from jwt.algorithms import ECAlgorithm, HMACAlgorithm
+from fastapi.responses import JSONResponse
+from jwt.algorithms import ECAlgorithm, HMACAlgorithm, RSAAlgorithm
 
 from strands_belay import InvalidRequestError
 from strands_belay.devserver.process import free_port
@@ -110,6 +112,38 @@ async def test_keys_come_from_a_jwks_address_and_are_cached(belay):
             ]:
                 assert_refused(await http.get("/agents", headers=bearer(bad)), 401, "not valid")
             assert len(fetches) <= 2
+
+
+async def test_the_last_good_keys_outlast_an_outage_for_an_hour(belay, monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("strands_belay.gateway.jwts.time", clock)
+    private = rsa.generate_private_key(65537, 2048)
+    public = RSAAlgorithm.to_jwk(private.public_key(), as_dict=True)
+    published = {"keys": [public | {"kid": "any"}, public | {"kid": "fixed", "alg": "RS256"}]}
+    issuer, fetches = FastAPI(), []
+
+    @issuer.get("/jwks")
+    def publish():
+        fetches.append(clock.now)
+        return JSONResponse(published, 200 if published else 500)
+
+    async def status_at(now, kid="any"):
+        clock.now = now
+        return (await http.get("/agents", headers=bearer(token(private, "PS256", kid)))).status_code
+
+    async with hosting(issuer) as site:
+        verifier = JwtVerifier(audience="belay", jwks_url=str(site.base_url.join("/jwks")))
+        async with serving(belay, identify=verifier) as http:
+            assert [await status_at(0), await status_at(0, "fixed")] == [200, 401]
+            published = None
+            assert [await status_at(60, "new") for _ in range(2)] == [503, 503]
+            assert [await status_at(now) for now in (61, 600, 601, 3599)] == [200] * 4
+            assert await status_at(3601) == 503
+            assert fetches == [0, 60, 600, 3599]
+            published = {"keys": [public | {"kid": "new"}]}
+            assert [await status_at(3700, "new"), await status_at(3700)] == [200, 401]
+            published = {"keys": []}
+            assert await status_at(4100, "new") == 401
 
 
 async def test_an_issuer_that_is_down_is_503_and_not_401(belay):

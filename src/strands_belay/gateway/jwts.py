@@ -1,7 +1,12 @@
 """An `identify` function that takes the owner from a signed JSON Web Token."""
 
 import logging
+import math
+import threading
+import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,8 +22,13 @@ logger = logging.getLogger("strands_belay.gateway")
 _SECRET_ALGORITHMS = ["HS256", "HS384", "HS512"]
 _LEAST_SECRET_BYTES = 32
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_JWKS_TIMEOUT_SECONDS = 5
 _CLOCK_SKEW_SECONDS = 30
+_FRESH_SECONDS = 300
+_USABLE_SECONDS = 3600
+"""While the issuer is down it cannot withdraw a key, so the last good ones must expire."""
+_BETWEEN_FETCHES_SECONDS = 10
+_TIMEOUT_SECONDS = 5
+_RSA_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"]
 
 
 class JwtVerifier:
@@ -56,7 +66,7 @@ class JwtVerifier:
         self._audience, self._issuer, self._secret = audience, issuer, secret or ""
         self._owner_claim, self._context_claims = owner_claim, context_claims
         self._operator_token = operator_token
-        self._keys = jwt.PyJWKClient(jwks_url, timeout=_JWKS_TIMEOUT_SECONDS) if jwks_url else None
+        self._keys = _SigningKeys(jwks_url) if jwks_url else None
 
     def __call__(self, connection: HTTPConnection) -> Caller:
         """It blocks while it fetches keys, so the gateway calls it in a thread."""
@@ -76,29 +86,86 @@ class JwtVerifier:
             raise _refusal(f"The token's claim {self._owner_claim!r} names no owner.") from None
 
     def _verified_claims(self, token: str) -> dict[str, Any]:
-        key = self._public_key(self._keys, token) if self._keys else self._secret
+        key = _SigningKey(self._secret, _SECRET_ALGORITHMS)
+        if self._keys:
+            key = self._keys.find(jwt.get_unverified_header(token).get("kid", ""))
         return jwt.decode(
             token,
-            key,
-            # The key decides the algorithm. The token's own header has no say in that.
-            algorithms=_SECRET_ALGORITHMS if isinstance(key, str) else [key.algorithm_name],
+            key.key,
+            algorithms=key.algorithms,
             audience=self._audience,
             issuer=self._issuer,
             leeway=_CLOCK_SKEW_SECONDS,
             options={"require": ["exp", self._owner_claim]},
         )
 
-    def _public_key(self, keys: jwt.PyJWKClient, token: str) -> jwt.PyJWK:
-        try:
-            keys.get_signing_keys()
-        except (jwt.PyJWTError, OSError, ValueError) as error:
-            # The fault is not the caller's, who should try again and not sign in again.
-            logger.warning("Cannot read the signing keys at the JWKS address: %s", error)
-            raise UnavailableError("The gateway cannot fetch the keys that sign tokens.") from None
-        key = keys.get_signing_key_from_jwt(token)
-        if key.algorithm_name in _SECRET_ALGORITHMS:
-            raise jwt.InvalidKeyError("its key is a shared secret, and has been published")
+
+@dataclass(frozen=True)
+class _SigningKey:
+    key: Any
+    algorithms: list[str]
+    """The key decides these. A token's own header only picks among them."""
+
+
+class _SigningKeys:
+    """An issuer's public keys, kept through an outage of its JWKS address.
+
+    Any thread may call `find`. One of them at a time fetches.
+    """
+
+    def __init__(self, url: str) -> None:
+        self._client = jwt.PyJWKClient(url, cache_jwk_set=False, timeout=_TIMEOUT_SECONDS)
+        self._fetching = threading.Lock()
+        self._keys: dict[str, _SigningKey] = {}
+        self._fetched_at = self._tried_at = -math.inf
+
+    def find(self, id: str) -> _SigningKey:
+        key = self._usable(id)
+        is_due = key is None or time.monotonic() - self._fetched_at > _FRESH_SECONDS
+        # A caller whose key is still usable does not wait for another's fetch.
+        if is_due and self._fetching.acquire(blocking=key is None):
+            try:
+                if time.monotonic() - self._tried_at > _BETWEEN_FETCHES_SECONDS:
+                    self._fetch()
+                key, is_down = self._usable(id), self._fetched_at < self._tried_at
+            finally:
+                self._fetching.release()
+            if key is None and is_down:
+                # The fault is not the caller's, who should try again and not sign in again.
+                raise UnavailableError("The gateway cannot fetch the keys that sign tokens.")
+        if key is None:
+            raise jwt.InvalidKeyError("the issuer has published no public key with its `kid`")
         return key
+
+    def _usable(self, id: str) -> _SigningKey | None:
+        is_usable = time.monotonic() - self._fetched_at < _USABLE_SECONDS
+        return self._keys.get(id) if is_usable else None
+
+    def _fetch(self) -> None:
+        try:
+            self._keys = _keys_in(self._client.fetch_data())
+        except (jwt.PyJWTError, OSError, ValueError) as error:
+            logger.warning("Cannot read the signing keys at the JWKS address: %s", error)
+            self._tried_at = time.monotonic()
+        else:
+            self._fetched_at = self._tried_at = time.monotonic()
+
+
+def _keys_in(published: dict[str, Any]) -> dict[str, _SigningKey]:
+    """An empty list withdraws every key. A shared secret is left out, since anyone can read it."""
+    if not isinstance(listed := published.get("keys"), list):
+        raise ValueError("it has no list of keys")
+    keys = {}
+    for fields in listed:
+        if not isinstance(fields, dict) or fields.get("use", "sig") != "sig":
+            continue
+        with suppress(jwt.PyJWTError):
+            jwk = jwt.PyJWK(fields)
+            if isinstance(jwk.key_id, str) and jwk.key_type != "oct":
+                is_any_rsa = jwk.key_type == "RSA" and not fields.get("alg")
+                algorithms = _RSA_ALGORITHMS if is_any_rsa else [jwk.algorithm_name]
+                keys[jwk.key_id] = _SigningKey(jwk.key, algorithms)
+    return keys
 
 
 def _check_key_source(secret: str | None, jwks_url: str | None) -> None:
