@@ -21,6 +21,7 @@ TRANSIENT_RPC_STATUS = frozenset(
 _TRANSIENT_STATUS = {408, 409, 425, 429}
 # Bedrock sends this status when the model behind it fails. The error's code says how.
 _FAILED_DEPENDENCY = 424
+_GATEWAY_TIMEOUT = 504
 _TRANSIENT_TYPES = (
     ConnectionError,
     TimeoutError,
@@ -59,6 +60,8 @@ _TRANSIENT_CODES = {
     "modeltimeoutexception",
     "serviceunavailableexception",
     "throttlingexception",
+    "internalstreamfailure",
+    "modelstreamerror",
 }
 # OpenAI sends this with a 429, and no wait will cure it.
 _PERMANENT_CODES = {"insufficient_quota"}
@@ -114,6 +117,11 @@ def _error_status(error: BaseException) -> int | None:
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         found = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
+        if response.get("Error", {}).get("Code") == "ModelError":
+            # SageMaker sends a 424, and beside it the status with which the model's server replied.
+            # That is 0 if it never did.
+            original = response.get("OriginalStatusCode")
+            found.insert(0, _GATEWAY_TIMEOUT if original == 0 else original)
     else:
         found = [getattr(each, "status_code", None) for each in (error, response)]
     # Gemini, and some servers that imitate OpenAI, give the status as the error's code. For an
