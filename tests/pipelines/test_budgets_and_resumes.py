@@ -119,7 +119,7 @@ async def test_resumes_run_only_the_children_that_had_not_completed(env):
         result = await (run := await run.resume()).result()
     assert result.output == ["a1", "b2!", "c3!"]
     assert workers.replies == {"a1": 1, "b2!": 3, "c3!": 5}
-    assert all(it.id.startswith("run-") for it in await run.child_results())
+    assert all(it.id.startswith(("run-", "resumed-")) for it in await run.child_results())
     await workers.replay(env, run)
 
 

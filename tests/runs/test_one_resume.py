@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from strands_belay import Belay, BelayPlugin, ConflictError
+from strands_belay.client.resuming import is_resumable
 from strands_belay.contract import names
 from strands_belay.history import lineage
 from strands_belay.testing import Gate, ToolUse
@@ -104,6 +105,7 @@ async def test_a_turn_that_is_not_the_last_can_only_be_forked(env, shop, how):
         shop.gate.open()
         outside = await (await start_by_hand(belay, resume=run.id)).result()
         assert f"a turn of the open conversation {name!r}" in outside.error
+        assert not await is_resumable(env.client, belay.task_queue, outside.id)
         replace = run.id if how == "replaced" else None
         await (later := await belay.start("b", "no", conversation=name, replace=replace)).result()
         with pytest.raises(ConflictError, match=f"followed or replaced by the turn '{later.id}'"):

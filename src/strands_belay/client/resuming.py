@@ -131,5 +131,7 @@ async def is_resumable(client: Client, task_queue: str, id: str) -> bool:
             origin = await resumes.trace(run, has_prompt=False)
             await resumes.check_links(origin)
             await resumes.conversation_of(origin)
-            return True
+            # A resume that was refused is not its origin's one resume, and the origin is listed.
+            was_refused = run.ending == "failed" and origin.links
+            return not was_refused or await resumes.resumed_as(origin.links[0][0]) == run.id
     return False

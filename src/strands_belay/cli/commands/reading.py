@@ -56,8 +56,9 @@ def status(run: RunId, /, *, json: AsJson = False, connection: ClientOptions = C
         if json:
             output.write_json(progress.wire())
         else:
-            ended = await handle.result() if progress.status == "completed" else None
-            output.write_table(list(_facts(progress, ended)))
+            ended = await handle.result() if progress.status in ENDINGS else None
+            resumed_as = await handle.resumed_as() if progress.status in ENDINGS else None
+            output.write_table(list(_facts(progress, ended, resumed_as)))
         if progress.status not in ENDINGS and (shortage := await find_shortage(session, run)):
             output.note(describe_shortage(session, shortage))
         return exits.OK
@@ -235,15 +236,20 @@ def show_messages(messages: list[Json], json: bool) -> int:
     return exits.OK
 
 
-def _facts(progress: Progress, ended: RunResult | None) -> Iterator[tuple[str, str]]:
+def _facts(
+    progress: Progress, ended: RunResult | None, resumed_as: str | None
+) -> Iterator[tuple[str, str]]:
     facts = {
         "run": progress.id,
         "agent": progress.agent,
         "status": progress.status,
         "conversation": progress.conversation,
+        "owner": progress.owner,
+        "resumed as": resumed_as,
         "stop": progress.stop and formatting.stop(progress.stop),
         "stop reason": ended and formatting.unusual_stop_reason(ended),
         "error": progress.error,
+        "not restored": ended and ", ".join(ended.not_restored),
         "steps": f"{progress.steps:,}",
         "tokens": f"{progress.usage.total_tokens:,}",
         "cost": progress.usage.cost is not None and formatting.dollars(progress.usage.cost),
