@@ -3,12 +3,18 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from strands import Agent
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
-from strands.session import RepositorySessionManager, SnapshotSessionManager
+from strands.session import (
+    FileSessionManager,
+    RepositorySessionManager,
+    S3SessionManager,
+    SnapshotSessionManager,
+)
 from strands.types.session import SessionMessage
 
 from strands_belay.engine.internals import manifest
@@ -67,6 +73,11 @@ def restore_again(member: Any) -> None:
     manifest.require("sessions")
     for name in (_HELD, *_WRITES):
         vars(manager).pop(name, None)
+    read_again(member)
+
+
+def read_again(member: Any) -> None:
+    manager = manager_of(member)
     if isinstance(member, Agent):
         getattr(manager, "_latest_agent_message", {}).pop(member.agent_id, None)
         manager.initialize(member)
@@ -96,6 +107,40 @@ def rewrite(agent: Agent, index: int, message: Any) -> None:
     manager, stored = manager_of(agent), SessionMessage.from_message(message, index)
     manager.session_repository.update_message(manager.session_id, agent.agent_id, stored)
     manager._held_records.setdefault(agent.agent_id, []).append(stored)
+
+
+def delete_message(agent: Agent, index: int) -> bool:
+    """False if the repository is not one of Strands' own. Its interface has no way to delete."""
+    repository, id = manager_of(agent).session_repository, manager_of(agent).session_id
+    if isinstance(repository, FileSessionManager):
+        Path(repository._get_message_path(id, agent.agent_id, index)).unlink(missing_ok=True)
+    elif isinstance(repository, S3SessionManager):
+        key = repository._get_message_path(id, agent.agent_id, index)
+        repository.client.delete_object(Bucket=repository.bucket, Key=key)
+    else:
+        return False
+    return True
+
+
+def storage_of(manager: SnapshotSessionManager) -> Any:
+    return manager._storage
+
+
+def latest_key(member: Any) -> str:
+    """Where a snapshot manager has the member's latest snapshot."""
+    from strands.session import snapshot_session_manager as keys
+
+    id = manager_of(member).session_id
+    if isinstance(member, Agent):
+        return keys._snapshot_key(id, member.agent_id, snapshot_id=None)
+    return keys._multi_agent_latest_key(id, member.id)
+
+
+def immutable_key(agent: Agent, snapshot_id: str) -> str:
+    from strands.session import snapshot_session_manager as keys
+
+    id = manager_of(agent).session_id
+    return keys._snapshot_key(id, agent.agent_id, snapshot_id=snapshot_id)
 
 
 def save(member: Any) -> Any:

@@ -6,27 +6,43 @@ begins by finding what the journal has and the store lacks.
 
 After a stop, the store gets the results and the reply that close the conversation. Their ids say
 that they stand in for others, and a resume writes the real ones over them.
+
+A fork holds every write for good. `session_owners.py` and `session_turns.py` do what must come
+before a run's first model call.
 """
 
 import asyncio
+import copy
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from strands import Agent
+from temporalio import activity
 
+from strands_belay.app.spec import ProgramSpec
+from strands_belay.contract import stores
 from strands_belay.contract.journal import messages, repairs
-from strands_belay.contract.journal.state import AgentRecord
-from strands_belay.contract.wire import Json, decode
-from strands_belay.engine.attempt.attempt import Attempt
+from strands_belay.contract.journal.entries import Edit
+from strands_belay.contract.journal.state import ROOT, AgentRecord
+from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.engine.attempt.attempt import Attempt, wait_until_cancelled
 from strands_belay.engine.attempt.lifecycle import ExitReason
 from strands_belay.engine.internals import session_internals as internals
+from strands_belay.engine.state import session_owners, session_turns
 from strands_belay.engine.state.forwarding import own
+from strands_belay.engine.state.session_stores import (
+    STANDS_IN,
+    digest,
+    is_blank,
+    is_made_up,
+    remove_rows,
+    store_of,
+)
 from strands_belay.engine.state.values import Values
 
-_STANDS_IN = "+"
-"""A message that Belay made up has the id of the one before it, with this added."""
+_AS_ADDED = f"{stores.PREFIX}as_added"
 _CHECK_SECONDS = 0.25
 
 current_sessions: ContextVar["Sessions | None"] = ContextVar("belay_sessions", default=None)
@@ -47,10 +63,15 @@ class Sessions:
             self.by_member[id(member)] = kind(self._attempt, member)
         self.by_member[id(member)].source = source
 
+    async def enter(self) -> None:
+        """Call it once the members are restored, so that no model is called if one is refused."""
+        for session in list(self.by_member.values()):
+            await session.enter()
+
     async def close_conversations(self, drafts: dict[str, str]) -> None:
         """After a stop. `drafts` is the text that each source had streamed."""
         for session in list(self.by_member.values()):
-            if isinstance(session, AgentSession) and session.is_holding:
+            if isinstance(session, AgentSession) and session.is_holding and session.writes:
                 await session.close_conversation(drafts.get(session.source or "", ""))
 
 
@@ -63,8 +84,39 @@ class MemberSession:
         """The member is in a recorded invocation, or was when the attempt was interrupted."""
         self._attempt, self._member = attempt, member
         self._held: dict[str, Callable[[], Any]] = {}
+        self._manager, self._store = internals.manager_of(member), store_of(member)
+        self._client, self._has_entered = activity.client(), False
+
+    @property
+    def writes(self) -> bool:
+        return self._has_entered and not self._attempt.state.is_fork
+
+    async def enter(self) -> None:
+        """Check whose session it is, and take the turns that were replaced out of its store."""
+        if self._has_entered:
+            return
+        attempt, client, state = self._attempt, self._client, self._attempt.state
+        token = current_sessions.set(None)
+        try:
+            queue = attempt.task_queue
+            await session_owners.claim(self._manager, self._store, client, queue, state.owner)
+            if self._store and not state.is_fork:
+                self._note_for_a_delete()
+                await session_turns.begin_turn(
+                    self._store, client, queue, state, is_from_the_store=self._is_from_the_store
+                )
+        except Exception as error:
+            # Raised inside a tool, it would be a result, and what the store gave would be recorded.
+            if isinstance(self._member, Agent):
+                self._member.messages = []
+            attempt.fail(error)
+            await wait_until_cancelled()
+        finally:
+            current_sessions.reset(token)
+        self._has_entered = True
 
     async def begin(self) -> None:
+        await self.enter()
         self.is_holding = True
 
     def hold(self, name: str, write: Any) -> None:
@@ -72,6 +124,8 @@ class MemberSession:
 
     async def store(self, *, at_the_end: bool) -> bool:
         """False if the worker is shutting down, and the next attempt has to do it."""
+        if not self.writes:
+            return True
         if not await self._is_confirmed():
             return False
         await _unheld(lambda: self._write(at_the_end))
@@ -83,6 +137,25 @@ class MemberSession:
         for write in held.values() or ([lambda: internals.save(self._member)] * at_the_end):
             if inspect.iscoroutine(writing := write()):
                 asyncio.run(writing)
+
+    @property
+    def _record(self) -> AgentRecord:
+        return self._attempt.state.checkpoint.agents.get(self.source or "") or AgentRecord()
+
+    @property
+    def _is_from_the_store(self) -> bool:
+        return not Values(self._record.values).is_of_an_agent_that_ran
+
+    def _note_for_a_delete(self) -> None:
+        """A delete can reach the store only by calling the factory as this turn did."""
+        attempt, state = self._attempt, self._attempt.state
+        if not state.conversation or isinstance(attempt.spec, ProgramSpec):
+            return
+        key = stores.SESSION_USER + digest(f"{state.agent}\n{self._manager.session_id}")
+        user = stores.SessionUser(run=state.id, agent=state.agent, context=state.context)
+        with attempt.lock:
+            if key not in Values.of(state.checkpoint, stores.SOURCE).stored:
+                attempt.journal.add(Edit(source=stores.SOURCE, put={key: user.wire()}))
 
     async def _is_confirmed(self) -> bool:
         written = asyncio.wrap_future(self._attempt.journal.write_now())
@@ -96,7 +169,6 @@ class MemberSession:
 class AgentSession(MemberSession):
     def __init__(self, attempt: Attempt, agent: Agent) -> None:
         super().__init__(attempt, agent)
-        self._manager = internals.manager_of(agent)
         self._stored: list[Any] = [{**message} for message in agent.messages]
         """What the store has, as far as this attempt knows."""
         self._rows: list[Any] | None = None
@@ -104,32 +176,48 @@ class AgentSession(MemberSession):
         self._known: set[Any] = set()
         """The ids of the messages that are stored, or in `_unstored`."""
         self._unstored: list[Any] = []
+        """Copies, since Strands stores a message as it is added, and later hooks may change it."""
         self._stand_ins: list[int] = []
         """The indexes of stored messages that the next real ones are to replace."""
+        self._blanks: list[int] = []
+        """Those of the rows after them, at the repository's end, whose messages were removed."""
 
     async def begin(self) -> None:
         """Call it once the agent has the journal's messages, if the journal has any."""
-        self.is_holding, said = True, self._member.messages
-        is_from_the_store = not Values(self._record.values).is_of_an_agent_that_ran
-        if is_from_the_store and said and self._awaits_a_reply(said):
+        await super().begin()
+        said, is_from_the_store = self._member.messages, self._is_from_the_store
+        if is_from_the_store and said and await self._awaits_a_reply(said):
             # The run that stored this ended with no worker there to close the conversation.
             said.append(messages.text_message("assistant", repairs.NO_REPLY))
         _name_new_messages(said)
         if self._rows is None and internals.can_rewrite(self._manager):
-            self._rows = await _unheld(lambda: internals.stored_messages(self._member))
-            self._stored = [row.to_message() for row in self._rows]
+            await _unheld(self._read_rows)
         count = _count_stored(said, self._stored)
         if self._rows and count and not self._stand_ins:
             self._stand_ins = _stand_ins_after(said[:count], self._rows)
         if is_from_the_store:
-            count = len(said) - (said[-1:] != [] and _is_made_up(said[-1]) and count < len(said))
+            count = len(said) - (said[-1:] != [] and is_made_up(said[-1]) and count < len(said))
         self._known = {message["tracking_id"] for message in said}
-        self._unstored = said[count:]
+        as_added = {it["tracking_id"]: it for it in decode(self._record.values.get(_AS_ADDED, []))}
+        self._unstored = [
+            as_added.get(it["tracking_id"]) or copy.deepcopy(it) for it in said[count:]
+        ]
+
+    def as_added(self) -> Json:
+        """Values for its record: the unstored messages that have changed since they were added."""
+        if internals.saves_snapshots(self._manager) or not (self._unstored and self.writes):
+            return {}
+        live = {it.get("tracking_id"): it for it in self._member.messages}
+        changed = [it for it in list(self._unstored) if live.get(it["tracking_id"], it) != it]
+        return {_AS_ADDED: encode(changed, exact=True)} if changed else {}
 
     def hold(self, name: str, write: Any) -> None:
+        ids = [it["tracking_id"] for it in self._unstored]
         if name == internals.APPEND:
             self._add(write.args[0])
-        elif name != internals.REDACT or all(it is not write.args[0] for it in self._unstored):
+        elif name == internals.REDACT and (id := write.args[0].get("tracking_id")) in ids:
+            self._unstored[ids.index(id)] = copy.deepcopy(write.args[0])
+        else:
             super().hold(name, write)
 
     async def store(self, *, at_the_end: bool) -> bool:
@@ -158,23 +246,44 @@ class AgentSession(MemberSession):
     def _write(self, at_the_end: bool) -> None:
         ready = len(self._unstored) - bool(messages.open_tool_uses(self._unstored))
         for _ in range(ready):
-            if self._stand_ins:
-                internals.rewrite(self._member, self._stand_ins[0], self._unstored[0])
-                index = self._stand_ins.pop(0)
+            if free := self._stand_ins or self._blanks:
+                internals.rewrite(self._member, free[0], self._unstored[0])
+                index = free.pop(0)
                 self._rows = [row for row in self._rows or () if row.message_id != index]
             else:
                 self._manager.append_message(self._unstored[0], self._member)
             self._stored.append(self._unstored.pop(0))
+        if at_the_end and self._stand_ins:  # The resumed turn was shorter than the stop's ending.
+            remove_rows(self._member, self._stand_ins)
+            self._stand_ins = []
+            self._read_rows()
+        last = self._member.messages[-1:]
+        if at_the_end and self._store and last and last[0]["role"] == "user" and self._has_finished:
+            self._store.write_note(self._ending, {"with": last[0].get("tracking_id")})
         super()._write(at_the_end)
 
+    def _read_rows(self) -> None:
+        rows = internals.stored_messages(self._member)
+        self._rows = [row for row in rows if not is_blank(row)]
+        self._stored = [row.to_message() for row in self._rows]
+        last = self._rows[-1].message_id if self._rows else -1
+        self._blanks = [row.message_id for row in rows if row.message_id > last]
+
     @property
-    def _record(self) -> AgentRecord:
-        return self._attempt.state.checkpoint.agents.get(self.source or "") or AgentRecord()
+    def _has_finished(self) -> bool:
+        if self.source == ROOT:
+            return self._attempt.state.checkpoint.answer is not None
+        return not Values(self._record.values).is_in_an_invocation
+
+    @property
+    def _ending(self) -> str:
+        """The name of the note which says that a turn was meant to end with a tool's results."""
+        return f"ending-{self._store.name}" if self._store else ""
 
     def _add(self, message: Any) -> None:
         if message["tracking_id"] not in self._known:
             self._known.add(message["tracking_id"])
-            self._unstored.append(message)
+            self._unstored.append(copy.deepcopy(message))
 
     def _add_last_messages(self) -> None:
         """Belay adds some messages itself, such as a steer, and the manager is not told of them."""
@@ -186,11 +295,20 @@ class AgentSession(MemberSession):
         for message in said[start:]:
             self._add(message)
 
-    def _awaits_a_reply(self, said: list[Any]) -> bool:
-        """A turn that ends in structured output ends with a tool's result, and awaits nothing."""
+    async def _awaits_a_reply(self, said: list[Any]) -> bool:
+        """A turn that a tool or structured output ends has a result last, and awaits nothing."""
         names = [use["name"] for use in messages.open_tool_uses(said[:-1]).values()]
         is_output = bool(names) and not set(names) & set(self._member.tool_names)
-        return said[-1]["role"] == "user" and not is_output
+        if said[-1]["role"] != "user" or is_output:
+            return False
+        note = await asyncio.to_thread(self._store.read_note, self._ending) if self._store else {}
+        return bool(note.get("with", "") != said[-1].get("tracking_id"))
+
+
+def unstored_as_added(agent: Agent) -> Json:
+    sessions = current_sessions.get()
+    session = sessions.by_member.get(id(agent)) if sessions else None
+    return session.as_added() if isinstance(session, AgentSession) else {}
 
 
 def _hold(name: str, write: Any) -> bool:
@@ -218,11 +336,7 @@ def _name_new_messages(said: list[Json]) -> None:
     for index, message in enumerate(said):
         if "tracking_id" not in message:
             before = said[index - 1]["tracking_id"] if index else ""
-            message["tracking_id"] = before + _STANDS_IN
-
-
-def _is_made_up(message: Json) -> bool:
-    return str(message.get("tracking_id")).endswith(_STANDS_IN)
+            message["tracking_id"] = before + STANDS_IN
 
 
 def _count_stored(said: list[Any], stored: list[Any]) -> int:
@@ -247,7 +361,7 @@ def _stand_ins_after(said: list[Json], stored: list[Any]) -> list[int]:
     An earlier attempt may have replaced the first of them, so they can be named for the one before.
     """
     message, ids = said[-1], [str(it.to_message().get("tracking_id")) for it in stored]
-    prefixes = tuple(it["tracking_id"] + _STANDS_IN for it in said[-2:])
+    prefixes = tuple(it["tracking_id"] + STANDS_IN for it in said[-2:])
     start = ids.index(message["tracking_id"]) + 1 if message["tracking_id"] in ids else 0
     found = [
         it for it, id in zip(stored[start:], ids[start:], strict=True) if id.startswith(prefixes)
