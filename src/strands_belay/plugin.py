@@ -12,7 +12,7 @@ from temporalio.common import VersioningBehavior
 from temporalio.plugin import SimplePlugin
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from strands_belay.activities import conversation, pipeline
+from strands_belay.activities import conversation, pipeline, stores
 from strands_belay.activities.agents import AgentActivities
 from strands_belay.activities.webhooks import PostActivity
 from strands_belay.app.spec import AgentSpec, check_duration
@@ -33,8 +33,17 @@ from strands_belay.workflows.conversation import BelayConversation
 from strands_belay.workflows.notices import BelayNotice
 from strands_belay.workflows.pipeline import Pipeline
 from strands_belay.workflows.run import BelayRun
+from strands_belay.workflows.stores import BelayArchive, BelaySessionRemoval
 
-_WORKFLOWS: list[type] = [BelayRun, BelayConversation, BelayCatalog, BelayNotice, BelayResumed]
+_WORKFLOWS: list[type] = [
+    BelayRun,
+    BelayConversation,
+    BelayCatalog,
+    BelayNotice,
+    BelayResumed,
+    BelayArchive,
+    BelaySessionRemoval,
+]
 _PASSTHROUGH = ("strands_belay", "strands", "mcp", "pydantic", "pydantic_core", "annotated_types")
 _SDK_STICKY_TIMEOUT = timedelta(seconds=10)
 _STICKY_TIMEOUT = timedelta(seconds=1)
@@ -140,6 +149,8 @@ class BelayPlugin(SimplePlugin):
                 conversation.collect,
                 conversation.join,
                 conversation.forward,
+                stores.sweep,
+                stores.SessionActivity(specs).run,
             ],
             workflows=[*_WORKFLOWS, *pipelines],
             interceptors=[_HeartbeatTimeout(heartbeat_timeout)],

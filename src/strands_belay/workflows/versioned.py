@@ -14,6 +14,7 @@ from strands_belay.workflows.catalog import BelayCatalog, BelayResumed
 from strands_belay.workflows.conversation import BelayConversation
 from strands_belay.workflows.notices import BelayNotice
 from strands_belay.workflows.run import BelayRun
+from strands_belay.workflows.stores import BelayArchive, BelaySessionRemoval
 
 _UPGRADE = VersioningBehavior.AUTO_UPGRADE
 
@@ -53,7 +54,23 @@ class VersionedResumed(BelayResumed):
         await super().run()
 
 
+@workflow.defn(name=names.ARCHIVE_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
+class VersionedArchive(BelayArchive):
+    @workflow.run
+    async def run(self, input: Any) -> None:
+        await super().run(input)
+
+
+@workflow.defn(name=names.SESSION_REMOVAL_WORKFLOW, sandboxed=False, versioning_behavior=_UPGRADE)
+class VersionedSessionRemoval(BelaySessionRemoval):
+    @workflow.run
+    async def run(self, input: Any) -> None:
+        await super().run(input)
+
+
 WORKFLOWS: list[type] = [
+    VersionedArchive,
+    VersionedSessionRemoval,
     VersionedRun,
     VersionedConversation,
     VersionedCatalog,

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from strands_belay.contract import owners
+from strands_belay.contract import owners, stores
 from strands_belay.contract.errors import ConflictError
 from strands_belay.contract.journal.messages import asked_calls, text_of
 from strands_belay.contract.journal.state import ROOT, UNSTORED, AgentRecord, State
@@ -104,8 +104,8 @@ def owes_a_reply(state: State) -> bool:
 
 def is_answered(state: State) -> bool:
     """Nothing is left for another attempt to do."""
-    root = state.checkpoint.agents.get(ROOT)
-    is_unstored = root is not None and UNSTORED in root.values
+    records = map(state.checkpoint.agents.get, (ROOT, stores.SOURCE))
+    is_unstored = any(record and UNSTORED in record.values for record in records)
     return bool(state.checkpoint.answer) and not owes_a_reply(state) and not is_unstored
 
 

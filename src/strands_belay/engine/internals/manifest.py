@@ -52,7 +52,6 @@ MANIFEST = {
         "strands.plugins.registry:_PluginRegistry": "self._plugins",
         "strands.telemetry.metrics:EventLoopMetrics": "_metrics_client",
         "strands.tools.decorator:DecoratedFunctionTool": "self._tool_func",
-        "strands.tools.executors._executor": "_BackgroundExecuteToolContext",
         "strands.tools.executors._executor:ToolExecutor": "_should_retry",
         "strands.tools.registry:ToolRegistry": "self._tool_providers",
         "strands.tools.structured_output._structured_output_context:StructuredOutputContext": (
@@ -66,7 +65,30 @@ MANIFEST = {
         "strands.types._events:ToolInterruptEvent": "'tool_interrupt_event'",
         "strands.types._events:ToolStreamEvent": "'tool_stream_event' 'data'",
     },
+    "archives and memory": {
+        "strands._context_manager.archive": "_encode",
+        "strands._context_manager.archive:Archive": (
+            "self._base_storage self._session_id self._storage"
+        ),
+        "strands._context_manager.context_manager:ContextManager": "_archive_for _run_strategies",
+        "strands.memory:MemoryManager": "self._coordinator",
+        "strands.memory.extraction.coordinator": "_Buffered",
+        "strands.memory.extraction.coordinator:ExtractionCoordinator": (
+            "_extract self._configs self._marks self._next_seq self._pending self._stores"
+        ),
+        "strands.storage:InMemoryStorage": "_ephemeral self._prefix self._store",
+        "strands.storage.storage": "_NamespacedStorage",
+        "strands.vended_plugins.context_offloader:ContextOffloader": (
+            "_storage_for_agent self._storage self._storage_by_agent self._stored_cycles"
+        ),
+        "strands.vended_plugins.context_offloader:InMemoryStorage": (
+            "self._counter self._current_cycle self._store"
+        ),
+    },
     "sessions": {
+        "strands.session:FileSessionManager": "_get_message_path",
+        "strands.session:S3SessionManager": "_get_message_path",
+        "strands.session.snapshot_session_manager": "_multi_agent_latest_key _snapshot_key",
         "strands.session:RepositorySessionManager": "self._held_records self._latest_agent_message",
         "strands.session:SnapshotSessionManager": (
             "_on_message_added _save_latest _save_multi_agent_latest _save_on_completion "
@@ -88,6 +110,26 @@ MANIFEST = {
         "strands.vended_plugins.goal.plugin:_RunState": (
             "self.attempts self.initial_snapshot self.start_time"
         ),
+    },
+    "background tasks": {
+        "strands:Agent": "self._background_tasks",
+        "strands.background_tasks._background_tasks": "_BackgroundTasks",
+        "strands.background_tasks._background_tasks:_BackgroundTasks": (
+            "submit_tool_call _store_task _task_snapshots self._manager self._tasks "
+            "self._tasks_lock"
+        ),
+        "strands.background_tasks._errors": "BackgroundTaskNotFoundError",
+        "strands.background_tasks._runtime": "get_background_task_runtime",
+        "strands.background_tasks.in_process._engine:InProcessTaskEngine": (
+            "_schedule_task self._tasks"
+        ),
+        "strands.background_tasks.in_process._manager": "_LiveToolExecution",
+        "strands.background_tasks.in_process._manager:_BackgroundToolContext": "self._task_id",
+        "strands.background_tasks.in_process._manager:InProcessTaskManager": (
+            "_handle_task_updated self._engine self._executions self._has_tasks self._runtime "
+            "self._task_id_by_submission"
+        ),
+        "strands.tools.executors._executor:ToolExecutor": "_execute_background",
     },
     "prices": {"strands.models._provider_name": "_model_key"},
     "direct tool calls": {"strands:Agent.ToolCaller": "__getattr__ _agent"},

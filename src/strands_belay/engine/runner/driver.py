@@ -22,6 +22,7 @@ from strands_belay.engine.runner.build import Root, build, call_app, takes_conte
 from strands_belay.engine.runtime.loop import TaskOwner, agent_loop, start_task
 from strands_belay.engine.state.forwarding import Copies, current_copies
 from strands_belay.engine.state.sessions import current_sessions
+from strands_belay.engine.state.stores import RunStores, current_stores
 from strands_belay.engine.steps.instrument import instrument_tree
 from strands_belay.engine.steps.scope import Tree
 
@@ -44,6 +45,7 @@ class Driver:
         self.tree = Tree(attempt)
         self.phase = DriverPhase.BUILDING
         self._attempt = attempt
+        self._stores = RunStores(attempt)
         self._may_close = asyncio.Event()
         self._loop = agent_loop().loop
         self._task: asyncio.Task[None] | None = None
@@ -66,6 +68,7 @@ class Driver:
     def _start(self) -> None:
         current_copies.set(Copies(self.tree.shared.on_copy))
         current_sessions.set(self.tree.sessions)
+        current_stores.set(self._stores)
         current_recorder.set(RunRecorder())
         owner = TaskOwner("a model, hook or factory", self._attempt.state.id)
         self._task = start_task(self._build_invoke_and_close(), owner)
@@ -91,6 +94,7 @@ class Driver:
                 await self._invoke(root, context)
                 self.phase = DriverPhase.CLOSING
                 await self._may_close.wait()
+                await self._stores.flush_memory()
         except (Exception, SystemExit) as error:
             if self.phase is DriverPhase.CLOSING:
                 logger.warning(
@@ -105,12 +109,15 @@ class Driver:
         try:
             if not attempt.lifecycle.is_interrupted:
                 state, function = await self._invocation_state(context), attempt.spec.factory
+                await self._stores.hold_earlier_archives()
                 if root is None:
                     more = [context] * takes_context(function, position=1)
                     await invoke_program(lambda prompt: function(prompt, *more), self.tree, state)
                 else:
                     instrument_tree(root, self.tree)
+                    await self.tree.sessions.enter()
                     await invoke_root(root, self.tree, state)
+                await self._stores.finish()
                 attempt.request_exit(ExitReason.DONE)
         except BaseException as error:
             if not attempt.lifecycle.is_interrupted:

@@ -276,8 +276,10 @@ def _lost_nested_calls(checkpoint: Checkpoint) -> list[Result]:
     """Results for open calls that are in no recorded reply, since nothing will make them again."""
     results = []
     of_programs = {(Values(it.values).call or {}).get("id") for it in checkpoint.agents.values()}
+    records = checkpoint.agents.values()
+    of_tasks = {task["key"] for it in records for task in Values(it.values).tasks.values()}
     for key, call in checkpoint.calls.items():
-        if key in of_programs:
+        if key in of_programs or key in of_tasks:
             continue
         said = checkpoint.agents.get(call.tool.source, AgentRecord()).messages
         if (call.slot or call.tool.id) not in messages.open_tool_uses(said):
