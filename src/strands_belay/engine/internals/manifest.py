@@ -30,7 +30,9 @@ MANIFEST = {
             "self._plugin_registry self._retry_strategy self._session_id "
             "self._session_manager"
         ),
-        "strands:ModelRetryStrategy": "self._max_attempts",
+        "strands:ModelRetryStrategy": (
+            "self._current_attempt self._first_failure_at self._last_delay self._max_attempts"
+        ),
         "strands._async": "",
         "strands.agent._agent_as_tool:_AgentAsTool": "agent 'agent'",
         "strands.agent._agent_delegation": "AgentDelegation",
@@ -50,6 +52,7 @@ MANIFEST = {
         "strands.models._model_proxy:ModelProxy": "stream self._agent self._model",
         "strands.plugins._discovery": "_discover_methods",
         "strands.plugins.registry:_PluginRegistry": "self._plugins",
+        "strands.retry.model_retry_strategy": "_wait_for_retry_delay",
         "strands.telemetry.metrics:EventLoopMetrics": "_metrics_client",
         "strands.tools.decorator:DecoratedFunctionTool": "self._tool_func",
         "strands.tools.executors._executor:ToolExecutor": "_should_retry",
@@ -103,6 +106,12 @@ MANIFEST = {
     "swarms": {
         "strands.multiagent:Swarm": "'handoff_to_agent'",
         "strands.multiagent.swarm:SwarmNode": "self._initial_messages",
+    },
+    "node timeouts": {
+        "strands.multiagent.graph:Graph": (
+            "_execute_node _handle_node_timeout _stream_node_to_queue"
+        ),
+        "strands.multiagent:Swarm": "_stream_with_timeout",
     },
     "GoalLoop": {
         "strands.vended_plugins.goal:GoalLoop": "self._runs",

@@ -28,7 +28,7 @@ class ModelPhase(Enum):
     ACCEPTED = auto()
     """The reply is in the agent's messages, and not yet in the journal."""
     FAILED = auto()
-    """The model raised. Strands may be waiting to try again."""
+    """The model raised. The agent's hooks hear of that, and it may shorten its messages."""
     RECORDED = auto()
     DISCARDED = auto()
 
@@ -71,6 +71,7 @@ def is_due(phase: ModelPhase) -> bool:
 
 # A model's thread is given time to see the cancel signal and close its connection.
 _THREAD_GRACE_SECONDS = 1.0
+_CANCEL_POLL_SECONDS = 0.05
 
 
 class ModelCall(ActiveCall):
@@ -98,8 +99,7 @@ class ModelCall(ActiveCall):
 
     @property
     def standing(self) -> Standing:
-        # After a failure Strands may back off for minutes, which must not hold up a deploy.
-        return Standing.WORKING if is_due(self.phase) else Standing.IDLE
+        return Standing.WORKING
 
     @property
     def has_threads(self) -> bool:
@@ -111,8 +111,6 @@ class ModelCall(ActiveCall):
             self.attempt.replies_due += is_due(self.phase) - is_due(before)
             if self.phase in (ModelPhase.RECORDED, ModelPhase.DISCARDED):
                 self.attempt.end_call(self)
-            elif self.phase is ModelPhase.FAILED:
-                self.attempt.notify()
 
     async def stream(self, events: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
         """Pass the model's events on, and send its text to the journal."""
@@ -169,6 +167,23 @@ class ModelCall(ActiveCall):
     @property
     def _usage(self) -> Usage:
         return self.meter.usage(self.reply.usage) if self.meter and self.reply else Usage()
+
+
+class BackOff(ActiveCall):
+    """The wait before a failed call is made again. It can last minutes, so a move cuts it short."""
+
+    @property
+    def standing(self) -> Standing:
+        return Standing.BETWEEN_CALLS
+
+    async def wait(self, until: float, agent: Agent) -> None:
+        self.attempt.begin_call(self)
+        try:
+            # Strands' cancel signal is a `threading.Event`, which asyncio cannot wait for.
+            while (left := until - self.attempt.now()) > 0 and not agent.cancel_signal.is_set():
+                await asyncio.sleep(min(left, _CANCEL_POLL_SECONDS))
+        finally:
+            self.attempt.end_call(self)
 
 
 async def auxiliary_call(

@@ -10,15 +10,16 @@ from strands.types.exceptions import ContextWindowOverflowException
 
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
 from strands_belay.contract.journal.messages import blocks_of
+from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt import failures
-from strands_belay.engine.internals import agent_internals
+from strands_belay.engine.internals import agent_internals, retry_strategy
 from strands_belay.engine.internals.hooks import count_attempts_from, fire_all, next_attempt_count
 from strands_belay.engine.internals.tool_kinds import is_structured_output
 from strands_belay.engine.steps import budgets, client_tools
 from strands_belay.engine.steps.invocation import AgentInvocation, invocation_of
-from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
+from strands_belay.engine.steps.model_call import BackOff, ModelCall, ModelEvent, ModelPhase
 from strands_belay.engine.steps.prices import Meter
-from strands_belay.retries import is_retryable
+from strands_belay.retries import is_retryable, refuses_content
 
 _STEER_LABEL = "The user wrote this while the tool ran:\n"
 _NO_USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
@@ -35,6 +36,9 @@ async def before_model_call(
         invocation.record()
     elif last:
         last.discard()
+    elif back_off := invocation.progress.back_off:  # An earlier attempt's call has failed.
+        retry_strategy.load(invocation.agent, back_off)
+        await _back_off(invocation, back_off)
     invocation.progress.refused = False
     while True:
         if not asked_again:
@@ -97,7 +101,7 @@ async def _call(
         async for event in call.stream(next_fn(request)):
             yield event
     except Exception as error:
-        refused = not is_retryable(error) and not isinstance(error, ContextWindowOverflowException)
+        refused = refuses_content(error) and not isinstance(error, ContextWindowOverflowException)
         if not (refused and _has_text_beside_results(request.messages)):
             raise
         invocation.moves_steers_into_results = True
@@ -135,20 +139,43 @@ async def after_model_call(
     call, error = invocation.model_call, event.exception
     if call and error:
         call.advance(ModelEvent.ERROR_RAISED)
-    count_attempts_from(event, invocation.progress.attempt_count)
-    asked = await fire_all(event)
-    invocation.progress.attempt_count = next_attempt_count(event)
-    if error is None or event.retry or not invocation.recorded:
+    if not invocation.recorded:
+        return await fire_all(event)
+    agent, progress = invocation.agent, invocation.progress
+    count_attempts_from(event, progress.attempt_count)
+    with retry_strategy.deferring_delays(agent) as delays:
+        asked = await fire_all(event)
+    progress.attempt_count = next_attempt_count(event)
+    if not event.retry:
+        progress.back_off = None
+    elif delays:
+        until = invocation.attempt.now() + sum(delays)
+        progress.back_off = retry_strategy.save(agent) | {"until": until}
+        if call:
+            call.discard()
+        invocation.record(with_usage=True)
+        await _back_off(invocation, progress.back_off)
+    if error is None or event.retry:
         return asked
+    # This also records that the retries are over, so a later attempt or a resume has them all.
+    progress.refused = refuses_content(error)
+    invocation.record()
     if not is_retryable(error):
-        invocation.progress.refused = True
-        invocation.record()
-    elif agent_internals.retries_are_off(invocation.agent):
+        return asked
+    if agent_internals.retries_are_off(agent):
         failures.forbid_retry(error)
-    else:
-        # The next attempt asks again. Ending here keeps that from the agent's other hooks.
-        await invocation.fail(error, urgent=False)
-    return asked
+        return asked
+    if call:
+        call.advance(ModelEvent.ABANDONED)
+    # The next attempt asks again. Ending here keeps that from the agent's other hooks.
+    await invocation.fail(error, urgent=False)
+
+
+async def _back_off(invocation: AgentInvocation, saved: Json) -> None:
+    wait = BackOff(invocation.attempt, "the back-off after a failed model call", invocation)
+    await wait.wait(saved["until"], invocation.agent)
+    if invocation.attempt.lifecycle.is_interrupted:
+        await invocation.halt()
 
 
 async def message_added(invocation: AgentInvocation, event: MessageAddedEvent) -> list[Interrupt]:

@@ -1,4 +1,4 @@
-"""What a swarm needs besides its agents' records: its hand-offs, and its earlier turns."""
+"""What a swarm needs besides its agents' records."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from strands_belay.contract.journal.state import ROOT, AgentRecord, Checkpoint
 from strands_belay.contract.wire import decode, encode
 from strands_belay.engine.internals import agent_internals
 from strands_belay.engine.state.forwarding import own
+from strands_belay.engine.state.values import Values
+from strands_belay.engine.steps.scope import path
 
 _REMEMBERED_MESSAGES = 40
 """As many as Strands' default conversation manager keeps."""
@@ -28,9 +30,15 @@ def load_handoff(swarm: Swarm, handoff: Any) -> None:
 
 
 def remind_of_earlier_turns(root: Any, checkpoint: Checkpoint) -> bool:
-    """A swarm resets each agent before it runs. Make that start from the latest earlier turns."""
-    said = checkpoint.agents.get(ROOT, AgentRecord()).messages if isinstance(root, Swarm) else []
-    latest = said[-_REMEMBERED_MESSAGES:]
+    """Carry on a turn that began in format 1 or 2, where a swarm's agents got the earlier turns.
+
+    The record of such an agent refers to those messages, and does not hold them.
+    """
+    names = root.nodes if isinstance(root, Swarm) else ()
+    nodes = [Values.of(checkpoint, path(ROOT, name)) for name in names]
+    if not any(it.is_in_an_invocation and it.kept_messages for it in nodes):
+        return False
+    latest = checkpoint.agents.get(ROOT, AgentRecord()).messages[-_REMEMBERED_MESSAGES:]
     starts = [
         index
         for index, message in enumerate(latest)
