@@ -19,12 +19,13 @@ from strands.hooks import (
     MessageAddedEvent,
 )
 from strands.types.tools import ToolContext
-from strands.vended_plugins.todos import Todos
 from strands.vended_tools.stop import stop
 
 from strands_belay.testing import ScriptedModel
-from tests.differential.calls import CALLS, Call
-from tests.differential.setups import SETUPS
+from tests.differential.calls import Call
+from tests.differential.features import CALLS, SETUPS
+from tests.differential.holding import TENANT
+from tests.differential.plugins import BACKGROUND_TASKS
 from tests.support import blocks
 
 HELPERS = {
@@ -39,13 +40,13 @@ class StoryModel(ScriptedModel):
 
     def __init__(self, plan):
         super().__init__("")
-        self._plan = plan
+        self.plan = plan
         self.opening_blocks, self.errors, self.last_stop_reason = [], {}, "end_turn"
         self.output, self.waits_to_be_forced = None, False
         self.tool_id = lambda reply, place: f"{plan.name}-{reply}-{place}"
 
     async def stream(self, messages, tool_specs=None, system_prompt=None, **options):
-        plan = self._plan
+        plan = self.plan
         plan.note(
             "model request",
             messages=messages,
@@ -53,6 +54,7 @@ class StoryModel(ScriptedModel):
             system_prompt_content=options.get("system_prompt_content"),
             tool_specs=tool_specs,
             tool_choice=options.get("tool_choice"),
+            config=self.get_config(),
         )
         if error := self.errors.get(plan.count("request")):
             raise error
@@ -71,6 +73,7 @@ class StoryModel(ScriptedModel):
                 yield {"contentBlockDelta": {"delta": delta}}
             yield {"contentBlockStop": {}}
         for place, (name, input) in enumerate(uses):
+            input = input(messages) if callable(input) else input
             use = {"toolUseId": self.tool_id(number, place), "name": name}
             yield {"contentBlockStart": {"start": {"toolUse": use}}}
             yield {"contentBlockDelta": {"delta": {"toolUse": {"input": json.dumps(input)}}}}
@@ -81,8 +84,8 @@ class StoryModel(ScriptedModel):
 
     def _uses(self, is_forced):
         if not is_forced:
-            replies = self._plan.replies
-            place = self._plan.count("place") % (len(replies) + 1)
+            replies = self.plan.replies
+            place = self.plan.count("place") % (len(replies) + 1)
             if place < len(replies):
                 return replies[place]
         gives_output = is_forced or (self.output and not self.waits_to_be_forced)
@@ -90,7 +93,7 @@ class StoryModel(ScriptedModel):
 
 
 class Plan:
-    """One agent while it is being built. Setups change `options`, `hooks` and `model`."""
+    """One agent while it is being built. Setups change `options`, `hooks`, `tools` and `model`."""
 
     def __init__(self, world, name, script, helper=None, last_use=None, *, is_alone=False):
         self.setups, self.is_alone = dict(script.setups), is_alone
@@ -101,21 +104,29 @@ class Plan:
         for number, reply in enumerate(script.replies):
             self.replies.append([self._use(f"{number}.{at}", *it) for at, it in enumerate(reply)])
         self.replies += [[last_use]] if last_use else []
-        self.model, self.hooks = StoryModel(self), []
-        self.options = {"system_prompt": "Be brief.", "plugins": []}
+        self.model, self.hooks, self.tools, self.agent_class = StoryModel(self), [], [], Agent
+        self.options = {"system_prompt": "Be brief.", "plugins": [], "hooks": []}
         for setup, value in script.setups:
             SETUPS[setup](self, value)
+        for needed in dict.fromkeys(CALLS[name].needs for name, _ in script.calls):
+            if needed:
+                needed(self)
 
     def build(self):
         names = {name for reply in self.replies for name, _ in reply}
-        tools = [*self._own_tools(), *[stop] * ("stop" in names)]
+        tools = [
+            async_tool,
+            sync_tool,
+            generator_tool,
+            echo,
+            *self.tools,
+            *[stop] * ("stop" in names),
+        ]
         for name, options in HELPERS.items():
             if name in names:
                 helper = Plan(self.world, f"{self.name}-{name}", self._helper).build()
                 tools.append(helper.as_tool(name=name, **options))
-        if "todo_write" in names:
-            self.options["plugins"].append(Todos(reminder_interval=1))
-        agent = Agent(
+        agent = self.agent_class(
             name=self.name, model=self.model, tools=tools, callback_handler=None, **self.options
         )
         for event_type in SEEN:
@@ -136,35 +147,10 @@ class Plan:
         call, value = self._calls.get(use["input"].get("label"), (Call(), None))
         return getattr(call, part) and getattr(call, part)(subject, copy.deepcopy(value))
 
-    def _own_tools(self):
-        def run(context, value):
-            self._note_call("tool call", context, arguments=value, tool_use=context.tool_use)
-            result = self._do("body", context.tool_use, context)
-            return f"Did {value!a}." if result is None else result
-
-        @tool(context=True)
-        async def async_tool(label: str, value: Any, tool_context: ToolContext):
-            """Work."""
-            return run(tool_context, value)
-
-        @tool(context=True)
-        def sync_tool(label: str, value: Any, tool_context: ToolContext):
-            """Work on a thread."""
-            return run(tool_context, value)
-
-        @tool(context=True)
-        async def generator_tool(label: str, value: Any, tool_context: ToolContext):
-            """Work, and say so first."""
-            yield "Starting."
-            yield run(tool_context, value)
-
-        @tool(context=True)
-        def echo(value: Any, tool_context: ToolContext):
-            """Echo."""
-            self._note_call("tool call", tool_context, arguments=value)
-            return f"Echo {value!a}."
-
-        return [async_tool, sync_tool, generator_tool, echo]
+    def run_call(self, context, value):
+        self.note_call("tool call", context, arguments=value, tool_use=context.tool_use)
+        result = self._do("body", context.tool_use, context)
+        return f"Did {value!a}." if result is None else result
 
     def _call_hooks(self):
         def after(event):
@@ -187,11 +173,11 @@ class Plan:
     def _note_event(self, event):
         kind, fields = type(event).__name__, SEEN[type(event)](event)
         if hasattr(event, "tool_use"):
-            self._note_call(kind, event, tool_use=event.tool_use, **fields)
+            self.note_call(kind, event, tool_use=event.tool_use, **fields)
         else:
             self.note(kind, **fields, **self._surroundings(event))
 
-    def _note_call(self, kind, subject, **fields):
+    def note_call(self, kind, subject, **fields):
         """Calls that can run side by side each get a sequence, with nothing that they share."""
         if "tool_executor" in self.options or len(_latest_uses(subject.agent)) == 1:
             self.note(kind, **fields, **self._surroundings(subject))
@@ -204,13 +190,41 @@ class Plan:
         # Parallel branches of a graph share these dicts, so each agent keeps to a key of its own.
         return {
             "agent.messages": agent.messages,
-            "agent.state": agent.state.get(),
+            "agent.state": {k: it for k, it in agent.state.get().items() if k != BACKGROUND_TASKS},
             "agent.system_prompt": agent.system_prompt_content,
             "agent.tool_names": agent.tool_names,
             "removed_message_count": agent.conversation_manager.removed_message_count,
+            "context variable": TENANT.get(),
             "invocation_state": invocation_state.get(self.name),
             "request_state": invocation_state.get("request_state", {}).get(self.name),
         }
+
+
+# These are made once, because Strands takes longer to make a tool than to run it.
+@tool(context=True)
+async def async_tool(label: str, value: Any, tool_context: ToolContext):
+    """Work."""
+    return tool_context.agent.model.plan.run_call(tool_context, value)
+
+
+@tool(context=True)
+def sync_tool(label: str, value: Any, tool_context: ToolContext):
+    """Work on a thread."""
+    return tool_context.agent.model.plan.run_call(tool_context, value)
+
+
+@tool(context=True)
+async def generator_tool(label: str, value: Any, tool_context: ToolContext):
+    """Work, and say so first."""
+    yield "Starting."
+    yield tool_context.agent.model.plan.run_call(tool_context, value)
+
+
+@tool(context=True)
+def echo(value: Any, tool_context: ToolContext):
+    """Echo."""
+    tool_context.agent.model.plan.note_call("tool call", tool_context, arguments=value)
+    return f"Echo {value!a}."
 
 
 def _answer_in_place(agent, world):

@@ -14,7 +14,9 @@ class Call:
 
     tool: str = "async_tool"
     input: Callable | None = None
-    """For a tool that is not the story's own: gives the input, from the value alone."""
+    """For a tool that is not the story's own: gives the input, or a function of the messages."""
+    needs: Callable | None = None
+    """Given the agent's plan, it adds the tool or the plugin that the call is for."""
     body: Callable | None = None
     """Runs in the tool. What it returns, unless None, is the tool's result."""
     before: Callable | None = None
@@ -26,6 +28,8 @@ class Call:
     is_shared: bool = False
     """It touches what other calls touch, so the order of two at the same time would be random."""
     uses_helper: bool = False
+    follows: str | None = None
+    """A call that must come in an earlier reply for this one to have anything to act on."""
 
 
 def sets(field, make=lambda event, value: f"Because of {value!a}."):
@@ -138,10 +142,6 @@ def helper(name):
     return Call(name, lambda value: {"input": f"Do {value!a}."}, is_shared=True, uses_helper=True)
 
 
-def todos(value):
-    return {"todos": [{"content": ascii(value), "activeForm": "Doing", "status": "pending"}]}
-
-
 IMAGE = {"image": {"format": "png", "source": {"bytes": b"\x89PNG\x00\xff"}}}
 
 CALLS = {
@@ -158,17 +158,16 @@ CALLS = {
     "empty_result": Call(body=lambda context, value: result()),
     "set_state": Call(body=set_state, is_shared=True),
     "count_in_state": Call("sync_tool", body=count_in_state, is_shared=True),
-    "delete_state": Call(body=delete_state, is_shared=True),
+    "delete_state": Call(body=delete_state, is_shared=True, follows="set_state"),
     "tool_sets_invocation_state": Call(body=set_invocation_state, is_shared=True),
     "request_state": Call(body=set_request_state, is_shared=True),
     "direct_call": Call("sync_tool", body=call_directly, is_shared=True),
     "set_system_prompt": Call(body=set_system_prompt, is_shared=True),
     "set_system_blocks": Call(body=set_system_blocks, is_shared=True),
     "edit_first_message": Call(body=edit_first_message, is_shared=True),
-    "drop_old_messages": Call(body=drop_old_messages, is_shared=True),
+    "drop_old_messages": Call(body=drop_old_messages, is_shared=True, follows="set_state"),
     "register_tool": Call(body=register_tool, is_shared=True),
     "agent_built_in_tool": Call("sync_tool", body=build_an_agent),
-    "todos_plugin": Call("todo_write", todos, is_shared=True),
     "hook_counts_before": Call(before=count_in_state, is_shared=True),
     "hook_counts_after": Call(after=count_in_state, is_shared=True),
     "edit_input": Call(before=edit_input),

@@ -11,6 +11,7 @@ from tests.differential.switches import SWITCHED_OFF
 from tests.programs.support import Rows
 
 _DIRECT_CALL_ID = re.compile(r"(tooluse_\w+_)\d{9}")
+_UUID_OR_TIME = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\d{4}-\d\d-\d\dT[\d:.]+")
 
 
 class World:
@@ -23,6 +24,8 @@ class World:
         self.before_reply = None
         """An async function that every model awaits before it replies."""
         self.sessions = Rows()
+        self.errors = []
+        """Why runs failed. It is shown with a difference, and not compared."""
         self._counts = Counter()
 
     def note(self, sequence, kind, **fields):
@@ -72,7 +75,7 @@ def _is_unwinding():
 
 def _text(value):
     """Python's own notation tells 1, 1.0 and True apart, keeps order, and lets NaN equal NaN."""
-    return _DIRECT_CALL_ID.sub(r"\1", ascii(_without_random_parts(value)))
+    return _UUID_OR_TIME.sub("*", _DIRECT_CALL_ID.sub(r"\1", ascii(_without_random_parts(value))))
 
 
 def _without_random_parts(value):

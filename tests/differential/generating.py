@@ -1,13 +1,12 @@
-"""Draws stories from the features that are switched on, and gives an example of each feature."""
+"""Draws a story from a seed, makes a story smaller, and gives an example of each feature."""
 
+import copy
 from dataclasses import replace
+from random import Random
 
-from hypothesis import assume
-from hypothesis import strategies as st
-
-from tests.differential.calls import CALLS, IMAGE
+from tests.differential.calls import IMAGE
+from tests.differential.features import CALLS, ORDERED_SETUPS, SETUPS
 from tests.differential.running import MOVES
-from tests.differential.setups import SETUPS
 from tests.differential.shapes import SHAPES
 from tests.differential.story import Script, Story
 from tests.differential.switches import ACCEPTED_TOGETHER, SWITCHED_OFF
@@ -33,65 +32,127 @@ def switched_on(names):
     return [name for name in names if name not in SWITCHED_OFF]
 
 
-def values():
-    return st.recursive(
-        st.sampled_from(["x", *(it for kind in switched_on(VALUES) for it in VALUES[kind])]),
-        lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("zma"), inner),
-        max_leaves=3,
-    )
-
-
-@st.composite
-def scripts(draw, most_replies, has_helper=True):
-    def features(names, **sizes):
-        return st.lists(st.tuples(st.sampled_from(switched_on(names)), values()), **sizes)
-
-    setups = draw(features(SETUPS, max_size=3, unique_by=lambda feature: feature[0]))
-    # Pydantic cannot write a lone surrogate, so such an output fails in plain Strands too.
-    assume(not any("output" in name and "\\udfff" in ascii(value) for name, value in setups))
-    calls = [name for name, call in CALLS.items() if has_helper or not call.uses_helper]
-    reply = features(calls, min_size=1, max_size=3).filter(_calls_each_helper_once)
-    replies = draw(st.lists(reply, min_size=1, max_size=most_replies))
-    is_racy = any(sum(CALLS[name].is_shared for name, _ in it) > 1 for it in replies)
-    is_sequential = is_racy or draw(st.booleans())
-    if is_sequential and "sequential_executor" not in dict(setups):
-        setups = [*setups, ("sequential_executor", None)]
-    return Script(replies, setups)
-
-
-def _calls_each_helper_once(reply):
-    """In plain Strands a second call finds the helper locked or not, as asyncio's timing has it."""
-    helpers = [name for name, _ in reply if CALLS[name].uses_helper]
-    return len(helpers) == len(set(helpers))
-
-
-@st.composite
-def stories(draw):
-    shape = draw(st.just("agent") | st.sampled_from(switched_on(SHAPES)))
-    is_alone = shape == "agent"
-    parts = draw(st.lists(scripts(3 if is_alone else 1), min_size=1, max_size=1 if is_alone else 2))
-    calls = [CALLS[name] for script in parts for reply in script.replies for name, _ in reply]
-    uses_helper = any(call.uses_helper for call in calls)
-    prompts = st.sampled_from([PROMPTS[name] for name in switched_on(PROMPTS)])
-    story = Story(
-        parts,
-        helper=draw(scripts(1, has_helper=False)) if uses_helper else Script(),
-        shape=shape,
-        move=draw(st.sampled_from(switched_on(MOVES))),
-        prompts=draw(st.lists(prompts, min_size=1, max_size=2)),
-    )
-    has = _features_of(story)
-    assume(not any(all(has & it for it in sets) for sets in ACCEPTED_TOGETHER.values()))
+def story_of(seed):
+    """A seed gives the same story for as long as the same features are switched on."""
+    random = Random(seed)
+    while not is_comparable(story := _story(random)):
+        pass
     return story
 
 
-def _features_of(story):
+def _story(random):
+    is_alone = random.random() < 0.5
+    parts = [
+        _script(random, 3 if is_alone else 1)
+        for _ in range(1 if is_alone else random.randint(1, 2))
+    ]
+    uses_helper = any(CALLS[name].uses_helper for it in parts for name, _ in it.calls)
+    move = random.choice(switched_on(MOVES))
+    return Story(
+        parts,
+        helper=_script(random, 1, has_helper=False) if uses_helper else Script(),
+        shape="agent" if is_alone else random.choice(switched_on(SHAPES)),
+        move=move,
+        prompts=[
+            PROMPTS[it] for it in random.choices(switched_on(PROMPTS), k=random.randint(1, 2))
+        ],
+        is_kept_alive=move != "every_step" and random.random() < 0.5,
+    )
+
+
+def _script(random, most_replies, has_helper=True):
+    calls = switched_on(name for name, it in CALLS.items() if has_helper or not it.uses_helper)
+    # What a call leaves behind mostly shows when the same call is made again, so each script
+    # keeps to a few calls.
+    calls = random.sample(calls, random.randint(1, 5))
+    replies = [
+        [(name, _value(random)) for name in random.choices(calls, k=random.randint(1, 3))]
+        for _ in range(random.randint(1, most_replies))
+    ]
+    if first := [CALLS[name].follows for it in replies for name, _ in it if CALLS[name].follows]:
+        replies.insert(0, [(first[0], "x")])
+    names = random.sample(switched_on(SETUPS), random.randint(0, 3))
+    if "sequential_executor" not in names and (_is_racy(replies, names) or random.random() < 0.3):
+        names.append("sequential_executor")
+    return Script(replies, [(name, _value(random)) for name in names])
+
+
+def _value(random, depth=2):
+    kind = random.random() if depth else 1
+    if kind < 0.15:
+        return [_value(random, depth - 1) for _ in range(random.randint(0, 2))]
+    if kind < 0.3:
+        return {
+            key: _value(random, depth - 1) for key in random.sample("zma", random.randint(0, 2))
+        }
+    return copy.deepcopy(random.choice(["x", *VALUES[random.choice(switched_on(VALUES))]]))
+
+
+def _is_racy(replies, setups):
+    if ORDERED_SETUPS.intersection(setups):
+        return any(len(reply) > 1 for reply in replies)
+    return any(sum(CALLS[name].is_shared for name, _ in reply) > 1 for reply in replies)
+
+
+def is_comparable(story):
+    """Whether plain Strands tells it in one way, and it holds no accepted difference."""
+    for script in [*story.scripts, story.helper]:
+        setups = dict(script.setups)
+        if _is_racy(script.replies, setups) and "sequential_executor" not in setups:
+            return False
+        # Pydantic cannot write a lone surrogate, so such an output fails in plain Strands too.
+        if any("output" in name and "\\udfff" in ascii(value) for name, value in script.setups):
+            return False
+        for reply in script.replies:
+            # A second call finds the helper locked or not, as asyncio's timing has it.
+            helpers = [name for name, _ in reply if CALLS[name].uses_helper]
+            if len(helpers) != len(set(helpers)):
+                return False
+    has = features_of(story)
+    return not any(all(has & it for it in sets) for sets in ACCEPTED_TOGETHER.values())
+
+
+def features_of(story):
     parts = [*story.scripts, story.helper]
-    names = {name for part in parts for each in [part.setups, *part.replies] for name, _ in each}
+    names = {name for part in parts for name, _ in [*part.setups, *part.calls]}
     names |= {name for name, prompt in PROMPTS.items() if prompt in story.prompts}
     names |= {"second_turn"} if len(story.prompts) > 1 else set()
     names |= {"any_graph"} if "graph" in story.shape or "parallel" in story.shape else set()
-    return {*names, story.shape, story.move}
+    return {*names, story.shape, story.move, "kept_alive" if story.is_kept_alive else "moved"}
+
+
+def smaller(story):
+    """Stories that each lack one part of this one, or have a plainer one in its place."""
+    found = [replace(story, shape="agent", scripts=[it]) for it in story.scripts]
+    found += [
+        replace(story, prompts=it)
+        for it in (["go"], story.prompts[:1], ["go", "go"])
+        if len(it) <= len(story.prompts)
+    ]
+    found += [replace(story, scripts=it) for it in _without_one(story.scripts) if it]
+    found += [replace(story, helper=it) for it in _smaller_scripts(story.helper)]
+    for place, script in enumerate(story.scripts):
+        before, after = story.scripts[:place], story.scripts[place + 1 :]
+        found += [replace(story, scripts=[*before, it, *after]) for it in _smaller_scripts(script)]
+    return [it for it in found if ascii(it) != ascii(story) and is_comparable(it)]
+
+
+def _smaller_scripts(script):
+    def plain(features):
+        return [(name, "x") for name, _ in features]
+
+    yield Script([plain(reply) for reply in script.replies], plain(script.setups))
+    yield from (replace(script, replies=it) for it in _without_one(script.replies))
+    yield from (replace(script, setups=it) for it in _without_one(script.setups))
+    for place, reply in enumerate(script.replies):
+        before, after = script.replies[:place], script.replies[place + 1 :]
+        yield from (
+            replace(script, replies=[*before, it, *after]) for it in _without_one(reply) if it
+        )
+
+
+def _without_one(items):
+    return [items[:place] + items[place + 1 :] for place in range(len(items))]
 
 
 WORK = ("async_tool", "x")
@@ -100,8 +161,9 @@ WORK = ("async_tool", "x")
 def example_of(feature):
     """A short story in which the feature acts, the run moves, and a later step can see it."""
     if feature in CALLS:
-        first = [[("set_state", "x")]] if feature in ("delete_state", "drop_old_messages") else []
-        again = [[(feature, "y")]] if CALLS[feature].uses_helper else []
+        call = CALLS[feature]
+        first = [[(call.follows, "x")]] if call.follows else []
+        again = [[(feature, "y")]] if call.uses_helper or (call.needs and not first) else []
         script = Script([*first, [(feature, "x")], *again])
         return Story([script], helper=Script([[("count_in_state", "x")]]))
     if feature in SETUPS:

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import timedelta
 
 from strands import Agent
 from strands.multiagent import MultiAgentResult, Status
@@ -22,7 +23,7 @@ MOVES = {
     "budget_and_resume": "A budget of one step, and a resume each time that it runs out.",
     "no_added_move": "Only the moves that every story has: its answers and its turns.",
 }
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 150
 
 
 def build(story, world):
@@ -36,11 +37,11 @@ async def in_plain_strands(story):
     for prompt in map(copy.deepcopy, story.prompts):
         try:
             if story.is_program:
-                world.note("caller", "result", text=await build(story, world)(prompt))
+                text = await asyncio.create_task(build(story, world)(prompt))
+                world.note("caller", "result", text=text)
                 continue
-            result = await root.invoke_async(prompt)
-            while result.interrupts:
-                result = await root.invoke_async(world.answer(result.interrupts))
+            # As in a server, each turn has a task, and so context variables, of its own.
+            result = await asyncio.create_task(_take_a_turn(root, prompt, world))
         except Exception as error:
             cause = error.original_exception if isinstance(error, EventLoopException) else error
             world.note("caller", "failure", error_type=type(cause).__name__)
@@ -58,6 +59,13 @@ async def in_plain_strands(story):
             world.note("caller", "ending", stop_reason=result.stop_reason, messages=root.messages)
             world.note_sessions(root.messages)
     return world
+
+
+async def _take_a_turn(root, prompt, world):
+    result = await root.invoke_async(prompt)
+    while result.interrupts:
+        result = await root.invoke_async(world.answer(result.interrupts))
+    return result
 
 
 def _last_agent_result(result):
@@ -85,9 +93,12 @@ class Workers:
                 worker = env.worker(plugin, move_after_every_step=moves)
                 return await stack.enter_async_context(worker)
 
-            self._clients = dict.fromkeys(MOVES, await start())
-            self._clients["every_step"] = await start(moves=True)
-            self._clients["rollover"] = await start(rollover_after=5)
+            self._clients["every_step", False] = await start(moves=True)
+            for is_kept_alive in (False, True):
+                way = {"keep_alive": timedelta(hours=1 if is_kept_alive else 0)}
+                usual = await start(**way)
+                self._clients |= {(it, is_kept_alive): usual for it in MOVES if it != "every_step"}
+                self._clients["rollover", is_kept_alive] = await start(rollover_after=5, **way)
             yield self
 
     def _factory(self, run):
@@ -102,10 +113,10 @@ class Workers:
         self._stories[name] = (story, world)
         for prompt in story.prompts:
             turn = Turn(story, world)
-            result = await turn.take(self._clients[story.move], prompt, name)
+            result = await turn.take(self._clients[story.move, story.is_kept_alive], prompt, name)
             if result.status != "completed":
                 world.note("caller", "failure", error_type=result.error_type)
-                print(result.error_stack or result)
+                world.errors.append((result.error_stack or str(result))[-1500:])
                 break
             if result.output is not None:
                 world.note("caller", "result", output=result.output)

@@ -20,8 +20,6 @@ from strands.hooks import (
 from strands.session import RepositorySessionManager
 from strands.tools.executors import SequentialToolExecutor
 from strands.types.exceptions import ContextWindowOverflowException, ModelThrottledException
-from strands.vended_plugins.context_injector import ContextInjector
-from strands.vended_plugins.goal import GoalLoop
 
 from strands_belay.testing import ScriptedModel
 from tests.differential.calls import count_in_state
@@ -169,24 +167,6 @@ def own_conversation_manager(plan, value):
             return super().restore_from_session(state)
 
     plan.options["conversation_manager"] = Keeping()
-
-
-@setup
-def context_injector(plan, value):
-    injector = ContextInjector(lambda context: f"{len(context.messages)} messages, and {value!a}.")
-    plan.options["plugins"].append(injector)
-
-
-@setup
-def goal_plugin(plan, value):
-    plan.options["plugins"].append(GoalLoop(lambda response, agent: False, max_attempts=2))
-
-
-@setup
-def goal_plugin_that_starts_afresh(plan, value):
-    goal = GoalLoop(lambda response, agent: False, max_attempts=2, preserve_context=False)
-    if "goal_plugin" not in plan.setups:
-        plan.options["plugins"].append(goal)
 
 
 @setup

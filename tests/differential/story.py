@@ -1,6 +1,6 @@
 """A story is plain data, from which the same agents are built for plain Strands and for Belay."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 Feature = tuple[str, Any]
@@ -18,6 +18,10 @@ class Script:
     replies: list[list[Feature]] = field(default_factory=list)
     setups: list[Feature] = field(default_factory=list)
 
+    @property
+    def calls(self):
+        return [call for reply in self.replies for call in reply]
+
 
 @dataclass(frozen=True)
 class Story:
@@ -29,6 +33,13 @@ class Story:
     move: str = "every_step"
     prompts: list[Any] = field(default_factory=lambda: ["go"])
     """One for each turn of the conversation."""
+    is_kept_alive: bool = False
+    """Without this, each answer and each rollover is a move too."""
+
+    def kept_alive(self):
+        """The same story on a worker that stays up, where only its turns and resumes are moves."""
+        move = "rollover" if self.move == "every_step" else self.move
+        return replace(self, move=move, is_kept_alive=True)
 
     @property
     def has_branches(self):

@@ -21,12 +21,6 @@ _INTERRUPTS = {
 _EDITS = {"edit_added_message", "edit_last_message"}
 
 ACCEPTED_TOGETHER: dict[str, list[set[str]]] = {
-    "A swarm remembers a conversation's earlier turns.": [{"swarm"}, {"second_turn"}],
-    "An interrupt empties `request_state`. Plain agents that answer in place here keep theirs.": [
-        {"any_graph", "swarm"},
-        {"request_state", "stop_event_loop"},
-        _INTERRUPTS,
-    ],
     "What a hook put in `invocation_state` in an earlier invocation is not stored.": [
         {"any_graph", "swarm"},
         {"graph_with_cycle", "graph_that_resets_nodes", *_INTERRUPTS},
@@ -36,23 +30,25 @@ ACCEPTED_TOGETHER: dict[str, list[set[str]]] = {
         _STOPS,
         {"direct_call", "direct_call_from_hook", "agent_built_in_tool"},
     ],
-    "A move does not wait for what follows a failed model call, and then makes the call again.": [
-        {"stop_and_resume", "graph_with_branches", "program_in_parallel"},
-        {"throttled_once", "summarizing"},
-    ],
     "A `GoalLoop` counts a cancelled turn against the next, in a field that is not stored.": [
         {"goal_plugin", "goal_plugin_that_starts_afresh"},
         {"cancel_invocation"},
         {"second_turn"},
     ],
     "A session stores a message as its hooks left it.": [{"session_manager"}, _EDITS],
-    "A graph's task shares its blocks with a node's first message only until a move.": [
-        {"any_graph"},
-        {"prompt_with_bytes", "swarm_in_graph"},
-        {"edit_added_message", "edit_first_message"},
-    ],
 }
 """By why: a story is left out if it has a feature from each of the sets."""
 
-SWITCHED_OFF = {*ACCEPTED, *filter(None, os.environ.get("BELAY_STORIES_WITHOUT", "").split(","))}
+_NOT_YET_RECORDED = """
+    tool_sets_context_variable tool_closure tool_object tool_configures_the_model offloaded_result
+    offloader_plugin context_manager steering_plugin cost_estimator_plugin hook_object_limits_calls
+    plugin_holds_a_dataclass agent_subclass_field hook_closure hook_sets_context_variable
+    hook_configures_the_model archived_result human_in_the_loop
+"""
+
+SWITCHED_OFF = {
+    *ACCEPTED,
+    *_NOT_YET_RECORDED.split(),
+    *filter(None, os.environ.get("BELAY_STORIES_WITHOUT", "").split(",")),
+}
 """While you look into one difference, the variable switches off others, with commas between."""

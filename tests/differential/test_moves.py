@@ -1,25 +1,31 @@
 """A move changes nothing that a model, a tool, a hook or the caller can see."""
 
-import asyncio
-import os
+import re
 from dataclasses import replace
-from pprint import pformat
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
 
-from tests.differential.calls import CALLS, Call
+from tests.differential.calls import Call
+from tests.differential.checking import compare, report_on, reports_on, shrink
 from tests.differential.comparing import World, differences
-from tests.differential.generating import FEATURES, WORK, example_of, stories, switched_on
+from tests.differential.features import CALLS, SETUPS
+from tests.differential.generating import (
+    FEATURES,
+    PROMPTS,
+    VALUES,
+    WORK,
+    example_of,
+    features_of,
+    story_of,
+    switched_on,
+)
 from tests.differential.running import Workers, in_plain_strands
-from tests.differential.setups import SETUPS
 from tests.differential.story import Script, Story
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(stop_event_loop|conversation_manager):DeprecationWarning"
-)
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
-ON_DEMAND = int(os.environ.get("BELAY_STORIES", 0))
+GROUPS = 8
+"""The examples run in this many tests, each of which runs several at once."""
 
 
 @pytest.fixture(scope="module")
@@ -28,65 +34,82 @@ async def workers(env):
         yield workers
 
 
-def assert_same(story, plain, belay):
-    if story.has_branches and plain.notes["caller"][-1][0] == "failure":
-        # How far the other branches have got when one fails is a matter of timing.
-        plain.notes, belay.notes = ({"caller": it.notes["caller"]} for it in (plain, belay))
-    if found := differences(plain, belay):
-        raise AssertionError(
-            "\n".join(["Belay differs from plain Strands.", *found, pformat(story)])
-        )
+async def check(workers, stories):
+    reports = await reports_on(workers, stories.items())
+    found = [f"{name} differs: {report}" for name, report in reports.items() if report]
+    assert len(reports) == len(stories)
+    if found:
+        pytest.fail("\n\n".join(found), pytrace=False)
 
 
-async def check(workers, story):
-    assert_same(story, await in_plain_strands(story), await workers.under_belay(story))
-
-
-async def for_generated_stories(check_one, in_ci):
-    """Hypothesis is synchronous, so it gets a thread, and sends each story back to this loop."""
-    loop = asyncio.get_running_loop()
-
-    @settings(
-        max_examples=ON_DEMAND or in_ci,
-        derandomize=not ON_DEMAND,
-        phases=[Phase.generate, *[Phase.shrink] * bool(ON_DEMAND)],
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(stories())
-    def each(story):
-        asyncio.run_coroutine_threadsafe(check_one(story), loop).result()
-
-    await asyncio.to_thread(each)
-
-
-@pytest.mark.parametrize("feature", switched_on(FEATURES))
-async def test_a_move_changes_nothing_in_an_example_of(workers, feature):
-    await check(workers, example_of(feature))
-
-
-async def test_a_stop_between_a_reply_and_its_retry_changes_nothing(workers):
-    await check(workers, replace(example_of("retry_model"), move="stop_before_the_reply_ends"))
-
-
-async def test_a_node_sees_the_request_state_that_a_finished_node_left(workers):
-    await check(workers, Story([Script([[("request_state", "x")]])], shape="graph_with_cycle"))
+@pytest.mark.parametrize("group", range(GROUPS))
+async def test_a_move_changes_nothing_in_an_example_of_each_feature(workers, group):
+    await check(workers, {it: example_of(it) for it in switched_on(FEATURES)[group::GROUPS]})
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(0 if ON_DEMAND else 600)
+@pytest.mark.parametrize("group", range(GROUPS))
+async def test_staying_alive_changes_nothing_in_an_example_of_each_feature(workers, group):
+    features = switched_on(FEATURES)[group::GROUPS]
+    await check(workers, {it: example_of(it).kept_alive() for it in features})
+
+
+def story(replies, *setups, **options):
+    calls = [[(name, "x") for name in reply.split()] for reply in replies]
+    return Story([Script(calls, [(name, "x") for name in setups])], **options)
+
+
+WITH_BYTES = [PROMPTS["prompt_with_bytes"]] * 2
+COMBINATIONS = {
+    "a stop between a reply and its retry": story(
+        ["async_tool"], "retry_model", move="stop_before_the_reply_ends"
+    ),
+    "a stop during a back-off": story(["async_tool"], "throttled_once", move="stop_and_resume"),
+    "a back-off beside a branch that moves": story(
+        ["async_tool"], "throttled_once", shape="graph_with_branches"
+    ),
+    "a summary beside a branch that moves": story(
+        ["async_tool"] * 2, "summarizing", shape="graph_with_branches"
+    ),
+    "the request state of a finished node": story(["request_state"], shape="graph_with_cycle"),
+    "the request state of a node that asks": story(
+        ["request_state", "hook_approves"], shape="graph"
+    ),
+    "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
+    "a tool adds to a graph's task": story(
+        ["edit_first_message"], shape="graph", prompts=WITH_BYTES
+    ),
+    "a hook edits a graph's task": story(
+        ["async_tool"], "edit_added_message", shape="graph_with_cycle", prompts=WITH_BYTES
+    ),
+    "a hook edits a swarm's task": story(
+        ["async_tool"], "edit_added_message", shape="swarm_in_graph", prompts=WITH_BYTES
+    ),
+}
+
+
+async def test_combinations_that_once_differed(workers):
+    alive = {f"{name}, kept alive": it.kept_alive() for name, it in COMBINATIONS.items()}
+    await check(workers, COMBINATIONS | alive)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 async def test_a_move_changes_nothing_in_generated_stories(workers):
-    await for_generated_stories(lambda story: check(workers, story), in_ci=30)
+    await check(workers, {seed: story_of(seed) for seed in range(30)})
 
 
-@pytest.mark.timeout(0 if ON_DEMAND else 300)
+def test_a_seed_gives_one_story_and_the_seeds_give_every_feature():
+    stories = [story_of(seed) for seed in range(500)]
+    assert ascii(story_of(7)) == ascii(stories[7])
+    assert {*switched_on(FEATURES)} - {*VALUES} <= set().union(*map(features_of, stories))
+
+
+@pytest.mark.timeout(300)
 async def test_plain_strands_tells_a_story_the_same_way_twice():
-    async def twice(story):
-        assert_same(story, await in_plain_strands(story), await in_plain_strands(story))
-
-    await for_generated_stories(twice, in_ci=15)
+    for story in map(story_of, range(15)):
+        sides = [await in_plain_strands(story) for _ in range(2)]
+        assert compare(story, *sides) == [], story
 
 
 async def test_each_example_shows_its_feature_and_completes_in_plain_strands():
@@ -102,14 +125,16 @@ async def test_each_example_shows_its_feature_and_completes_in_plain_strands():
     assert (idle, failed) == (["async_tool"], [])
 
 
-async def test_the_comparison_finds_what_a_move_really_loses(workers, monkeypatch):
-    def count_on_the_agent(context, value):
-        context.agent.model.own_count = getattr(context.agent.model, "own_count", 0) + 1
-        return f"Count {context.agent.model.own_count}."
+async def test_the_comparison_finds_what_a_move_really_loses_and_shrinks_it(workers, monkeypatch):
+    def count_in_a_generator(context, value):
+        numbers = vars(context.agent.model).setdefault("numbers", (it for it in range(1, 9)))
+        return f"Count {next(numbers)}."
 
-    monkeypatch.setitem(CALLS, "forgetful", Call(body=count_on_the_agent))
-    with pytest.raises(AssertionError, match=r"(?s)plain: [^\n]*Count 2.*Belay: [^\n]*Count 1"):
-        await check(workers, Story([Script([[("forgetful", None)]] * 2)]))
+    monkeypatch.setitem(CALLS, "forgetful", Call(body=count_in_a_generator))
+    large = story(["forgetful"] * 2, "reasoning")
+    report = await shrink(workers, large, await report_on(workers, large))
+    assert re.search(r"(?s)plain: [^\n]*Count 2.*Belay: [^\n]*Count 1", report)
+    assert report.startswith(ascii(story(["forgetful"] * 2)))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,63 @@
+"""Compares new stories with plain Strands. The exit code is 1 if any differs."""
+
+import argparse
+import asyncio
+import gc
+import logging
+import os
+import random
+import sys
+import time
+import warnings
+
+from strands_belay.testing import Environment
+from tests.differential.checking import reports_on, shrink
+from tests.differential.generating import FEATURES, example_of, story_of
+from tests.differential.running import Workers
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m tests.differential", description=__doc__)
+    add = parser.add_argument
+    add("--seed", type=int, default=random.randrange(10**9), help="That of the first story.")
+    add("--stories", type=int, default=100, help="How many. Each has the next seed.")
+    add("--seconds", type=float, default=float("inf"), help="Begin no story after this long.")
+    add("--only", nargs="+", default=[], help="These seeds, or these features' examples.")
+    add("--shrink", action="store_true", help="Make each story that differs as small as it can be.")
+    return parser.parse_args()
+
+
+def chosen(options):
+    deadline = time.monotonic() + options.seconds
+    for name in options.only or range(options.seed, options.seed + options.stories):
+        if time.monotonic() > deadline:
+            return
+        if name in FEATURES:
+            yield name, example_of(name)
+            yield f"{name}, kept alive", example_of(name).kept_alive()
+        else:
+            yield name, story_of(int(name))
+
+
+async def main(options):
+    def show(name, report):
+        if report:
+            print(f"\n{name} differs: {report}", flush=True)
+
+    async with Environment() as env, Workers.on(env) as workers:
+        reports = await reports_on(workers, chosen(options), show)
+        differing = [name for name, report in reports.items() if report]
+        for name in differing if options.shrink else ():
+            show(f"{name}, shrunk,", await shrink(workers, story_of(int(name)), reports[name]))
+    start = "" if options.only else f", from the seed {options.seed}"
+    print(f"\n{len(reports)} stories{start}. {len(differing)} differ:", *differing)
+    return bool(differing)
+
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ.setdefault("GOGC", "400")
+warnings.simplefilter("ignore")
+logging.disable()
+gc.freeze()
+gc.set_threshold(50_000)
+sys.exit(asyncio.run(main(parse())))

@@ -1,0 +1,50 @@
+"""Runs stories on both sides, several at once, and says how those that differ do."""
+
+import asyncio
+import traceback
+
+from tests.differential.comparing import differences
+from tests.differential.generating import smaller
+from tests.differential.running import in_plain_strands
+
+AT_ONCE = 6
+"""A story mostly waits for the server. Stories that overlap also show that runs do not mix."""
+
+
+def compare(story, plain, belay):
+    if story.has_branches and plain.notes["caller"][-1][0] == "failure":
+        # How far the other branches have got when one fails is a matter of timing.
+        plain.notes, belay.notes = ({"caller": it.notes["caller"]} for it in (plain, belay))
+    return differences(plain, belay)
+
+
+async def report_on(workers, story):
+    """How the sides differ, or nothing."""
+    try:
+        plain = await in_plain_strands(story)
+        belay = await workers.under_belay(story)
+    except Exception:
+        return f"{story!a}\n{traceback.format_exc()}"
+    found = compare(story, plain, belay)
+    return "\n".join([ascii(story), *found[:3], *belay.errors]) if found else ""
+
+
+async def reports_on(workers, stories, on_report=lambda name, report: None):
+    """`stories` gives names and stories. The result has every name, with its report."""
+    reports, stories = {}, iter(stories)
+
+    async def take_stories():
+        for name, story in stories:
+            reports[name] = await report_on(workers, story)
+            on_report(name, reports[name])
+
+    await asyncio.gather(*(take_stories() for _ in range(AT_ONCE)))
+    return reports
+
+
+async def shrink(workers, story, report):
+    """The report on the smallest story found that still differs."""
+    for candidate in smaller(story):
+        if found := await report_on(workers, candidate):
+            return await shrink(workers, candidate, found)
+    return report
