@@ -27,13 +27,13 @@ from strands_belay.engine.runner.exits import Settings
 from strands_belay.engine.runner.kept_runs import KeptRuns
 from strands_belay.engine.runner.own_queue import OwnQueue
 from strands_belay.engine.runner.registration import register
-from strands_belay.workflows import versioned
 from strands_belay.workflows.catalog import BelayCatalog, BelayResumed
 from strands_belay.workflows.conversation import BelayConversation
 from strands_belay.workflows.notices import BelayNotice
 from strands_belay.workflows.pipeline import Pipeline
 from strands_belay.workflows.run import BelayRun
 from strands_belay.workflows.stores import BelayArchive, BelaySessionRemoval
+from strands_belay.workflows.versioned import following_the_current_version
 
 _WORKFLOWS: list[type] = [
     BelayRun,
@@ -180,8 +180,10 @@ class BelayPlugin(SimplePlugin):
             and deployment.use_worker_versioning
             and deployment.default_versioning_behavior == VersioningBehavior.UNSPECIFIED
         ):
-            others = [kind for kind in config.get("workflows", []) if kind not in _WORKFLOWS]
-            config["workflows"] = [*others, *versioned.WORKFLOWS]
+            config["workflows"] = [
+                following_the_current_version(it, workflow_type(it)) if it in _WORKFLOWS else it
+                for it in config.get("workflows", [])
+            ]
         return config
 
     async def run_worker(
