@@ -14,7 +14,13 @@ from strands.models import BedrockModel
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph, GraphEdge
 
-from strands_belay.engine.internals import goal_loop, manifest, mcp_clients, session_internals
+from strands_belay.engine.internals import (
+    background_tasks,
+    goal_loop,
+    manifest,
+    mcp_clients,
+    session_internals,
+)
 
 Wrapper = Callable[..., Any]
 
@@ -31,6 +37,8 @@ def patch_strands(
     call_tool_directly: Wrapper,
     get_structured_output: Wrapper,
     stream_from_model: Wrapper,
+    submit_task: Wrapper,
+    execute_task: Wrapper,
 ) -> None:
     from strands.models._model_proxy import ModelProxy
 
@@ -56,6 +64,12 @@ def patch_strands(
     wrap(Swarm, "stream_async", invoke_multi_agent)
     wrap(GraphEdge, "should_traverse", check_edge)
     wrap(HookRegistry, "invoke_callbacks_async", fire_hooks)
+    if not manifest.missing("background tasks"):
+        from strands.background_tasks._background_tasks import _BackgroundTasks
+        from strands.tools.executors._executor import ToolExecutor
+
+        wrap(_BackgroundTasks, "submit_tool_call", submit_task)
+        wrap(ToolExecutor, "_execute_background", execute_task)
     if not manifest.missing("direct tool calls"):
         wrap(Agent.ToolCaller, "__getattr__", call_tool_directly)
         return
@@ -81,6 +95,7 @@ def _require_features_of(member: Any) -> None:
     uses = {"swarms": isinstance(member, Swarm), "sessions": session_internals.manager_of(member)}
     if isinstance(member, Agent):
         uses["Bedrock models"] = isinstance(member.model, BedrockModel)
+        uses["background tasks"] = background_tasks.plugin_of(member)
         uses["GoalLoop"] = goal_loop.plugin_of(member)
         uses["MCP tools"] = any(map(mcp_clients.client_of, member.tool_registry.registry.values()))
     for feature in filter(uses.get, uses):

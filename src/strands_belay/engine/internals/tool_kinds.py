@@ -5,7 +5,6 @@ from typing import Any
 
 from strands import Agent
 from strands.agent import AgentResult
-from strands.middleware import ExecuteToolContext
 from strands.multiagent import MultiAgentResult
 from strands.multiagent.base import NodeResult
 from strands.types.tools import AgentTool
@@ -32,10 +31,6 @@ def only_runs_agents(tool: AgentTool | None) -> bool:
     """Whether it is one of Strands' own tools that build a sub-agent, a graph or a swarm."""
     defined_by = tool and (function_of(tool) or type(tool))
     return defined_by is not None and defined_by.__module__ in _AGENT_TOOLS
-
-
-def is_background(context: ExecuteToolContext) -> bool:
-    return type(context).__name__ == "_BackgroundExecuteToolContext"
 
 
 def is_interrupt(event: Any) -> bool:

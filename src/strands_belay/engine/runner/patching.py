@@ -33,7 +33,7 @@ from strands_belay.engine.runtime.processes import current_starter
 from strands_belay.engine.runtime.thread_pools import carry_into_pools
 from strands_belay.engine.state.forwarding import current_copies, forward_agents, own
 from strands_belay.engine.state.sessions import current_sessions
-from strands_belay.engine.steps import model_steps, policies, tool_steps
+from strands_belay.engine.steps import background, model_steps, policies, tool_steps
 from strands_belay.engine.steps.instrument import prepare
 from strands_belay.engine.steps.invocation import (
     AgentInvocation,
@@ -77,6 +77,8 @@ def _patch_once() -> None:
         call_tool_directly=_call_tool_directly,
         get_structured_output=_get_structured_output,
         stream_from_model=_stream_from_model,
+        submit_task=background.submit,
+        execute_task=_execute_task,
     )
 
 
@@ -216,6 +218,13 @@ async def _get_structured_output(
 def _stream_from_model(original: Callable[..., Any], proxy: Any, *args: Any, **kwargs: Any) -> Any:
     events, model = original(*args, **kwargs), auxiliary_model(proxy)
     return events if model is None else auxiliary_call(_scope().tree.attempt, model, events)
+
+
+async def _execute_task(
+    original: Callable[..., Any], executor: Any, agent: Agent, tool: Any, context: Any, *more: Any
+) -> Any:
+    run = functools.partial(original, agent, tool, context, *more)
+    return await background.execute(_scope(), agent, context, run)
 
 
 def _scope() -> Scope:

@@ -19,12 +19,13 @@ from strands_belay.contract.journal.state import ROOT, SHARED, InvocationRecord
 from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
-from strands_belay.engine.attempt.attempt import wait_until_cancelled
+from strands_belay.engine.attempt.attempt import ActiveCall, wait_until_cancelled
 from strands_belay.engine.attempt.lifecycle import Attachment, AttemptPhase, Standing
 from strands_belay.engine.internals import agent_internals, interrupts
 from strands_belay.engine.internals.hooks import fire_all
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.runtime.threads import ThreadPerJob
+from strands_belay.engine.state.background_tasks import BackgroundTasks
 from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.progress import InvocationProgress
@@ -194,6 +195,7 @@ class AgentInvocation(Invocation):
         super().__init__(outer, source := outer.tree.sources[id(agent)])
         self.agent = agent
         self.scope = Scope(self.tree, self.key, source, self, recorded=False)
+        self.tasks = BackgroundTasks(agent)
         self.cut_short: dict[str, str] = {}
         """See `Values.cut_short`."""
         self.progress = InvocationProgress(agent)
@@ -267,6 +269,19 @@ class AgentInvocation(Invocation):
             self.end()
 
     @property
+    def foreground(self) -> list[ActiveCall]:
+        """The calls inside it, other than background tasks."""
+        calls = list(self.children)
+        return [
+            it for it in calls if not (isinstance(it, ActiveToolCall) and it.is_in_the_background)
+        ]
+
+    @property
+    def standing(self) -> Standing:
+        goes_on = self.tasks.by_id and not (self.tasks.are_awaited or self._has_halted)
+        return Standing.WORKING if goes_on and not self.foreground else super().standing
+
+    @property
     def is_moving(self) -> bool:
         lifecycle = self.attempt.lifecycle
         return self.recorded and lifecycle.is_interrupted and not lifecycle.ends_the_run
@@ -274,6 +289,8 @@ class AgentInvocation(Invocation):
     async def unmanaged_if_moved(self, events: Any) -> AsyncIterator[Any]:
         """Strands manages the conversation as an invocation ends, and a move does not end one."""
         try:
+            assert self.progress.loop
+            await self.tasks.start(self.progress.loop)
             async with aclosing(events):
                 async for event in events:
                     yield event
@@ -334,7 +351,8 @@ class AgentInvocation(Invocation):
     def close_calls(self, *, nested_too: bool = True) -> None:
         """End the tool calls that Strands has left behind, unless a shutdown is doing that."""
         with self.attempt.lock:
-            for call in [] if self.attempt.lifecycle.is_interrupted else list(self.children):
+            calls = list(self.children) if nested_too else self.foreground
+            for call in [] if self.attempt.lifecycle.is_interrupted else calls:
                 if isinstance(call, ActiveToolCall) and (
                     nested_too or call.kind is not CallKind.NESTED
                 ):
@@ -346,6 +364,8 @@ class AgentInvocation(Invocation):
         self.close_calls()
         if self.model_call:
             self.model_call.advance(ModelEvent.ABANDONED)
+        for running in list(self.tasks.running):
+            cancel_from_any_thread(running)
         super().end()
 
     async def _restore(self) -> Any:
@@ -358,6 +378,7 @@ class AgentInvocation(Invocation):
             await self.session.begin()
         self.progress.load(record := tracker.record)
         self.cut_short = _Values(record.values).cut_short
+        self.tasks.load(Values(record.values).tasks)
         if self.returns_interrupts:
             self._restore_interrupts(has_ended=False)
         said: list[Any] = self.agent.messages
@@ -403,6 +424,7 @@ class AgentInvocation(Invocation):
             with_cancel_signal=not self.attempt.lifecycle.is_interrupted,
         )
         _Values(progress).cut_short = self.cut_short
+        Values(progress).tasks = self.tasks.save()
         changes: list[Entry] = [*tracker.changes(progress, open_reply, self.unrecorded_steers)]
         changes += [edit for outer in self.enclosing for edit in outer.changes_with(self)]
         self.unrecorded_steers = []
@@ -432,7 +454,18 @@ class AgentInvocation(Invocation):
         self._shown = (reply, text := messages.text_of(reply))
         return [] if text == shown else [Rewrite(source=self.source, text=text)]
 
+    async def _wait_for_tasks(self) -> None:
+        """Strands can leave tasks running, but nothing would run or record them after the end."""
+        progress = self.progress
+        progress.hooks["invocation"] = progress.hooks_of_last_pass  # A move must not repeat them.
+        try:
+            await self.tasks.wait()
+        finally:
+            del progress.hooks["invocation"]
+
     async def _finish(self, result: AgentResult) -> None:
+        if self.tasks.by_id and not self._asks_people(result):
+            await self._wait_for_tasks()
         if self.attempt.lifecycle.is_interrupted or self.is_cancelled:
             await self.halt()
         call = self.model_call
@@ -487,6 +520,7 @@ class AgentInvocation(Invocation):
 async def before_invocation(
     invocation: AgentInvocation, event: BeforeInvocationEvent
 ) -> list[Interrupt]:
+    invocation.tasks.are_awaited = False
     agent, log, added = invocation.agent, invocation.progress.hooks, event.messages
     if (earlier := log.get("invocation")) is not None and invocation.prompt:
         prompt: Any = as_messages(invocation.prompt)
@@ -511,6 +545,7 @@ async def after_invocation(
     invocation: AgentInvocation, event: AfterInvocationEvent
 ) -> list[Interrupt]:
     # Strands waits for background tasks in one of these hooks, and each is recorded as it ends.
+    invocation.tasks.are_awaited = True
     try:
         return await fire_all(event)
     finally:

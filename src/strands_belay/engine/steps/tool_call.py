@@ -155,6 +155,8 @@ class ActiveToolCall(ActiveCall):
         self.cut_by = known.cut_by if known else None
         self.scope_key = (known and known.scope) or key
         """What is inside it is recorded under this. It differs if it carries on an earlier call."""
+        self.is_in_the_background = False
+        """It is a background task of Strands, so its agent does not wait for it."""
         self.is_held_up = False
         """An agent inside it has halted, so it cannot finish in this attempt."""
         self.own_result: Any = None

@@ -5,14 +5,9 @@ given that result, with no hook, middleware or tool run.
 """
 
 import asyncio
-import dataclasses
-import hashlib
-import json
-import uuid
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, contextmanager, nullcontext, suppress
-from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import Any
 
 from strands.hooks import AfterToolCallEvent, AfterToolsEvent, BeforeToolCallEvent, BeforeToolsEvent
 from strands.interrupt import Interrupt
@@ -20,146 +15,34 @@ from strands.middleware import ExecuteToolContext, ToolResultEvent
 
 from strands_belay.app.toolcall import DurableTool, WaitingTool
 from strands_belay.contract import sizes
-from strands_belay.contract.errors import BelayError, TooLargeError
+from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal import entries as e
-from strands_belay.contract.journal import messages, repairs
-from strands_belay.contract.journal.accounts import account_of, calls_under
-from strands_belay.contract.requests.client_tools import as_tool_result
-from strands_belay.contract.views.models import ToolStatus
-from strands_belay.contract.wire import Json, decode, encode, size_of
+from strands_belay.contract.journal import messages
+from strands_belay.contract.wire import decode, encode, size_of
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import HeldResult, logger
 from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.internals import hooks, interrupts, tool_kinds
 from strands_belay.engine.runtime.isolation import IsolatedTool
 from strands_belay.engine.state.hook_log import fire_once
-from strands_belay.engine.steps import budgets, client_tools, policies
-from strands_belay.engine.steps.calling import JournaledCall
+from strands_belay.engine.steps import client_tools, policies
 from strands_belay.engine.steps.invocation import AgentInvocation, Invocation, invocation_of
-from strands_belay.engine.steps.scope import Scope, active_scope, path, scope_of_call
+from strands_belay.engine.steps.scope import Scope, active_scope, path
 from strands_belay.engine.steps.tool_call import (
     CallKind,
     ToolEvent,
     ToolPhase,
     accepts,
 )
+from strands_belay.engine.steps.tool_use import Use, UseCall, current_use, unread_refusal
 
 _ASKING = (CallKind.LOCAL, CallKind.SUB_AGENT)
 _ROOM_TO_GO_ON = 64 * sizes.KIB
 """What a large result must leave free, for the model's answer to it."""
 _WITHHELD = "The call was made, but a hook failed on its result, so the result is not available."
-_CARRIES_ON = "\nIf you make the same call again, they carry on from there."
 _TOO_LARGE = (
     "The call was made, but its result is too large to give you: {}. Do not ask for the same again."
 )
-_APPROVALS = {"y", "yes", "t", "trust", "true", "ok", "allow", "approve", "approved"}
-_REFUSED = "This call was not made, because the person who was asked about it did not approve it."
-
-
-class _UseCall(JournaledCall):
-    """A tool call, with its place in its agent's reply."""
-
-    def __init__(self, invocation: AgentInvocation, use: Any, slot: str | None) -> None:
-        # A call that is in no reply cannot be found again after a move, so any new key will do.
-        reply = invocation.progress.reply.get("tracking_id") if slot else uuid.uuid4()
-        key = messages.call_key(reply, slot)
-        name = path(invocation.source, use["name"])
-        kind = CallKind.LOCAL if slot else CallKind.NESTED
-        super().__init__(invocation.attempt, invocation, name, key, kind)
-        self.invocation, self.slot, self.id = invocation, slot, use["toolUseId"]
-        self.tool_name: str = use["name"]
-        self.is_unknown = False
-        self.input: Any = None
-        """What the tool is given, once the agent's hooks and middleware have chosen it."""
-        self.keeps_records = False
-        """It was cut short, and the agents inside it can carry on."""
-
-    @property
-    def asked(self) -> str:
-        asked = json.dumps([self.tool_name, self.input], sort_keys=True, default=repr)
-        return hashlib.sha256(asked.encode()).hexdigest()[:24]
-
-    def take_up_an_earlier_call(self) -> None:
-        """If the same use was cut short in this invocation, its agents carry on in this call."""
-        asked, left = self.asked, self.invocation.cut_short
-        with self.attempt.lock:
-            taken = {call.scope for call in self.attempt.state.checkpoint.calls.values()}
-            taken |= {it.scope_key for it in self.invocation.children if isinstance(it, _UseCall)}
-            free = (key for key in left if left[key] == asked and key not in taken)
-            self.scope_key = next(free, self.scope_key)
-
-    def cut_short(self, tool_use_id: Any, reason: str) -> Json:
-        with self.attempt.lock:
-            checkpoint = self.attempt.state.checkpoint
-            account = account_of(checkpoint, self.scope_key, in_detail=True)
-            has_records = bool(calls_under(checkpoint, self.scope_key))
-        self.keeps_records = has_records and self.kind is CallKind.LOCAL
-        reason += account + (_CARRIES_ON if account and self.keeps_records else "")
-        return super().cut_short(tool_use_id, reason)
-
-    def settle_records(self) -> list[e.Entry]:
-        """What is to be recorded with the call's result, about the calls inside it."""
-        if not self.keeps_records:
-            self.invocation.cut_short.pop(self.scope_key, None)
-            return self.forget_calls()
-        self.invocation.cut_short[self.scope_key] = self.asked
-        if self.scope:
-            self.scope.keep_calls()
-        return []
-
-    def before_it_runs_again(self) -> list[e.Entry]:
-        """What to record when the tool has raised an interrupt, and will run again from its top.
-
-        In Strands its agents are then invoked again. A tool that is recovered as a program keeps
-        their records instead, unless it is one that restores its agents by itself.
-        """
-        if self.scope and self.scope.runs_again and not tool_kinds.only_runs_agents(self.tool):
-            self.scope.keep_calls()
-            return []
-        if forgotten := self.forget_calls():
-            return [*forgotten, *self.invocation.tree.shared.changes()]
-        return [e.Forget(key=self.key)] if self.kind is CallKind.SUB_AGENT else []
-
-    def open_scope(self) -> Scope:
-        return scope_of_call(self.invocation.tree, self, self.name)
-
-    def enter(self) -> None:
-        super().enter()
-        _current_use.set(None)
-
-    def take_settled_result(self, result: Any) -> None:
-        self.own_result = as_tool_result(result, self.id)
-
-    def take_unknown_outcome(self, status: ToolStatus | None) -> None:
-        self.is_unknown = repairs.explain(status) == repairs.UNKNOWN
-        self.own_result = self.cut_short(self.id, repairs.explain(status, self.cut_by))
-
-    async def is_refused(self) -> bool:
-        if reason := await _reason_not_to_run(self):
-            self.own_result = messages.error_result(self.id, reason)
-        return bool(reason)
-
-    async def give_up(self) -> NoReturn:
-        self.cancel()
-        if not self.attempt.lifecycle.is_interrupted and self.phase is not ToolPhase.WITHDRAWN:
-            self.record_unfinished()
-        if self.kind is CallKind.NESTED:
-            raise asyncio.CancelledError  # It is part of another call, and ends that call.
-        await self.invocation.halt()
-
-
-@dataclasses.dataclass
-class _Use:
-    """One tool use on its way through Strands' hooks and middleware."""
-
-    invocation: AgentInvocation
-    slot: str | None
-    call: _UseCall | None
-    """None if its result is recorded already."""
-
-
-# Strands takes each tool use from its first hook to its last in one task.
-_current_use: ContextVar[_Use | None] = ContextVar("belay_tool_use", default=None)
 
 
 async def before_tools(invocation: AgentInvocation, event: BeforeToolsEvent) -> list[Interrupt]:
@@ -174,11 +57,11 @@ async def before_tools(invocation: AgentInvocation, event: BeforeToolsEvent) -> 
 async def before_tool_call(
     invocation: AgentInvocation, event: BeforeToolCallEvent
 ) -> list[Interrupt]:
-    last = _current_use.get()
+    last = current_use.get()
     is_retry = last and last.call and last.call.phase is ToolPhase.RETRIED
     slot = last.slot if last and is_retry else _slot_of(invocation, event.tool_use)
     if slot and slot in invocation.tree.trackers[invocation.source].record.results:
-        _current_use.set(_Use(invocation, slot, None))
+        current_use.set(Use(invocation, slot, None))
         # Strands' tool for structured output only validates, and must hand its value to Strands.
         event.cancel_tool = not tool_kinds.is_structured_output(event.selected_tool)
         return []
@@ -186,8 +69,8 @@ async def before_tool_call(
         await invocation.wait_for_an_activity()
     with invocation.attempt.lock:
         allowed = is_retry or not slot or invocation.may_start_a_step
-        call = _UseCall(invocation, event.tool_use, slot)
-    _current_use.set(_Use(invocation, slot, call))
+        call = UseCall(invocation, event.tool_use, slot)
+    current_use.set(use := Use(invocation, slot, call))
     if not allowed:
         call.cancel()
         await invocation.record_and_halt()
@@ -199,6 +82,7 @@ async def before_tool_call(
         asked = await _fire_before_tool_call(invocation, event, slot)
     else:
         asked = await hooks.fire_all(event)
+    current_use.set(use)  # An agent that a hook invoked may have had tool uses in this task.
     if asked:
         call.pause()
     return asked
@@ -219,7 +103,7 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
         name=context.tool_use["name"],
         source=invocation.source,
         protected=call.policy.on_stop == "finish",
-        slot=_stored_slot(call, call.id),
+        slot=call.stored_slot(call.id),
     )
     if call.policy.isolate and context.tool:
         context = context.replace(tool=IsolatedTool(context.tool))
@@ -240,7 +124,7 @@ async def after_tool_call(
     invocation: AgentInvocation, event: AfterToolCallEvent
 ) -> list[Interrupt]:
     """The result is recorded after the agent's hooks, so what they redact is never stored."""
-    use = _current_use.get()
+    use = current_use.get()
     if use is None or use.invocation is not invocation:
         return await hooks.fire_all(event)
     if (call := use.call) is None:
@@ -259,16 +143,19 @@ async def after_tool_call(
     except Exception as error:
         failures.forbid_retry(error)  # A retry could not give the hook this result again.
         raise
+    finally:
+        current_use.set(use)
     try:
         if hooks.will_retry(event) and _retry(call):
             invocation.record(e.Withdraw(key=call.key))
         else:
             event.retry = False  # A call that was only reported must not be made after all.
             event.result = _within_limits(call, event.result)
-            _record_result(call, event.result)
+            if not call.is_in_the_background:  # See `background.py`.
+                _record_result(call, event.result)
     except TooLargeError as error:
         result = messages.error_result(call.id, str(error))
-        invocation.attempt.journal.add(_result_entry(call, result))
+        invocation.attempt.journal.add(call.result_entry(result))
         call.advance(ToolEvent.RESULT_RECORDED)
         await invocation.fail(error)
     return asked
@@ -276,8 +163,8 @@ async def after_tool_call(
 
 async def after_tools(invocation: AgentInvocation, event: AfterToolsEvent) -> list[Interrupt]:
     if not invocation.attempt.lifecycle.is_interrupted:
-        for call in list(invocation.children):
-            if isinstance(call, _UseCall) and call.phase is ToolPhase.RETURNED:
+        for call in invocation.foreground:
+            if isinstance(call, UseCall) and call.phase is ToolPhase.RETURNED:
                 # A hook raised. The raw result may be what it was there to redact.
                 _record_result(call, messages.error_result(call.id, _WITHHELD))
         invocation.close_calls(nested_too=False)
@@ -318,50 +205,33 @@ def _slot_of(invocation: AgentInvocation, use: Any) -> str | None:
     return next((slot for slot, asked in uses.items() if asked is use), None)
 
 
-def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> _UseCall:
+def _prepare(invocation: AgentInvocation, context: ExecuteToolContext) -> UseCall:
     """The call for this pass through the middleware, with the tool that the hooks chose."""
-    use = _current_use.get()
-    if use is None or use.invocation is not invocation or tool_kinds.is_background(context):
-        # A background tool outlasts the batch that asked for it, so it has no slot.
-        _current_use.set(use := _Use(invocation, None, None))
+    use = current_use.get()
+    if use is None or use.invocation is not invocation:
+        current_use.set(use := Use(invocation, None, None))
     if use.call is None or (use.call.phase is not ToolPhase.NEW and _retry(use.call)):
-        use.call = _UseCall(invocation, context.tool_use, use.slot)
+        use.call = UseCall(invocation, context.tool_use, use.slot, use.task_key)
     call, tool = use.call, context.tool
     call.tool, call.tool_name = tool, context.tool_use["name"]
     call.name = path(invocation.source, call.tool_name)
     call.policy = policies.policy_for(invocation.attempt.spec, tool, call.name)
-    if call.slot and invocation.tree.source_of(tool_kinds.agent_of(tool)) is not None:
-        call.kind = CallKind.SUB_AGENT
-    elif call.slot and isinstance(tool, DurableTool):
-        call.kind = CallKind.REMOTE
-    elif call.slot and isinstance(tool, WaitingTool):
-        call.kind = CallKind.WAITING
     call.input = context.tool_use["input"]
-    if invocation.cut_short and call.kind is CallKind.LOCAL and call.earlier_status is None:
+    if call.kind is CallKind.NESTED:
+        return call
+    if invocation.tree.source_of(tool_kinds.agent_of(tool)) is not None:
+        call.kind = CallKind.SUB_AGENT
+    elif isinstance(tool, DurableTool):
+        call.kind = CallKind.REMOTE
+    elif isinstance(tool, WaitingTool):
+        call.kind = CallKind.WAITING
+    elif invocation.cut_short and call.earlier_status is None:
         call.take_up_an_earlier_call()
     return call
 
 
-async def _reason_not_to_run(call: _UseCall) -> str | None:
-    invocation, name = call.invocation, call.tool_name
-    if invocation.key in (call.attempt.state.wrapped_up or ()):
-        return budgets.SPENT
-    if not call.slot:
-        return None
-    if not call.tool and name in invocation.tree.trackers[invocation.source].values.missing_tools:
-        await invocation.fail(
-            BelayError(
-                f"The tool {name!r} was added to the agent while it ran, and cannot be loaded now "
-                "that the run has moved. Define it at the top of a module, "
-                "or add it in the factory."
-            )
-        )
-    return _unread_refusal(invocation, interrupts.tool_middleware(call.id))
-
-
-def _retry(call: _UseCall) -> bool:
-    call.invocation.progress.hooks.pop(f"call:{call.slot}", None)
-    call.invocation.progress.choices.pop(call.slot or "", None)
+def _retry(call: UseCall) -> bool:
+    call.forget_hooks()
     if retried := call.advance(ToolEvent.RETRY_REQUESTED):
         # The new call has the same key, and must not be given what happened inside this one.
         call.keeps_records = False
@@ -369,9 +239,9 @@ def _retry(call: _UseCall) -> bool:
     return retried
 
 
-def _within_limits(call: _UseCall, result: Any) -> Any:
+def _within_limits(call: UseCall, result: Any) -> Any:
     """`result`, or if the run cannot hold it an error that tells the model so."""
-    if not (call.slot and call.attempt.has_size_limits):
+    if call.kind is CallKind.NESTED or not call.attempt.has_size_limits:
         return result
     if (size := size_of(encode(result, exact=True))) > sizes.MESSAGE:
         reason = f"it is {sizes.describe(size, sizes.MESSAGE)}"
@@ -383,17 +253,16 @@ def _within_limits(call: _UseCall, result: Any) -> Any:
     return messages.error_result(call.id, _TOO_LARGE.format(reason))
 
 
-def _record_result(call: _UseCall, result: Any) -> None:
-    entry = _result_entry(call, result)
+def _record_result(call: UseCall, result: Any) -> None:
+    entry = call.result_entry(result)
     if entry.result is not None:
         call.invocation.tree.check_room(size_of(entry.result))
     call.record(lambda: _write_result(call, entry))
 
 
-def _write_result(call: _UseCall, entry: e.Result) -> None:
+def _write_result(call: UseCall, entry: e.Result) -> None:
     invocation, attempt = call.invocation, call.attempt
-    invocation.progress.hooks.pop(f"call:{call.slot}", None)
-    invocation.progress.choices.pop(call.slot or "", None)
+    call.forget_hooks()
     if not call.slot:
         attempt.journal.add(*call.forget_calls(), entry)
         return
@@ -417,23 +286,6 @@ def _held_result(invocation: AgentInvocation, entry: e.Result) -> HeldResult:
     return HeldResult(entry, dict(invocation.tree.trackers[source].record.values), handoff)
 
 
-def _result_entry(call: _UseCall, result: Any) -> e.Result:
-    succeeded = result.get("status") == "success"
-    return e.Result(
-        key=call.key,
-        source=call.invocation.source,
-        status="unknown" if call.is_unknown else "success" if succeeded else "error",
-        result=encode(result, exact=True) if call.slot else None,
-        slot=_stored_slot(call, result.get("toolUseId")),
-        keeps_records=call.keeps_records,
-    )
-
-
-def _stored_slot(call: _UseCall, tool_use_id: Any) -> str | None:
-    """An entry leaves the slot out when it is just the id, as it nearly always is."""
-    return None if call.slot == str(tool_use_id) else call.slot
-
-
 async def _fire_before_tools(
     invocation: AgentInvocation, event: BeforeToolsEvent
 ) -> list[Interrupt]:
@@ -441,7 +293,7 @@ async def _fire_before_tools(
     earlier = log.get("tools")
     fired, asked = await fire_once(event, event.agent.hooks, earlier, invocation.attempt.state.id)
     if earlier is None and not asked:
-        event.cancel = event.cancel or _unread_refusal(invocation, interrupts.BEFORE_TOOLS) or False
+        event.cancel = event.cancel or unread_refusal(invocation, interrupts.BEFORE_TOOLS) or False
     if fired and not (asked or event.cancel):
         log["tools"] = fired
         invocation.record()
@@ -461,7 +313,7 @@ async def _fire_before_tool_call(
             event.selected_tool = _registered(invocation, choice["tool"])
     fired, asked = await fire_once(event, event.agent.hooks, earlier, invocation.attempt.state.id)
     if earlier is None and not asked:
-        refusal = _unread_refusal(invocation, interrupts.before_tool_call(use["toolUseId"]))
+        refusal = unread_refusal(invocation, interrupts.before_tool_call(use["toolUseId"]))
         event.cancel_tool = event.cancel_tool or refusal or False
     if asked:
         _record_interrupts(invocation, slot, asked)
@@ -487,16 +339,6 @@ def _record_interrupts(
         invocation.progress.raised[slot] = [interrupt.id for interrupt in raised]
         with suppress(TooLargeError):  # The record at the end of the batch fails the run for it.
             invocation.record(*entries)
-
-
-def _unread_refusal(invocation: AgentInvocation, asked_by: str) -> str | None:
-    """Why a call must not run, if a person was asked about it and no code has read the answer.
-
-    A deploy can remove the hook that asked. Only that hook knew what its answers meant, so anything
-    but a plain yes is taken as a no.
-    """
-    answers = interrupts.unread_answers(invocation.agent, invocation.answered, asked_by)
-    return None if all(str(it).strip().lower() in _APPROVALS for it in answers) else _REFUSED
 
 
 def _registered(invocation: AgentInvocation, name: str | None) -> Any:

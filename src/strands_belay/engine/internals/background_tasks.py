@@ -1,0 +1,92 @@
+"""Reads Strands' background tasks, and puts them back into an agent that has been built again.
+
+Strands keeps them in an engine on a loop of its own, and shows them in `agent.state`.
+"""
+
+from typing import Any
+
+from strands import Agent
+
+from strands_belay.contract.wire import Json
+
+_ENDED = ("completed", "failed", "cancelled")
+_LOST = "Background task cannot resume after restoring persisted state"
+
+
+def plugin_of(agent: Agent) -> Any:
+    return getattr(agent, "_background_tasks", None)
+
+
+def id_of(context: Any) -> str:
+    """The task that a tool's context is for."""
+    return str(context._task_id)
+
+
+def submitted(agent: Agent, reply_id: str, tool_use_id: Any) -> str | None:
+    """The task for a tool use, unless Strands refused to make one."""
+    id: str | None = plugin_of(agent)._manager._task_id_by_submission.get((reply_id, tool_use_id))
+    return id
+
+
+def use_the_shared_loop(agent: Agent) -> None:
+    """A copy of an agent has a copy of Strands' runtime, which would start a thread of its own."""
+    from strands.background_tasks._runtime import get_background_task_runtime
+
+    plugin_of(agent)._manager._runtime = get_background_task_runtime()
+
+
+def has_ended(agent: Agent, id: str) -> bool:
+    """Whether `agent.state` has the task's ending, or the model has had it."""
+    plugin = plugin_of(agent)
+    with plugin._tasks_lock:
+        shown = plugin._tasks.get(id)
+    return shown["status"] in _ENDED if shown else save(agent, id) is None
+
+
+def save(agent: Agent, id: str) -> Json | None:
+    record: Json | None = plugin_of(agent)._manager._engine._tasks.get(id)
+    return record
+
+
+async def wait_for(agent: Agent, id: str) -> bool:
+    """Wait until `agent.state` shows that the task has ended, or has a question. True if ended."""
+    from strands.background_tasks._errors import BackgroundTaskNotFoundError
+
+    manager = plugin_of(agent)._manager
+    try:
+        task = await manager.wait(id)
+    except BackgroundTaskNotFoundError:
+        return True
+    await manager._runtime.run(lambda: None)  # Strands updates the state in a later callback.
+    return task["status"] in _ENDED
+
+
+async def load(agent: Agent, saved: Json, use: Any, tool: Any, state: Json, context: Any) -> None:
+    """Track a task again under its id, and queue it unless it has ended or has a question.
+
+    `state` and `context` are the invocation's.
+    """
+    from strands.background_tasks.in_process._manager import _LiveToolExecution
+
+    manager, id = plugin_of(agent)._manager, saved["task_id"]
+    record = saved | {"status": "queued"} if saved["status"] == "working" else saved
+
+    def track() -> None:
+        execution = _LiveToolExecution(use, state, tool, None, context)
+        manager._executions[record["invocation_state_id"]] = execution
+        manager._task_id_by_submission[id, id] = id
+        manager._engine._tasks[id] = record
+        manager._has_tasks.set()
+        manager._handle_task_updated(record)
+        if record["status"] == "queued":
+            manager._engine._schedule_task(id)
+
+    await manager._runtime.run(track)
+
+
+def explain_lost_tasks(agent: Agent, reason: str) -> None:
+    """Strands fails a task that it finds unfinished, and does not say that it may have begun."""
+    plugin = plugin_of(agent)
+    for task in plugin._task_snapshots():
+        if task.get("error", {}).get("message") == _LOST:
+            plugin._store_task(task | {"error": task["error"] | {"message": reason}})

@@ -1,0 +1,107 @@
+"""Strands' background tasks, as tool calls that outlast the reply which asked for them.
+
+The model gets Strands' acknowledgement as the result of its tool use, and that is recorded with
+the task. The task then goes through the steps of any call, under the key of that tool use.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from strands import Agent
+
+from strands_belay.contract.errors import TooLargeError
+from strands_belay.contract.journal import entries as e
+from strands_belay.engine.internals import background_tasks
+from strands_belay.engine.state.background_tasks import BackgroundTask
+from strands_belay.engine.state.forwarding import own
+from strands_belay.engine.steps.invocation import AgentInvocation
+from strands_belay.engine.steps.scope import Scope, current_scope
+from strands_belay.engine.steps.tool_call import ToolEvent, ToolPhase, accepts
+from strands_belay.engine.steps.tool_use import Use, UseCall, current_use
+
+
+async def submit(
+    original: Callable[..., Awaitable[Any]],
+    plugin: Any,
+    tool_use: Any,
+    invocation_state: Any,
+    reply_id: str,
+    tool: Any,
+    **options: Any,
+) -> Any:
+    result = await original(tool_use, invocation_state, reply_id, tool, **options)
+    use = current_use.get()
+    assert use and use.call
+    invocation, call = use.invocation, use.call
+    entry = call.result_entry(result)
+    if id := background_tasks.submitted(invocation.agent, reply_id, tool_use["toolUseId"]):
+        invocation.tasks.add(id, BackgroundTask(call.key, tool_use, tool.tool_name))
+        # Under the call's own key, watchers would take this result for a refusal of the call.
+        entry = entry.model_copy(update={"key": f"{call.key}/submitted"})
+    call.forget_hooks()
+    await _record(call, entry)
+    return result
+
+
+async def execute(scope: Scope, agent: Agent, context: Any, run: Callable[[], Any]) -> Any:
+    """`run` takes the task's tool through its middleware and its after-hooks."""
+    with scope.tree.attempt.lock:
+        calls = list(scope.tree.attempt.calls)
+    invocations = (it for it in calls if isinstance(it, AgentInvocation))
+    if (invocation := next((it for it in invocations if it.agent is own(agent)), None)) is None:
+        raise asyncio.CancelledError  # The task was still queued when its invocation was cut short.
+    # Strands may run a task on its own loop, but an agent's record is kept from only one thread.
+    work = _execute(invocation, background_tasks.id_of(context), run)
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, invocation.tasks.loop))
+
+
+async def _execute(invocation: AgentInvocation, id: str, run: Callable[[], Any]) -> Any:
+    running = asyncio.current_task()
+    assert running
+    invocation.tasks.hold(running)
+    task = await invocation.tasks.get(id)
+    current_scope.set(invocation.scope)
+    await invocation.wait_for_an_activity()
+    with invocation.attempt.lock:
+        allowed = invocation.may_start_a_step
+        call = UseCall(invocation, task.use, None, task_key=task.key)
+    current_use.set(use := Use(invocation, None, call, task.key))
+    result = None
+    try:
+        if not allowed:
+            await call.give_up()
+        return (result := await run())
+    finally:
+        if invocation in invocation.attempt.calls:
+            ending = _record_ending(use, id, result)
+            invocation.tasks.hold(asyncio.create_task(ending))
+
+
+async def _record_ending(use: Use, id: str, result: Any) -> None:
+    """Strands puts the result in `agent.state` once it has it, and both are recorded together."""
+    invocation, call = use.invocation, use.call
+    assert call
+    has_ended = await background_tasks.wait_for(invocation.agent, id)
+    is_ending = invocation.attempt.lifecycle.is_interrupted or invocation.is_cancelled
+    if has_ended and accepts(call.phase, ToolEvent.RESULT_RECORDED):
+        await _record(call, call.result_entry(result or {}), *call.settle_records())
+    elif is_ending:
+        return
+    elif has_ended:
+        # The model has cancelled the task, or its time has run out.
+        has_begun = call.phase is not ToolPhase.WITHDRAWN
+        call.record_unfinished()
+        stopped = [e.Result(key=call.key, status="stopped")] if has_begun else []
+        invocation.record(*call.forget_calls(), *stopped)
+    else:
+        call.pause()
+        invocation.record(*call.before_it_runs_again())
+
+
+async def _record(call: UseCall, result: e.Result, *earlier: e.Entry) -> None:
+    invocation = call.invocation
+    try:
+        call.record(lambda: invocation.record(*earlier, *invocation.tree.shared.changes(), result))
+    except TooLargeError as error:
+        await invocation.fail(error)
