@@ -43,6 +43,7 @@ from tests.support import (
 )
 
 MB = 1_000_000
+ROLES = ("user", "assistant")
 pytestmark = pytest.mark.filterwarnings("ignore:The conversation_manager parameter")
 
 
@@ -118,20 +119,44 @@ async def test_an_answer_too_large_for_a_workflow_result_is_whole_in_the_client(
 
 
 @pytest.mark.parametrize(
-    ("sizes", "message"),
+    ("sizes", "reason"),
     [
-        ([50 * MB], "The result of 'fetch' is 47.7 MiB, over the limit of 10 MiB"),
-        ([8 * MB] * 3, "The live conversation is 22.9 MiB, over the limit of 20 MiB"),
+        ([13 * 2**20], "it is 13.1 MiB, over the limit of 10 MiB"),
+        ([8 * MB] * 3, "the conversation has no room left for it"),
     ],
 )
-async def test_past_a_limit_there_is_one_error_and_the_work_stays_readable(env, sizes, message):
-    script = [["Fetching. ", ToolUse("fetch", size=size)] for size in sizes]
-    async with env.worker({"a": scripted(*script, "Done.", tools=[fetch])}) as belay:
-        run = await belay.start("a", "go")
-        result = await run.result()
-    assert message in result.error and "ExternalStorage" in result.error
-    assert (result.steps, (await run.progress()).attempt) == (len(sizes), 1)
-    assert result.text.startswith("Fetching.")
+async def test_a_result_past_a_limit_is_told_as_too_large_and_the_run_goes_on(env, sizes, reason):
+    script = [ToolUse("fetch", size=size) for size in sizes]
+    factory = scripted(*script, "Done.", tools=[fetch])
+    async with env.worker({"a": factory}) as belay:
+        result = await (run := await belay.start("a", "go")).result()
+    *given, told = result_texts(await run.messages())
+    assert (result.text, [len(it) for it in given]) == ("Done.", sizes[:-1])
+    assert reason in told and told == result_texts(factory.model.last_messages)[-1]
+
+
+@pytest.mark.parametrize("place", ["state", "messages"])
+async def test_past_a_limit_there_is_one_error_and_the_work_stays_readable(env, place):
+    @tool(context=True)
+    def hoard(tool_context) -> str:
+        """Hoard."""
+        agent = tool_context.agent
+        if place == "state":
+            agent.state.set("note", "small")
+            agent.state.set("corpus", "x" * 21 * 2**20)
+        else:
+            said = [{"role": role, "content": [{"text": "x" * 6 * MB}]} for role in ROLES * 2]
+            agent.messages[:0] = said
+        return "kept"
+
+    factory = scripted(["Hoarding. ", ToolUse("hoard")], "Done.", tools=[hoard])
+    async with env.worker({"a": factory}) as belay:
+        result = await (run := await belay.start("a", "go")).result()
+    cause = "agent.state of 'Strands Agents', whose largest key is 'corpus', the run holds 21.1 MiB"
+    assert (cause if place == "state" else "The live conversation is 22.9 MiB") in result.error
+    assert "ExternalStorage" in result.error and ("trims" in result.error) == (place != "state")
+    assert (result.steps, (await run.progress()).attempt) == (1, 1)
+    assert result.text.startswith("Hoarding.")
     assert_valid(await run.messages())
 
 

@@ -30,7 +30,7 @@ from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.progress import InvocationProgress
 from strands_belay.engine.state.sessions import MemberSession
-from strands_belay.engine.state.values import Keys, Values
+from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import results, swarms
 from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
 from strands_belay.engine.steps.pause import ActivePause
@@ -41,10 +41,6 @@ from strands_belay.engine.steps.tool_task import cancel_from_any_thread
 _CONTINUE = "Your last reply reached its limit on length. Continue from where it was cut off."
 
 _BEFORE_A_REPLY = BeforeModelCallEvent.__name__
-
-
-class _Values(Values):
-    cut_short = Keys[str]("invocation.cut_short.")
 
 
 class Invocation(ScopedCall):
@@ -377,7 +373,7 @@ class AgentInvocation(Invocation):
         if self.session:
             await self.session.begin()
         self.progress.load(record := tracker.record)
-        self.cut_short = _Values(record.values).cut_short
+        self.cut_short = Values(record.values).cut_short
         self.tasks.load(Values(record.values).tasks)
         if self.returns_interrupts:
             self._restore_interrupts(has_ended=False)
@@ -423,7 +419,7 @@ class AgentInvocation(Invocation):
             with_usage=with_usage,
             with_cancel_signal=not self.attempt.lifecycle.is_interrupted,
         )
-        _Values(progress).cut_short = self.cut_short
+        Values(progress).cut_short = self.cut_short
         Values(progress).tasks = self.tasks.save()
         changes: list[Entry] = [*tracker.changes(progress, open_reply, self.unrecorded_steers)]
         changes += [edit for outer in self.enclosing for edit in outer.changes_with(self)]

@@ -359,7 +359,11 @@ class ActiveToolCall(ActiveCall):
 
     @property
     def standing(self) -> Standing:
-        is_protected = self.policy.on_stop == "finish"
+        lifecycle = self.attempt.lifecycle
+        # A drain whose time is up cuts any call short. The process is about to end, and only a
+        # call that is ended in good order can be recorded with the true reason.
+        is_drained = lifecycle.is_interrupted and lifecycle.exit is ExitReason.SHUTDOWN
+        is_protected = self.policy.on_stop == "finish" and not is_drained
         match self.phase:
             case _ if self.is_paused or self.is_held_up:
                 return Standing.IDLE
@@ -367,7 +371,7 @@ class ActiveToolCall(ActiveCall):
                 return Standing.WORKING
             case ToolPhase.AWAITING_PERMIT:
                 # A draining worker runs no workflow tasks, so the permit might never come.
-                is_draining = ExitReason.SHUTDOWN in self.attempt.lifecycle.exits
+                is_draining = ExitReason.SHUTDOWN in lifecycle.exits
                 return Standing.IDLE if is_draining else Standing.WORKING
             case ToolPhase.RUNNING if self._can_be_taken_up:
                 return Standing.PROTECTED_ELSEWHERE if is_protected else Standing.IDLE
@@ -411,7 +415,8 @@ class ActiveToolCall(ActiveCall):
     @property
     def can_be_repeated(self) -> bool:
         is_under_way = self.phase in (ToolPhase.RUNNING, ToolPhase.RETURNED) and not self.is_paused
-        return not is_under_way or self.kind in REATTACHED or self.policy.on_crash == "retry"
+        runs_again = self.policy.on_crash == "retry" and self.policy.on_stop != "finish"
+        return not is_under_way or self.kind in REATTACHED or runs_again
 
     def notice_attachment(self) -> None:
         """While the run has no activity, a call that waits for work elsewhere shows as paused."""
