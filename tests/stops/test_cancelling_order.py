@@ -1,11 +1,13 @@
 """An attempt's calls are cancelled one by one, while the agents' loop runs on."""
 
 import threading
+from datetime import timedelta
 
+from strands_belay import BelayPlugin
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind, ToolPhase
 from tests.pauses.reasons import Timer
-from tests.pauses.support import calling, paused, plugin_of
+from tests.pauses.support import SHAPES, calling, paused
 
 
 async def test_a_sub_agent_that_unwinds_before_its_call_is_cancelled_has_not_failed(
@@ -30,7 +32,8 @@ async def test_a_sub_agent_that_unwinds_before_its_call_is_cancelled_has_not_fai
     monkeypatch.setattr(ActiveToolCall, "cancel", cancel_last)
     monkeypatch.setattr(ActiveToolCall, "advance", note_the_ending)
     timer = Timer()
-    plugin = plugin_of("sub-agent", lambda: calling(timer.name, tools=list(timer.tools)), ())
+    agent = SHAPES["sub-agent"](lambda: calling(timer.name, tools=list(timer.tools)))
+    plugin = BelayPlugin({"a": agent}, keep_alive=timedelta(0))
     async with env.worker(plugin) as belay:
         run = await belay.start("a", "go")
         [pause] = (await paused(run)).pauses

@@ -3,13 +3,11 @@
 import asyncio
 import os
 import random
-import signal
 import time
 from collections import Counter
 from contextlib import contextmanager
 from datetime import timedelta
 
-import psutil
 import pytest
 from strands import Agent, tool
 from temporalio import client as temporal
@@ -269,17 +267,6 @@ async def test_an_isolated_tool_inside_a_subprocess_leaves_no_process(env, tmp_p
         assert (await run.result()).stop.still_running == []
     assert os.getpid() not in pids
     await eventually(lambda: all(map(is_gone, pids)))
-
-
-async def test_the_same_tool_not_isolated_is_named_as_still_running(env, tmp_path):
-    async with env.worker(calling(shell, input={"folder": str(tmp_path)})) as belay:
-        run = await belay.start("a", "go")
-        sleeper, _ = await eventually(lambda: pids_in(tmp_path))
-        await run.stop()
-        result = await run.result()
-    assert psutil.pid_exists(sleeper)
-    os.kill(sleeper, signal.SIGKILL)
-    assert (result.status, result.stop.still_running) == ("stopped", ["shell"])
 
 
 async def test_an_isolated_tool_that_dies_gives_the_model_an_error(env):

@@ -2,9 +2,7 @@
 
 import asyncio
 import importlib
-import os
 import pickle
-import signal
 import socket
 import sys
 import threading
@@ -32,7 +30,6 @@ def main() -> None:
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
     connection.setblocking(True)
-    _die_with_the_worker(connection)
     sys.path[:], portable, tool_use, key = pickle.load(connection.makefile("rb"))
     channel = Channel(connection, key)
     current_call.set(channel)
@@ -59,19 +56,6 @@ async def _call(portable: Any, tool_use: Any) -> Any:
     async for event in tool.stream(tool_use, {}):
         result = event.get("tool_result")
     return result
-
-
-def _die_with_the_worker(connection: socket.socket) -> None:
-    """A process, not a thread, because C code in the tool can keep threads from running."""
-    if os.fork():
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        return
-    connection.close()
-    try:
-        # The worker holds the other end and never writes, so this returns when it dies.
-        os.read(0, 1)
-    finally:
-        os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":

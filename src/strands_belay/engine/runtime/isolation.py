@@ -73,16 +73,18 @@ class IsolatedTool(AgentTool):
                         "strands_belay.engine.runtime.isolated",
                         str(theirs.fileno()),
                     ],
-                    stdin=subprocess.PIPE,
+                    stdin=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,
                 )
+            result = None
             try:
                 result = await _converse(ours, job)
             finally:
+                # What a tool that has finished left running is meant to go on.
                 with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                await asyncio.shield(asyncio.to_thread(process.communicate))
+                    (os.killpg if result is None else os.kill)(process.pid, signal.SIGKILL)
+                await asyncio.shield(asyncio.to_thread(process.wait))
         if result is None:
             raise RuntimeError(f"The tool's process ended with code {process.returncode}.")
         yield ToolResultEvent(result)
