@@ -12,19 +12,25 @@ import uuid
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import psutil
 from filelock import AsyncFileLock, FileLock, Timeout
 from platformdirs import user_data_path
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, UpdateNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
 
-from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.errors import InvalidRequestError, UnavailableError
+from strands_belay.devserver import storage
 from strands_belay.devserver.process import DATABASE, HOST, answers, free_port, start_server
 
 _PORT = 7233
 _UI_OFFSET = 1000
 _WAKE_SECONDS = 20
 _STOP_SECONDS = 5
+_RETENTION = timedelta(days=90)
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,11 @@ class Embedded:
                     serving = json.loads(lease.with_suffix(".json").read_bytes())
                     if (other := serving.get(task_queue, app)) != app:
                         return str(other)
-            self.lease.with_suffix(".json").write_text(json.dumps({task_queue: app}))
+            try:
+                self.lease.with_suffix(".json").write_text(json.dumps({task_queue: app}))
+            except OSError as error:
+                self.lease.with_suffix(".json").unlink(missing_ok=True)
+                raise UnavailableError(storage.describe(self.folder, error)) from error
         return None
 
 
@@ -83,10 +93,7 @@ async def embedded_server() -> AsyncIterator[Embedded]:
         async with _turn(folder):
             holding.acquire()
     except OSError as error:
-        raise InvalidRequestError(
-            f"Cannot keep the embedded server's data in {folder}: {error.strerror}. "
-            "Set BELAY_DATA_DIR to a folder that you can write to."
-        ) from error
+        raise InvalidRequestError(storage.describe(folder, error)) from error
     try:
         async with _turn(folder):
             ports = await _find(folder) or await _start(folder, port)
@@ -133,6 +140,7 @@ async def _find(folder: Path) -> tuple[int, int] | None:
             async with asyncio.timeout(_WAKE_SECONDS):
                 while _is_alive(process):
                     if await answers(port):
+                        await _raise_retention(port)
                         return port, ui_port
                     await asyncio.sleep(0.05)
         await _stop(folder)
@@ -140,10 +148,31 @@ async def _find(folder: Path) -> tuple[int, int] | None:
 
 
 async def _start(folder: Path, preferred: int) -> tuple[int, int]:
+    if problem := storage.file_problem(folder) or storage.disk_problem(folder):
+        raise UnavailableError(problem)
     port, ui_port = _or_any(preferred), _or_any(preferred + _UI_OFFSET)
     # Detached, so that neither Ctrl-C nor a closed terminal takes it from the other commands.
     await start_server(folder, port, ui_port=ui_port, detach=True)
+    if await _raise_retention(port):
+        # The server caches its namespace, and a run that ended in the next 2 s would get a day.
+        await _stop(folder, at_once=True)
+        await start_server(folder, port, ui_port=ui_port, detach=True)
     return port, ui_port
+
+
+async def _raise_retention(port: int) -> bool:
+    """True if it had to be raised. The server starts with a day, and has no option for more."""
+    service = (await Client.connect(f"{HOST}:{port}")).workflow_service
+    described = await service.describe_namespace(DescribeNamespaceRequest(namespace="default"))
+    if described.config.workflow_execution_retention_ttl.ToTimedelta() >= _RETENTION:
+        return False
+    request = UpdateNamespaceRequest(namespace="default")
+    request.config.workflow_execution_retention_ttl.FromTimedelta(_RETENTION)
+    try:
+        await service.update_namespace(request, timeout=timedelta(seconds=_WAKE_SECONDS))
+    except RPCError as error:
+        raise UnavailableError(f"The embedded server cannot write: {error.message}") from error
+    return True
 
 
 def _or_any(port: int) -> int:
@@ -154,9 +183,9 @@ def _or_any(port: int) -> int:
         return free_port()
 
 
-async def _stop(folder: Path) -> None:
-    servers = _servers(folder)
-    for end in (psutil.Process.terminate, psutil.Process.kill):
+async def _stop(folder: Path, *, at_once: bool = False) -> None:
+    servers, kill = _servers(folder), psutil.Process.kill
+    for end in [kill] if at_once else [psutil.Process.terminate, kill]:
         for process in servers:
             with suppress(psutil.NoSuchProcess):
                 end(process)

@@ -59,7 +59,8 @@ async def start_server(
         # The server picks more ports for itself, and panics if another process takes one first.
         if not (panic := next((it for it in lines if it.startswith("panic:")), None)):
             break
-    why = (panic or lines[-1])[:300]
+    # An error of the server's is a long chain of wrappers, and its cause comes last.
+    why = panic[:300] if panic else ": ".join(lines[-1].split(": ")[-3:])[-300:]
     raise UnavailableError(f"Temporal's server did not start: {why} Its log is {log}.")
 
 

@@ -24,6 +24,10 @@ def script_queue(queue: str, *identity: str | None) -> str:
     return f"{queue.partition(_MARK)[0]}{_MARK}{digest(identity)[:12]}"
 
 
+def is_a_scripts(queue: str) -> bool:
+    return _MARK in queue
+
+
 async def on_the_queue_of(belay: Belay, run: str) -> Belay:
     """A client for the script's queue, if the run is on one that is named after `belay`'s."""
     with suppress(NotFoundError), translate_rpc_errors("run"):

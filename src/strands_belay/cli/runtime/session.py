@@ -12,17 +12,20 @@ from typing import Any
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
+from strands_belay.cli import output
 from strands_belay.cli.runtime.apps import load_client_options
 from strands_belay.cli.runtime.lifetime import run_until_signalled
 from strands_belay.cli.runtime.logs import set_default_runtime
+from strands_belay.cli.runtime.missing import explained
 from strands_belay.cli.runtime.options import ClientOptions, ConnectionOptions, OwnerOptions
 from strands_belay.cli.runtime.queues import on_the_queue_of
 from strands_belay.client import Belay
 from strands_belay.client.starting import checked_name
-from strands_belay.contract.errors import InvalidRequestError, UnavailableError
-from strands_belay.devserver import embedded
+from strands_belay.contract.errors import InvalidRequestError, NotFoundError, UnavailableError
+from strands_belay.devserver import embedded, storage
 
 _CONNECT_SECONDS = 15
+_DISK_CHECK_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,13 @@ def in_session(
 
     async def main() -> int:
         async with connected(connection, options, create=create) as session:
-            if run is not None:
-                session = replace(session, belay=await on_the_queue_of(session.belay, run))
-            return await work(session)
+            if run is None:
+                return await work(session)
+            session = replace(session, belay=await on_the_queue_of(session.belay, run))
+            try:
+                return await work(session)
+            except NotFoundError as error:
+                raise await explained(error, session.belay, run) from None
 
     return run_until_signalled(main())
 
@@ -103,6 +110,7 @@ async def connected(
             address = f"localhost:{embedded.preferred_port()}"
             if create or embedded.has_been_used():
                 server = await stack.enter_async_context(embedded.embedded_server())
+                await stack.enter_async_context(_reporting_the_disk(server))
                 address = server.address
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
@@ -124,6 +132,30 @@ async def connected(
                 "The data on this task queue has been through a codec. Name the module whose "
                 "client_options has it, with --app or BELAY_APP."
             ) from error
+
+
+@asynccontextmanager
+async def _reporting_the_disk(server: embedded.Embedded) -> AsyncIterator[None]:
+    """On a full disk the embedded server only stops answering, until there is room again."""
+
+    async def watch() -> None:
+        reported = None
+        while True:
+            await asyncio.sleep(_DISK_CHECK_SECONDS)
+            problem = await asyncio.to_thread(storage.disk_problem, server.folder)
+            if problem and problem != reported:
+                output.note(f"belay: {problem}")
+            reported = problem
+
+    watching = asyncio.create_task(watch())
+    try:
+        yield
+    except UnavailableError as error:
+        if problem := storage.disk_problem(server.folder):
+            raise UnavailableError(problem) from error
+        raise
+    finally:
+        watching.cancel()
 
 
 def _names_a_server(connection: ConnectionOptions, options: Mapping[str, Any]) -> bool:

@@ -8,6 +8,7 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
+from strands_belay.cli.runtime.queues import is_a_scripts
 from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.contract import names
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
@@ -19,6 +20,11 @@ _PROBE_TIMEOUT = timedelta(seconds=3)
 
 def describe_shortage(session: CommandSession, shortage: Shortage) -> str:
     queue = f"the task queue {session.belay.task_queue!r} of {session.where}"
+    if shortage == "absent" and is_a_scripts(session.belay.task_queue):
+        return (
+            "This run is a script's, and no command is running that script. To carry it on, give "
+            "its `belay exec` or `belay run` command again, with the same --id."
+        )
     if shortage == "absent":
         return f"No worker is taking work from {queue}. Start one with `belay worker APP`."
     return (
