@@ -103,11 +103,12 @@ services:
     <<: *belay
     command: [worker, &app "${BELAY_APP:-examples/pipeline.py}", --json, --metrics, "0.0.0.0:9464"]
     environment:
+      BELAY_HEALTH: 8081
       TEMPORAL_ADDRESS: temporal:7233
-    # Longer than the plugin's drain_timeout, so that steps finish before the kill.
-    stop_grace_period: 40s
+    # A drain waits for each call that cannot be repeated. Allow your longest, and 35 s more.
+    stop_grace_period: 30m35s
     healthcheck:
-      test: python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:9464/metrics')"
+      test: python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:8081')"
       interval: 15s
       start_period: 30s
 

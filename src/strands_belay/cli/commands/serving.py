@@ -20,6 +20,7 @@ from strands_belay.cli.commands.serve import (
 )
 from strands_belay.cli.interactive.claims import claim_queue
 from strands_belay.cli.runtime.apps import load_app
+from strands_belay.cli.runtime.health import answering_probes
 from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.logs import core_log
 from strands_belay.cli.runtime.options import (
@@ -48,12 +49,16 @@ def worker(
     /,
     *,
     metrics: Metrics = None,
+    health: Annotated[str | None, Parameter(env_var="BELAY_HEALTH", metavar="[IP:]PORT")] = None,
     log: LogOptions = LOG,
     connection: ConnectionOptions = CONNECTION,
 ) -> int:
     """Run an app's agents for as long as the process lives.
 
     On SIGTERM or Ctrl-C, each run finishes its step and moves to another worker.
+
+    Args:
+        health: Answer liveness probes over HTTP here. A port alone is on loopback.
     """
     loaded = load_app(app)
     log.begin()
@@ -61,7 +66,8 @@ def worker(
     async def work(session: CommandSession) -> int:
         await claim_queue(session, loaded)
         logger.info("Connected to %s.", session.where)
-        await workers.serve(loaded, session.belay)
+        async with answering_probes(health):
+            await workers.serve(loaded, session.belay)
         return exits.OK
 
     return in_session(connection, work, _with_metrics(loaded.client_options, metrics))
