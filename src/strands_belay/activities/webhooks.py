@@ -50,7 +50,19 @@ class PostActivity:
         assert self._settings
         id = "msg_" + hashlib.sha256(str(info.workflow_id).encode()).hexdigest()[:32]
         content = to_json(body).encode()
-        await _post(webhook, content, sign(self._settings.secret, id, content))
+        secret = self._settings.secret
+        await _post(webhook, content, _credentials(webhook, secret) | sign(secret, id, content))
+
+
+def _credentials(webhook: Webhook, secret: str) -> dict[str, str]:
+    from strands_belay.app.credentials import decrypt
+
+    if not webhook.encrypted_headers:
+        return webhook.headers
+    if (headers := decrypt(webhook, secret)) is None:
+        # In a rolling deploy, the next try may reach a worker that has the right secret.
+        raise _failure("The webhook's credentials were encrypted for another webhook secret.")
+    return headers
 
 
 async def _body(reader: RunReader, state: State, webhook: Webhook, notice: Notice) -> Json:
@@ -73,11 +85,11 @@ async def _body(reader: RunReader, state: State, webhook: Webhook, notice: Notic
     return {"type": "run.finished", "timestamp": progress.updated_at.isoformat(), "data": data}
 
 
-async def _post(webhook: Webhook, content: bytes, signature: dict[str, str]) -> None:
+async def _post(webhook: Webhook, content: bytes, proofs: dict[str, str]) -> None:
     """An address can hold a secret, so no error or log line quotes it."""
     import httpx
 
-    headers = {"content-type": "application/json", **webhook.headers, **signature}
+    headers = {"content-type": "application/json", **proofs}
     timeouts = {"timeout": httpx.Timeout(_TIMEOUT_SECONDS).as_dict()}
     request = httpx.Request(
         "POST", webhook.url, content=content, headers=headers, extensions=timeouts
