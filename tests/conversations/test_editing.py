@@ -117,10 +117,10 @@ async def test_an_imported_turn_can_be_edited(env):
         assert await prompts_of(belay) == ["y"]
 
 
-async def test_a_replaced_turn_resumes_outside_the_conversation(env):
+async def test_a_replaced_turn_is_forked_outside_the_conversation(env):
     async with env.worker({"a": recalling()}) as belay:
         _, dropped = await say(belay, "a"), await say(belay, "b")
         await say(belay, "x", replace=dropped.id)
-        fork = await belay.get(dropped.id).resume("c")
+        fork = await belay.get(dropped.id).resume("c", fork=True)
         assert (await fork.result()).text == "a b c"
         assert await prompts_of(belay) == ["a", "x"]

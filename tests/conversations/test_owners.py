@@ -57,8 +57,8 @@ async def test_children_background_runs_and_resumes_inherit_the_owner(env):
             with pytest.raises(NotFoundError):
                 await bob.get(id).result()
         child = ann.get(children[0])
-        for resumed in (child, operator.get(child.workflow_id)):
-            assert (await (await resumed.resume("more")).result()).text == "For ann."
+        for run, fork in ((child, True), (operator.get(child.workflow_id), False)):
+            assert (await (await run.resume("more", fork=fork)).result()).text == "For ann."
         await rows_of(ann, 6)
         for run in runs:
             assert "belay-owner" not in str([await all_events(run), await run.progress()])

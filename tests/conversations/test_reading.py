@@ -115,7 +115,7 @@ async def test_conversations_are_listed_with_their_agent_owner_and_times(env):
             assert (await turns_of(belay, name))[0].prompt == "x"
 
 
-async def test_a_swarm_remembers_earlier_turns_and_forgets_replaced_ones(env):
+async def test_a_swarms_conversation_lists_its_turns_without_replaced_ones(env):
     def swarm():
         model = ScriptedModel(lambda messages: f"Reply {heard(messages)}")
         return Swarm([Agent(name="only", model=model)])
@@ -126,9 +126,9 @@ async def test_a_swarm_remembers_earlier_turns_and_forgets_replaced_ones(env):
     async with env.worker({"a": swarm}) as belay:
         await say(belay, "apple")
         second = await say(belay, "berry")
-        assert second.text.strip() == "Reply ['apple', 'berry']"
+        assert second.text.strip() == "Reply ['berry']"
         edit = await say(belay, "cherry", replace=second.id)
-        assert edit.text.strip() == "Reply ['apple', 'cherry']"
+        assert edit.text.strip() == "Reply ['cherry']"
         turns = await turns_of(belay)
         assert [turn.prompt for turn in turns] == ["apple", "cherry"]
         assert turns[-1].answer == edit.text

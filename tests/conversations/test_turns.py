@@ -157,7 +157,7 @@ async def test_steer_hands_the_prompt_to_the_running_turn_or_starts_one(env):
         ]
 
 
-async def test_a_resume_stays_in_its_conversation_until_a_later_turn_and_then_forks(env):
+async def test_a_resume_stays_in_its_conversation_and_a_fork_leaves_it(env):
     gate, name = Gate(), unique()
     async with env.worker({"a": echoing(gate)}) as belay:
         first = await belay.start("a", "hold", conversation=name)
@@ -166,7 +166,7 @@ async def test_a_resume_stays_in_its_conversation_until_a_later_turn_and_then_fo
         await first.result()
         gate.open()
         await (await first.resume()).result()
-        fork = await first.resume("aside")
+        fork = await first.resume("aside", fork=True)
         assert (await fork.result()).text == "Re aside"
         assert await valid_texts(belay.conversation(name)) == ["hold", "Holding on."]
 

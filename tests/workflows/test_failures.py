@@ -232,7 +232,7 @@ async def test_a_stop_that_comes_while_the_run_closes_reaches_its_background_run
 async def test_a_stack_reaches_the_result_and_not_temporals_message(env):
     plugin = BelayPlugin({"planner": scripted(ValueError("bad plan"))}, pipelines=[Report])
     async with env.worker(plugin) as belay:
-        for agent, frame in [("planner", "ValueError"), ("report", "pipelines.py")]:
+        for agent, frame in [("planner", "ValueError"), ("report", "workflows.py")]:
             run = await belay.start(agent, "go")
             stack = (await run.result()).error_stack
             assert "Traceback" in stack and frame in stack

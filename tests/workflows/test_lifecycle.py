@@ -115,5 +115,5 @@ def test_idle_attempts_in_a_row_back_off_and_count_unless_a_deploy_or_an_operato
     twice = after(once, idle)
     assert twice.phase is RunPhase.BACKING_OFF and twice.backoff_seconds > 0
     # Only format 1 gives no cause.
-    assert (twice.failure is None) == (cause in (None, "shutdown", "operator"))
+    assert (twice.failure is None) == (cause in (None, "shutdown", "operator", "suspect"))
     assert after(once, attempt("handover"), JournalRead(), idle).phase is RunPhase.READY

@@ -154,7 +154,8 @@ class Story:
         elif how:
             await self.stop(seen, how)
         if how:
-            await self.resume(seen, follow_up=agent == "clerk" and self.chance.random() < 0.4)
+            follow_up = agent == "clerk" and self.chance.random() < 0.4
+            await self.resume(seen, follow_up, timeout=timeout and timedelta(days=1))
 
     async def start(self, agent, steps, id=None, **options):
         id = id or self.name
