@@ -7,6 +7,7 @@ import pytest
 
 from strands_belay import BelayPlugin
 from strands_belay.testing import Environment, Server
+from tests import production
 from tests.guarantees import Required
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -35,6 +36,8 @@ def pytest_configure(config):
 if os.environ.get("BELAY_TEST_KEEP_ALIVE") == "0":
     BelayPlugin.__init__.__kwdefaults__["keep_alive"] = timedelta(0)
 
+production.imitate_if_asked()
+
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol(item):
@@ -62,5 +65,6 @@ async def env():
         "--dynamic-config-value",
         "history.transferProcessorEnsureCloseBeforeDelete=false",
     ]
-    async with Environment(Server(options=quick_deletes)) as environment:
+    options = production.OPTIONS if production.is_asked_for() else quick_deletes
+    async with Environment(Server(options=options)) as environment:
         yield environment

@@ -1,10 +1,11 @@
 """One workflow's history events and their payloads, read so as to outlast a server restart."""
 
 import asyncio
+import dataclasses
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from temporalio.api.common.v1 import Payload, WorkflowExecution
@@ -17,16 +18,14 @@ from temporalio.api.workflowservice.v1 import (
     GetWorkflowExecutionHistoryResponse,
     GetWorkflowExecutionHistoryReverseRequest,
 )
-from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.client import WorkflowExecution as ListedWorkflow
 from temporalio.common import RawValue
-from temporalio.converter import (
-    ActivitySerializationContext,
-    SerializationContext,
-    WorkflowSerializationContext,
-)
+from temporalio.converter import DataConverter, SerializationContext, WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract.errors import BelayError, NotFoundError, UnavailableError
+from strands_belay.history import decoding
 from strands_belay.retries import is_retryable, retry
 
 RPC_TIMEOUT = timedelta(seconds=10)
@@ -37,6 +36,7 @@ _EVENTS_IN_A_ROW = 32
 _NEWEST_PAGE = 16
 _TASK_POLL_SECONDS = 0.05
 _LARGEST_PAGE = 256
+_FEW_PAYLOADS = 4
 
 
 def not_found(what: str) -> NotFoundError:
@@ -69,6 +69,7 @@ class Source:
         self.client = client
         self.workflow_id = workflow_id
         self.what = what
+        self.context = self.context_of(workflow_id)
 
     def events(
         self,
@@ -96,7 +97,9 @@ class Source:
             namespace=self.client.namespace,
             execution=WorkflowExecution(workflow_id=self.workflow_id, run_id=run_id),
             wait_new_event=follow,
-            skip_archival=follow,
+            # With archival reads on, as in Temporal's official image, a run that has left
+            # retention would otherwise give INVALID_ARGUMENT, and not NOT_FOUND.
+            skip_archival=True,
         )
 
     async def events_from(
@@ -107,13 +110,41 @@ class Source:
         waits_out_outage = follow and not probe
         while True:
             page = await self._page(request, wait_out_outage=waits_out_outage)
+            decoded = await self._decode_ahead(page.history.events)
             for event in page.history.events:
                 yield event
                 if event.event_id % _EVENTS_IN_A_ROW == 0:
                     await asyncio.sleep(0)
+            decoded.clear()
             if not page.next_page_token:
                 return
             request.next_page_token, waits_out_outage = page.next_page_token, follow
+
+    async def undecoded_events(self, run_id: str) -> list[HistoryEvent]:
+        """All the events of one Temporal run so far, with no call of the codec."""
+        request, events = self.start_of(run_id, follow=False), list[HistoryEvent]()
+        while True:
+            page = await self._page(request, wait_out_outage=False)
+            events += page.history.events
+            if not page.next_page_token:
+                return events
+            request.next_page_token = page.next_page_token
+
+    async def _decode_ahead(self, events: Sequence[HistoryEvent]) -> list[decoding.Decoded]:
+        """While the caller holds the result, `decode` needs no codec for these events' inputs."""
+        codec = self._converter.payload_codec
+        if not isinstance(codec, decoding.DecodingAhead):
+            return []
+        payloads = decoding.inputs_in(events, self.context)
+        return await codec.decode_ahead(payloads) if len(payloads) > _FEW_PAYLOADS else []
+
+    @cached_property
+    def _converter(self) -> DataConverter:
+        converter = self.client.data_converter
+        if converter.payload_codec is None:
+            return converter
+        codec = decoding.DecodingAhead(converter.payload_codec)
+        return dataclasses.replace(converter, payload_codec=codec)
 
     async def _page(
         self, request: GetWorkflowExecutionHistoryRequest, *, wait_out_outage: bool
@@ -163,8 +194,10 @@ class Source:
                 page = await self.client.workflow_service.get_workflow_execution_history_reverse(
                     request, retry=True, timeout=RPC_TIMEOUT
                 )
+            decoded = await self._decode_ahead(page.history.events)
             for event in page.history.events:
                 yield event
+            decoded.clear()
             if not page.next_page_token:
                 return
             request.next_page_token = page.next_page_token
@@ -188,6 +221,13 @@ class Source:
         with suppress(NotFoundError), translate_rpc_errors(self.what):
             return await handle.describe(rpc_timeout=RPC_TIMEOUT)
         return None
+
+    async def why_terminated(self, execution: ListedWorkflow) -> str | None:
+        """The reason that was given. None if that Temporal run was not terminated."""
+        if execution.status != WorkflowExecutionStatus.TERMINATED:
+            return None
+        close = await anext(self.events(execution.run_id, only_close=True))
+        return close.workflow_execution_terminated_event_attributes.reason
 
     async def wait_for_buffered_signals(self) -> None:
         """Temporal adds no signal to history while a worker has the workflow's task.
@@ -227,8 +267,7 @@ class Source:
     async def decode(
         self, payloads: Sequence[Payload], context: SerializationContext | None = None
     ) -> list[Any]:
-        context = context or self.context_of(self.workflow_id)
-        return await self.client.data_converter.with_context(context).decode(payloads)
+        return await self._converter.with_context(context or self.context).decode(payloads)
 
     async def try_decode(
         self, payloads: Sequence[Payload], context: SerializationContext | None = None
@@ -237,28 +276,17 @@ class Source:
 
         An error from a codec or from external storage is still raised, since it may pass.
         """
-        context = context or self.context_of(self.workflow_id)
-        converter = self.client.data_converter.with_context(context)
+        converter = self._converter.with_context(context or self.context)
         raw = await converter.decode(payloads, [RawValue] * len(payloads))
         try:
             return converter.payload_converter.from_payloads([each.payload for each in raw])
         except Exception:
             return None
 
-    def context_of(self, workflow_id: str) -> SerializationContext:
+    def context_of(self, workflow_id: str) -> WorkflowSerializationContext:
         return WorkflowSerializationContext(
             namespace=self.client.namespace, workflow_id=workflow_id
         )
 
     def context_of_activity(self, scheduled: HistoryEvent, workflow: str) -> SerializationContext:
-        # A codec may choose its key by context, so decode with the one that encoded.
-        activity = scheduled.activity_task_scheduled_event_attributes
-        return ActivitySerializationContext(
-            namespace=self.client.namespace,
-            workflow_id=self.workflow_id,
-            workflow_type=workflow,
-            activity_id=activity.activity_id,
-            activity_type=activity.activity_type.name,
-            activity_task_queue=activity.task_queue.name,
-            is_local=False,
-        )
+        return decoding.context_of_activity(self.context, workflow, scheduled)
