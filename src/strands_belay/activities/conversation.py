@@ -8,10 +8,17 @@ from typing import Any
 from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus, WorkflowUpdateFailedError
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
 
 from strands_belay.activities import resuming
 from strands_belay.contract import names
-from strands_belay.contract.conversations import LogRecord, LogReply, LogRequest, StoredTurn
+from strands_belay.contract.conversations import (
+    LOST_PAGE,
+    LogRecord,
+    LogReply,
+    LogRequest,
+    StoredTurn,
+)
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError
 from strands_belay.contract.journal import changes
 from strands_belay.contract.journal.entries import Base, LoadedCheckpoint
@@ -23,13 +30,23 @@ from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.link import heartbeating, own_workflow, send_entries
 from strands_belay.history import format1, log, turns
-from strands_belay.history.conversations import join_conversation, read_conversation
-from strands_belay.history.pages import Pages
+from strands_belay.history.conversations import (
+    is_being_deleted,
+    is_open,
+    is_still_open_to,
+    join_conversation,
+    memo_of,
+    read_conversation,
+    source_of,
+)
+from strands_belay.history.pages import ORPHANED, LostPageError, Pages
 from strands_belay.history.payloads import in_order
 from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import Source, translate_rpc_errors
 
 _LEAVING_SECONDS = 5
+_TRY_ANOTHER_WORKER = timedelta(milliseconds=200)
+"""One that has served the conversation may still have its context in memory."""
 
 
 @activity.defn(name=names.LOAD_ACTIVITY)
@@ -102,41 +119,61 @@ class LogActivity:
         """Do what `LogRequest` describes. Every reply carries this worker's idle timeout."""
         request, info = LogRequest.model_validate(input), activity.info()
         pages = Pages(activity.client(), info.task_queue, request.conversation, _undo_if_deleted)
-        context = None
-        async with heartbeating():
-            match request.action:
-                case "record" | "discard":
-                    context = await _record(pages, request)
-                case "rewind":
-                    context = await _rewind(pages, request)
-                case "upgrade":
-                    context = log.Context()
-                    async for record in format1.records(_own_source()):
-                        context = await log.append(pages, context, record)
-                case "close":
-                    await pages.close(request.head.page if request.head else 1)
+        pages.first = request.first_page
+        try:
+            async with heartbeating():
+                context = await _carry_out(pages, request)
+        except LostPageError as error:
+            raise ApplicationError(
+                str(error), type=LOST_PAGE, next_retry_delay=_TRY_ANOTHER_WORKER
+            ) from None
         reply = LogReply(
             head=context.base() if context else None,
+            first_page=pages.first,
             origin=context.origin if context and request.action == "upgrade" else "",
             idle_seconds=self._idle_seconds,
         )
         return in_order(reply.wire())
 
 
+async def _carry_out(pages: Pages, request: LogRequest) -> log.Context | None:
+    match request.action:
+        case "record" | "discard":
+            return await _record(pages, request)
+        case "rewind":
+            return await _rewind(pages, request)
+        case "upgrade":
+            context = log.Context()
+            async for record in format1.records(_own_source()):
+                context = await log.append(pages, context, record)
+            return context
+        case "close":
+            await pages.close(request.head.page if request.head else 1)
+        case "close_if_ended":
+            await _close_if_ended(pages, request)
+    return None
+
+
 async def _record(pages: Pages, request: LogRequest) -> log.Context | None:
+    # This comes first, since a turn that waits for a person can outlast Temporal's retention.
+    is_whole = request.head is None or await pages.keep_open(request.head)
     if not await _has_ended(request.run, wait=request.leaving):
         return None
     # A page that is missing is an error. Only a run that is missing may be passed over.
     head, keeps = await log.read_context(pages, request.head), request.action == "record"
+    if not is_whole:
+        head = await log.begin_again(pages, head)
     try:
         story = await RunReader(pages.client, request.run).story(whole=keeps)
+    except LostPageError:
+        raise
     except NotFoundError:
         return head
     if keeps:
         return await log.append(pages, head, turns.record_of_run(story, head))
     if story.children:
         turn = StoredTurn(run=request.run, children=story.children)
-        await pages.write(LogRecord(parent=request.head, turn=turn))
+        await pages.write(LogRecord(parent=head.position, turn=turn))
     return head
 
 
@@ -148,6 +185,16 @@ async def _rewind(pages: Pages, request: LogRequest) -> log.Context | None:
             if record.kind == "import" and (shorter := turns.import_before(record, request.run)):
                 return await log.append(pages, log.Context(), shorter)
     return None
+
+
+async def _close_if_ended(pages: Pages, request: LogRequest) -> None:
+    source = await source_of(pages.client, pages.task_queue, pages.conversation)
+    latest = await source.describe()
+    if latest and (is_open(latest) or await is_being_deleted(source, latest)):
+        return
+    head = ((await memo_of(latest)).head if latest else None) or request.head
+    # The log may have begun again since, on the page after one that has gone.
+    await pages.close((head.page if head else 1) + 1, ORPHANED)
 
 
 async def _undo_if_deleted(page: Source) -> None:
@@ -189,8 +236,7 @@ async def _has_ended(run: str, *, wait: bool) -> bool:
                 await RunReader(client, run).ending()
                 return True
     description = await Source(client, run, describe_run(run)).describe()
-    open = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
-    return description is None or description.status not in open
+    return description is None or not is_open(description)
 
 
 @activity.defn(name=names.JOIN_ACTIVITY)
@@ -198,6 +244,13 @@ async def join(input: Any) -> bool:
     request = Join.model_validate(input)
     check_id(request.run, "run id")
     return await join_conversation(activity.client(), activity.info().task_queue, request)
+
+
+@activity.defn(name=names.CHECK_ACTIVITY)
+async def check(input: Any) -> bool:
+    """False if a run waits for a turn in a conversation whose workflow has ended."""
+    request = Join.model_validate(input)
+    return await is_still_open_to(activity.client(), activity.info().task_queue, request)
 
 
 @activity.defn(name=names.FORWARD_ACTIVITY)

@@ -17,7 +17,14 @@ from strands_belay.contract.requests.request import Prompt
 from strands_belay.contract.views.models import File, Status, ToolCall, Usage
 from strands_belay.contract.wire import Wire
 
-LogAction = Literal["record", "discard", "rewind", "upgrade", "settings", "close"]
+LogAction = Literal["record", "discard", "rewind", "upgrade", "settings", "close", "close_if_ended"]
+
+IS_CLOSED = (
+    "is closed, or an operator has ended its workflow. Use another name, or delete it to use this "
+    "one afresh"
+)
+LOST_PAGE = "LostPage"
+"""The error type with which the log's activity says that a page has gone from Temporal."""
 
 
 class StoredTurn(Wire):
@@ -35,8 +42,8 @@ class StoredTurn(Wire):
     error: str | None = None
     tool_calls: list[ToolCall] = []
     children: list[str] = []
-    files: list[File] = []
     """The runs that it started. A delete finds them here after the turn's own history is gone."""
+    files: list[File] = []
     usage: Usage = Usage()
     started_at: float | None = None
     ended_at: float | None = None
@@ -81,6 +88,8 @@ class TurnQueue(Record):
     updated_at: float = 0
     head: Base | None = None
     """The context of the next turn. None while the conversation is in format 1."""
+    first_page: int | None = None
+    """The page of the first record that leads to the head. None until an activity has looked."""
     idle_seconds: float | None = None
     """The workers' idle timeout, with 0 for never. None until one of them has said."""
 
@@ -132,11 +141,13 @@ class LogRequest(Wire):
     | `upgrade` | Write the log of a conversation in format 1 |
     | `settings` | None: only report the worker's settings |
     | `close` | Close the pages, so that Temporal's retention applies to them |
+    | `close_if_ended` | The same, if an operator has terminated or deleted the conversation |
     """
 
     action: LogAction
     conversation: str
     head: Position | None = None
+    first_page: int | None = None
     run: str = ""
     leaving: bool = False
     """The turn has said that it is ending, so its end is worth waiting for."""
@@ -145,6 +156,7 @@ class LogRequest(Wire):
 class LogReply(Wire):
     head: Base | None = None
     """None if the turn to record has not ended, or the turn to rewind to is not in the log."""
+    first_page: int | None = None
     origin: str = ""
     """After an upgrade, the last turn."""
     idle_seconds: float = 0

@@ -47,6 +47,8 @@ class StoredConversation:
             is_close = signal.signal_name == names.CLOSE
             if is_close and await self.source.try_decode(signal.input.payloads) is not None:
                 return True
+            if event.HasField("workflow_execution_cancel_requested_event_attributes"):
+                return True
             if payloads := event.workflow_execution_started_event_attributes.input.payloads:
                 [queue] = await self.source.decode(payloads)
                 if queue.get("closed"):
@@ -76,9 +78,49 @@ async def source_of(client: Client, task_queue: str, conversation: str) -> Sourc
 
 
 async def join_conversation(client: Client, task_queue: str, join: Join) -> bool:
-    """Ask for a turn, creating the conversation if need be. False if it has been closed."""
+    """Ask for a turn, creating the conversation if need be. False if it has been closed.
+
+    One whose workflow an operator has deleted counts as closed while its pages are kept. To create
+    it again would go on, with no sign, as if nothing had been said.
+    """
+    source = await source_of(client, task_queue, join.conversation)
+    if await _send_join(source, join):
+        return True
+    if await Pages(client, task_queue, join.conversation).outlive_a_conversation():
+        # Or else another turn has created it, and been recorded, since the first try.
+        return await _send_join(source, join)
     queue = TurnQueue(name=join.conversation, owner=join.owner, agent=join.agent)
     return await start_conversation(client, task_queue, queue, join)
+
+
+async def is_still_open_to(client: Client, task_queue: str, join: Join) -> bool:
+    """Whether a run that has asked for a turn can yet get one. It creates no conversation."""
+    source = await source_of(client, task_queue, join.conversation)
+    description = await source.describe()
+    if description is None or not is_open(description):
+        return False
+    # The conversation ignores a request that it has had, and one that took its name has had none.
+    return join.run in (await memo_of(description)).open or await _send_join(source, join)
+
+
+async def _send_join(source: Source, join: Join) -> bool:
+    """False if the conversation has no open workflow."""
+    handle = source.client.get_workflow_handle(source.workflow_id)
+    request = join.model_copy(update={"retry": None}).wire()
+    try:
+        await handle.signal(names.JOIN, request, rpc_timeout=RPC_TIMEOUT)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return False
+    return True
+
+
+def is_open(execution: WorkflowExecution) -> bool:
+    return execution.status in (
+        WorkflowExecutionStatus.RUNNING,
+        WorkflowExecutionStatus.CONTINUED_AS_NEW,
+    )
 
 
 async def start_conversation(
@@ -141,7 +183,4 @@ async def memo_of(execution: WorkflowExecution) -> ConversationMemo:
 
 
 async def is_being_deleted(source: Source, execution: WorkflowExecution) -> bool:
-    if execution.status != WorkflowExecutionStatus.TERMINATED:
-        return False
-    close = await anext(source.events(execution.run_id, only_close=True))
-    return close.workflow_execution_terminated_event_attributes.reason == names.DELETED
+    return await source.why_terminated(execution) == names.DELETED

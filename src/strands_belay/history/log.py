@@ -96,6 +96,19 @@ async def append(pages: Pages, parent: Context, record: LogRecord) -> Context:
     return context
 
 
+async def begin_again(pages: Pages, context: Context) -> Context:
+    """Start the log afresh from `context`, because a page that led to it has gone.
+
+    What the agent remembers becomes an import. The new log lies past all of the old one's pages,
+    so a try that is cut short leaves the gap for the next one to find.
+    """
+    assert context.position
+    pages.first = context.position.page + 1
+    whole = changes.diff(Checkpoint(), context.checkpoint)
+    record = LogRecord(kind="import", change=whole, steers=context.steers, origin=context.origin)
+    return await _write(pages, Context(), record)
+
+
 def forget(pages: Pages) -> None:
     _cache_of(pages.client).drop(pages)
 

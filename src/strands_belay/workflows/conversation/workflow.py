@@ -4,6 +4,7 @@ It holds no message. Its activity writes each ended turn to the log, which `hist
 and its memo tells readers where the head is and which turns are open.
 """
 
+import asyncio
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -13,7 +14,14 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
 from strands_belay.contract import names, sizes
-from strands_belay.contract.conversations import Close, LogAction, LogReply, LogRequest, TurnQueue
+from strands_belay.contract.conversations import (
+    LOST_PAGE,
+    Close,
+    LogAction,
+    LogReply,
+    LogRequest,
+    TurnQueue,
+)
 from strands_belay.contract.journal import signals
 from strands_belay.contract.journal.entries import Base
 from strands_belay.contract.journal.state import WORKER_LOST, Failure
@@ -22,6 +30,7 @@ from strands_belay.contract.requests.request import StopRequest
 from strands_belay.contract.wire import Wire
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import describe
+from strands_belay.workflows.conversation.watcher import watch_this_segment
 
 _REMEMBERED = 200
 _WAITING_SHOWN = 20
@@ -53,20 +62,42 @@ class BelayConversation:
         self._uncopied_segment = None if turns.head else info.continued_run_id
         """In format 1, the segment before this one, until its work has been copied."""
         self._size_after_copy = 0
+        self._watcher: asyncio.Task[None] | None = None
+        self._watch_points = 0
+        self._has_lost_a_page = False
 
     @workflow.run
     async def run(self, input: Any) -> None:
+        # The work is a task of its own, so that Temporal's cancellation reaches it as a close.
+        serving = asyncio.create_task(self._serve())
+        while not serving.done():
+            try:
+                await workflow.wait_condition(serving.done)
+            except asyncio.CancelledError:
+                if workflow.cancellation_reason() is None:
+                    raise
+                if not self._take_cancellation():
+                    serving.cancel()
+        serving.result()
+
+    async def _serve(self) -> None:
         turns = self._turns
         while True:
             try:
+                self._has_lost_a_page = False
                 await self._catch_up()
             except ActivityError as error:
-                await self._fail_waiting_turns(describe(error))
+                await self._fail_waiting_turns(failure := describe(error))
+                self._has_lost_a_page = failure.type == LOST_PAGE
+            if turns.closed and self._has_lost_a_page:
+                # The last turn cannot be recorded, and must not keep the other pages open.
+                turns.current = None
             await self._close_if_idle()
             self._publish()
             if turns.closed and not turns.current and not turns.inbox:
                 return await self._end()
             if self._is_full():
+                self._take_cancellation()
                 workflow.continue_as_new(turns.wire(), memo=dict(workflow.memo()))
             with suppress(TimeoutError):
                 await workflow.wait_condition(self._has_work, timeout=self._seconds_to_next_check())
@@ -133,6 +164,13 @@ class BelayConversation:
         self._turns.stop_turns |= (signals.read(Close, args) or Close()).stop
         self._publish()
 
+    def _take_cancellation(self) -> bool:
+        """Treat Temporal's cancellation as `close(stop=True)`. False if there has been none."""
+        if workflow.cancellation_reason() is None or not workflow.patched(patches.CANCEL_CLOSES):
+            return False
+        self._on_close(Close(stop=True).wire())
+        return True
+
     @workflow.signal(name=names.PART)
     def _on_chunk(self, *args: Any) -> None:
         """Readers of format 1 take chunks from history, so the workflow has no use for one."""
@@ -141,7 +179,7 @@ class BelayConversation:
 
     def _has_work(self) -> bool:
         turns = self._turns
-        is_over = turns.closed and not turns.current
+        is_over = turns.closed and (not turns.current or self._has_lost_a_page)
         return bool(turns.inbox or self._refused or turns.leaving or turns.stop_turns or is_over)
 
     def _seconds_to_next_check(self) -> float | None:
@@ -192,6 +230,14 @@ class BelayConversation:
             and size >= 2 * self._size_after_copy
             and workflow.patched(patches.HEED_SUGGESTED_ROLLOVER)
         )
+
+    def _start_watcher(self) -> None:
+        if self._watcher or self._turns.head is None:
+            return
+        # Temporal remembers its answer for each patch id, so each point has an id of its own.
+        self._watch_points += 1
+        if workflow.patched(f"{patches.WATCH_CONVERSATION}-{self._watch_points}"):
+            self._watcher = asyncio.create_task(watch_this_segment(self._request("close_if_ended")))
 
     async def _end(self) -> None:
         if self._turns.head:
@@ -311,16 +357,21 @@ class BelayConversation:
         self, action: LogAction, run: str = "", *, retries: RetryPolicy | None = _FEW_RETRIES
     ) -> LogReply:
         turns = self._turns
-        request = LogRequest(
+        reply = await _run_log_activity(self._request(action, run), retries)
+        turns.idle_seconds = reply.idle_seconds
+        turns.first_page = reply.first_page or turns.first_page
+        return reply
+
+    def _request(self, action: LogAction, run: str = "") -> LogRequest:
+        turns = self._turns
+        return LogRequest(
             action=action,
             conversation=turns.name,
             head=turns.head.position if turns.head else None,
+            first_page=turns.first_page,
             run=run,
             leaving=turns.leaving,
         )
-        reply = await _run_log_activity(request, retries)
-        turns.idle_seconds = reply.idle_seconds
-        return reply
 
     async def _upgrade(self) -> None:
         """Move a conversation from format 1 to a log, unless that format's history is replaying."""
