@@ -96,19 +96,16 @@ async def test_a_child_is_found_after_its_turn_has_left_retention(env):
         await assert_gone(belay, before)
 
 
-async def test_a_delete_spares_other_conversations_forks_and_a_run_that_reuses_an_id(env):
+async def test_a_delete_spares_other_conversations_and_a_run_that_reuses_an_id(env):
     async with env.worker({"a": recalling()}) as belay:
-        first, second = await say(belay, "a"), await say(belay, "b")
-        await say(belay, "c")
-        fork = await belay.get(second.id).resume("aside")
-        await fork.result()
+        first = await say(belay, "a")
+        await say(belay, "b")
         await expire(env, first.id)
         await say(belay, "unrelated", None, id=first.id)
         await say(belay, "other", "c2")
         await say(belay.as_owner("ann"), "hers")
         await belay.conversation("c").delete()
         assert (await belay.get(first.id).result()).text == "unrelated"
-        assert (await (await fork.resume("more")).result()).text == "a b aside more"
         assert await prompts_of(belay, "c2") == ["other"]
         assert await prompts_of(belay.as_owner("ann")) == ["hers"]
 
@@ -194,3 +191,22 @@ async def test_a_closed_conversation_and_one_that_waits_for_approval_can_be_dele
         for name in ("closed", "waiting"):
             assert await belay.conversation(name).delete()
         await assert_gone(belay, before)
+
+
+async def test_a_delete_takes_forks_and_their_resumes_and_spares_other_runs(env):
+    async with env.worker({"a": scripted("Yes.")}) as belay:
+        turn, other = await belay.start("a", "one", conversation="c"), await belay.start("a", "two")
+        await asyncio.gather(turn.result(), other.result())
+        await (fork := await turn.resume("fork", fork=True)).result()
+        await (resumed := await fork.resume("go on")).result()
+
+        async def are_listed():
+            return {turn.id, fork.id, resumed.id} <= {it.id for it in await workflows_of(belay)}
+
+        await eventually(are_listed)
+        assert await belay.conversation("c").delete()
+
+        async def only_the_other_is_left():
+            return {it.id for it in await workflows_of(belay)} == {other.id}
+
+        await eventually(only_the_other_is_left)

@@ -148,10 +148,9 @@ class _Deletion:
 
     async def _remove_archive(self, holder: str) -> None:
         own = Source(self._client, names.archive_workflow_id(holder), "archive")
-        if await own.describe():
-            for page, run_id in await archives.pages_of(self._client, own.workflow_id):
-                await self._remove(page, run_id)
-            await self._remove_segments(own, await own.openings())
+        for page, run_id in await archives.pages_of(self._client, own.workflow_id):
+            await self._remove(page, run_id)
+        await self._remove_segments(own, await own.openings())
 
     async def _logged_runs(self, pages: Iterable[int]) -> tuple[list[str], list[str]]:
         turns, children = [], []
