@@ -13,6 +13,7 @@ from benchmarks import (
     latency,
     measures,
     pauses,
+    processes,
     programs,
     report,
     scale,
@@ -24,7 +25,7 @@ from strands_belay.testing import Server
 from strands_belay.worker import calm_collector
 
 MEASURES = measures.MEASURES | conversations.MEASURES | programs.MEASURES | pauses.MEASURES
-MEASURES |= scale.MEASURES
+MEASURES |= scale.MEASURES | processes.MEASURES
 MEASURES |= gateway.MEASURES | console.MEASURES | alternatives.MEASURES | latency.MEASURES
 
 

@@ -24,6 +24,7 @@ from strands_belay.contract.views.models import AgentInfo
 from strands_belay.engine.attempt.overload import ActivitySlots
 from strands_belay.engine.internals.temporal import activity_type, workflow_type
 from strands_belay.engine.runner.exits import Settings
+from strands_belay.engine.runner.gauges import measuring
 from strands_belay.engine.runner.kept_runs import KeptRuns
 from strands_belay.engine.runner.own_queue import OwnQueue
 from strands_belay.engine.runner.registration import register
@@ -189,8 +190,11 @@ class BelayPlugin(SimplePlugin):
     async def run_worker(
         self, worker: worker.Worker, next: Callable[[worker.Worker], Awaitable[None]]
     ) -> None:
-        if not self._keep_alive or worker.task_queue.startswith(names.OWN_QUEUE_PREFIX):
+        if worker.task_queue.startswith(names.OWN_QUEUE_PREFIX):
             return await super().run_worker(worker, next)
+        if not self._keep_alive:
+            async with measuring(worker):
+                return await super().run_worker(worker, next)
         slots = worker.config().get("max_concurrent_activities") or _ACTIVITY_SLOTS
         queue = OwnQueue(worker, [self._activities.run, self._activities.release], slots)
         kept_runs = KeptRuns(worker.client, queue, self._keep_alive, self._max_kept_alive)
@@ -202,7 +206,7 @@ class BelayPlugin(SimplePlugin):
 
         # Temporal tells a plugin nothing when a shutdown begins, and both queues drain together.
         setattr(worker, "shutdown", shut_down_both)  # noqa: B010
-        async with kept_runs.serving():
+        async with measuring(worker, kept_runs), kept_runs.serving():
             await super().run_worker(worker, next)
 
 

@@ -29,6 +29,7 @@ from strands_belay.engine.runner import suspects
 from strands_belay.engine.runner.build import takes_turns
 from strands_belay.engine.runner.driver import Driver
 from strands_belay.engine.runner.exits import ExitWatcher, Settings, take_answers
+from strands_belay.engine.runner.gauges import counting_a_run
 from strands_belay.engine.runner.kept_runs import KeptRun, KeptRuns, current_kept_runs
 from strands_belay.engine.runner.shutdown import shut_down
 from strands_belay.engine.state.values import Values
@@ -73,7 +74,7 @@ async def run_attempt(input: AttemptInput, spec: AgentSpec, settings: Settings) 
         return AttemptResult(kind="handover", cause="suspect")
     attempt = _take_up(kept.attempt, input, state) if kept else _begin(input, state, spec, settings)
     attempt.clock_offset = skew if abs(skew) > _SKEW_SECONDS else 0
-    with suspects.watching(attempt, settings.max_attempts):
+    with suspects.watching(attempt, settings.max_attempts), counting_a_run(attempt.task_queue):
         return await AttemptRunner(attempt, kept.driver if kept else None, input, settings).run()
 
 
