@@ -55,6 +55,11 @@ def translate_rpc_errors(what: str) -> Iterator[None]:
             raise not_found(what) from error
         if is_retryable(error):
             raise UnavailableError(f"Temporal did not answer: {error.message}") from error
+        if error.status in (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED):
+            raise BelayError(
+                f"Temporal rejected the credentials ({error.message}). Check that "
+                "TEMPORAL_API_KEY has not expired, and may do this in TEMPORAL_NAMESPACE."
+            ) from error
         raise BelayError(f"Temporal refused the call: {error.message}") from error
 
 
