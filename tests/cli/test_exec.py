@@ -36,10 +36,10 @@ ASKS = "print('Before.')\npayer(interventions=[HumanInTheLoop()])('Pay.')\n"
 
 
 class Script:
-    def __init__(self, sh, body, name="script.py"):
+    def __init__(self, sh, body, name="script.py", *, flags=()):
         self.file, self.hold, self.id = sh.folder / name, sh.folder / "hold", unique()
         self.file.write_text(HEAD + body)
-        self.words = ("exec", "--id", self.id, name)
+        self.words = ("exec", "--id", self.id, *flags, name)
 
     @property
     def payments(self):
@@ -131,13 +131,74 @@ async def test_a_budget_stops_a_script(sh):
     assert ((await sh(*script.words)).code, script.payments) == (0, 2)
 
 
-async def test_a_script_that_asks_something_new_fails_and_repeats_nothing(sh):
-    script = Script(sh, "payer()(f'Pay as {os.getpid()}.')\nsys.exit(9)\n")
+async def test_a_script_that_asks_something_new_gets_a_question_and_a_command_that_works(sh):
+    script = Script(sh, "payer()(f'Pay as {os.getpid()}.')\nsys.exit(9 * os.path.exists('hold'))\n")
+    script.hold.touch()
     assert (await sh(*script.words)).code == 9
+    script.hold.unlink()
     changed = await sh(*script.words)
-    assert (changed.code, script.payments) == (1, 1)
-    assert "script.py:21" in changed.err
-    assert "@once" in changed.err
+    assert (changed.code, script.payments) == (5, 1)
+    assert "script.py:21" in changed.err and "The prompt was 'Pay as " in changed.err
+    command = changed.err[changed.err.index("belay exec --answer") :].splitlines()[0]
+    done = await sh(*shlex.split(command.replace("ANSWER", "use_recorded"))[1:])
+    assert (done.code, script.payments) == (0, 1)
+
+
+async def test_a_script_answers_its_own_interrupts_and_acts_on_one_answer_across_a_crash(sh):
+    script = Script(
+        sh,
+        "agent = payer(interventions=[HumanInTheLoop()], callback_handler=None)\n"
+        "[asked] = agent('Pay.').interrupts\n"
+        "agent([{'interruptResponse': {'interruptId': asked.id, 'response': input('Mine? ')}}])\n"
+        "Agent(model=ScriptedModel(str(os.getpid())))('Decide.')\n"
+        "sys.stdout.flush()\n"
+        "os.path.exists('hold') and os._exit(9)\n",
+    )
+    script.hold.touch()
+    crashed = await sh(*script.words, stdin=b"yes\n")
+    script.hold.unlink()
+    done = await sh(*script.words, stdin=b"yes\n")
+    assert (crashed.code, done.code, script.payments) == (9, 0, 1)
+    assert crashed.out == done.out and done.out.startswith("Mine? ")
+
+
+@pytest.mark.parametrize("flags", [[], ["--retry", "wait"]])
+async def test_a_carry_on_lists_the_calls_that_were_cut_short(sh, flags):
+    body = (
+        "wait = tool(hold, name='wait', description='Wait.')\n"
+        "Agent(model=ScriptedModel(ToolUse('wait'), 'Done.'), tools=[wait])('Wait.')\n"
+    )
+    (script := Script(sh, body, flags=flags)).hold.touch()
+    running = await sh.start(*script.words)
+    await running.logged("holding")
+    await (running.kill() if flags else running.ended(signal.SIGINT))
+    script.hold.unlink()
+    done = await sh(*script.words)
+    fate = "runs again" if flags else "may have taken effect"
+    assert f"wait was cut short, and {fate}." in done.err
+    assert (done.code, "holding" in done.err) == (0, bool(flags))
+
+
+async def test_a_closed_stdout_ends_the_command_as_it_ends_python(sh):
+    script = Script(sh, "payer()('Pay.')\nwhile True:\n    print('More.')\n")
+
+    async def into_head(*words):
+        line = f"set -o pipefail; {shlex.join([sys.executable, *words])} | head -n 1"
+        process = await Process.start(
+            "bash", "-c", line, cwd=sh.folder, env=sh.variables, stderr=PIPE
+        )
+        return await process.ended()
+
+    plain, done = (
+        await into_head("script.py"),
+        await into_head("-m", "strands_belay", *script.words),
+    )
+    assert "BrokenPipeError" in plain.err
+    assert (done.code, done.err.startswith(plain.err.partition("Exception ignored")[0])) == (
+        plain.code,
+        True,
+    )
+    assert done.err.count("Traceback") == 1
 
 
 async def test_what_was_typed_is_not_asked_for_again_after_a_kill(sh):
@@ -163,7 +224,7 @@ async def test_what_was_typed_is_not_asked_for_again_after_a_kill(sh):
 
 
 async def test_an_approval_is_asked_at_the_terminal_and_nothing_prints_twice(sh):
-    script = Script(sh, ASKS)
+    script = Script(sh, ASKS, flags=["--ask"])
     terminal = sh.terminal(*script.words)
     await terminal.shows("Question q1")
     await terminal.asks(">")
@@ -175,7 +236,7 @@ async def test_an_approval_is_asked_at_the_terminal_and_nothing_prints_twice(sh)
 
 @pytest.mark.parametrize(("answer", "payments"), [("yes", 1), ("no", 0)])
 async def test_piped_lines_are_the_scripts_and_approve_nothing(sh, answer, payments):
-    script = Script(sh, f"print(input())\n{ASKS}")
+    script = Script(sh, f"print(input())\n{ASKS}", flags=["--ask"])
     left = await sh(*script.words, stdin=b"mine\nyes\n")
     assert (left.code, left.out.startswith("mine\nBefore.\n"), script.payments) == (5, True, 0)
     command = left.err[left.err.index("belay exec --answer") :].splitlines()[0]

@@ -15,6 +15,7 @@ from strands_belay import (
     ToolPolicy,
     once,
     sleep,
+    sleep_until,
 )
 from strands_belay.engine.steps import pause
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
@@ -30,22 +31,31 @@ def no_sleep_is_short(monkeypatch):
     monkeypatch.setattr(pause, "SHORT_SLEEP_SECONDS", 0)
 
 
-async def test_a_real_timer_wakes_the_run_no_sooner_than_its_time(env, no_sleep_is_short):
+def repeatable(function):
+    """An agent whose one tool may run again, and so may leave its worker to sleep."""
+    policies = {function.tool_name: ToolPolicy(on_crash="retry")}
+    return AgentSpec(lambda: calling(function.tool_name, tools=[function]), tools=policies)
+
+
+@pytest.mark.parametrize(("keep_alive", "passes"), [(DAY, 1), (timedelta(0), 2)])
+async def test_a_real_timer_wakes_the_run_no_sooner_than_its_time(
+    env, no_sleep_is_short, keep_alive, passes
+):
     entered = []
 
     @tool
     async def wait() -> str:
         """Wait."""
         entered.append(time.time())
-        await sleep(timedelta(seconds=4))
-        return str(time.time() - entered[0] >= 4)
+        await sleep(timedelta(seconds=entered[0] + 3 - time.time()))
+        return str(time.time() - entered[0] >= 3)
 
-    async with env.worker({"a": lambda: calling("wait", tools=[wait])}) as belay:
+    async with env.worker(BelayPlugin({"a": repeatable(wait)}, keep_alive=keep_alive)) as belay:
         run = await belay.start("a", "go")
         [timer] = (await next_event(run, "paused")).pauses
         assert (await run.result()).text == "True"
-    assert (timer.kind, timer.name, len(entered)) == ("timer", "wait", 2)
-    assert timer.until.timestamp() == pytest.approx(entered[0] + 4, abs=0.5)
+    assert (timer.kind, timer.name, len(entered)) == ("timer", "wait", passes)
+    assert timer.until.timestamp() == pytest.approx(entered[0] + 3, abs=0.5)
 
 
 async def test_a_short_sleep_just_sleeps_and_is_not_slept_again(env):
@@ -57,14 +67,33 @@ async def test_a_short_sleep_just_sleeps_and_is_not_slept_again(env):
         passes.append(began := time.monotonic())
         await sleep(SOON)
         passes[-1] = time.monotonic() - began >= 0.9
-        await sleep(DAY)
+        await sleep_until(datetime.now() - DAY)
+        await sleep_until(datetime.now(UTC) + DAY)
         return "woke"
 
-    async with env.worker({"a": lambda: calling("wait", tools=[wait])}) as belay:
+    async with env.worker(BelayPlugin({"a": repeatable(wait)}, keep_alive=timedelta(0))) as belay:
         run = await belay.start("a", "go")
         [timer] = (await paused(run)).pauses
         await fire(env, run, timer)
         assert ((await run.result()).text, passes) == ("woke", [True, False])
+
+
+async def test_any_other_tool_sleeps_where_it_is_and_for_an_hour_at_most(env, no_sleep_is_short):
+    mails = []
+
+    @tool
+    async def remind() -> str:
+        """Send a mail, and wait."""
+        mails.append(1)
+        await sleep(SOON / 2)
+        await sleep(timedelta(minutes=61))
+        return "sent"
+
+    agents = {"a": lambda: calling("remind", tools=[remind])}
+    async with env.worker(BelayPlugin(agents, keep_alive=timedelta(0))) as belay:
+        result = await (await belay.start("a", "go")).result()
+    assert "over an hour" in result.text and "on_crash='retry'" in result.text
+    assert mails == [1]
 
 
 async def test_a_sleep_that_ends_while_another_tool_runs_goes_on_in_place(env, no_sleep_is_short):
@@ -170,9 +199,11 @@ async def test_a_tool_that_gives_up_on_its_sleep_goes_on(env):
         other.gate.open()
         return "gave up"
 
-    async with env.worker(
-        {"a": lambda: calling("impatient", "work", tools=[impatient, other.tool])}
-    ) as belay:
+    spec = AgentSpec(
+        lambda: calling("impatient", "work", tools=[impatient, other.tool]),
+        tools={"impatient": ToolPolicy(on_crash="retry")},
+    )
+    async with env.worker({"a": spec}) as belay:
         assert (await (await belay.start("a", "go")).result()).text == "gave up, work 1"
 
 

@@ -1,19 +1,22 @@
 """A call never gets another call's result."""
 
 import asyncio
+import dataclasses
+import datetime
 import itertools
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 from strands import Agent, tool
 
-from strands_belay import once
+from strands_belay import InvalidRequestError, once
 from strands_belay.engine.state import call_records
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.endings import result_of, stop_at
 from tests.programs.support import Work, assert_same_as_plain, run_program, serving, text
-from tests.support import result_texts
+from tests.support import next_event, result_texts
 
 
 @pytest.fixture(autouse=True)
@@ -53,11 +56,9 @@ async def test_agents_that_differ_only_in_what_their_tool_was_built_with_are_tol
         customers = ["ada", "bob"] if next(passes) % 2 else ["bob", "ada"]
         return {it: text(balance_agent(it)("What is my balance?")) for it in customers}
 
-    result = await run_program(env, program)
-    if result.status == "completed":
-        assert result.output == {it: f"the balance of {it}" for it in ("ada", "bob")}
-    else:
-        assert result.error_type == "ChangedCourseError"
+    async with serving(env, program) as belay:
+        result = await result_of(await belay.start("program", "go"), "run_again")
+    assert result.output == {it: f"the balance of {it}" for it in ("ada", "bob")}
 
 
 async def test_equal_calls_in_parallel_each_keep_their_own_result(env):
@@ -107,18 +108,149 @@ async def test_results_come_back_in_their_first_order_when_the_order_is_in_the_n
     assert work.effects == ["cab"]
 
 
-async def test_a_changing_prompt_fails_before_any_tool_runs_again_and_names_the_line(env):
-    work, clock = Work(), itertools.count()
+async def test_a_pools_jobs_end_in_their_first_order_however_long_each_takes(env):
+    orders, end, ended = [], Gate(), {topic: threading.Event() for topic in "abcd"}
+    fetch = once(str.upper)
+
+    def job(topic):
+        fetch(topic)
+        if not orders and (before := {"a": "d", "d": "b", "b": "c"}.get(topic)):
+            ended[before].wait()
+        return topic
 
     def program(prompt):
-        work.agent("payer", uses_tool=True)(f"Pay at {next(clock)}.")
+        with ThreadPoolExecutor(4) as pool:
+            jobs, order = [pool.submit(job, topic) for topic in "abcd"], ""
+            if orders:
+                pool.shutdown()  # Every job is done by the time that `as_completed` looks.
+            for done in as_completed(jobs):
+                order += done.result()
+                ended[done.result()].set()
+        orders.append(order)
+        once(on_crash="retry")(end.block)()
+
+    async with serving(env, program, moves=False) as belay:
+        await stop_at(run := await belay.start("program", "go"), end)
+        end.open()
+        await result_of(await run.resume())
+    assert orders == ["cbda", "cbda"]
+
+
+async def test_a_changed_prompt_is_shown_to_a_person_before_any_tool_runs_again(env):
+    work, tickets, end = Work(), itertools.count(), Gate()
+
+    def program(prompt):
+        paid = text(work.agent("payer", uses_tool=True)(f"Pay ticket {next(tickets)}"))
+        end.block()
+        return paid
 
     line = program.__code__.co_firstlineno + 1
+    async with serving(env, program, moves=False) as belay:
+        await stop_at(run := await belay.start("program", "go"), end)
+        end.open()
+        run = await run.resume()
+        [question] = (await next_event(run, "waiting")).interrupts
+        with pytest.raises(InvalidRequestError, match="use_recorded"):
+            await run.respond({question.id: "yes"})
+        assert (await result_of(run, "stop")).status == "stopped"
+        result = await result_of(await run.resume(), "run_again")
+    assert (question.kind, question.reason["line"]) == ("changed_course", f"{__file__}:{line}")
+    assert question.reason["differences"] == [
+        {"part": "the prompt", "recorded": "Pay ticket 0", "now": "Pay ticket 1"}
+    ]
+    assert work.effects == ["Pay ticket 0", result.text[6:-1]] != ["Pay ticket 0"] * 2
+
+
+async def test_one_answer_gives_a_call_its_record_through_every_later_move(env):
+    work, tickets = Work(), itertools.count()
+
+    def program(prompt):
+        paid = text(work.agent("payer", uses_tool=True)(f"Pay ticket {next(tickets)}"))
+        return text(work.agent("next", uses_tool=True)(paid))
+
     async with serving(env, program) as belay:
-        result = await result_of(await belay.start("program", "go"))
-    assert (result.status, result.error_type) == ("failed", "ChangedCourseError")
-    assert f"test_matching.py:{line}" in result.error and "@once" in result.error
-    assert len(work.requests) == 1 and not work.effects
+        run = await belay.start("program", "go")
+        [question] = (await next_event(run, "waiting")).interrupts
+        await run.respond({question.id: "use_recorded"})
+        assert (await run.result()).text == "next(payer(Pay ticket 0))"
+    assert work.effects == ["Pay ticket 0", "payer(Pay ticket 0)"]
+
+
+@pytest.mark.parametrize("answer", ["use_recorded", "run_again"])
+async def test_one_answer_covers_a_loop_whose_system_prompt_was_edited(env, answer):
+    work, end, edits = Work(), Gate(), iter(["Old.", "New.", "New."])
+
+    def program(prompt):
+        rules = next(edits)
+        for item in "abc":
+            work.agent(uses_tool=True, system_prompt=rules)(item)
+        end.block()
+
+    async with serving(env, program, moves=False) as belay:
+        await stop_at(run := await belay.start("program", "go"), end)
+        end.open()
+        run = await run.resume()
+        [question] = (await next_event(run, "waiting")).interrupts
+        await run.respond({question.id: answer})
+        await run.result()
+    assert "".join(work.effects) == ("abc" if answer == "use_recorded" else "abcabc")
+
+
+async def test_a_call_with_no_effects_to_repeat_just_runs(env):
+    work, tickets, end = Work(), itertools.count(), Gate()
+
+    def program(prompt):
+        said = text(work.agent()(f"Ticket {next(tickets)}"))
+        end.block()
+        return said
+
+    async with serving(env, program, moves=False) as belay:
+        await stop_at(run := await belay.start("program", "go"), end)
+        end.open()
+        assert (await (await run.resume()).result()).text == "agent(Ticket 1)"
+
+
+async def test_the_time_is_no_difference(env):
+    work, stamps = Work(), []
+
+    @once
+    def stamp(when, seconds):
+        stamps.append(when)
+
+    def program(prompt):
+        stamp(now := datetime.datetime.now(datetime.UTC), time.time())
+        agent = work.agent(uses_tool=True, system_prompt=f"It is {now}.")
+        agent(f"Pay at {now.isoformat()}")
+        agent("Again")
+
+    async with serving(env, program) as belay:
+        assert (await (await belay.start("program", "go")).result()).status == "completed"
+    assert (len(stamps), len(work.effects)) == (1, 2)
+
+
+@dataclasses.dataclass
+class Login:
+    user: str
+    password: str
+
+
+async def test_a_question_shows_no_password(env):
+    users, end = iter(["ada", "bob"]), Gate()
+
+    @once
+    def connect(login, url, api_key): ...
+
+    def program(prompt):
+        user = next(users)
+        connect(Login(user, f"hunter{user}"), f"db://{user}:hunter{user}@{user}", f"hunter{user}")
+        end.block()
+
+    async with serving(env, program, moves=False) as belay:
+        await stop_at(run := await belay.start("program", "go"), end)
+        [question] = (await next_event(run := await run.resume(), "waiting")).interrupts
+        await run.stop()
+    assert len(question.reason["differences"]) == 3
+    assert "'ada'" in question.reason["message"] and "hunter" not in str(question.reason)
 
 
 async def test_once_makes_that_program_work(env):
@@ -127,14 +259,6 @@ async def test_once_makes_that_program_work(env):
         return lambda prompt: text(work.agent(uses_tool=True)(f"Pay at {now()} and {now()}."))
 
     await assert_same_as_plain(env, build)
-
-
-async def test_a_changed_system_prompt_is_a_changed_course(env):
-    work, clock = Work(), itertools.count()
-    result = await run_program(
-        env, lambda prompt: work.agent(uses_tool=True, system_prompt=f"It is {next(clock)}.")("go")
-    )
-    assert result.error_type == "ChangedCourseError"
 
 
 async def test_a_call_that_the_program_timed_out_is_not_made_again(env):

@@ -1,14 +1,20 @@
 import asyncio
+import collections
 import dataclasses
 import datetime
 import decimal
+import json
 import os
 import sqlite3
 import uuid
 
+import httpx
+import pydantic
 import pytest
+import requests
 
 from strands_belay import InvalidRequestError, UnknownOutcomeError, idempotency_key, once
+from strands_belay.engine.state.typed_values import freeze_error, thaw_error
 from strands_belay.testing import Gate
 from tests.endings import result_of, stop_at
 from tests.programs.support import Work, run_program, serving, text
@@ -20,7 +26,17 @@ class Order:
     total: decimal.Decimal
 
 
+class Receipt:
+    def __init__(self, id):
+        self._id = id
+
+    def __repr__(self):
+        return f"Receipt({self._id})"
+
+
 VALUES = [
+    Receipt(collections.deque([1], maxlen=2)),
+    collections.defaultdict(list, a=[collections.Counter("aa")]),
     None,
     {"b": (1, 2.0), "a": [b"\x00", {3}]},
     {1: "one"},
@@ -142,6 +158,105 @@ async def test_a_timeout_is_raised_in_the_program(env):
     assert (await run_program(env, lambda prompt: slow())).error_type == "TimeoutError"
 
 
-async def test_a_result_that_cannot_be_recorded_names_its_type(env):
-    result = await run_program(env, lambda prompt: once(lambda: sqlite3.connect(":memory:"))())
-    assert result.status == "failed" and "Connection" in result.error
+async def test_a_result_that_cannot_be_recorded_names_its_type_and_the_call_counts_as_made(env):
+    calls = []
+
+    @once
+    def pay():
+        calls.append(1)
+        return {"connection": sqlite3.connect(":memory:")}
+
+    async with serving(env, lambda prompt: pay()) as belay:
+        first = await result_of(run := await belay.start("program", "go"))
+        second = await result_of(await run.resume())
+    assert first.status == "failed" and "Connection" in first.error
+    assert (second.error, calls) == (first.error, [1])
+
+
+async def test_a_key_names_a_call_whose_arguments_cannot_be_compared(env):
+    calls = []
+
+    def total(order, rows):
+        calls.append(order)
+        return sum(rows)
+
+    def program(prompt):
+        with pytest.raises(InvalidRequestError, match=r"generator.*key="):
+            once(total)(1, (it for it in [1, 2]))
+        keyed = once(key=lambda order, rows: order)(total)
+        return [keyed(order, (it for it in [order, 2])) for order in (1, 2)]
+
+    assert ((await run_program(env, program)).output, calls) == ([3, 4], [1, 2])
+
+
+async def test_a_programs_own_error_is_not_retried_and_a_resume_makes_failed_calls_again(env):
+    mails, faults = [], [ConnectionRefusedError("The database is down.")]
+
+    @once(on_crash="retry")
+    def query():
+        for fault in faults:
+            raise fault
+        return "rows"
+
+    def program(prompt):
+        mails.append(1)
+        try:
+            return query()
+        except OSError:
+            raise ConnectionError("No rows.")  # noqa: B904
+
+    async with serving(env, program, moves=False) as belay:
+        failed = await result_of(run := await belay.start("program", "go"))
+        assert (failed.error_type, mails) == ("ConnectionError", [1])
+        faults.clear()
+        assert (await result_of(await run.resume())).text == "rows"
+
+
+class Form(pydantic.BaseModel):
+    count: int
+    name: str
+
+    @pydantic.field_validator("name")
+    @classmethod
+    def check(cls, name):
+        raise ValueError("Taken.")
+
+
+def refuse(library):
+    headers = {"Authorization": "Bearer hunter2", "Accept": "text/plain"}
+    if library is httpx:
+        request = httpx.Request("GET", "http://localhost/", headers=headers)
+        httpx.Response(404, request=request, json={"why": "gone"}).raise_for_status()
+    response = requests.Response()
+    response.status_code, response._content = 404, b'{"why": "gone"}'
+    response.request = requests.Request("GET", "http://localhost/", headers=headers).prepare()
+    response.raise_for_status()
+
+
+def of_a_response(error):
+    return error.response.status_code, error.response.json(), error.request.headers["accept"]
+
+
+def throw(error, cause=None):
+    raise error from cause
+
+
+@pytest.mark.parametrize(
+    ("fail", "read"),
+    [
+        (lambda: refuse(httpx), of_a_response),
+        (lambda: refuse(requests), of_a_response),
+        (lambda: Form(count="many", name="ada"), lambda it: repr(it.errors())),
+        (lambda: os.stat("/no/such/file"), lambda it: (it.errno, it.filename)),
+        (lambda: __import__("no_such_module"), lambda it: it.name),
+        (lambda: throw(ExceptionGroup("Both.", [KeyError(1)])), lambda it: repr(it.exceptions)),
+        (lambda: throw(KeyError(1), ValueError(2)), lambda it: repr(it.__cause__)),
+    ],
+)
+def test_an_error_comes_back_with_its_class_and_data_and_with_no_credential(fail, read):
+    with pytest.raises(Exception) as caught:
+        fail()
+    stored = json.dumps(freeze_error(error := caught.value))
+    again = thaw_error(json.loads(stored))
+    assert (type(again), str(again), read(again)) == (type(error), str(error), read(error))
+    assert read is not of_a_response or "authorization" not in again.request.headers

@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Recorder(Protocol):
-    def call(self, function: Any, policy: ToolPolicy, args: Any, kwargs: Any) -> Any:
+    def call(self, function: Any, policy: ToolPolicy, key: Any, args: Any, kwargs: Any) -> Any:
         """Call the function, or give its recorded result. For an async one, give an awaitable."""
 
     async def sleep(self, wakes_at: Callable[[float], float]) -> None:
@@ -71,6 +71,7 @@ def once(function: F, /) -> F: ...
 @overload
 def once(
     *,
+    key: Callable[..., Any] | None = None,
     on_crash: OnCrash | None = None,
     on_stop: Literal["interrupt", "finish"] = "interrupt",
     timeout: timedelta | None = None,
@@ -79,19 +80,25 @@ def once(
 ) -> Callable[[F], F]: ...
 
 
-def once(function: Any = None, /, **fields: Any) -> Any:
+def once(function: Any = None, /, *, key: Any = None, **fields: Any) -> Any:
     """Record a function's result, so that a program which runs again gets the same one.
 
     It is for a clock, a query or a payment. The call is permitted, stopped and recovered as a tool
-    call is, and the keywords are those of `ToolPolicy`. Outside a program it only calls.
+    call is, and the other keywords are those of `ToolPolicy`. Outside a program it only calls.
+
+    Args:
+        key: It takes the function's arguments. What it returns is compared in place of them, and
+            of all that the function holds.
     """
+    if key is not None and not callable(key):
+        raise InvalidRequestError(f"key must be a function of the call's arguments, not {key!r}.")
     policy = ToolPolicy(**fields)
     if function is None:
-        return lambda function: _wrap(function, policy)
-    return _wrap(function, policy)
+        return lambda function: _wrap(function, policy, key)
+    return _wrap(function, policy, key)
 
 
-def _wrap(function: F, policy: ToolPolicy) -> F:
+def _wrap(function: F, policy: ToolPolicy, key: Any) -> F:
     yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
     if yields or not callable(function):
         raise InvalidRequestError(f"once takes a function that returns a value, not {function!r}.")
@@ -99,7 +106,7 @@ def _wrap(function: F, policy: ToolPolicy) -> F:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if recorder := current_recorder.get():
-            return recorder.call(function, policy, args, kwargs)
+            return recorder.call(function, policy, key, args, kwargs)
         return function(*args, **kwargs)
 
     @functools.wraps(function)

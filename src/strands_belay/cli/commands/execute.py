@@ -34,6 +34,8 @@ def exec_(
     *arguments: str,
     id: str | None = None,
     answer: Annotated[tuple[str, ...], Parameter(metavar="QUESTION=TEXT", show_default=False)] = (),
+    ask: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
+    retry: Annotated[tuple[str, ...], Parameter(metavar="TOOL", show_default=False)] = (),
     log_level: Logs = None,
     limits: LimitOptions = LIMIT_OPTIONS,
     connection: ClientOptions = CLIENT,
@@ -48,6 +50,8 @@ def exec_(
         arguments: The script's own arguments.
         id: The run to start, or to carry on. Left out, it is a new one.
         answer: Answer a question that the run waits on, such as `q1=yes`.
+        ask: Have Belay ask an agent's interrupts. Left out, they go to the script, as in Python.
+        retry: A tool or `once` function that is safe to run again if it is cut short.
     """
     options, answers = limits.arguments(), _parse_answers(answer)
     name = f"run-{uuid.uuid4().hex[:12]}" if id is None else _checked_id(id)
@@ -67,10 +71,10 @@ def exec_(
             output.note(f"Run {name}. If it is cut short, `belay exec --id {name}` carries it on.")
         runs = ScriptRuns(session.belay, name, Path(script).resolve(), arguments)
         flags = session.flags(task_queue=connection.task_queue)
+        flags = [*flags, *["--ask"] * ask, *(word for it in retry for word in ("--retry", it))]
         command = ["belay", "exec", "--id", name, *flags, script, *arguments]
-        return await Execution(session, Script(code, [script, *arguments]), runs, command).run(
-            options, answers
-        )
+        program = Script(code, [script, *arguments])
+        return await Execution(session, program, runs, command, ask, retry).run(options, answers)
 
     log_beside_a_script(log_level)
     queue = script_queue(connection.task_queue, connection.owner, name)
@@ -83,8 +87,8 @@ def end_options_at_the_script(words: Sequence[str]) -> list[str]:
     while place < len(words) and words[0] == "exec" and words[place] != "--":
         if not words[place].startswith("-"):
             return [*words[:place], "--", *words[place:]]
-        # Every option of this command takes a value.
-        place += 1 if "=" in words[place] else 2
+        # Every other option of this command takes a value.
+        place += 1 if "=" in words[place] or words[place] == "--ask" else 2
     return list(words)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from strands_belay.app.spec import ProgramSpec
+from strands_belay.app.spec import ProgramSpec, ToolPolicy
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.following import stop_on_ctrl_c
 from strands_belay.cli.interactive.keyboard import Keyboard
@@ -31,8 +31,7 @@ from strands_belay.engine.runner.exits import cut_drains_short
 from strands_belay.plugin import BelayPlugin
 from strands_belay.worker import App, working
 
-# A script starts from its top after each rollover and each missed heartbeat, so both are made rare.
-# That is also why its text is not streamed to the journal, which would fill up sooner.
+# A script starts from its top after a missed heartbeat, so that is made rare.
 _HEARTBEAT_TIMEOUT = timedelta(seconds=30)
 _ROLLOVER_AFTER = 1000
 
@@ -75,6 +74,9 @@ class Execution:
     runs: ScriptRuns
     command: Sequence[str]
     """The words that give this command again, with its id."""
+    asks: bool
+    """Belay asks the interrupts of the script's agents."""
+    retried_tools: Sequence[str]
 
     def __post_init__(self) -> None:
         self._screen = _ScriptScreen(self.script.stdout)
@@ -92,6 +94,8 @@ class Execution:
             if latest and latest.status == "completed":
                 output.note(f"Run {self.runs.id} has completed. Use a new id to run it again.")
                 return exits.OK
+            if latest:
+                self._list_cut_calls(latest)
             self.script.run_id = latest.id if latest else None
             self.script.take_over_the_process()
             async with working(self._app(), self.session.belay):
@@ -103,9 +107,22 @@ class Execution:
                         cut_drains_short()
                     raise
 
+    def _list_cut_calls(self, latest: Progress) -> None:
+        for call in latest.tools:
+            if call.status in ("running", "stopped", "unknown"):
+                fate = "runs again" if call.name in self.retried_tools else "may have taken effect"
+                output.note(output.one_line(f"The call of {call.path} was cut short, and {fate}."))
+
     def _app(self) -> App:
+        spec = ProgramSpec(
+            self.script.run,
+            tools={name: ToolPolicy(on_crash="retry") for name in self.retried_tools},
+            text_interval=None,
+            prints=True,
+            returns_interrupts=not self.asks,
+        )
         plugin = BelayPlugin(
-            programs={AGENT: ProgramSpec(self.script.run, prints=True, text_interval=None)},
+            programs={AGENT: spec},
             heartbeat_timeout=_HEARTBEAT_TIMEOUT,
             rollover_after=_ROLLOVER_AFTER,
         )

@@ -86,12 +86,8 @@ class ScriptRuns:
     async def start_next(self, options: dict[str, Any]) -> Run:
         """Start a run that has the work of all earlier ones."""
         options = options | {"id": self.next_id, "context": self._command}
-        # A run that was stopped before it had copied the earlier work has none to pass on.
-        for number in range(self._count, 0, -1):
-            with suppress(ConflictError):
-                return await self._run(number).resume(**options)
         if self._count:
-            raise ConflictError(f"The id {self.id!r} has no work to carry on. Use a new id.")
+            return await self.latest.resume(**options)
         return await self._belay.start(AGENT, Path(self._command["script"]).name, **options)
 
     async def take_over(self) -> str | None:

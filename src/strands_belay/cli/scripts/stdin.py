@@ -108,7 +108,7 @@ class ScriptInput(io.TextIOWrapper):
     def _typed(self, read: Callable[[], str]) -> str:
         typed_now: list[str] = []
 
-        @once(on_crash="retry")
+        @once(key=lambda: None, on_crash="retry")
         def input() -> str:
             self._stdout.stop_holding()
             typed_now.append(read())

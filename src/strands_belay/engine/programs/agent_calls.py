@@ -29,11 +29,11 @@ async def call_member(
     member: Any, outer: Scope, prompt: Any, options: Json, invoke: Callable[[Scope], Any]
 ) -> AsyncIterator[Any]:
     """`invoke` starts the invocation as one of a recorded member, in the scope that it is given."""
-    call = ProgramCall(outer)
+    members = members_of(member)
+    call = ProgramCall(outer, asked.of_invocation(members, prompt, options))
     with call.active():
         name = member.name if isinstance(member, Agent) else type(member).__name__.lower()
-        members = members_of(member)
-        await call.match(asked.of_invocation(members, prompt, options), name, is_agent=True)
+        await call.match(name, is_agent=True)
         outer.tree.shared.hold(members.values(), call.calls)
         last: Any = None
         try:
@@ -65,9 +65,13 @@ async def call_member(
             if call.attempt.lifecycle.is_interrupted:
                 await call.halt()
             call.record_error(error := raised, Abort(source=call.source))
-        await call.wait_for_turn()
+        try:
+            await call.wait_to_return()
+        except asyncio.CancelledError:
+            call.record_cancellation(is_agent=True)
+            raise
         if error:
-            call.calls.errors.append((error, call.record))
+            call.calls.failed.append(call.reopen)
             raise error
     yield last
 

@@ -1,75 +1,254 @@
-"""Makes a digest of what a call asks, by which a program's calls are matched to their records.
+"""What a call asks, by which a program's calls are matched to their records.
 
-It must differ for calls that could have different results, and be the same in every process for
-the same call. So it takes in the data that a tool was built with, such as a customer's id in its
-closure, and leaves out what the tool itself changes, such as a counter.
+An ask has named parts, such as a prompt or one argument, so that a question can say which differ.
+A record keeps a digest of each, and the start and end of those that a person may need to see.
 """
 
-import dataclasses
-import dis
-import enum
 import functools
-import hashlib
 import inspect
-import types
-from collections.abc import Iterator, Mapping
+import json
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from pydantic import BaseModel
+import psutil
 from strands import Agent
-from strands.multiagent import MultiAgentBase
 
+from strands_belay.app.spec import ProgramSpec
+from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
-from strands_belay.engine.runtime.branches import is_app_code
-from strands_belay.engine.state.typed_values import TEXT_FORMS
+from strands_belay.engine.programs import format2
+from strands_belay.engine.state import clock, descriptions
+from strands_belay.engine.state.descriptions import Describer, IncomparableError, Place, digest
+from strands_belay.engine.state.holdings import Holdings
+from strands_belay.engine.steps.scope import active_scope
 
-_SCALARS = (str, int, float, bool, bytes, type(None), enum.Enum, *TEXT_FORMS)
-_CHANGING_METHODS = {"update", "setdefault", "pop", "popitem", "clear"}
 _NOT_ASKED = ("cancel_signal", "invocation_context", "idempotency_token", "callback_handler")
-_DEEPEST = 30
+_ADDED_BY_STRANDS = re.compile(
+    "event_loop_.*|request_state|agent|model|messages|system_prompt|tool_config"
+)
+"""Keys of the `invocation_state` that it is given."""
+_LONGEST_SHOWN = 200
+_MOST_READINGS = 20
+"""Of the clock, in one part. Any further ones must be the same."""
+_FIRST_MESSAGES = 4
+"""Only these are searched for the time. A replay gives an agent the later ones as they were."""
+_IMPORT_SECONDS = 60
+"""A module-level agent's system prompt has the time at which its worker started."""
+_SECRET_NAME = r"\w*(?:key|token|secret|passw|auth|credential)\w*"
+_SECRET = re.compile(
+    rf"""(?i)(?<=://)[^/@\s]+(?=@)|(?<=secretstr\()\w+|(?<=secretbytes\()\w+"""
+    rf"""|(\b{_SECRET_NAME}['"]?(?:: |=))('[^']*'?|"[^"]*"?|[^\s&,]+)"""
+)
 
 
-def of_invocation(members: Mapping[str, Any], prompt: Any, options: Mapping[str, Any]) -> str:
+class Ask:
+    def __init__(self, in_format_2: Callable[[], str]) -> None:
+        self.in_format_2 = in_format_2
+        self.tools: set[str] = set()
+        """The names of the tools that the call could use."""
+        self.harmless_tools: set[str] = set()
+        """Those that are read-only, and those that Strands adds for structured output."""
+        self.is_harmless = False
+        """The call can have no effect to guard."""
+        self.shown: dict[str, str] = {}
+        self._parts: dict[str, tuple[str, list[str]]] = {}
+        """A digest of the text around a part's dates and times, and those."""
+        self._releases: list[Callable[[], None]] = []
+        self._holdings, self._since = _holdings()
+
+    def add(self, part: str, text: str, shown: str | None = None) -> None:
+        while part in self._parts:
+            part += "'"
+        rest, readings = clock.split(text)
+        self._parts[part] = digest(rest), readings
+        if shown is not None:
+            self.shown[part] = _excerpt(part, shown)
+
+    def add_value(self, part: str, value: Any, *, is_shown: bool = False) -> None:
+        text = Describer(self._holdings.script).argument(value)
+        self.add(part, text, (value if type(value) is str else text) if is_shown else None)
+
+    def add_settings(self, part: str, value: Any) -> None:
+        self.add(part, Describer(self._holdings.script).held(value))
+
+    def add_place(self, part: str, place: Place) -> None:
+        text, release = self._holdings.take(place)
+        self._releases.append(release)
+        self.add(part, text)
+
+    def add_places_of(self, function: Any, owner: str) -> None:
+        for place in descriptions.places_of(function, self._holdings.script):
+            self.add_place(f"`{place.name}` in {owner}", place)
+
+    def release(self) -> None:
+        """The call has ended, so any further change to what it held is the program's."""
+        while self._releases:
+            self._releases.pop()()
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest(repr(sorted(self._parts.items())))
+
+    @functools.cached_property
+    def shape(self) -> str:
+        """A digest that leaves out every date and time."""
+        return digest(repr(sorted((part, it[0]) for part, it in self._parts.items())))
+
+    def stored(self, name: str, *, is_agent: bool) -> Json:
+        parts = {part: self.digest_of(part) for part in self._parts}
+        stored = {"name": name, "is_agent": is_agent, "parts": parts, "shown": self.shown}
+        return stored | ({"clock": self._clock, "shape": self.shape} if self._clock else {})
+
+    def differences(self, stored: Json) -> list[str]:
+        """The parts in which a recorded ask differs by more than the time that each was made."""
+        parts, then = stored["parts"], stored.get("clock", {})
+        return [
+            part
+            for part in self._parts | parts
+            if part not in self._parts or parts.get(part) != self.digest_of(part, then.get(part))
+        ]
+
+    def digest_of(self, part: str, then: Mapping[str, str] | None = None) -> str:
+        """`then` has earlier readings of the clock, which take the places of the part's own."""
+        rest, readings = self._parts.get(part, ("", []))
+        if not readings:
+            return rest[:16]
+        now = self._clock.get(part, {})
+        earlier = {place: it for place, it in (then or {}).items() if place in now}
+        return digest(repr([rest, [earlier.get(str(n), it) for n, it in enumerate(readings)]]))[:16]
+
+    @functools.cached_property
+    def _clock(self) -> dict[str, dict[str, str]]:
+        """By part and place: what the clock has shown since the program began to run this time."""
+        found, now = {}, time.time()
+        for part, (_, readings) in self._parts.items():
+            spans = [(self._since, now)]
+            if readings and part.endswith("system prompt"):
+                spans.append((started := _process_start(), min(now, started + _IMPORT_SECONDS)))
+            current = [
+                (str(place), it)
+                for place, it in enumerate(readings)
+                if any(clock.is_between(it, *span) for span in spans)
+            ]
+            if current:
+                found[part] = dict(current[:_MOST_READINGS])
+        return found
+
+
+def of_invocation(members: Mapping[str, Any], prompt: Any, options: Mapping[str, Any]) -> Ask:
+    ask = Ask(lambda: format2.of_invocation(members, prompt, options))
     given = {name: it for name, it in options.items() if name not in _NOT_ASKED and it is not None}
-    # Strands adds its own objects to the `invocation_state` that it is given.
     state = given.pop("invocation_state", {})
-    plain = {name: it for name, it in state.items() if isinstance(it, str | int)}
-    parts = [(source, _member(member)) for source, member in members.items()]
-    return _digest([parts, _describe(_without_ids(prompt)), _describe(given), _describe(plain)])
+    text = repr(prompt) if type(prompt) is str else _text_of(_without_ids(prompt))
+    ask.add("the prompt", text, prompt if type(prompt) is str else text)
+    for option, value in given.items():
+        if option in ("args", "kwargs"):  # Of a direct tool call.
+            ask.add(f"`{option}`", text := Describer().held(value), text)
+        else:
+            ask.add_settings(f"`{option}`", value)
+    if state:
+        ask.add_place("`invocation_state`", Place("", state, lambda: _apps_own(state)))
+    ask.harmless_tools = _names([options.get("structured_output_model")])
+    for source, member in members.items():
+        _add_member(ask, f"{source}'s" if source else "the", member)
+    return ask
 
 
-def of_function(function: Any, args: Any, kwargs: Any) -> str:
-    name = getattr(function, "__qualname__", type(function).__qualname__)
-    return _digest([name, _built_with([function]), _describe(args), _describe(kwargs)])
+def of_function(function: Any, args: Any, kwargs: Any, key: Callable[..., Any] | None) -> Ask:
+    name = getattr(function, "__name__", type(function).__name__)
+    ask = Ask(lambda: format2.of_function(function, args, kwargs))
+    ask.add("the function", descriptions.name_of(function))
+    try:
+        if key:
+            ask.add_value("the key", key(*args, **kwargs), is_shown=True)
+            return ask
+        for parameter, value in arguments_of(function, args, kwargs).items():
+            if parameter == "self":
+                ask.add_place("`self`", Place("self", value, functools.partial(_same, value)))
+            else:
+                ask.add_value(f"`{parameter}`", value, is_shown=True)
+    except IncomparableError as error:
+        ask.release()
+        raise InvalidRequestError(
+            f"{name!r} was given a {error}, which cannot be compared with a recorded one, so it "
+            "was not called. Pass its data instead, or name the call with @once(key=...)."
+        ) from None
+    ask.add_places_of(function, name)
+    return ask
 
 
-def _digest(parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:32]
+def of_a_sleep() -> Ask:
+    """A sleep is matched by its place alone, since its length is often worked out from a clock."""
+    ask = Ask(lambda: "sleep")
+    ask.is_harmless = True
+    return ask
 
 
-def _member(member: Any) -> object:
+def arguments_of(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """By name, so that `pay(5)` and `pay(cents=5)` are one call."""
+    try:
+        return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+    except (TypeError, ValueError):
+        return {"args": args, "kwargs": kwargs}
+
+
+def _add_member(ask: Ask, whose: str, member: Any) -> None:
     if not isinstance(member, Agent):
-        return type(member).__qualname__
-    tools = member.tool_registry.registry
-    functions = [it for tool in tools.values() if (it := tool_kinds.callable_of(tool))]
-    manager = session_internals.manager_of(member)
-    # A session holds this run's own calls by the time that the program runs again.
-    history = (
-        [getattr(manager, "session_id", None)]
-        if manager
-        else [[(it["role"], it["content"]) for it in member.messages], member.state.get()]
-    )
-    return [
-        type(member).__qualname__,
-        member.name,
-        member.agent_id,
-        member.system_prompt_content,
-        _describe(agent_internals.structured_output_model(member)),
-        _describe(member.model.get_config()),
-        sorted(tools),
-        _built_with(functions),
-        history,
-    ]
+        ask.add(f"{whose} kind", type(member).__qualname__)
+        return
+    tools, output = member.tool_registry.registry, agent_internals.structured_output_model(member)
+    ask.tools |= set(tools)
+    ask.harmless_tools |= _names([output])
+    settings = [type(member), member.name, member.agent_id, output, member.model.get_config()]
+    ask.add_settings(f"{whose} name or model settings", settings)
+    ask.add(f"{whose} system prompt", _text_of(member.system_prompt_content), member.system_prompt)
+    # The agent may have written more tools into that folder by the time that it is built again.
+    if not member.load_tools_from_directory:
+        ask.add(f"{whose} tools", names := ", ".join(sorted(tools)), names)
+    for name, tool in sorted(tools.items()):
+        if not tool_kinds.agent_of(tool):
+            ask.add_places_of(tool_kinds.callable_of(tool) or tool, f"{whose} tool {name}")
+    if manager := session_internals.manager_of(member):
+        # A session holds this run's own calls by the time that the program runs again.
+        ask.add(f"{whose} session", id := str(getattr(manager, "session_id", None)), id)
+        return
+    if said := _without_ids(member.messages):
+        later = digest(_text_of(said[_FIRST_MESSAGES:]))
+        ask.add(f"{whose} messages", f"{_text_of(said[:_FIRST_MESSAGES])} x{later}")
+    if state := member.state.get():
+        ask.add_value(f"{whose} state", state)
+
+
+def _holdings() -> tuple[Holdings, float]:
+    """Those of the calling code, and the time at which that code began to run."""
+    scope = active_scope()
+    if scope is None or scope.calls is None:
+        return Holdings(None), time.time()
+    spec = scope.tree.attempt.spec
+    if isinstance(spec, ProgramSpec) and spec.prints:
+        scope.calls.holdings.script = vars(sys.modules["__main__"])
+    else:
+        descriptions.note_what_runs_share(spec.factory)
+    return scope.calls.holdings, scope.calls.began_at
+
+
+@functools.cache
+def _process_start() -> float:
+    return float(psutil.Process().create_time()) - 1  # The system gives it only roughly.
+
+
+def _text_of(content: Any) -> str:
+    """Messages are nearly all JSON, for which this is many times quicker than a `Describer`."""
+    try:
+        return json.dumps(
+            content, ensure_ascii=False, default=lambda it: {"$": Describer().held(it)}
+        )
+    except (TypeError, ValueError):
+        return Describer().held(content)
 
 
 def _without_ids(prompt: Any) -> Any:
@@ -79,122 +258,25 @@ def _without_ids(prompt: Any) -> Any:
     return [[it["role"], it["content"]] if "role" in it else it for it in prompt]
 
 
-def _describe(value: Any, depth: int = 0) -> object:
-    """All of an argument that is data."""
-    if isinstance(value, _SCALARS):
-        return repr(value)
-    if depth > _DEEPEST or isinstance(value, Agent | MultiAgentBase):
-        return type(value).__qualname__
-    if isinstance(value, Mapping):
-        return sorted(repr(_describe(item, depth + 1)) for item in value.items())
-    if isinstance(value, list | tuple):
-        return [_describe(item, depth + 1) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(repr(_describe(item, depth + 1)) for item in value)
-    if isinstance(value, type) or inspect.isroutine(value):
-        return getattr(value, "__qualname__", "")
-    if tool_kinds.is_result(value):
-        return str(value)
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value) or _is_apps(type(value)):
-        return [type(value).__qualname__, _describe(_settled_fields(value), depth + 1)]
-    # A library's data, such as a table, shows itself. A connection shows only where it is.
-    text = repr(value)
-    return type(value).__qualname__ if "<" in text or " at 0x" in text else text
+def _apps_own(state: Mapping[str, Any]) -> tuple[Json]:
+    """In a tuple, so that `Holdings` knows the place by `state` and not by this new dict."""
+    own = {key: it for key, it in list(state.items()) if not _ADDED_BY_STRANDS.fullmatch(str(key))}
+    return (own,)
 
 
-def _built_with(functions: list[Any]) -> object:
-    """The plain data in the closures, defaults and objects of functions, that none changes."""
-    owners = [it.__self__ for it in functions if inspect.ismethod(it)]
-    plain = [inspect.unwrap(getattr(it, "__func__", it)) for it in functions]
-    plain = [it for it in plain if inspect.isfunction(it)]
-    changed = {name for it in plain for name in _changed_names(it.__code__)}
-    found: list[object] = [_identifying(owner) for owner in owners]
-    for function in plain:
-        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        found += [repr(it) for it in defaults if isinstance(it, _SCALARS)]
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            if name not in changed and cell != types.CellType():
-                found.append((name, _identifying(cell.cell_contents)))
-    return found
+def _names(models: Iterable[Any]) -> set[str]:
+    return {it.__name__ for it in models if it}
 
 
-def _identifying(value: Any) -> object:
-    """What says which customer, file or order `value` is. Lists and tallies are left out."""
-    if isinstance(value, _SCALARS):
-        return repr(value)
-    if isinstance(value, tuple):
-        return [_identifying(item) for item in value]
-    if type(value) is dict:
-        return sorted((repr(key), it) for key, it in list(value.items()) if isinstance(it, str))
-    if isinstance(value, Agent | MultiAgentBase | type) or not _is_apps(type(value)):
-        return None
-    fields = _settled_fields(value).items()
-    return sorted((name, repr(it)) for name, it in fields if isinstance(it, _SCALARS))
+def _same(value: Any) -> Any:
+    return value
 
 
-def _settled_fields(value: Any) -> dict[str, Any]:
-    """An object's fields, less those that its methods change after it is built."""
-    is_data = isinstance(value, BaseModel) or dataclasses.is_dataclass(value)
-    slots = [name for name in getattr(value, "__slots__", ()) if is_data and name[0] != "_"]
-    fields = getattr(value, "__dict__", None) or {name: getattr(value, name) for name in slots}
-    changed = _changed_by_methods(type(value))  # type: ignore[arg-type]
-    if not is_data:
-        fields = {name: it for name, it in fields.items() if isinstance(it, _SCALARS)}
-    return {name: it for name, it in list(fields.items()) if name not in changed}
-
-
-@functools.lru_cache(maxsize=1024)
-def _changed_by_methods(kind: type) -> set[str]:
-    return {
-        name
-        for base in kind.__mro__
-        for key, member in vars(base).items()
-        if key not in ("__init__", "__post_init__")
-        if inspect.isfunction(function := getattr(member, "__wrapped__", member))
-        if is_app_code(function.__code__.co_filename)
-        for name in _changed_names(function.__code__)
-    }
-
-
-@functools.lru_cache(maxsize=4096)
-def _changed_names(code: types.CodeType) -> frozenset[str]:
-    """The variables and attributes that code assigns, or uses on a line that changes something."""
-    changed: set[str] = set()
-    lines: dict[int | None, list[dis.Instruction]] = {}
-    for instruction in _instructions(code):
-        number = instruction.positions.lineno if instruction.positions else None
-        lines.setdefault(number, []).append(instruction)
-    for line in lines.values():
-        names = [it.argval for it in line if it.opname in ("LOAD_DEREF", "LOAD_ATTR")]
-        for it in line:
-            if it.opname in ("STORE_DEREF", "STORE_ATTR"):
-                changed.add(it.argval)
-            is_method = it.opname in ("LOAD_METHOD", "LOAD_ATTR") and it.argval in _CHANGING_METHODS
-            if is_method or it.opname in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_ATTR"):
-                changed.update(_targets(line, it, names))
-    return frozenset(changed)
-
-
-def _targets(line: list[dis.Instruction], change: dis.Instruction, names: list[str]) -> list[str]:
-    """The names on the line that start where the changed expression starts."""
-    start = change.positions.col_offset if change.positions else None
-    return [
-        it.argval
-        for it in line
-        if it.argval in names and it.positions and it.positions.col_offset == start
-    ]
-
-
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
-
-
-def _is_apps(kind: type) -> bool:
-    module = inspect.getmodule(kind)
-    filename = getattr(module, "__file__", None)
-    return module is None or (filename is not None and is_app_code(filename))
+def _excerpt(part: str, text: str) -> str:
+    """Passwords and keys are hidden, since nothing else stores a `once` function's arguments."""
+    if re.fullmatch(f"(?i)`{_SECRET_NAME}`", part):
+        return "(hidden)"
+    text = _SECRET.sub(lambda it: f"{it[1] or ''}(hidden)", text[:2000] + text[2000:][-2000:])
+    half = _LONGEST_SHOWN // 2
+    text = text if len(text) <= _LONGEST_SHOWN else f"{text[:half]} … {text[-half:]}"
+    return text.encode(errors="replace").decode()

@@ -8,19 +8,19 @@ from typing import Any
 
 from strands import Agent
 
-from strands_belay.contract.errors import ChangedCourseError
-from strands_belay.contract.journal import messages
-from strands_belay.contract.journal.entries import Abort, Entry
-from strands_belay.contract.journal.state import ROOT
+from strands_belay.contract.journal.entries import Abort, Edit, Entry
 from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt.lifecycle import Standing
+from strands_belay.engine.programs.asked import Ask
+from strands_belay.engine.programs.matching import Matcher
 from strands_belay.engine.programs.program import Program
 from strands_belay.engine.runtime.branches import Branch, current_branch
 from strands_belay.engine.state.call_records import CallRecord
 from strands_belay.engine.state.typed_values import freeze_error, thaw_error
 from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import Invocation
-from strands_belay.engine.steps.scope import Scope, path
+from strands_belay.engine.steps.scope import Scope
+from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind
 
 
 def note_use_of(agent: Agent, outer: Scope) -> None:
@@ -32,19 +32,30 @@ def note_use_of(agent: Agent, outer: Scope) -> None:
         call.parent.helpers.on_use(agent, call.source)
 
 
+def tool_calls_around(scope: Scope) -> list[ActiveToolCall]:
+    """Those whose own code would run again from its top if the run moved, innermost first."""
+    found, call = [], scope.call
+    while call:
+        if isinstance(call, ActiveToolCall) and call.kind is not CallKind.SUB_AGENT:
+            found.append(call)
+        call = call.parent
+    return found
+
+
 class ProgramCall(Invocation):
     """The parent of the invocation or tool call that does the work, if any is left to do."""
 
     record: CallRecord
 
-    def __init__(self, outer: Scope) -> None:
+    def __init__(self, outer: Scope, asked: Ask) -> None:
         super().__init__(outer, outer.source, recorded=True)
         assert outer.calls
         self.calls = outer.calls
         self.branch = current_branch.get() or Branch()
         self.branch.note_line()
-        self._line = self.branch.line
-        self._began_at = time.monotonic()
+        self.branch.calls += 1
+        self.line, self.asked = self.branch.line, asked
+        self._began_at, self._has_new_outcome = time.monotonic(), False
         self._helpers = outer.call.helpers if isinstance(outer.call, Program) else None
 
     @property
@@ -56,6 +67,11 @@ class ProgramCall(Invocation):
         """How the call ended in an earlier attempt, or has ended in this one."""
         return self.values.outcome
 
+    @property
+    def can_move(self) -> bool:
+        """A later attempt would come back to this call."""
+        return self.outer.can_carry_on and all(it.can_move for it in tool_calls_around(self.outer))
+
     @contextmanager
     def active(self) -> Iterator[None]:
         self.begin(cancels_own_task=True)
@@ -65,30 +81,34 @@ class ProgramCall(Invocation):
             if self._helpers:
                 self._helpers.release(self.source)
             self.end()
+            self.asked.release()
 
-    async def match(self, asked: str, name: str, *, is_agent: bool) -> None:
-        """Find the call's record, or make one. It fails the run if the program changed course."""
+    async def match(self, name: str, *, is_agent: bool) -> None:
+        """Find the call's record, or make one."""
         if self.attempt.lifecycle.is_interrupted or self.is_cancelled:
             await self.halt()
-        found = await self.calls.find(asked, self.branch)
-        if found is None and self.calls.unclaimed:
-            if self.outer.key == ROOT or self._left_over_calls_had_effects():
-                await self.fail(self._changed_course(name))
-            self.calls.forget_unclaimed()
-        in_a_tool = is_agent and self.outer.source != ROOT
-        with self.attempt.lock:
-            base = self.outer.source if in_a_tool else path(self.outer.source, name)
-            self.record = found or self.calls.add(self.tree.new_source(base), asked, self.branch)
+        ask, policies = self.asked, self.attempt.spec.tools.items()
+        ask.harmless_tools |= {path for path, policy in policies if policy.read_only}
+        self.branch.move_on()
+        if found := await Matcher(self, ask, name, is_agent=is_agent).find():
+            self.record = found
+        else:
+            stored = ask.stored(name, is_agent=is_agent)
+            with self.attempt.lock:
+                source = self.outer.new_source(name, is_agent=is_agent)
+                self.record = self.calls.add(source, ask.digest, stored, self.branch)
+            self.tree.add_for_replay(Edit(put=stored))
         self.source, self.key = self.record.source, f"{self.outer.key}/{self.record.id}"
+        if is_agent and self.outcome and not self.outer.runs_again:
+            # The model has asked for the tool again, so a call that had raised gets another try.
+            self.calls.reopen(self.record)
         if self._helpers:
-            try:
-                self._helpers.restore(self.source)
-            except ChangedCourseError as error:
-                await self.fail(error)
+            self._helpers.restore(self.source)
 
     async def wait_if_it_was_cancelled(self) -> None:
         """The program cancelled this call before, as after a timeout, and is likely to again."""
-        if seconds := (self.outcome or {}).get("cancelled_after"):
+        outcome = self.outcome or {}
+        if seconds := outcome.get("cancelled_after") or outcome.get("unread_after"):
             try:
                 await asyncio.sleep(seconds + self.calls.patience)
             finally:
@@ -97,6 +117,7 @@ class ProgramCall(Invocation):
     def record_outcome(self, outcome: Json, *entries: Entry) -> None:
         if self._helpers:
             self.attempt.journal.add(*self._helpers.changes(self.source))
+        self._has_new_outcome = True
         self.tree.add_for_replay(self.calls.end(self.record, outcome, *entries))
 
     def record_error(self, error: Exception, *entries: Entry) -> None:
@@ -104,10 +125,14 @@ class ProgramCall(Invocation):
 
     def record_cancellation(self, *, is_agent: bool) -> None:
         """Only if the program cancelled the call, and not Belay."""
-        if not (self.attempt.lifecycle.is_interrupted or self.is_cancelled or self.has_ended):
-            aborted = [Abort(source=self.source, status="stopped")] if is_agent else []
+        if not (self.attempt.lifecycle.is_interrupted or self.is_cancelled):
             seconds = round(time.monotonic() - self._began_at, 2) + 0.01
-            self.record_outcome({"cancelled_after": seconds}, *aborted)
+            if not self.has_ended:
+                aborted = [Abort(source=self.source, status="stopped")] if is_agent else []
+                self.record_outcome({"cancelled_after": seconds}, *aborted)
+            elif self._has_new_outcome:
+                # The program never got this result, and must not act on it when it runs again.
+                self.calls.end(self.record, {**(self.outcome or {}), "unread_after": seconds})
         self.calls.skip_turn(self.record)
 
     @property
@@ -118,34 +143,22 @@ class ProgramCall(Invocation):
         stored: Any = (self.outcome or {}).get("error")
         return thaw_error(stored) if stored else None
 
-    async def wait_for_turn(self) -> None:
+    async def wait_to_return(self) -> None:
+        """Wait until the outcome is in Temporal, and then for the call's turn.
+
+        A program that got an answer which a crash then lost would go on to act on a second one.
+        """
+        if not self.outer.runs_again:
+            self.calls.skip_turn(self.record)
+            return
+        if self._has_new_outcome:
+            await asyncio.wrap_future(self.attempt.journal.write_now())
         await self.calls.wait_for_turn(self.record, self.branch)
+
+    def reopen(self) -> None:
+        """The call raised and the run has failed. A resume is not to get the same error."""
+        self.calls.reopen(self.record)
 
     @property
     def values(self) -> Values:
         return Values.of(self.attempt.state.checkpoint, self.source)
-
-    def _left_over_calls_had_effects(self) -> bool:
-        """A tool that may run again may also ask something new, if that repeats no other tool."""
-        sources = tuple(record.source for record in list(self.calls.unclaimed))
-        inside = tuple(f"{source}/" for source in sources)
-        records = [
-            record
-            for source, record in list(self.attempt.state.checkpoint.agents.items())
-            if source in sources or source.startswith(inside)
-        ]
-        return any(
-            not Values(record.values).is_of_an_agent_that_ran
-            or any("toolUse" in block for it in record.messages for block in messages.blocks_of(it))
-            for record in records
-        )
-
-    def _changed_course(self, name: str) -> ChangedCourseError:
-        earlier = next(iter(self.calls.unclaimed), None)
-        return ChangedCourseError(
-            f"The call of {name!r} at {self._line or 'an unknown line'} asks something new, and "
-            f"the recorded call {earlier and earlier.source!r} has not been made again. The "
-            "program has changed course since it last ran, so nothing was repeated. Put @once on "
-            "the function that gives it a changing value, such as the time, a random number or "
-            "the result of a query."
-        )

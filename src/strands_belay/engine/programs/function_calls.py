@@ -25,6 +25,7 @@ from strands_belay.contract.journal import messages
 from strands_belay.contract.views.models import ToolStatus
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.engine.attempt import failures
+from strands_belay.engine.programs.asked import Ask
 from strands_belay.engine.programs.call import ProgramCall
 from strands_belay.engine.runtime.isolation import IsolatedTool
 from strands_belay.engine.runtime.loop import agent_loop
@@ -36,16 +37,23 @@ from strands_belay.engine.state.typed_values import (
     thaw,
     thaw_error,
 )
+from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.calling import JournaledCall
 from strands_belay.engine.steps.instrument import instrument_call
 from strands_belay.engine.steps.scope import Scope, scope_of_call
 from strands_belay.engine.steps.tool_call import CallKind
 
+# An outcome's `error_is` marks an error after which the function is not simply called again.
+_OF_THE_RESULT = "of the result"
+_IN_DOUBT = "in doubt"
+_IN_DOUBT_AFTER_A_FAILURE = "in doubt, and the run failed"
+_NOT_AGAIN = "The call counts as made, and is not made again. Catch this error to get past it."
+
 
 @dataclass
 class Work:
     name: str
-    asked: str
+    asked: Ask
     policy: ToolPolicy
     function: Callable[[], Any]
     agent: Agent | None = None
@@ -53,6 +61,10 @@ class Work:
     result_type: Any = None
     input: Any = None
     """Its arguments, for whoever settles a call that was cut short."""
+
+    @property
+    def is_a_model_call(self) -> bool:
+        return self.result_type is not None
 
 
 async def call_async(work: Work, outer: Scope) -> Any:
@@ -84,7 +96,8 @@ def call(work: Work, outer: Scope) -> Any:
 
 class _FunctionCall(ProgramCall):
     def __init__(self, work: Work, outer: Scope) -> None:
-        super().__init__(outer)
+        super().__init__(outer, work.asked)
+        work.asked.is_harmless = work.policy.read_only or work.is_a_model_call
         self._work = work
         self.value: Any = None
         self.error: Exception | None = None
@@ -92,7 +105,7 @@ class _FunctionCall(ProgramCall):
     async def run(self, body: Callable[[], Awaitable[Any]]) -> Any:
         work = self._work
         with self.active():
-            await self.match(work.asked, work.name, is_agent=False)
+            await self.match(work.name, is_agent=False)
             members = {"": work.agent} if work.agent else {}
             self.tree.shared.hold(members.values(), self.calls)
             recording = instrument_call(members, self, is_over=self.has_ended)
@@ -103,21 +116,38 @@ class _FunctionCall(ProgramCall):
                         self._load_outcome()
                     else:
                         await self._call(body)
+                await self.wait_to_return()
             except asyncio.CancelledError:
                 self.record_cancellation(is_agent=False)
                 raise
-            await self.wait_for_turn()
-        if (error := self.error) is None:
+        if self.error is None:
             return self.value
-        if work.policy.on_crash != "retry":
-            failures.forbid_retry(error)
-        if not isinstance(error, UnknownOutcomeError):
-            self.calls.errors.append((error, self.record))
-        raise error
+        self.calls.failed.append(self.reopen)
+        raise self.error
+
+    @property
+    def has_ended(self) -> bool:
+        # The author may have answered an unknown outcome by saying that the call can be repeated.
+        is_in_doubt = (self.outcome or {}).get("error_is") == _IN_DOUBT_AFTER_A_FAILURE
+        return super().has_ended and not (is_in_doubt and self._work.policy.on_crash == "retry")
+
+    def reopen(self) -> None:
+        outcome = self.outcome or {}
+        if outcome.get("error_is") == _IN_DOUBT or isinstance(self.error, UnknownOutcomeError):
+            put = {Values.outcome.name: outcome | {"error_is": _IN_DOUBT_AFTER_A_FAILURE}}
+            self.attempt.journal.add(e.Edit(source=self.source, put=put))
+        elif "error" in outcome and "error_is" not in outcome:
+            super().reopen()
 
     def _load_outcome(self) -> None:
-        self.error = self.recorded_error()
-        self.value = thaw((self.outcome or {}).get("value"), self._work.result_type)
+        try:
+            self.error = self.recorded_error()
+            self.value = thaw((self.outcome or {}).get("value"), self._work.result_type)
+        except Exception as error:
+            self.error = InvalidRequestError(
+                f"{self._work.name!r} has run, and its recorded result cannot be built again: "
+                f"{error} {_NOT_AGAIN}"
+            )
 
     async def _call(self, body: Callable[[], Awaitable[Any]]) -> None:
         work, attempt, key = self._work, self.attempt, self.record.id
@@ -136,6 +166,8 @@ class _FunctionCall(ProgramCall):
                     pass
             if tool.own_result:
                 self.error = TimeoutError(tool.own_result["content"][0]["text"])
+            if self.error and work.is_a_model_call and failures.describe(self.error).retryable:
+                await self.fail(self.error, urgent=False)
             await self._record(tool)
         finally:
             if not attempt.lifecycle.is_interrupted:
@@ -156,7 +188,7 @@ class _FunctionCall(ProgramCall):
             try:
                 value = function()
                 value = asyncio.run(value) if inspect.iscoroutine(value) else value
-                return json.dumps({"value": freeze(value)})
+                return json.dumps({"value": freeze(value, objects=True)})
             except Exception as error:
                 return json.dumps({"error": freeze_error(error)})
 
@@ -171,6 +203,8 @@ class _FunctionCall(ProgramCall):
 
     async def _record(self, tool: JournaledCall) -> None:
         outcome = self._stored_outcome()
+        if tool.own_result and self._work.policy.on_crash != "retry":
+            outcome["error_is"] = _IN_DOUBT
         unknown = isinstance(self.error, UnknownOutcomeError)
         status: Any = "unknown" if unknown else "error" if self.error else "success"
         changes = self.tree.trackers[self.source].changes({}) if self._work.agent else []
@@ -186,17 +220,21 @@ class _FunctionCall(ProgramCall):
         name = self._work.name
         if self.error is None:
             try:
-                value = freeze(self.value)
+                value = freeze(self.value, objects=True)
                 if self.attempt.has_size_limits:
                     sizes.check_message(size_of(value), f"The result of {name!r}")
                 return {"value": value}
             except TooLargeError as error:
-                self.error = error
+                self.error = TooLargeError(f"{error} {_NOT_AGAIN}")
+                return {"error": freeze_error(self.error), "error_is": _OF_THE_RESULT}
             except UnstorableError as error:
-                self.error = InvalidRequestError(
-                    f"{name!r} returned a {error}, which cannot be recorded. Return plain data, "
-                    "a dataclass or a pydantic model."
-                )
+                self.error = error
+        if isinstance(self.error, UnstorableError):
+            self.error = InvalidRequestError(
+                f"{name!r} returned a {self.error}, which cannot be recorded. Return data, and "
+                f"nothing live. {_NOT_AGAIN}"
+            )
+            return {"error": freeze_error(self.error), "error_is": _OF_THE_RESULT}
         return {"error": freeze_error(self.error)}
 
 

@@ -10,11 +10,11 @@ from collections import Counter
 
 from strands import Agent
 
-from strands_belay.contract.errors import ChangedCourseError
 from strands_belay.contract.journal.entries import Edit
-from strands_belay.engine.attempt.attempt import Attempt
+from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.internals import session_internals
 from strands_belay.engine.runtime.branches import current_branch
+from strands_belay.engine.state import clock
 from strands_belay.engine.state.shared_agents import SharedAgents
 from strands_belay.engine.state.values import Values
 
@@ -35,17 +35,19 @@ class Helpers:
         if session_internals.manager_of(agent):
             return
         branch = current_branch.get()
-        what = repr([branch and branch.name, agent.name, agent.agent_id, agent.system_prompt])
-        kind = f"{zlib.crc32(what.encode(errors='replace')):x}"
+        who = [branch and branch.name, agent.name, agent.agent_id]
+        timeless = clock.split(agent.system_prompt or "")[0]
         with self._attempt.lock:
-            self._counts[kind] += 1
-            self._names[id(agent)] = name = f"{kind}.{self._counts[kind]}"
-            self._agents[name] = agent
+            names = [self._next_name(it) for it in ([who, timeless], who)]
+            self._names[id(agent)] = "+".join(names)
+            # Format 2 used the last of these names.
+            for name in [*names, self._next_name([*who, agent.system_prompt])]:
+                self._agents[name] = agent
 
     def on_use(self, agent: Agent, source: str) -> None:
         """`agent` is about to be invoked somewhere inside the program's call at `source`."""
         name = self._names.get(id(agent), "")
-        if self._agents.get(name) is agent and self._track(name, source):
+        if self._find(name) is agent and self._track(name, source):
             with self._attempt.lock:
                 used = dict.fromkeys([*self._used_by(source), name])
                 self._attempt.journal.add(
@@ -55,13 +57,10 @@ class Helpers:
     def restore(self, source: str) -> None:
         """Give each agent what the call at `source` did to it in earlier attempts."""
         for name in self._used_by(source):
-            if name not in self._agents:
-                raise ChangedCourseError(
-                    f"A tool of the recorded call {source!r} used an agent that the program has "
-                    "not built again with the same name and system prompt, so nothing was "
-                    "repeated. Put @once on the function that gives it a changing value."
-                )
-            self._track(name, source)
+            if self._find(name):
+                self._track(name, source)
+            else:
+                logger.warning("A tool of %r used an agent that has not been built again.", source)
 
     def changes(self, source: str) -> list[Edit]:
         return self._shared.changes() if source in self._in_use else []
@@ -69,11 +68,21 @@ class Helpers:
     def release(self, source: str) -> None:
         self._shared.leave_out(self._in_use.pop(source, ()))
 
+    def _next_name(self, what: object) -> str:
+        kind = f"{zlib.crc32(repr(what).encode(errors='replace')):x}"
+        self._counts[kind] += 1
+        return f"{kind}.{self._counts[kind]}"
+
+    def _find(self, name: str) -> Agent | None:
+        """By its system prompt, or by its place among its namesakes if that has been edited."""
+        return next(filter(None, map(self._agents.get, name.split("+"))), None)
+
     def _used_by(self, source: str) -> list[str]:
         return list(Values.of(self._attempt.state.checkpoint, source).helpers or ())
 
     def _track(self, name: str, source: str) -> bool:
-        agent = self._agents[name]
+        agent = self._find(name)
+        assert agent
         is_new = self._shared.track(agent, f"{source}/@{name}", base=agent.messages)
         if is_new:
             self._in_use.setdefault(source, []).append(agent)

@@ -6,16 +6,16 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from strands_belay.app.spec import ProgramSpec
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.journal.state import ROOT
+from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.programs.answers import Yields
 from strands_belay.engine.programs.helpers import Helpers
 from strands_belay.engine.runtime.branches import Branch, current_branch
 from strands_belay.engine.runtime.processes import Processes
 from strands_belay.engine.runtime.threads import ThreadPerJob, Threads, current_threads, result_of
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.scope import Scope, Tree
 from strands_belay.engine.steps.tool_task import cancel_from_any_thread
@@ -34,6 +34,8 @@ class Program(Invocation):
         self.name = "the program"
         self.scope = Scope(tree, call=self, calls=tree.calls_of(ROOT))
         self.scope.invocation_state = invocation_state
+        spec = self.attempt.spec
+        self.scope.returns_interrupts = isinstance(spec, ProgramSpec) and spec.returns_interrupts
         self.helpers = Helpers(self.attempt, tree.shared)
         self._processes = Processes(lambda: bool(self._threads), self.attempt.notify)
         self._threads: Threads = Threads(self._processes.update)
@@ -95,7 +97,7 @@ class Program(Invocation):
             return answer
         except Exception as error:
             if not self.attempt.lifecycle.is_interrupted:
-                self._reopen_the_call_that_raised(error)
+                self._fail(error)
             raise
         finally:
             if self.attempt.lifecycle.is_interrupted:
@@ -143,15 +145,12 @@ class Program(Invocation):
         if text and is_its_own and attempt.spec.text_interval and not self.tree.sources:
             attempt.journal.add_text(ROOT, text, reasoning=False)
 
-    def _reopen_the_call_that_raised(self, error: BaseException) -> None:
-        """A retry or a resume is to make that call again, and not to get the same error."""
+    def _fail(self, error: Exception) -> None:
+        """A retry would repeat the program's own effects, so only a model's errors are retried.
+
+        Those never get here. Any call's error may be the cause, however the program wrapped it.
+        """
         assert self.scope.calls
-        causes = [error]
-        for cause in causes:
-            inner = [cause.__cause__, *getattr(cause, "exceptions", ())]
-            causes += [it for it in inner if it is not None and it not in causes]
-        for raised, record in self.scope.calls.errors:
-            if raised in causes:
-                self.attempt.journal.add(
-                    Edit(source=record.source, drop=[Values.ended.name, Values.outcome.name])
-                )
+        for reopen in self.scope.calls.failed:
+            reopen()
+        self.attempt.fail(failures.describe(error).model_copy(update={"retryable": False}))

@@ -1,56 +1,83 @@
 """The threads and tasks of a program, named so that they have the same names when it runs again."""
 
-import functools
-import itertools
 import sys
-import sysconfig
-import time
+from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
-from pathlib import Path
+from enum import Enum, auto
 from types import FrameType
 
-_LIBRARIES = (
-    *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
-    str(Path(__file__).parents[2]),
-    "<frozen",
-)
+_NOT_THE_CALLER = {*sys.stdlib_module_names, "strands", "strands_belay", "opentelemetry", "wrapt"}
+"""The packages that are passed over in looking for the line that made a call."""
+
+
+class BranchKind(Enum):
+    TASK = auto()
+    JOB = auto()
+    """It runs in a thread, and its future is done when it ends."""
+    THREAD = auto()
+    """A bare thread. It may be a library's, which only ever serves a client."""
+    POOL_MAP = auto()
+    """The jobs of one call of a `multiprocessing` thread pool."""
 
 
 class Branch:
     """The program's own thread, or a thread, pool job or task that a branch has started."""
 
-    def __init__(self, parent: "Branch | None" = None, name: str = "", *, is_thread: bool = False):
-        self.parent, self.name, self.is_thread = parent, name, is_thread
+    def __init__(
+        self, parent: "Branch | None" = None, name: str = "", kind: BranchKind = BranchKind.TASK
+    ) -> None:
+        self.parent, self.name, self.kind = parent, name, kind
         self.line: str | None = parent.line if parent else None
         """The app's latest known line on the way here."""
-        self.forked_at = 0.0
+        self.calls = 0
+        """How many it has begun."""
         self.on_move: Callable[[], None] | None = None
+        self.on_end: Callable[[], None] | None = None
         self.forks: set[Branch] = set()
         """Those that it has started, and that have not ended."""
-        self._numbers = itertools.count(1)
+        self._numbers = Counter[str]()
 
-    def fork(self, *, is_thread: bool) -> "Branch":
+    @property
+    def is_thread(self) -> bool:
+        return self.kind is not BranchKind.TASK
+
+    @property
+    def is_job(self) -> bool:
+        return self.kind is BranchKind.JOB
+
+    @property
+    def is_alone(self) -> bool:
+        """No other branch could be about to make a call."""
+        return self.parent is None and not self.forks
+
+    def fork(self, kind: BranchKind, label: str = "") -> "Branch":
+        """Each label is counted by itself.
+
+        A library starts its thread once in a process, which must not renumber the program's own.
+        """
         self.note_line()
-        self.forked_at = time.monotonic()
-        fork = Branch(self, f"{self.name}.{next(self._numbers)}", is_thread=is_thread)
-        self.forks.add(fork)
+        self._numbers[label] += 1
+        self.forks.add(fork := Branch(self, f"{self.name}.{label}{self._numbers[label]}", kind))
         return fork
 
     def end(self) -> None:
         if self.parent:
             self.parent.forks.discard(self)
+        action, self.on_end = self.on_end, None
+        if action:
+            action()
 
     def is_between_calls(self, in_calls: "set[Branch]") -> bool:
         """Whether it, or one of its forks, is surely at work. One with forks may be waiting."""
         forks = list(self.forks)
-        if self in in_calls:
+        if self in in_calls or (self.kind is BranchKind.THREAD and not self.calls):
             return False
         return not forks or any(fork.is_between_calls(in_calls) for fork in forks)
 
     def note_line(self) -> None:
         frame: FrameType | None = sys._getframe(1)
-        while frame and not is_app_code(frame.f_code.co_filename):
+        while frame and package_of(frame) in _NOT_THE_CALLER:
             frame = frame.f_back
         if frame:
             self.line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
@@ -65,6 +92,5 @@ class Branch:
 current_branch: ContextVar[Branch | None] = ContextVar("belay_branch", default=None)
 
 
-@functools.cache
-def is_app_code(filename: str) -> bool:
-    return not filename.startswith(_LIBRARIES)
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -1,12 +1,14 @@
 """Lets work in another thread or task know which run started it, and from where.
 
 Thread pools and threads do not copy context variables, so an agent that runs in one would escape
-its run's stop and budget. Only Belay's own variables are carried over.
+its run's stop and budget. Only Belay's own variables are carried over. A thread belongs to the run
+that starts it, and a pool's job to the run that submits it.
 """
 
 import asyncio
 import contextvars
 import functools
+import itertools
 import sys
 import threading
 from collections.abc import Callable
@@ -17,11 +19,16 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from strands_belay.engine.internals.agent_internals import SYNC_CALLS
-from strands_belay.engine.runtime.branches import Branch, current_branch, is_app_code
+from strands_belay.engine.internals.futures import order_finished_futures
+from strands_belay.engine.runtime.branches import Branch, BranchKind, current_branch, package_of
 
 T = TypeVar("T")
 
 _variables: list[contextvars.ContextVar[Any]] = [current_branch]
+_STARTS_SHARED_THREADS = {"asyncio", "concurrent", "multiprocessing", "strands", "strands_belay"}
+"""The threads that these packages start, such as a pool's, go on to serve other runs."""
+_ENDED = "_belay_ended"
+_endings = itertools.count()
 _POOL_METHODS = (
     "apply_async",
     "map",
@@ -41,14 +48,30 @@ def carry_into_pools(*variables: contextvars.ContextVar[Any]) -> None:
     _wrap(asyncio.BaseEventLoop, "create_task", _create_task)
     for name in _POOL_METHODS:
         _wrap(ThreadPool, name, _give_to_pool)
+    order_finished_futures(lambda future: next(iter(vars(future).get(_ENDED, ())), None))
 
 
 def submit_in_run(start: Callable[[Any], Future[T]], function: Callable[..., T]) -> Future[T]:
     """`start` submits a function to an executor."""
-    branch = _new_branch(function)
-    future = start(_with_run_context(function, branch))
-    if branch:
-        future.add_done_callback(lambda _: branch.move_on())
+    branch = _new_branch(function, BranchKind.JOB)
+    carried = _with_run_context(function, branch)
+    if branch is None:
+        return start(carried)
+    ended: list[int] = []
+
+    def job(*args: Any, **kwargs: Any) -> T:
+        try:
+            return carried(*args, **kwargs)
+        finally:
+            ended.append(next(_endings))
+
+    def when_done(_: object) -> None:
+        branch.end()  # A job that is cancelled in the queue never runs.
+        branch.move_on()
+
+    future = start(job)
+    vars(future)[_ENDED] = ended
+    future.add_done_callback(when_done)
     return future
 
 
@@ -68,7 +91,7 @@ def _caller_of(target: object) -> FrameType:
     OpenTelemetry and others patch these methods too. Their wrappers are given `target`.
     """
     frame = sys._getframe(3)
-    while frame.f_back and not is_app_code(frame.f_code.co_filename):
+    while frame.f_back:
         parameters = frame.f_code.co_varnames[: frame.f_code.co_argcount]
         if not any(frame.f_locals.get(name) is target for name in parameters):
             break
@@ -86,7 +109,7 @@ def _submit(submit: Any, pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> An
 
 
 def _give_to_pool(give: Any, pool: Any, /, func: Any, *args: Any, **kwargs: Any) -> Any:
-    carried = _with_run_context(func, _new_branch(func))
+    carried = _with_run_context(func, _new_branch(func, BranchKind.POOL_MAP))
 
     def job(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -99,9 +122,11 @@ def _give_to_pool(give: Any, pool: Any, /, func: Any, *args: Any, **kwargs: Any)
 
 
 def _start_thread(start: Any, thread: Any) -> None:
-    # A library's thread, such as a pool's or a client's, goes on to serve other runs.
-    if is_app_code(_caller_of(thread).f_code.co_filename):
-        carried = _with_run_context(run := thread.run, _new_branch(run))
+    if package_of(_caller_of(thread)) not in _STARTS_SHARED_THREADS:
+        # Python names a thread for its target, as in `Thread-3 (poll)`.
+        label = thread.name.partition("(")[2].rstrip(")") or type(thread).__name__
+        branch = _new_branch(run := thread.run, BranchKind.THREAD, f"{label}#")
+        carried = _with_run_context(run, branch)
         if carried is not run:
             thread.run = functools.partial(_end_quietly_if_cancelled, carried)
     start(thread)
@@ -115,16 +140,16 @@ def _end_quietly_if_cancelled(run: Callable[[], None]) -> None:
 def _create_task(create: Any, loop: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (branch := current_branch.get()) and loop.is_running() and not kwargs.get("context"):
         kwargs["context"] = contextvars.copy_context()
-        kwargs["context"].run(current_branch.set, fork := branch.fork(is_thread=False))
+        kwargs["context"].run(current_branch.set, fork := branch.fork(BranchKind.TASK))
         (task := create(loop, *args, **kwargs)).add_done_callback(lambda _: fork.end())
         return task
     return create(loop, *args, **kwargs)
 
 
-def _new_branch(function: Any) -> Branch | None:
+def _new_branch(function: Any, kind: BranchKind, label: str = "") -> Branch | None:
     if (parent := current_branch.get()) is None:
         return None
-    branch = parent.fork(is_thread=True)
+    branch = parent.fork(kind, label)
     # `asyncio.to_thread` submits a context's `run`, and that context hides the thread's own.
     context = getattr(getattr(function, "func", function), "__self__", None)
     if isinstance(context, contextvars.Context):
@@ -146,6 +171,8 @@ def _with_run_context(function: Callable[..., T], branch: Branch | None) -> Call
         finally:
             if branch:
                 branch.end()
+                if branch.kind is BranchKind.THREAD:
+                    branch.move_on()
             for token in tokens:
                 token.var.reset(token)
 
