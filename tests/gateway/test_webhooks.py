@@ -12,13 +12,15 @@ from starlette.responses import Response
 from temporalio.worker import Replayer
 
 from strands_belay import BelayPlugin, InvalidRequestError, Webhooks
+from strands_belay.app import credentials
+from strands_belay.contract.requests import webhooks
 from strands_belay.contract.requests.webhooks import check_allowed, check_url
 from strands_belay.testing import Gate, ToolUse
 from tests.a2a import support as a2a
 from tests.conversations.support import pay, recalling
 from tests.gateway.support import assert_refused, serving
 from tests.pipelines.workflows import Fan
-from tests.support import needing_approval, next_event, scripted, segments
+from tests.support import needing_approval, next_event, scripted, segments, stored_bytes
 
 SECRET = "whsec_" + base64.b64encode(b"k" * 24).decode()
 
@@ -160,8 +162,8 @@ async def test_a2a_push_notifications(env, hooks):
     def message(text, **fields):
         return {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": text}], **fields}
 
-    gate, proof = Gate(), {"scheme": "Bearer", "credentials": "c"}
-    config = {"id": "one", "url": hooks.url, "token": "t", "authentication": proof}
+    gate, proof = Gate(), {"scheme": "Bearer", "credentials": "secret-c"}
+    config = {"id": "one", "url": hooks.url, "token": "secret-t", "authentication": proof}
     async with (
         env.worker(BelayPlugin({"a": recalling(gate)}, webhooks=hooks.settings)) as belay,
         serving(belay) as http,
@@ -175,11 +177,14 @@ async def test_a2a_push_notifications(env, hooks):
         request, body = await hooks.next()
         assert body["task"]["status"]["state"] == "TASK_STATE_INPUT_REQUIRED"
         assert (request.headers["x-a2a-notification-token"], request.headers["authorization"]) == (
-            "t",
-            "Bearer c",
+            "secret-t",
+            "Bearer secret-c",
         )
-        assert await call("GetTaskPushNotificationConfig", taskId=id, id="one") == config | {
-            "taskId": id
+        assert await call("GetTaskPushNotificationConfig", taskId=id, id="one") == {
+            "id": "one",
+            "url": hooks.url,
+            "authentication": {"scheme": "Bearer"},
+            "taskId": id,
         }
         await call("SendMessage", message=message("yes", taskId=id))
         assert (await hooks.next())[1]["task"]["artifacts"][0]["parts"] == [{"text": "Paid."}]
@@ -207,3 +212,22 @@ async def test_a2a_push_notifications(env, hooks):
         gate.open()
         _, body = await hooks.next()
         assert (body["kind"], body["status"]["state"]) == ("task", "completed")
+        for task in (id, run.id):
+            stored = await stored_bytes(env, task)
+            assert hooks.url.encode() in stored and b"secret-" not in stored
+
+        keyed = a2a.V1 | {"Idempotency-Key": "same"}
+        first, again = [
+            await call("SendMessage", keyed, message=message("hi"), configuration=options)
+            for _ in range(2)
+        ]
+        assert first["task"]["id"] == again["task"]["id"]
+
+
+def test_credentials_are_read_only_with_their_secret_and_for_their_address():
+    url, headers = "https://hooks.invalid/a", {"Authorization": "Bearer c"}
+    encrypted = credentials.encrypt(headers, url, credentials.public_key("one"))
+    stored = webhooks.Webhook(url=url, encrypted_headers=encrypted)
+    assert credentials.decrypt(stored, "one") == headers
+    assert credentials.decrypt(stored, "two") is None
+    assert credentials.decrypt(stored.model_copy(update={"url": f"{url}2"}), "one") is None

@@ -40,7 +40,7 @@ from strands_belay.a2a.parts import block_of, data_of
 from strands_belay.a2a.questions import answers_in, names_a_question
 from strands_belay.a2a.task import TaskView
 from strands_belay.contract import sizes
-from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.errors import InvalidRequestError, UnavailableError
 from strands_belay.contract.requests.request import Prompt, prompt_of
 from strands_belay.contract.requests.webhooks import Webhook
 from strands_belay.contract.wire import Json
@@ -174,6 +174,12 @@ class Handler(RequestHandler):
                 "Push notifications are off. Subscribe to the task, or poll it."
             )
 
+    async def _webhook_of(self, call: A2aCall, config: TaskPushNotificationConfig) -> Webhook:
+        agent = call.agent_among(await self._service.agents_for(call.request))
+        if not agent.webhook_key:
+            raise UnavailableError("The workers must be upgraded to take push notifications.")
+        return push.webhook_of(config, call.version, call.gateway, agent.webhook_key)
+
     async def _pushes(self, call: A2aCall, id: str) -> dict[str, Webhook]:
         await self._check_pushes(call)
         await self._open(call, id)
@@ -185,7 +191,7 @@ class Handler(RequestHandler):
     ) -> TaskPushNotificationConfig:
         known = {it.a2a["id"]: key for key, it in (await self._pushes(call, id)).items()}
         config.id = config.id or uuid.uuid4().hex
-        webhook = push.webhook_of(config, call.version, call.gateway)
+        webhook = await self._webhook_of(call, config)
         key = known.get(config.id, f"a2a:{config.id}")
         await self._service.set_webhook(call.request, id, key, webhook)
         return push.config_of(webhook, id)
@@ -229,7 +235,7 @@ class Handler(RequestHandler):
         notify = None
         if params.configuration.HasField(_PUSH):
             config = params.configuration.task_push_notification_config
-            notify = push.webhook_of(config, call.version, call.gateway)
+            notify = await self._webhook_of(call, config)
         # The message id cannot be the key: clients reuse those, and would get one another's tasks.
         key = call.request.headers.get(IDEMPOTENCY_HEADER)
         belay = self._service.client(call.request)
