@@ -4,6 +4,8 @@ import json
 import re
 import signal
 
+from strands_belay import Belay
+from strands_belay.cli.runtime.queues import script_queue
 from tests.cli.app import HOSTILE
 from tests.cli.shell import APP
 from tests.support import next_event, unique
@@ -40,6 +42,11 @@ async def test_stop_then_resume(served, latch):
     assert (await served("stop", run.id, "--json")).json == {"id": run.id, "stopping": False}
     resumed = await served("resume", run.id, "--watch")
     assert (resumed.code, resumed.out) == (0, "Done: go\n")
+    first = await run.resumed_as()
+    assert (await served("resume", run.id)).out == f"{first}\n"
+    (await served("resume", run.id, "more")).assert_one_line(2, "resumed already", first)
+    assert re.search(rf"resumed as +{first}\n", (await served("status", run.id)).out)
+    assert (await served("resume", run.id, "--fork", "--watch")).out == "Done: go\n"
 
 
 async def test_ctrl_c_in_watch_leaves_the_run_alone(served, latch):
@@ -113,6 +120,16 @@ async def test_a_missing_worker_is_said_while_waiting(sh):
     await worker.ended(signal.SIGKILL)
     watching = await sh.start("watch", (await sh.belay.start("echo", "go")).id)
     await watching.logged("No worker")
+
+
+async def test_status_of_an_owners_run_or_a_scripts_says_what_to_do(sh):
+    owned = await sh.belay.as_owner("Ann Lee").start("holder", "go")
+    await sh.listed(owned.workflow_id)
+    (await sh("status", owned.id)).assert_one_line(2, "Add --owner 'Ann Lee'")
+    queue = script_queue(sh.belay.task_queue, "script.py")
+    left = await Belay(sh.belay.client, task_queue=queue).start("script", "script.py")
+    advice = (await sh("status", left.id)).err
+    assert "`belay exec`" in advice and "belay worker" not in advice
 
 
 async def test_a_full_worker_is_not_called_missing(sh, latch):

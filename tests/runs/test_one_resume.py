@@ -50,8 +50,8 @@ async def test_resumes_that_arrive_at_once_give_one_run(env, shop, in_conversati
         *own, operators = await asyncio.gather(
             run.resume(),
             run.resume(),
-            run.resume(id="mine"),
-            run.resume(id="yours", context="other"),
+            run.resume(id=unique()),
+            run.resume(id=unique(), context="other"),
             operator.get(run.workflow_id).resume(),
         )
         assert {it.id for it in own} == {await run.resumed_as()}

@@ -113,8 +113,10 @@ async def test_approve_steer_resume_and_converse(env, temporal):
         await temporal("workflow update execute --name steer --input", '"quickly"')
         await temporal("workflow update execute --name respond --input", answer)
         assert (await temporal("workflow result"))["result"]["text"] == "Paid."
-        again = await Terminal(env).start(belay, {"resume": run.id, "prompt": "thanks"})
-        await again.result()
+        follow_up = {"resume": run.id, "prompt": "thanks", "conversation": name}
+        await (again := await Terminal(env).start(belay, follow_up)).result()
+        twice = await (await Terminal(env).start(belay, follow_up)).result()
+        assert f"resumed already, as {again.id!r}" in twice.error
     assert blocks(await again.messages(), "text") == [
         "go",
         "quickly",
