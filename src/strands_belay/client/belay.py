@@ -70,6 +70,12 @@ class Belay:
         try:
             client = await Client.connect(**(config | options))
         except (RuntimeError, ValueError) as error:
+            # Temporal's core gives the status of a failed connection only as text.
+            if any(f"code: {it}" in str(error) for it in ("Unauthenticated", "PermissionDenied")):
+                raise UnavailableError(
+                    f"Temporal at {config['target_host']} rejected the credentials. Check that "
+                    "TEMPORAL_API_KEY is set, has not expired, and is for TEMPORAL_NAMESPACE."
+                ) from error
             raise UnavailableError(
                 f"Cannot reach Temporal at {config['target_host']}. Check TEMPORAL_ADDRESS and "
                 "its TLS settings, or start a local server with `belay dev APP`."
