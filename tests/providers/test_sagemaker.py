@@ -1,4 +1,4 @@
-"""SageMaker's errors, which Strands passes on as boto3 raises them, are sorted into retry and fail."""
+"""Which of SageMaker's errors may pass. Strands raises them just as boto3 does."""
 
 import asyncio
 

@@ -37,6 +37,7 @@ _ONLY_RUNS = [
     for workflow in (
         names.CATALOG_WORKFLOW,
         names.CONVERSATION_WORKFLOW,
+        names.WATCHER_WORKFLOW,
         names.NOTICE_WORKFLOW,
         names.PAGE_WORKFLOW,
         names.RESUMED_WORKFLOW,

@@ -12,6 +12,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract import names, owners, protocol, sizes
+from strands_belay.contract.conversations import IS_CLOSED
 from strands_belay.contract.errors import (
     BelayError,
     ConflictError,
@@ -97,7 +98,7 @@ async def start_workflow(
                     with suppress(BelayError):
                         await Source(client, id, describe_run(id)).delete()
                 raise ConflictError(
-                    f"The conversation {owners.unqualified(request.conversation)!r} is closed."
+                    f"The conversation {owners.unqualified(request.conversation)!r} {IS_CLOSED}."
                 )
     return is_new
 

@@ -8,6 +8,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError, FailureError
 
 from strands_belay.contract import names
+from strands_belay.contract.conversations import IS_CLOSED
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
 from strands_belay.contract.journal.entries import Claim, End
 from strands_belay.contract.journal.state import OLDER_WORKER, Failure
@@ -16,7 +17,7 @@ from strands_belay.contract.requests.request import IfBusy, Request, as_text
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import describe
 from strands_belay.workflows.core import RunCore
-from strands_belay.workflows.run import activities
+from strands_belay.workflows.run import activities, queued
 from strands_belay.workflows.run.lifecycle import (
     MILD_CAUSES,
     Ended,
@@ -93,7 +94,7 @@ class Preparation:
         if turn.failure:
             return Ended(End(status="failed", failure=turn.failure))
         why = {
-            "closed": "is closed",
+            "closed": IS_CLOSED,
             "unknown_turn": f"has no turn {self._replace!r}, which may have been replaced already",
         }.get(turn.verdict, f"is busy with the run {turn.current!r}")
         return _failed(ConflictError, f"The conversation {self._core.state.conversation!r} {why}.")
@@ -146,8 +147,10 @@ class Preparation:
             )
             if await self._call(names.JOIN_ACTIVITY, join) is False:
                 return self._turn or Verdict(verdict="closed")
-        # A superseded run still takes its turn, so that its message is in the conversation.
-        await workflow.wait_condition(lambda: bool(self._turn) or self._lifecycle().called_off)
+            # A superseded run still takes its turn, so that its message is in the conversation.
+            if not await queued.wait_while_open(join, self._has_waited_enough):
+                return Verdict(verdict="closed")
+        await workflow.wait_condition(self._has_waited_enough)
         first_stop_was_mild = state.stop and state.stop.cause in MILD_CAUSES
         if (
             not self._turn
@@ -156,6 +159,9 @@ class Preparation:
         ):
             await workflow.wait_condition(lambda: bool(self._turn))
         return self._turn
+
+    def _has_waited_enough(self) -> bool:
+        return bool(self._turn) or self._lifecycle().called_off
 
     async def _forward_prompt(self, current: str) -> bool:
         """Steer the running turn with this run's prompt. False if that is not possible."""
