@@ -26,7 +26,8 @@ from tests.support import eventually, expire, next_event, scripted, segments, un
 async def workflows_once_listed(belay, number):
     async def found():
         workflows = await workflows_of(belay)
-        return workflows if len({each.id for each in workflows}) == number else None
+        ids = {each.id for each in workflows if each.workflow_type != names.WATCHER_WORKFLOW}
+        return workflows if len(ids) == number else None
 
     return await eventually(found)
 

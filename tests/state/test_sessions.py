@@ -7,6 +7,7 @@ import logging
 import boto3
 import pytest
 from moto.server import ThreadedMotoServer
+from strands import tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent, MessageAddedEvent
 from strands.multiagent import GraphBuilder, Swarm
@@ -21,10 +22,10 @@ from strands.storage import LocalFileStorage
 
 from strands_belay import BelayPlugin, UnavailableError
 from strands_belay.client import deleting
-from strands_belay.testing import Gate
+from strands_belay.testing import Gate, ToolUse
 from tests.endings import contents, result_of, stop_at
 from tests.programs.support import Rows, Work, serving, text
-from tests.support import assert_valid, blocks, needing_approval, said, unique
+from tests.support import assert_valid, blocks, needing_approval, said, scripted, unique
 
 
 class AppendOnly(SessionManager):
@@ -372,6 +373,18 @@ async def test_a_sub_agents_session_is_checked_before_any_model_is_called(env, m
     async with env.worker({"a": build}) as belay:
         statuses = [(await turn(belay.as_owner(it), it)).status for it in ("ann", "bob")]
     assert (statuses, len(work.requests)) == (["completed", "failed"], 1)
+
+
+async def test_the_session_of_an_agent_that_a_tool_builds_is_kept_to_its_owner(env, manager):
+    @tool
+    def ask() -> str:
+        """Ask a helper."""
+        return text(Work().agent(session_manager=manager("belay"))("pin"))
+
+    async with env.worker({"a": scripted(ToolUse("ask"), "Done.", tools=[ask])}) as belay:
+        results = [await turn(belay.as_owner(it), "x") for it in ("ann", "bob")]
+    assert [it.status for it in results] == ["completed", "failed"]
+    assert "another owner" in results[1].error and said(stored(manager)) == ["pin"]
 
 
 @stores()

@@ -70,7 +70,7 @@ class _Deletion:
         memo = await memo_of(latest) if latest else ConversationMemo()
         segments = await own.openings()
         # An import that was cut short leaves a page and no conversation.
-        pages = await self._pages.existing(memo.head.page if memo.head else 1)
+        pages = await self._pages.existing((memo.head.page if memo.head else 1) + 1)
         now = await own.describe()
         if now and not (latest and now.run_id == latest.run_id):
             return  # Another delete has finished, and these pages are a new conversation's.
@@ -93,7 +93,12 @@ class _Deletion:
         await _each(dict.fromkeys(turns), self._remove_turn)
         await _each(children, lambda child: self._remove_run(child, parent=None))
         await self._remove_archive(own.workflow_id)
+        for run_id, _ in segments:
+            watcher = Source(self._client, names.watcher_workflow_id(run_id), "watcher")
+            await self._remove(watcher, "")
         for page in reversed(pages):
+            for original in await self._pages.originals(pages[page]):
+                await self._remove(self._pages.source(page), original)
             await self._remove(self._pages.source(page), pages[page].run_id)
         await self._remove_segments(own, segments)
         log.forget(self._pages)

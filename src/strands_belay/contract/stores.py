@@ -2,6 +2,7 @@
 
 from typing import Any, Final
 
+from strands_belay.contract.journal.state import UNSTORED, Checkpoint
 from strands_belay.contract.wire import Wire
 
 PAGES_MEMO: Final = "belay_pages"
@@ -12,6 +13,10 @@ SOURCE: Final = "/stores"
 """The source of the record that holds what a run knows of its stores, and no one agent does."""
 SESSION_USER: Final = "session_user."
 """What the keys in that record start with whose values are `SessionUser`s."""
+
+
+def has_unflushed_memory(checkpoint: Checkpoint) -> bool:
+    return SOURCE in checkpoint.agents and UNSTORED in checkpoint.agents[SOURCE].values
 
 
 class Part(Wire):

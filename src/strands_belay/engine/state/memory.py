@@ -11,6 +11,7 @@ from typing import Any
 
 from strands_belay.contract import stores
 from strands_belay.contract.journal.entries import Edit
+from strands_belay.contract.journal.state import UNSTORED, Checkpoint
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
 from strands_belay.engine.internals import store_internals as internals
@@ -44,13 +45,10 @@ class MemoryBuffer:
     def load(self, values: Json) -> None:
         if _PLACE not in values:
             return
-        self._key, count = values[_PLACE]
-        with self._attempt.lock:
-            saved = Values.of(self._attempt.state.checkpoint, stores.SOURCE).stored.get(self._key)
-        self._saved = dict.fromkeys(self._saved, -1) | (saved or {})
-        self._buffer, self._next = list(values[_BUFFER]), max(count, max(self._saved.values()) + 1)
-        buffer = [internals.Buffered(number, decode(it)) for number, it in self._buffer]
-        internals.load_buffer(self._coordinator, buffer, self._saved, self._next)
+        self._key, self._buffer = values[_PLACE][0], list(values[_BUFFER])
+        _restore(self._coordinator, values, self._attempt.state.checkpoint)
+        self._saved = internals.marks_of(self._coordinator)
+        self._next = internals.next_number(self._coordinator)
 
     async def _save(self, store: str, send: Callable[[], Awaitable[None]]) -> None:
         """A save counts as a call, so that an orderly move waits until it is recorded."""
@@ -67,6 +65,27 @@ class MemoryBuffer:
                 attempt.journal.add(Edit(source=stores.SOURCE, put={self._key: self._saved}))
         finally:
             attempt.end_call(call)
+
+
+async def flush_recorded(checkpoint: Checkpoint, members: dict[str, Any]) -> list[Edit]:
+    """Flush the buffers of a run that is ending with no live attempt, through agents built anew."""
+    saved = {}
+    for source, member in members.items():
+        values = Values.of(checkpoint, source).stored
+        if _PLACE in values and (coordinator := internals.coordinator_of(member)):
+            _restore(coordinator, values, checkpoint)
+            await coordinator.flush()
+            saved[values[_PLACE][0]] = internals.marks_of(coordinator)
+    return [Edit(source=stores.SOURCE, put=saved, drop=[UNSTORED])] if saved else []
+
+
+def _restore(coordinator: Any, values: Json, checkpoint: Checkpoint) -> None:
+    key, count = values[_PLACE]
+    saved = Values.of(checkpoint, stores.SOURCE).stored.get(key, {})
+    buffer = [internals.Buffered(number, decode(it)) for number, it in values[_BUFFER]]
+    # A store may have been sent messages that a crash kept from the journal.
+    count = max([count, *(mark + 1 for mark in saved.values())])
+    internals.load_buffer(coordinator, buffer, saved, count)
 
 
 def is_moving(attempt: Attempt) -> bool:

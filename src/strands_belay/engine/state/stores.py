@@ -67,15 +67,18 @@ class RunStores:
                 await archives.hold(self._client, archive, holder)
 
     async def flush_memory(self) -> None:
-        await asyncio.gather(*(buffer.flush() for buffer in list(self._buffers.values())))
+        """Call it as the attempt closes. At a move, the next attempt has the buffers instead."""
+        if self._attempt.lifecycle.ends_the_run:
+            # This comes first, or the workflow would have a slow batch sent a second time.
+            self._mark_as_flushed()
+            await self._flush()
 
     async def finish(self) -> None:
         """The run has its answer. If a move keeps memory from being flushed, it is not over yet."""
-        await self.flush_memory()
-        if self._buffers:
-            if is_moving(self._attempt):
-                await wait_until_cancelled()
-            self._attempt.journal.add(Edit(source=stores.SOURCE, drop=[UNSTORED]))
+        await self._flush()
+        if self._buffers and is_moving(self._attempt):
+            await wait_until_cancelled()
+        self._mark_as_flushed()
 
     async def write(self, data: bytes) -> Bundle:
         with untraced():
@@ -92,7 +95,7 @@ class RunStores:
 
     def buffer_of(self, coordinator: Any) -> MemoryBuffer:
         if not self._buffers:
-            # The workflow must not take an answer as the run's end until `finish` has run.
+            # With this set, the workflow does not end the run before the buffers are flushed.
             self._attempt.journal.add(Edit(source=stores.SOURCE, put={UNSTORED: True}))
         if coordinator not in self._buffers:
             self._buffers[coordinator] = MemoryBuffer(coordinator, self._attempt)
@@ -103,6 +106,14 @@ class RunStores:
         entries, namespace = internals.place_of(storage)
         made = RecordedStorage(prefix, storage, self)
         return self._over.setdefault((id(entries), namespace, prefix), made)
+
+    async def _flush(self) -> None:
+        await asyncio.gather(*(buffer.flush() for buffer in list(self._buffers.values())))
+
+    def _mark_as_flushed(self) -> None:
+        with self._attempt.lock:
+            if stores.has_unflushed_memory(self._attempt.state.checkpoint):
+                self._attempt.journal.add(Edit(source=stores.SOURCE, drop=[UNSTORED]))
 
     async def _holder(self) -> str:
         state, queue = self._attempt.state, self._attempt.task_queue
