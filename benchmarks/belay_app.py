@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 import warnings
 from datetime import timedelta
 from typing import Any
@@ -10,7 +11,7 @@ from strands import Agent, tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 from temporalio import workflow
 
-from strands_belay import AgentSpec, BelayPlugin, RunContext, ToolPolicy, sleep
+from strands_belay import AgentSpec, BelayPlugin, RunContext, ToolPolicy, once, sleep
 from strands_belay.testing import ScriptedModel, ToolUse
 from strands_belay.workflows import Pipeline, run_agent
 
@@ -52,6 +53,15 @@ def many_calls(prompt: str, run: RunContext) -> str:
     return str(plain()(prompt))
 
 
+def recorded_calls(prompt: str) -> list[float]:
+    """The seconds from the end of each function until its call returns, with the result recorded."""
+    read_the_clock, waits = once(key=int, read_only=True)(lambda _: time.perf_counter()), []
+    for number in range(int(prompt)):
+        ended = read_the_clock(number)
+        waits.append(time.perf_counter() - ended)
+    return waits
+
+
 @tool
 async def nap(seconds: float) -> str:
     """Sleep."""
@@ -77,10 +87,10 @@ plugin = BelayPlugin(
         "bounded": bounded,
         "chat": chat,
         "object": plain(),
-        "pausing": pausing,
+        "pausing": AgentSpec(pausing, tools={"nap": ToolPolicy(on_crash="retry")}),
         "bounded_reading": AgentSpec(bounded, tools={"fetch": ToolPolicy(read_only=True)}),
         "reading": AgentSpec(plain, tools={"fetch": ToolPolicy(read_only=True)}),
     },
-    programs={"many_calls": many_calls},
+    programs={"many_calls": many_calls, "recorded_calls": recorded_calls},
     pipelines=[Fan],
 )

@@ -32,6 +32,7 @@ def main(outputs, folder, variables, words):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
+    import_module("tests.production").imitate_if_asked()
     sys.argv = words
     if words[0].endswith(".py"):
         sys.path.insert(0, os.path.dirname(words[0]))

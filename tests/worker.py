@@ -8,6 +8,7 @@ import sys
 from strands_belay import Belay
 from strands_belay.cli.runtime.apps import load_app
 from strands_belay.worker import serve
+from tests import production
 
 
 def main(target, address, task_queue):
@@ -15,6 +16,7 @@ def main(target, address, task_queue):
         app = load_app(target)
         await serve(app, await Belay.connect(address, task_queue=task_queue, **app.client_options))
 
+    production.imitate_if_asked()
     faulthandler.enable()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("strands_belay").setLevel(logging.INFO)

@@ -28,8 +28,13 @@ from strands_belay.engine.runner.gauges import measuring
 from strands_belay.engine.runner.kept_runs import KeptRuns
 from strands_belay.engine.runner.own_queue import OwnQueue
 from strands_belay.engine.runner.registration import register
+from strands_belay.engine.runner.replays import speed_up_replays
 from strands_belay.workflows.catalog import BelayCatalog, BelayResumed
-from strands_belay.workflows.conversation import BelayConversation
+from strands_belay.workflows.conversation import (
+    BelayConversation,
+    BelayConversationPage,
+    BelayConversationWatcher,
+)
 from strands_belay.workflows.notices import BelayNotice
 from strands_belay.workflows.pipeline import Pipeline
 from strands_belay.workflows.run import BelayRun
@@ -39,6 +44,8 @@ from strands_belay.workflows.versioned import following_the_current_version
 _WORKFLOWS: list[type] = [
     BelayRun,
     BelayConversation,
+    BelayConversationPage,
+    BelayConversationWatcher,
     BelayCatalog,
     BelayNotice,
     BelayResumed,
@@ -125,6 +132,7 @@ class BelayPlugin(SimplePlugin):
         self.heartbeat_timeout = heartbeat_timeout
         specs = register(agents or {}, programs or {})
         named = {_workflow_type(it): it for it in pipelines}
+        self._long_workflows = {names.RUN_WORKFLOW, names.CONVERSATION_WORKFLOW, *named}
         for name in [*specs, *named]:
             try:
                 check_name(name)
@@ -149,6 +157,7 @@ class BelayPlugin(SimplePlugin):
                 conversation.LogActivity(conversation_idle_timeout).run,
                 conversation.collect,
                 conversation.join,
+                conversation.check,
                 conversation.forward,
                 stores.sweep,
                 stores.SessionActivity(specs).run,
@@ -192,6 +201,7 @@ class BelayPlugin(SimplePlugin):
     ) -> None:
         if worker.task_queue.startswith(names.OWN_QUEUE_PREFIX):
             return await super().run_worker(worker, next)
+        speed_up_replays(worker, self._long_workflows)
         if not self._keep_alive:
             async with measuring(worker):
                 return await super().run_worker(worker, next)

@@ -33,10 +33,6 @@ class ModelTimeoutError(TimeoutError):
     """A model sent nothing for longer than its agent's `model_timeout`."""
 
 
-class ChangedCourseError(BelayError):
-    """A program that ran again did not make the calls that it had made before."""
-
-
 _BY_NAME = {
     kind.__name__: kind
     for kind in (InvalidRequestError, TooLargeError, NotFoundError, ConflictError, UnavailableError)

@@ -150,6 +150,12 @@ MANIFEST = {
         "temporalio.workflow": "_Definition",
         "temporalio.workflow:_Definition": "from_class",
     },
+    "replays with a codec": {
+        "temporalio.worker:Worker": "self._workflow_worker",
+        "temporalio.worker._workflow:_WorkflowWorker": (
+            "_create_workflow_instance self._data_converter"
+        ),
+    },
     "an app's own activities": {
         "temporalio.activity": "_Definition",
         "temporalio.activity:_Definition": "from_callable",
