@@ -1,13 +1,17 @@
 """The inbox, and all that waits for a person."""
 
+import itertools
+
 import pytest
 from playwright.async_api import expect
 
-from strands_belay import Limits
+from strands_belay import BelayPlugin, Limits, once
+from strands_belay.cli.render import formatting
+from strands_belay.testing import Gate
 from tests.console.app import App
 from tests.console.support import button, go, has_status, listed, open_run, shown_run
 from tests.gateway.support import serving
-from tests.support import unique
+from tests.support import next_event, unique
 
 
 @pytest.mark.parametrize(
@@ -78,3 +82,38 @@ async def test_the_inbox_has_approvals_unknown_outcomes_and_budgets(page, env):
         await page.get_by_role("link", name=unknown.id).click()
         await expect(page.locator(".ending")).to_contain_text("Nobody knows")
         await expect(page.locator(".ending")).to_contain_text('"cents": 1250')
+
+
+@pytest.mark.parametrize(
+    ("choice", "paid"), [("It is: use the recorded result", [0]), ("It is not: run it", [0, 1])]
+)
+async def test_a_changed_course_shows_what_differs_and_takes_an_answer(page, env, choice, paid):
+    gate, tickets, payments = Gate(), itertools.count(), []
+
+    @once
+    def pay(ticket):
+        payments.append(ticket)
+
+    def program(prompt):
+        pay(next(tickets))
+        gate.block()
+        return "Done."
+
+    plugin = BelayPlugin(programs={"shop": program})
+    async with env.worker(plugin) as belay, serving(belay) as http:
+        run = await belay.start("shop", "go")
+        await gate.entered()
+        await run.stop()
+        await run.result()
+        gate.open()
+        resumed = await run.resume()
+        [question] = (await next_event(resumed, "waiting")).interrupts
+        message = question.reason["message"]
+        assert formatting.question(question).endswith(
+            f"{message} Answer use_recorded, run_again or stop."
+        )
+        await go(page, http, f"runs/{resumed.id}")
+        await expect(page.locator(".question")).to_contain_text(message)
+        await button(page, choice).click()
+        await has_status(page, "completed")
+    assert payments == paid
