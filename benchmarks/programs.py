@@ -33,6 +33,12 @@ async def replay(arena: Arena) -> Rows:
             yield Row(f"Resume after {calls:,} finished calls, {whose}", "s", {"Belay": seconds})
 
 
+async def recording(arena: Arena) -> Rows:
+    result = await (await arena.ours.belay.start("recorded_calls", "200")).result()
+    waits = [seconds * 1000 for seconds in result.output]
+    yield Row("From a call's end until it returns, with its record", "ms", {"Belay": waits})
+
+
 async def objects(arena: Arena) -> Rows:
     async def run(agent: str) -> None:
         result = await (await arena.ours.belay.start(agent, Job(steps=5).prompt)).result()
@@ -49,4 +55,4 @@ async def objects(arena: Arena) -> Rows:
     yield Row("The object over the factory", "times", {"Belay": [ratio]})
 
 
-MEASURES = {measure.__name__: measure for measure in (replay, objects)}
+MEASURES = {measure.__name__: measure for measure in (replay, recording, objects)}
