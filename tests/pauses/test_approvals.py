@@ -1,5 +1,6 @@
 """An answer applies to the call that it was asked about, exactly as the model made that call."""
 
+import asyncio
 import copy
 
 import pytest
@@ -115,14 +116,15 @@ async def test_a_tool_that_a_tool_registered_is_found_again_after_an_approval(
     assert contents(await run.messages()) == contents(plain.messages)
 
 
-async def test_a_registered_tool_that_cannot_be_imported_fails_the_run_by_name(env):
+async def test_a_registered_tool_that_holds_something_live_fails_a_moved_run_by_name(env):
     def made_on_the_spot():
-        return tool(lambda: "refunded", name="refund", description="Refund.")
+        live = asyncio.Event()
+        return tool(lambda: str(live), name="refund", description="Refund.")
 
     agents = {"a": lambda: unlocking(Provider(*UNLOCK_AND_REFUND), made_on_the_spot)}
-    async with env.worker(agents) as belay:
+    async with env.worker(agents, move_after_every_step=True) as belay:
         result = await result_of(await belay.start("a", "go"))
-    assert result.status == "failed"
+    assert (result.status, result.not_restored) == ("failed", ["tools.refund"])
     assert "refund" in result.error
 
 

@@ -3,13 +3,14 @@
 import pytest
 from strands.multiagent import Swarm
 
-from strands_belay.engine.state.copying import copy_tool, make_copy, take_template
+from strands_belay.engine.state.copying import copy_tool, make_copies, take_template
 from tests.endings import chain
 from tests.internals.support import agent_of, ask
 
 
 def copy_of(original):
-    return make_copy(original, take_template(original), {})
+    make_copies(take_template(original), made := {})
+    return made[id(original)]
 
 
 async def test_a_copy_has_its_own_conversation_and_the_same_model_and_tools():

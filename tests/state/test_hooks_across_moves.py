@@ -131,7 +131,7 @@ async def test_an_interrupt_is_not_raised_again_when_a_stop_refuses_the_call_bes
     assert len(asked) == 2  # Once to ask and once to read the answer, as in plain Strands.
 
 
-async def test_what_a_tool_leaves_is_kept_in_request_state_and_nowhere_else_outside_the_agent(env):
+async def test_what_a_tool_leaves_in_invocation_state_is_kept_only_in_request_state(env):
     def factory():
         closure = []
 
@@ -149,7 +149,7 @@ async def test_what_a_tool_leaves_is_kept_in_request_state_and_nowhere_else_outs
 
     async with env.worker({"a": factory}, move_after_every_step=True) as belay:
         await result_of(run := await belay.start("a", "go"))
-        assert result_texts(await run.messages()) == ["1 1 1", "2 1 1"]
+        assert result_texts(await run.messages()) == ["1 1 1", "2 1 2"]
 
 
 @pytest.mark.parametrize("during", ["model", "tool"])

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import logging
 
 import pytest
 from strands import Agent, ToolContext, tool
@@ -89,23 +88,16 @@ async def test_hook_providers_and_conversation_managers_are_copied(env):
     assert (limit.calls, window.removed_message_count) == (0, 0)
 
 
-async def test_runs_take_turns_on_an_object_that_cannot_be_copied(env, caplog):
-    class Slotted:
-        __slots__ = ("calls",)
+def test_an_object_that_cannot_be_kept_apart_is_refused_with_the_factory_to_write():
+    class Numbering:
+        def __init__(self):
+            self.numbers = (n for n in range(9))
 
         def register_hooks(self, registry):
-            registry.add_callback(BeforeModelCallEvent, self.count)
+            registry.add_callback(BeforeModelCallEvent, lambda event: next(self.numbers))
 
-        def count(self, event):
-            self.calls = 1
-
-    work = Work()
-    with caplog.at_level(logging.WARNING):
-        plugin = BelayPlugin({"a": work.agent(uses_tool=True, hooks=[Slotted()])})
-    assert "Slotted has __slots__" in caplog.text and "def build(" in caplog.text
-    async with env.worker(plugin) as belay:
-        assert await answers(belay, "x", "y") == ["agent(x)", "agent(y)"]
-    assert "".join(asked for _, asked, _ in work.requests) in ("xxyy", "yyxx")
+    with pytest.raises(InvalidRequestError, match=r"(?s)its generator cannot be copied.*def build"):
+        BelayPlugin({"a": Work().agent(hooks=[Numbering()])})
 
 
 def boss_of(get_helper):

@@ -1,6 +1,5 @@
-"""Saves and loads the count of attempts that Strands' `GoalLoop` plugin keeps for an agent."""
+"""Loads the attempts of Strands' `GoalLoop` plugin as formats 1 and 2 stored them."""
 
-import dataclasses
 import time
 from typing import Any
 
@@ -8,17 +7,6 @@ from strands import Agent, Snapshot
 from strands.vended_plugins.goal import GoalAttempt, GoalLoop
 
 from strands_belay.contract.wire import Json
-
-
-def save(agent: Agent) -> Json | None:
-    plugin = plugin_of(agent)
-    if plugin is None or (run := plugin._runs.get(agent)) is None:
-        return None
-    return {
-        "started_at": round(time.time() - (time.monotonic() - run.start_time), 1),
-        "attempts": [dataclasses.asdict(attempt) for attempt in run.attempts],
-        "snapshot": run.initial_snapshot and run.initial_snapshot.to_dict(),
-    }
 
 
 def load(agent: Agent, saved: Json) -> None:

@@ -1,12 +1,10 @@
 """Checks an app's agents and programs when its plugin is made, so that no run fails on them."""
 
 import dataclasses
+import gc
 import inspect
 from collections.abc import Mapping
 from typing import Any
-
-from strands import Agent
-from strands.multiagent import MultiAgentBase
 
 from strands_belay.app.spec import AgentSpec, ProgramSpec
 from strands_belay.contract.errors import InvalidRequestError
@@ -19,6 +17,12 @@ from strands_belay.engine.steps import policies
 from strands_belay.engine.steps.instrument import members_of, tools_of
 from strands_belay.engine.steps.prices import check_prices
 
+_REFUSED = """\
+Runs of %r cannot be kept apart, because %s. Give a factory that builds it for each run:
+
+    def build(run: RunContext):
+        return %s(...)  # With hooks and tool objects of its own.
+"""
 _TAKE_TURNS = """\
 Runs of %r take turns on each worker, because %s. To run them side by side, give a factory:
 
@@ -59,22 +63,22 @@ def _agent(name: str, spec: AgentSpec) -> AgentSpec:
 
 
 def _keep(name: str, root: Any, spec: AgentSpec) -> None:
-    members, reasons = members_of(root), []
+    members = members_of(root)
     policies.check(spec, tools_of(members))
-    for member in members.values():
-        if getattr(member, "is_invoking", False):
-            raise InvalidRequestError(
-                f"The agent {name!r} is in the middle of an invocation, so it cannot be copied. "
-                "Make the plugin before you invoke it, or give a function that builds it."
-            )
-        if isinstance(member, Agent | MultiAgentBase):
-            uncopied = [type(it).__name__ for it in keep_as_it_is(member).uncopied]
-            reasons += [f"its {kind} has __slots__, so all its runs share it" for kind in uncopied]
-        if session_internals.manager_of(member):
-            reasons.append("it has a session manager, so all its runs share one session")
-    if reasons:
+    if any(getattr(member, "is_invoking", False) for member in members.values()):
+        raise InvalidRequestError(
+            f"The agent {name!r} is in the middle of an invocation, so it cannot be copied. "
+            "Make the plugin before you invoke it, or give a function that builds it."
+        )
+    # Garbage that still refers to the agent's data would make that data count as shared.
+    gc.collect()
+    if faults := keep_as_it_is(root).faults:
+        reasons = " and ".join(dict.fromkeys(faults))
+        raise InvalidRequestError(_REFUSED % (name, reasons, type(root).__name__))
+    if any(session_internals.manager_of(member) for member in members.values()):
         take_turns(root)
-        logger.warning(_TAKE_TURNS, name, " and ".join(reasons), type(root).__name__)
+        reason = "it has a session manager, so all its runs share one session"
+        logger.warning(_TAKE_TURNS, name, reason, type(root).__name__)
 
 
 def _program(name: str, spec: AgentSpec) -> ProgramSpec:

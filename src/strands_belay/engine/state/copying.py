@@ -4,17 +4,19 @@
 |--------------------------------------------------------|--------------------------------------|
 | Messages, state, and Strands' own registries and locks | copied                               |
 | Hook providers, plugins, interventions and managers    | copied: these are its "extensions"   |
+| Data, tool objects and closures that only it leads to  | copied, and so recorded              |
 | Other agents, graphs and swarms                        | the same objects (see forwarding.py) |
-| Models, tools, clients, and any other object           | the same objects                     |
+| Models, clients, and all that something else refers to | the same objects                     |
 """
 
 import copy
 import enum
 import functools
+import sys
 import threading
 import types
 import weakref
-from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,162 +29,308 @@ from strands.plugins import MultiAgentPlugin, Plugin
 from strands.sandbox import Sandbox
 from strands.session import SessionManager
 from strands.telemetry.metrics import MetricsClient
-from strands.telemetry.tracer import Tracer
 from strands.tools import ToolProvider
+from strands.tools.decorator import DecoratedFunctionTool
 from strands.tools.registry import ToolRegistry
 from strands.tools.watcher import ToolWatcher
 from strands.types.tools import AgentTool
 
-from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
+from strands_belay.contract.sizes import MIB
+from strands_belay.engine.internals import agent_internals, holders, session_internals, tool_kinds
+from strands_belay.engine.state.held import shapes
+from strands_belay.engine.state.held.ownership import Survey, is_member, may_hold_data
+from strands_belay.engine.state.held.shapes import SCALARS, Shape
 
 TEMPLATE = "_belay_template"
-_SCALARS = {str, int, float, bool, bytes, type(None)}
 _EXTENSIONS = (Plugin, MultiAgentPlugin, InterventionHandler)
-_SHARED = (
-    Model,
-    ToolProvider,
-    Sandbox,
-    Tracer,
-    MetricsClient,
-    ToolWatcher,
-    enum.Enum,
-    BaseException,
-)
+_SHARED = (Model, ToolProvider, Sandbox, MetricsClient, ToolWatcher, enum.Enum, BaseException)
 _NEW_LOCKS: dict[type, Any] = {
     type(make()): make for make in (threading.Lock, threading.RLock, threading.Event)
 }
+_LARGEST_BUFFER = 16 * MIB
+_CONTAINERS = (Shape.MAPPING, Shape.SET, Shape.SEQUENCE)
+# Two threads that counted the references to one object would each take the other's for the app's.
+_counting = threading.RLock()
+
+
+@dataclass
+class Part:
+    """The fields of one agent, graph or swarm, and of its extensions."""
+
+    original: Any
+    fields: dict[str, Any]
+    extensions: list[tuple[Any, dict[str, Any]]] = field(default_factory=list)
 
 
 @dataclass
 class Template:
-    """The fields of an object, and of its extensions, as they were at one moment."""
+    """Some agents as they were at one moment. They are copied together, so their aliases hold."""
 
-    fields: dict[str, Any]
-    extensions: list[tuple[Any, dict[str, Any]]] = field(default_factory=list)
-    uncopied: list[Any] = field(default_factory=list)
-    """Extensions that keep their fields where they cannot be copied."""
+    parts: list[Part]
+    own: dict[int, Any]
+    """By `id`: the objects in it of which each copy gets its own."""
+    faults: list[str]
+    """Why some of what they hold cannot be copied."""
 
-
-def take_template(original: Any) -> Template:
-    copier = _Copier({})
-    template = Template(copier.fields(original, vars(original)), uncopied=copier.uncopied)
-    for extension in copier.extensions:  # The list grows while it is read.
-        template.extensions.append((extension, copier.fields(extension, vars(extension))))
-    return template
+    def part_of(self, member: Any) -> Part | None:
+        return next((part for part in self.parts if part.original is member), None)
 
 
-def make_copy(original: Any, template: Template, made: dict[int, Any]) -> Any:
-    """`made` holds the run's copies by the `id` of their originals, and gains the new ones."""
-    every = [(original, template.fields), *template.extensions]
-    new = [(it, fields) for it, fields in every if id(it) not in made]
-    for it, _ in new:
+def take_template(original: Any, includes: Callable[[Any], bool] = lambda member: True) -> Template:
+    """`includes` says which of the agents, graphs and swarms that it leads to are to go with it."""
+    with _counting:
+        members, own, faults = _survey(original, includes)
+        copier, parts = _Copier({}, own), []
+        for member in members:
+            done = len(copier.extensions)
+            parts.append(part := Part(member, copier.fields(member, vars(member))))
+            while done < len(copier.extensions):
+                extension, done = copier.extensions[done], done + 1
+                fields = dict(shapes.fields_of(extension))
+                part.extensions.append((extension, copier.fields(extension, fields)))
+        return Template(parts, copier.made, [*faults, *copier.faults])
+
+
+def _survey(
+    original: Any, includes: Callable[[Any], bool]
+) -> tuple[list[Any], set[int], list[str]]:
+    """The members, the `id` of each object that only they lead to, and any fault."""
+    members, providers, left_out = [], set[int](), set[int]()
+
+    def enters(value: Any) -> bool:
+        if id(value) in left_out:
+            return False
+        if is_member(value):
+            if is_included := value is original or includes(value):
+                members.append(value)
+                providers.update(id(it) for _, it in holders.holders_of(value))
+                left_out.add(id(vars(value).get("messages")))
+            else:
+                left_out.add(id(value))
+            return is_included
+        left_out.update(map(id, holders.stores_of(value)))
+        if id(value) in providers and shapes.shape_of(value) is Shape.CLOSABLE:
+            return True
+        return _is_extension(type(value)) or may_hold_data(value)
+
+    enters(original)
+    survey = Survey([original], enters, lambda it: is_member(it) or _is_extension(type(it)))
+    own = {key for key, value in survey.found.items() if survey.is_own(value)} - left_out
+    return members, own, ["it holds too many objects to copy"] * survey.is_cut_short
+
+
+def make_copies(template: Template, made: dict[int, Any]) -> list[Any]:
+    """`made` holds the run's copies by the `id` of their originals. Return those that it gains."""
+    every = [
+        (part, it, fields)
+        for part in template.parts
+        if id(part.original) not in made
+        for it, fields in [(part.original, part.fields), *part.extensions]
+    ]
+    new = [(part, it, fields) for part, it, fields in every if id(it) not in made]
+    for _, it, _ in new:
         made[id(it)] = object.__new__(type(it))
-    copier = _Copier({id(it): made[id(it)] for it, _ in every})
-    for it, fields in new:
-        vars(made[id(it)]).update(copier.fields(it, fields))
-    result = made[id(original)]
-    if isinstance(result, Agent):
-        agent_internals.renew_session_id(result)
-    return result
+    extensions = {id(it): made[id(it)] for _, it, _ in every if not is_member(it)}
+    copier = _Copier(extensions, template.own)
+    for part, it, fields in new:
+        # Other members stay as they are. A run gets its copy of one when it first uses that one.
+        copier.copies[id(part.original)] = made[id(part.original)]
+        for name, value in copier.fields(it, fields).items():
+            shapes.set_field(made[id(it)], name, value)
+        del copier.copies[id(part.original)]
+        if isinstance(it, Agent):
+            agent_internals.renew_session_id(made[id(it)])
+    return [it for _, it, _ in new]
 
 
 def copy_tool(tool: AgentTool) -> AgentTool:
     """The tool behind `agent.as_tool()` has a lock, which would make runs refuse each other."""
-    copied: AgentTool = _Copier({}).copy(tool, None)
+    copied: AgentTool = _Copier({}, ()).copy(tool, is_strands=False)
     return copied
 
 
 class _Copier:
-    def __init__(self, copies: dict[int, Any]) -> None:
+    def __init__(self, copies: dict[int, Any], own: Any) -> None:
+        """`own` has the `id` of each object of the app's that is to be copied."""
         self.extensions: list[Any] = []
-        self.uncopied: list[Any] = []
-        self._copies = copies
+        self.faults: list[str] = []
+        self.copies = copies
+        self.made: dict[int, Any] = {}
+        self._own = own
 
     def fields(self, owner: Any, fields: dict[str, Any]) -> dict[str, Any]:
-        copied = {}
+        copied, kind = {}, type(owner)
+        of_strands = holders.agent_fields() if issubclass(kind, Agent) else ()
+        is_strands = _is_strands(kind) or (is_member(owner) and holders.is_left_alone(kind))
         for name, value in list(fields.items()):
-            is_store = isinstance(owner, SessionManager) and name in session_internals.STORES
-            if name not in (TEMPLATE, "stream_async"):  # Belay sets both for each copy.
-                copied[name] = value if is_store else self.copy(value, owner)
-        if isinstance(owner, ToolRegistry):
+            if issubclass(kind, SessionManager) and name in session_internals.STORES:
+                copied[name] = value
+            elif issubclass(kind, Agent) and name not in of_strands and not shapes.is_belays(name):
+                copied[name] = self.copy(value, is_strands=False)
+            elif not shapes.is_belays(name):
+                copied[name] = self.copy(value, is_strands=is_strands or name in of_strands)
+        if issubclass(kind, ToolRegistry):
             copied[agent_internals.TOOL_PROVIDERS] = []  # Only the original may close them.
         return copied
 
-    def copy(self, value: Any, owner: Any) -> Any:
+    def copy(self, value: Any, *, is_strands: bool) -> Any:
+        """With `is_strands`, Strands keeps the value, so a container is copied whoever has it."""
         kind = type(value)
-        if kind in _SCALARS:
+        if kind in SCALARS:
             return value
-        if id(value) in self._copies:
-            return self._copies[id(value)]
-        if isinstance(value, dict | list | set | deque | weakref.WeakKeyDictionary):
-            return self._container(value, owner)
-        if kind is tuple:
-            return tuple(self.copy(item, owner) for item in value)
-        if kind is types.MethodType:
-            return types.MethodType(value.__func__, self.copy(value.__self__, owner))
+        if id(value) in self.copies:
+            return self.copies[id(value)]
+        if is_member(value) or issubclass(kind, type):
+            return value
+        if _is_extension(kind):
+            return self._extension(value)
         if kind is weakref.ref:
-            target = self._copies.get(id(value()))
+            target = self.copies.get(id(value()))
             return value if target is None else weakref.ref(target)
         if kind in _NEW_LOCKS:
             # An app's own lock or event may be how it reaches all its runs.
-            is_strands = isinstance(owner, Agent) or _is_strands(type(owner))
             return _NEW_LOCKS[kind]() if is_strands else value
-        if kind in (types.FunctionType, functools.partial):
-            self._find_extensions(value)
-            return value
-        return self._object(value)
+        shape, is_own = shapes.shape_of(value), id(value) in self._own
+        if shape is Shape.WRAPPER:
+            return self._wrapper(value, is_strands)
+        if shape in _CONTAINERS:
+            return self._container(value, shape, is_strands) if is_own or is_strands else value
+        if _is_strands(kind):
+            return self._strands_object(value)
+        if is_own and shape is Shape.SEALED:
+            return self._sealed(value)
+        if is_own and shape in (Shape.FIELDS, Shape.CLOSABLE):
+            return self._object(value, is_strands)
+        return value
 
-    def _container(self, value: Any, owner: Any) -> Any:
-        self._copies[id(value)] = copied = copy.copy(value)
-        if isinstance(value, dict | weakref.WeakKeyDictionary):
-            items = list(copied.items())
-            copied.clear()
-            for key, item in items:
-                copied[self.copy(key, owner)] = self.copy(item, owner)
-        else:
-            items = [self.copy(item, owner) for item in list(copied)]
-            copied.clear()
-            (copied.update if isinstance(value, set) else copied.extend)(items)
+    def _keep(self, value: Any, copied: Any) -> Any:
+        self.copies[id(value)] = self.made[id(copied)] = copied
         return copied
 
-    def _object(self, value: Any) -> Any:
-        kind: type = type(value)
-        if isinstance(value, Agent | MultiAgentBase | type):
+    def _container(self, value: Any, shape: Shape, is_strands: bool) -> Any:
+        kind = type(value)
+        if kind in (dict, list) and SCALARS.issuperset(map(type, shapes.read(value, shape))):
+            return self._keep(value, value.copy())
+        copied = self._keep(value, shapes.empty(kind, shapes.argument_of(value)))
+        items = [self.copy(it, is_strands=is_strands) for it in shapes.read(value, shape)]
+        if shape is Shape.SEQUENCE:
+            shapes.replace_items(copied, items)
+        else:
+            for key, item in zip(items[::2], items[1::2], strict=True):
+                shapes.put(copied, shape, key, item)
+        if extra := shapes.extra_attributes(value, shape):
+            vars(copied).update(self.fields(value, extra))
+        return copied
+
+    def _object(self, value: Any, is_strands: bool) -> Any:
+        kind = type(value)
+        if hasattr(kind, "__del__"):
+            self.faults.append(f"a copy of its {kind.__name__} would close what the others use")
             return value
-        if _is_extension(kind):
-            self._copies[id(value)] = value
-            has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
-            can_copy = hasattr(value, "__dict__") and not has_slots
-            (self.extensions if can_copy else self.uncopied).append(value)
+        copied = self._keep(value, shapes.empty(kind))
+        # Its hash may be needed before its fields are copied, if they lead back to it from a set.
+        for name, item in (fields := shapes.fields_of(value)):
+            shapes.set_field(copied, name, item)
+        for name, item in fields:
+            is_a_cell = kind is types.CellType
+            shapes.set_field(copied, name, self.copy(item, is_strands=is_strands and is_a_cell))
+        return copied
+
+    def _strands_object(self, value: Any) -> Any:
+        kind = type(value)
+        is_a_tool = issubclass(kind, AgentTool)
+        if is_a_tool and not tool_kinds.agent_of(value) and id(value) not in self._own:
             return value
-        is_shared_tool = isinstance(value, AgentTool) and not tool_kinds.agent_of(value)
-        if is_shared_tool or isinstance(value, _SHARED) or not _is_strands(kind):
+        if issubclass(kind, _SHARED) or holders.is_service(kind) or not hasattr(value, "__dict__"):
             return value
-        if not hasattr(value, "__dict__"):
-            return value
-        copied: Any = object.__new__(kind)
-        self._copies[id(value)] = copied
+        copied = self._keep(value, object.__new__(kind))
         # A graph's nodes refer to each other from sets, so their hashes must work at once.
         vars(copied).update(vars(value))
         vars(copied).update(self.fields(value, vars(value)))
         return copied
 
+    def _sealed(self, value: Any) -> Any:
+        try:
+            if max(sys.getsizeof(value), getattr(value, "nbytes", 0)) <= _LARGEST_BUFFER:
+                return self._keep(value, copy.copy(value))
+        except TypeError:
+            pass
+        self.faults.append(f"its {type(value).__name__} cannot be copied")
+        return value
+
+    def _wrapper(self, value: Any, is_strands: bool) -> Any:
+        if isinstance(value, tuple | frozenset):
+            items = [self.copy(it, is_strands=is_strands) for it in value]
+            base: Any = tuple if isinstance(value, tuple) else frozenset
+            is_same = all(one is other for one, other in zip(items, value, strict=True))
+            return value if is_same else base.__new__(type(value), items)
+        if isinstance(value, types.MethodType):
+            parts = (value.__func__, value.__self__)
+            return types.MethodType(*(self.copy(it, is_strands=False) for it in parts))
+        if id(value) not in self._own:
+            self._find_extensions(value)
+            return value
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, DecoratedFunctionTool):
+            copied = self._keep(value, object.__new__(type(value)))
+            function = holders.parts_of_tool(value)[0]
+            own = self.copy(function, is_strands=False)
+            vars(copied).update({k: own if it is function else it for k, it in vars(value).items()})
+            return copied
+        function, args, keywords = (
+            self.copy(it, is_strands=False) for it in (value.func, value.args, value.keywords)
+        )
+        return self._keep(value, functools.partial(function, *args, **keywords))
+
+    def _function(self, value: types.FunctionType) -> Any:
+        """A closure may hold the function itself, so its variables are filled last."""
+        cells, is_strands = value.__closure__ or (), str(value.__module__).startswith("strands.")
+        new = [it for it in cells if id(it) in self._own and id(it) not in self.copies]
+        for cell in new:
+            self._keep(cell, types.CellType())
+        closure = tuple(self.copies.get(id(cell), cell) for cell in cells)
+        copied = types.FunctionType(value.__code__, value.__globals__, None, None, closure)
+        for name in functools.WRAPPER_ASSIGNMENTS:
+            setattr(copied, name, getattr(value, name))
+        self._keep(value, copied)
+        copied.__defaults__ = self.copy(value.__defaults__, is_strands=False)
+        copied.__kwdefaults__ = self.copy(value.__kwdefaults__, is_strands=False)
+        vars(copied).update(self.fields(value, vars(value)))
+        for cell in new:
+            for _, item in shapes.fields_of(cell):
+                self.copies[id(cell)].cell_contents = self.copy(item, is_strands=is_strands)
+        self._find_extensions(value)
+        return copied
+
+    def _extension(self, value: Any) -> Any:
+        self.copies[id(value)] = value
+        if shapes.is_plain(type(value)):
+            self.extensions.append(value)
+        else:
+            self.faults.append(f"its {type(value).__name__} keeps data outside its attributes")
+        return value
+
     def _find_extensions(self, function: Any) -> None:
-        """A hook provider may be held by nothing but a lambda that it registered."""
+        """A hook provider may be held by nothing but a shared function that it registered."""
         held = [getattr(getattr(function, "func", None), "__self__", None)]
         for cell in getattr(function, "__closure__", None) or ():
-            held += [cell.cell_contents] if cell != types.CellType() else []
+            held += [item for _, item in shapes.fields_of(cell)]
         for value in held:
-            kind: type = type(value)
-            if _is_extension(kind) and id(value) not in self._copies:
-                self._object(value)
+            if _is_extension(type(value)) and id(value) not in self.copies:
+                self._extension(value)
 
 
-@functools.cache
 def _is_extension(kind: type) -> bool:
-    is_node = issubclass(kind, AgentBase) and not issubclass(kind, Agent | MultiAgentBase)
-    return issubclass(kind, _EXTENSIONS) or hasattr(kind, "register_hooks") or is_node
+    if (known := _extensions.get(kind)) is None:
+        is_node = issubclass(kind, AgentBase) and not issubclass(kind, Agent | MultiAgentBase)
+        known = issubclass(kind, _EXTENSIONS) or hasattr(kind, "register_hooks") or is_node
+        _extensions[kind] = known
+    return known
+
+
+_extensions: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
 
 
 def _is_strands(kind: type) -> bool:
-    return kind.__module__.startswith("strands.")
+    return str(kind.__module__).startswith("strands.")

@@ -7,6 +7,7 @@ is forwarded.
 
 import copy
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -19,11 +20,15 @@ from strands.agent.state import AgentState
 from strands.multiagent import MultiAgentBase
 
 from strands_belay.engine.internals import patches, session_internals
-from strands_belay.engine.state.copying import TEMPLATE, Template, make_copy, take_template
+from strands_belay.engine.state.copying import TEMPLATE, Template, make_copies, take_template
 
 T = TypeVar("T")
 
 _AS_BUILT = "_belay_as_built"
+BUILT_IN = "_belay_built_in"
+"""On an agent that a run built: the names of the modules whose code built it."""
+_CALLERS = 4
+_RUNNERS = ("asyncio.", "concurrent.", "strands.", "strands_belay.", "threading")
 _class_lock = threading.RLock()
 
 
@@ -33,10 +38,13 @@ class Copies:
     def __init__(self, on_copy: Callable[[Any, Any], None]) -> None:
         """`on_copy` is given each original with its new copy."""
         self.built: set[int] = set()
-        """The `id` of each agent, graph and swarm that the attempt built or copied."""
+        """The `id` of each agent, graph and swarm that the attempt built, and of each copy."""
         self.made: dict[int, Any] = {}
         """By the `id` of the original. Extensions are here too."""
+        self.configs: dict[int, tuple[Any, dict[str, Any]]] = {}
+        """By the `id` of a model: the model, and the run's own configuration of it."""
         self._making: dict[int, Any] = {}
+        self._begun: set[int] = set()
         self._originals: list[Any] = []
         self._on_copy = on_copy
         self._lock = threading.RLock()
@@ -47,19 +55,27 @@ class Copies:
         with self._lock:
             if id(original) not in self._making:
                 self._copy(original)
+            if id(original) not in self._begun:
+                self._begun.add(id(original))
+                self._finish(original, self._making[id(original)])
             return self._making[id(original)]
 
     def _copy(self, original: Any) -> None:
+        """The agents in its template are copied with it. Each is finished when it is first used."""
         with _outside_a_run():
-            template = vars(original).get(TEMPLATE) or take_template(original)
-            made = make_copy(original, template, self._making)
-            vars(made)[TEMPLATE] = template
-        self.built.add(id(made))
-        self._originals.append((original, template))
-        for extension, _ in template.extensions:
-            kind: type = type(extension)
-            _forward_extensions_of(kind)
-            self.made[id(extension)] = self._making[id(extension)]
+            template = vars(original).get(TEMPLATE) or take_template(original, _has_no_template)
+            originals = make_copies(template, self._making)
+        self._originals += originals
+        for it in originals:
+            self.built.add(id(made := self._making[id(it)]))
+            if isinstance(made, Agent | MultiAgentBase):
+                vars(made)[TEMPLATE] = template
+            else:
+                kind: type = type(it)
+                _forward_extensions_of(kind)
+                self.made[id(it)] = made
+
+    def _finish(self, original: Any, made: Any) -> None:
         session_internals.restore_again(made)
         self._on_copy(original, made)
         # Other threads read `made` without the lock, so the copy goes in only when it is whole.
@@ -80,17 +96,28 @@ def own(member: T) -> T:
 
 
 def keep_as_it_is(member: Any) -> Template:
-    """Make later copies of `member` start from how it is now."""
-    with _outside_a_run():
-        template = vars(member)[TEMPLATE] = take_template(member)
-    return template
+    """Make later copies of `member`, and of the agents in it, start from how they are now."""
+    return _keep(member, lambda other: True)
 
 
 def keep_before_first_use(member: Any) -> None:
     """An agent that one run built may be cached, and met by the next. That run must not see it."""
     if TEMPLATE not in vars(member):
-        as_built = vars(member).pop(_AS_BUILT, {})
-        keep_as_it_is(member).fields.update(as_built)
+        built = copies.built if (copies := current_copies.get()) else ()
+        for part in _keep(member, lambda it: id(it) in built and _has_no_template(it)).parts:
+            part.fields.update(vars(part.original).pop(_AS_BUILT, {}))
+
+
+def _keep(member: Any, includes: Callable[[Any], bool]) -> Template:
+    with _outside_a_run():
+        template = take_template(member, includes)
+        for part in template.parts:
+            vars(part.original)[TEMPLATE] = template
+    return template
+
+
+def _has_no_template(member: Any) -> bool:
+    return TEMPLATE not in vars(member)
 
 
 @functools.cache
@@ -108,6 +135,7 @@ def forward_agents(on_build: Callable[[Agent], None]) -> None:
         if current_copies.get():
             messages, state = copy.deepcopy(agent.messages), AgentState(agent.state.get())
             vars(agent)[_AS_BUILT] = {"messages": messages, "state": state}
+            vars(agent)[BUILT_IN] = _calling_modules()
             on_build(agent)
 
     def delete(agent: Agent) -> None:
@@ -117,6 +145,16 @@ def forward_agents(on_build: Callable[[Agent], None]) -> None:
 
     setattr(Agent, "__init__", init)  # noqa: B010
     setattr(Agent, "__del__", delete)  # noqa: B010
+
+
+def _calling_modules() -> set[str]:
+    names: set[str] = set()
+    frame: Any = sys._getframe(2)
+    for _ in range(_CALLERS):
+        if frame is not None:
+            names.add(frame.f_globals.get("__name__", ""))
+            frame = frame.f_back
+    return {name for name in names if not name.startswith(_RUNNERS)}
 
 
 def _new_member(kind: type, *args: Any, **kwargs: Any) -> Any:

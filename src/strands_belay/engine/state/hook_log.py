@@ -1,31 +1,38 @@
 """Remembers which hooks have fired for an event, so that a move does not fire them again.
 
-One kind must fire again. A hook may set up something that Belay does not store: a key of
-`invocation_state`, a field of its own object, a global that it names. Where the new attempt lacks
-that, the hook gets the event once more, and what it then does to the agent is undone.
+What a hook changes in held data is recorded, and its outside effects have happened. But it may
+set up something that no record can have: a key of `invocation_state`, a connection, a global.
+Where the new attempt lacks that, the hook gets the event once more, and whatever else it then
+does to the agent and its held data is undone.
 """
 
 import copy
 import dataclasses
-import inspect
+import json
 import uuid
 import weakref
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
 from strands.interrupt import Interrupt
 
-from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import hooks
+from strands_belay.engine.state.held import shapes, variables
+from strands_belay.engine.state.held.data import HeldData, held_by
+from strands_belay.engine.state.held.ownership import OwnList
 from strands_belay.engine.state.snapshots import replace_state
 
 Fired = dict[str, str]
-"""By a callback's name: empty, or who holds what that callback set up."""
+"""By a callback's name: empty, who holds what it set up, or the context variables that it set."""
 
+PROCESS = uuid.uuid4().hex
 _THIS_ATTEMPT = "attempt"
+_VARIABLES = "="
+_LARGEST_TABLE = 1000
 _owner_ids: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
@@ -43,33 +50,98 @@ async def fire_once(
     `watch` returns whatever else a hook might change that only lasts for this attempt. Without
     `with_new_hooks`, a callback that a deploy has added may set itself up and nothing more.
     """
-    fired, repeated, new = dict(earlier or {}), [], []
+    fired, repeated, new, held = dict(earlier or {}), [], [], held_by(registry)
+    state = {} if event.invocation_state is None else event.invocation_state
+    if held:
+        held.withhold(state)
     for name, callback in _named(registry.get_callbacks_for(event)):
-        if name in fired:
-            if fired[name] not in ("", _holder(callback, run_id)):
+        if (mark := fired.get(name, "")).startswith(_VARIABLES):
+            if variables.set_again(json.loads(mark.removeprefix(_VARIABLES))):
+                repeated.append((name, callback))
+        elif name in fired:
+            if mark and mark not in (_mark(PROCESS, run_id), _holder(callback, run_id)):
                 repeated.append((name, callback))
         elif earlier is None or with_new_hooks or hooks.is_bookkeeping(callback):
             new.append((name, callback))
         else:
             repeated.append((name, callback))
 
-    def watching(callbacks: list[tuple[str, Any]]) -> Iterator[Any]:
+    def watching(callbacks: list[tuple[str, Any]], *, undoes: bool) -> Iterator[Any]:
+        has_looked = False
         for name, callback in callbacks:
             if hooks.is_bookkeeping(callback):
                 yield callback
                 continue
-            shared, own = (_outline(event.invocation_state or {}), watch()), _fields(callback)
+            if held and not has_looked:
+                held.look()
+            has_looked, before = True, _BeforeAHook(callback, state, watch, held)
             yield callback
-            if shared != (_outline(event.invocation_state or {}), watch()):
-                fired[name] = _THIS_ATTEMPT
-            elif own != _fields(callback):
-                fired[name] = _holder(callback, run_id) or _THIS_ATTEMPT
-            else:
-                fired.setdefault(name, "")
+            if held:
+                held.withhold(state)
+                (held.undo if undoes else held.look)()
+            fired[name] = before.mark(run_id) or fired.get(name, "")
 
     if repeated:
-        await _fire_without_effect(event, watching(repeated))
-    return fired, await hooks.fire(event, watching(new))
+        await _fire_without_effect(event, watching(repeated, undoes=True))
+    return fired, await hooks.fire(event, watching(new, undoes=False))
+
+
+class _BeforeAHook:
+    """All that a hook might set up, as it was before the hook fired."""
+
+    def __init__(
+        self, callback: Any, state: Any, watch: Callable[[], object], held: HeldData | None
+    ) -> None:
+        self._callback, self._state, self._watch, self._held = callback, state, watch, held
+        self._of_the_attempt = _outline(state), watch(), held and held.set_ups
+        self._of_its_object, self._of_its_module = self._object(), self._module()
+        self._context = copy_context()
+
+    def mark(self, run_id: str) -> str:
+        held = self._held
+        stored, live = variables.changed_since(self._context, held.is_withheld if held else bool)
+        outline, *rest = self._of_the_attempt
+        is_same = shapes.are_same(outline, _outline(self._state))
+        if live or not is_same or rest != [self._watch(), held and held.set_ups]:
+            return _THIS_ATTEMPT
+        mark = ""
+        if not shapes.are_same(self._of_its_object, self._object()):
+            mark = _holder(self._callback, run_id) or _THIS_ATTEMPT
+        elif not shapes.are_same(self._of_its_module, self._module()):
+            mark = _mark(PROCESS, run_id)
+        if stored:
+            return _THIS_ATTEMPT if mark else _VARIABLES + json.dumps(stored)
+        return mark
+
+    def _object(self) -> list[Any]:
+        """The attributes of a provider that runs share. Those of the run's own are recorded."""
+        owner = getattr(self._callback, "__self__", self._callback)
+        if (self._held and self._held.watches(owner)) or type(owner).__module__.startswith(
+            "strands."
+        ):
+            return []
+        return _bindings(shapes.attributes(owner) or {})
+
+    def _module(self) -> list[Any]:
+        """Its module's globals, and the keys of those that are dicts. A script's are recorded."""
+        namespace = getattr(self._callback, "__globals__", {})
+        name = namespace.get("__name__", "")
+        if name.startswith("strands.") or (self._held and self._held.is_of_a_script(name)):
+            return []
+        return _bindings(namespace)
+
+
+def _bindings(namespace: dict[str, Any]) -> list[Any]:
+    values = OwnList(it for name, it in list(namespace.items()) if not name.startswith("__"))
+    tables = [it for it in values if type(it) is dict and len(it) <= _LARGEST_TABLE]
+    values += [item for table in tables for item in list(table.values())]
+    return values
+
+
+def _outline(state: dict[str, Any]) -> list[Any]:
+    """Changes when a key is bound to another object, or when a container changes size."""
+    values = list(state.values())
+    return OwnList([*state, *values, *(len(it) for it in values if type(it) in (dict, list, set))])
 
 
 async def _fire_without_effect(event: Any, callbacks: Iterator[Any]) -> None:
@@ -99,31 +171,10 @@ def _named(callbacks: Iterator[Any]) -> Iterator[tuple[str, Any]]:
 def _holder(callback: Any, run_id: str) -> str | None:
     """Names this very object in this run. A new object, or a new process, gives another name."""
     with suppress(TypeError):
-        owner_id = _owner_ids.setdefault(getattr(callback, "__self__", callback), uuid.uuid4().hex)
-        return f"{zlib.crc32(f'{owner_id}:{run_id}'.encode(errors='replace')):x}"
+        owner = getattr(callback, "__self__", callback)
+        return _mark(_owner_ids.setdefault(owner, uuid.uuid4().hex), run_id)
     return None
 
 
-def _fields(callback: Any) -> object:
-    if inspect.isfunction(callback):
-        names = callback.__code__.co_names
-        return _outline({name: callback.__globals__.get(name) for name in names})
-    return _outline(getattr(getattr(callback, "__self__", callback), "__dict__", {}))
-
-
-def _outline(values: Json) -> object:
-    """Changes when a name is bound to another object, or when a container changes size."""
-    return [
-        (name, _Identity(value), len(value) if isinstance(value, dict | list | set) else 0)
-        for name, value in list(values.items())
-    ]
-
-
-class _Identity:
-    """Compares by identity, and keeps the object alive so that its `id` is not used again."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
+def _mark(holder: str, run_id: str) -> str:
+    return f"{zlib.crc32(f'{holder}:{run_id}'.encode(errors='replace')):x}"

@@ -3,6 +3,8 @@
 It is recorded with the agent's values, under keys that go when the invocation ends.
 """
 
+import asyncio
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +15,8 @@ from strands_belay.contract.journal.state import AgentRecord
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.internals import goal_loop, interrupts
 from strands_belay.engine.internals.agent_internals import EventLoop
+from strands_belay.engine.state.held import variables
+from strands_belay.engine.state.held.data import held_by
 from strands_belay.engine.state.hook_log import Fired
 from strands_belay.engine.state.values import Values
 
@@ -39,6 +43,11 @@ class InvocationProgress:
     loop: EventLoop | None = None
     _saved: Values = field(default_factory=Values)
     """What was loaded, and waits for Strands to enter its loop."""
+    _context: Context = field(default_factory=copy_context)
+    """The context variables as the invocation found them."""
+    _task: asyncio.Task[Any] | None = None
+    _set: Json = field(default_factory=dict)
+    """Those that have been set since, as `Values.variables` has them."""
 
     def save(
         self, record: AgentRecord, *, with_usage: bool, with_cancel_signal: bool
@@ -55,7 +64,7 @@ class InvocationProgress:
             values.attempt_count = self.attempt_count
         if self.loop:
             values.loop = self.loop.save(with_cancel_signal=with_cancel_signal)
-            values.goal = goal_loop.save(self.agent)
+            values.variables = self._variables()
             # Usage changes on every step, so it is left to orderly moves unless a limit needs it.
             if with_usage or self.loop.has_limits:
                 lifetime = dict(self.agent.event_loop_metrics.accumulated_usage)
@@ -78,7 +87,7 @@ class InvocationProgress:
         self.attempt_count, self.back_off = values.attempt_count or 1, values.back_off
         self._saved = later = Values()
         later.loop, later.usage, later.goal = values.loop, values.usage, values.goal
-        later.is_detached = values.is_detached
+        later.is_detached, later.variables = values.is_detached, values.variables
         saved, pending = values.interrupts, None
         if saved and saved["active"] and messages.open_tool_uses(self.agent.messages):
             # Format 1 did not note which results came before the interrupt.
@@ -96,7 +105,29 @@ class InvocationProgress:
         if saved.usage:
             loop.load_usage(saved.usage[0])
             self.agent.event_loop_metrics.accumulated_usage.update(saved.usage[1])
-        saved.loop = saved.goal = saved.usage = None
+        self._task = asyncio.current_task()
+        self._set_variables_again(saved.variables or {})
+        saved.loop = saved.goal = saved.usage = saved.variables = None
+
+    def _variables(self) -> Json:
+        """A tool call has a task of its own, whose variables are not the invocation's."""
+        if (held := held_by(self.agent.hooks)) and self._is_in_its_task():
+            stored, lost = variables.changed_since(self._context, held.is_withheld)
+            self._set = {key: it for key, it in {"stored": stored, "lost": lost}.items() if it}
+        return self._set
+
+    def _is_in_its_task(self) -> bool:
+        try:
+            return asyncio.current_task() is self._task
+        except RuntimeError:
+            return False
+
+    def _set_variables_again(self, saved: Json) -> None:
+        if saved and (held := held_by(self.agent.hooks)):
+            held.look()
+            missing = variables.set_again(saved.get("stored", {}))
+            set_up = self._variables().get("lost", ())
+            held.report_dropped(*missing, *(it for it in saved.get("lost", ()) if it not in set_up))
 
     def detach_reply(self) -> None:
         """Take the open reply out of the messages again, if it was not there when recorded."""

@@ -4,6 +4,8 @@ Each attempt has a new copy of such an agent. So that a move changes nothing, wh
 the last copy is recorded with each tool result, and given to the next.
 """
 
+import itertools
+import re
 import sys
 import zlib
 from collections.abc import Iterable
@@ -12,12 +14,20 @@ from typing import Any
 from strands import Agent
 
 from strands_belay.contract.journal.entries import Edit
+from strands_belay.contract.journal.state import ROOT
+from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt.attempt import Attempt
 from strands_belay.engine.internals import session_internals
 from strands_belay.engine.state.call_records import CallRecords
+from strands_belay.engine.state.held.data import HeldData, Holdings
+from strands_belay.engine.state.held.models import keep_config_apart
+from strands_belay.engine.state.held.ownership import is_member, nearby, surroundings
+from strands_belay.engine.state.hook_log import PROCESS
 from strands_belay.engine.state.snapshots import SnapshotTracker
+from strands_belay.engine.state.values import Values
 
 _NAME = "_belay_name"
+_EACH_TIME = "each time"
 
 
 class SharedAgents:
@@ -27,32 +37,101 @@ class SharedAgents:
         self._sources: dict[int, str] = {}
         """By the `id` of the copy."""
         self._held: dict[int, CallRecords] = {}
+        self._holdings = Holdings(attempt)
+        self._data: dict[int, HeldData] = {}
+        """By the `id` of the agent."""
+        self._of_the_tree: HeldData | None = None
 
     @property
     def are_in_use(self) -> bool:
         return bool(self._sources)
 
+    def withhold(self, invocation_state: Json | None) -> None:
+        """No held data is to record what is in the run's `invocation_state`."""
+        self._holdings.invocation_state = invocation_state or {}
+
+    def watch(
+        self,
+        source: str,
+        members: dict[str, Any] | None = None,
+        arguments: dict[str, Any] | None = None,
+    ) -> HeldData:
+        """The data that `members` hold, and `arguments`, for one call. The caller must close it."""
+        return HeldData(self._holdings, source, members or {}, arguments)
+
+    def watch_tree(self, members: dict[str, Any]) -> HeldData:
+        """Restore the data that the factory's agents hold, and record it from now on."""
+        held = self._of_the_tree = HeldData(self._holdings, ROOT, members, is_the_factorys=True)
+        held.restore()
+        for name, agent in list(held.members.items()):
+            if name not in members and not session_internals.manager_of(agent):
+                # The factory built this one for a tool or a hook to call.
+                self._track(agent, f"/{name.replace('/', '%2F')}", None, held)
+        return held
+
     def on_copy(self, original: Any, copy: Any) -> None:
-        if not isinstance(copy, Agent) or session_internals.manager_of(copy):
+        if not isinstance(copy, Agent):
             return
-        name = source = f"/{_name_of(original, copy)}"
-        while source in self._trackers:
-            source = f"{name}#{len(self._sources)}"
-        self.track(copy, source)
+        keep_config_apart(copy.model)
+        if not session_internals.manager_of(copy):
+            name = source = self._source_of(original, copy)
+            while source in self._trackers:
+                source = f"{name}#{len(self._sources)}"
+            self.track(copy, source)
+
+    def on_first_use(self, agent: Agent, modules: Iterable[str]) -> None:
+        """The run built `agent`, with code of `modules`. If the app keeps it, it is a helper too.
+
+        Later runs get a copy of it, which must have what this run does with it.
+        """
+        if self._holdings.is_script or id(agent) in self._sources:
+            return
+        globals = [list(getattr(sys.modules.get(it), "__dict__", {}).values()) for it in modules]
+        starts = [*surroundings(self._attempt.spec.factory), *itertools.chain(*globals)]
+        if session_internals.manager_of(agent) or id(agent) not in nearby(starts, is_member):
+            return
+        if (source := self._source_of(agent, agent)) in self._trackers:
+            return
+        # A process that builds it for a second time shows that the app wants a new one each time.
+        built_by = Values.of(self._attempt.state.checkpoint, source).built_by
+        is_kept = built_by not in (PROCESS, _EACH_TIME)
+        if built_by != _EACH_TIME:
+            mark = {Values.built_by.name: PROCESS if is_kept else _EACH_TIME}
+            self._attempt.journal.add(Edit(source=source, put=mark))
+        if is_kept:
+            self.track(agent, source)
 
     def track(self, agent: Agent, source: str, base: list[Any] | None = None) -> bool:
         """Restore the agent from `source`, and record it there. False if it is recorded already."""
         if id(agent) in self._sources:
             return False
-        self._trackers[source] = SnapshotTracker(agent, source, self._attempt, base)
+        held = HeldData(self._holdings, source, {"": agent}, beside=self._of_the_tree)
+        held.restore()
+        self._data[id(agent)] = held
+        self._track(agent, source, base, held)
+        return True
+
+    def _track(self, agent: Agent, source: str, base: list[Any] | None, held: HeldData) -> None:
+        self._trackers[source] = SnapshotTracker(agent, source, self._attempt, base, held=held)
         self._trackers[source].restore()
         self._sources[id(agent)] = source
-        return True
 
     def leave_out(self, members: Iterable[Any]) -> None:
         """These are recorded as members of the run's tree."""
         for member in members:
             self._trackers.pop(self._sources.pop(id(member), "/"), None)
+            if held := self._data.pop(id(member), None):
+                held.close()
+
+    def _source_of(self, original: Agent, copy: Agent) -> str:
+        """If a deploy has changed what the agent is, its variable still leads to its record."""
+        name, is_the_only_one = _name_of(original, copy)
+        source, records = f"/{name}", list(self._attempt.state.checkpoint.agents)
+        if source in records or not is_the_only_one:
+            return source
+        variable = source.partition(".")[0]
+        earlier = [it for it in records if re.fullmatch(rf"{variable}\.[0-9a-f]{{1,8}}", it)]
+        return earlier[0] if len(earlier) == 1 else source
 
     def hold(self, members: Iterable[Any], calls: CallRecords) -> None:
         """A replay of `calls` starts from these agents as they were, so record no change yet."""
@@ -73,16 +152,23 @@ class SharedAgents:
         return [edit for it in trackers if not it.agent.is_invoking for edit in it.changes({})]
 
 
-def _name_of(original: Agent, copy: Agent) -> str:
-    """A name that is the same in every process: its variable's, or else one from what it is."""
+def _name_of(original: Agent, copy: Agent) -> tuple[str, bool]:
+    """A name that is the same in every process, from its variable's and from what it is.
+
+    With it comes whether it has a variable, and no other agent has one of that name.
+    """
     fields = object.__getattribute__(original, "__dict__")
     if _NAME not in fields:
-        names = {
-            name
+        agents = [
+            (name, value)
             for module in list(sys.modules.values())
             for name, value in list(getattr(module, "__dict__", {}).items())
-            if value is original
-        }
+            if issubclass(type(value), Agent)
+        ]
+        variable = min((name for name, it in agents if it is original), default="")
+        is_the_only_one = {id(it) for name, it in agents if name == variable} == {id(original)}
         what = repr([copy.name, copy.agent_id, copy.system_prompt, sorted(copy.tool_names)])
-        fields[_NAME] = f"{min(names, default='')}.{zlib.crc32(what.encode(errors='replace')):x}"
-    return str(fields[_NAME])
+        name = f"{variable}.{zlib.crc32(what.encode(errors='replace')):x}"
+        fields[_NAME] = (name, is_the_only_one)
+    named: tuple[str, bool] = fields[_NAME]
+    return named

@@ -23,7 +23,9 @@ from strands_belay.contract.journal.state import CALL, AgentRecord
 from strands_belay.contract.wire import Json, decode, encode, is_same, size_of
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
-from strands_belay.engine.state.values import Values
+from strands_belay.engine.state.held.data import HeldData
+from strands_belay.engine.state.stores import AgentStores
+from strands_belay.engine.state.values import HELD, Values
 
 
 class SnapshotTracker:
@@ -35,16 +37,21 @@ class SnapshotTracker:
         base: list[Any] | None = None,
         *,
         is_over: bool = False,
+        held: HeldData | None = None,
     ) -> None:
         """`base` holds messages that every attempt builds the same, so the record refers to them.
 
-        With `is_over`, the agent is only restored, and nothing more will be recorded.
+        With `is_over`, the agent is only restored, and nothing more will be recorded. Changes in
+        `held` are recorded with the agent's. The caller has restored it.
         """
         for message in base or ():
             message.setdefault("tracking_id", str(uuid.uuid4()))
         self._copy: Callable[[list[Any]], list[Any]] = list if is_over else copy.deepcopy
         self._base = None if base is None else self._copy(base)
-        self.values = AgentValues(agent)
+        self.values = AgentValues(agent, held)
+        self.changed_other_records = False
+        """The last `changes` had held data that another agent's record keeps."""
+        self._held = held
         self.agent = agent
         self._source = source
         self._attempt = attempt
@@ -74,7 +81,10 @@ class SnapshotTracker:
         record, agent = self.record, self.agent
         self._seen = decode(record.messages)
         self._sizes = [size_of(message) for message in record.messages]
-        self._value_sizes = {key: size_of(value) for key, value in record.values.items()}
+        self._value_sizes = {k: size_of(it) for k, it in record.values.items() if _is_the_agents(k)}
+        if self._held and runs_own_code(agent):
+            # That code has just run again, and the record has what it did the first time.
+            self._held.undo(agent)
         if (values := Values(record.values)).is_of_an_agent_that_ran:
             kept = self._copy(messages.patch(self._base or [], values.kept_messages or []))
             if self._base is None:
@@ -101,7 +111,10 @@ class SnapshotTracker:
         self._check_tool_inputs(current)
         if current != self._seen:
             edit["messages"] = self._changed_messages(current)
-        return [Edit(source=self._source, steers=list(steers), **edit)] if edit or steers else []
+        held = self._held.changes() if self._held else []
+        self.changed_other_records = any(it.source != self._source for it in held)
+        own = [Edit(source=self._source, steers=list(steers), **edit)] if edit or steers else []
+        return [*own, *held]
 
     def _check_tool_inputs(self, current: list[Any]) -> None:
         """A hook can turn a tool's argument 1 into 1.0, or reorder its keys, which `==` misses."""
@@ -137,13 +150,24 @@ class SnapshotTracker:
         old, read = self.record.values, self._values_read
         # An unchanged `agent.state` is read as the very same objects, which need no comparing.
         same = {key for key in values if key in old and values[key] is read.get(key, old)}
-        of_a_call = {key for key in old if key.partition(".")[0] == CALL}
-        edit, self._values_read = diff_values(old, values, leave=same | of_a_call), values
+        of_others = {key for key in list(old) if not _is_the_agents(key)}
+        edit, self._values_read = diff_values(old, values, leave=same | of_others), values
         for key in [*edit.get("put", ()), *edit.get("extend", ())]:
             self._value_sizes[key] = size_of(values[key])
         for key in edit.get("drop", ()):
             self._value_sizes.pop(key, None)
         return edit
+
+
+def _is_the_agents(key: str) -> bool:
+    """Other code keeps the rest of a record, which does not count as live conversation."""
+    return key.partition(".")[0] not in (CALL, HELD, Values.built_by.name)
+
+
+def runs_own_code(agent: Agent) -> bool:
+    """Whether a subclass has its own code around an invocation, which a move runs from its top."""
+    names = ("__call__", "invoke_async", "stream_async")
+    return any(getattr(type(agent), name) is not getattr(Agent, name) for name in names)
 
 
 def _split(base: list[Any], current: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -155,15 +179,18 @@ def _split(base: list[Any], current: list[Any]) -> tuple[list[Any], list[Any]]:
 
 
 class AgentValues:
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, held: HeldData | None) -> None:
         self._agent = agent
         # A session's state is whatever was last stored, so all of it is recorded.
         self._own_state: Json = {} if session_internals.manager_of(agent) else agent.state.get()
         self._own_prompt = agent.system_prompt_content
         self._own_tools = _tools_of(agent)
+        self._stores = AgentStores(agent)
         self._state_read: tuple[object, int, Json] = (None, 0, {})
         self.missing_tools: dict[str, str | None] = {}
         """Tools that were added in an earlier attempt, and that this one could not load."""
+        self._held_tools = held.added_tools(agent) if held else {}
+        """Those that no module has, such as closures. They are recorded as held data."""
 
     def read(self, recorded: Json) -> Json:
         agent, values = self._agent, Values()
@@ -173,10 +200,13 @@ class AgentValues:
             values.stored[Values.system_prompt.name] = agent.system_prompt_content
         tools, own = _tools_of(agent), self._own_tools
         added = {name: _origin(tool) for name, tool in tools.items() if own.get(name) is not tool}
+        self._held_tools.update({name: tools[name] for name in added if added[name] is None})
+        for name in self._held_tools.keys() - added.keys():
+            self._held_tools.pop(name, None)
         values.added_tools = self.missing_tools | added
         values.removed_tools = [name for name in own if name not in tools]
         encoded = {key: encode(value, exact=True) for key, value in values.stored.items()}
-        return self._state(Values(recorded)) | encoded
+        return self._state(Values(recorded)) | encoded | self._stores.read()
 
     def load(self, recorded: Json) -> None:
         agent, values = self._agent, Values({key: decode(it) for key, it in recorded.items()})
@@ -194,6 +224,7 @@ class AgentValues:
         # Tools and hooks may hold the state object that the agent was built with.
         replace_state(state, agent.state.get())
         agent.state = state
+        self._stores.load(recorded)
         self._load_tools(values.added_tools or {}, values.removed_tools or [])
 
     def _state(self, recorded: Values) -> Json:
@@ -228,7 +259,7 @@ class AgentValues:
             present = _tools_of(self._agent).get(name)
             if present and (origin is None or _origin(present) == origin):
                 continue
-            if tool := _load_tool(name, origin):
+            if tool := self._held_tools.get(name) or _load_tool(name, origin):
                 registry.remove(name)
                 registry.register_tool(tool)
             elif name not in self.missing_tools:

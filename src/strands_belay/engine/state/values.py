@@ -12,6 +12,9 @@ from strands_belay.contract.wire import Json
 
 T = TypeVar("T")
 
+HELD = "held"
+"""Keys that start with this and a dot are held data. `held/record.py` describes them."""
+
 
 class Key(Generic[T]):
     """One value. It reads as None while it is missing, and setting an empty value leaves it out."""
@@ -86,7 +89,9 @@ class Values:
     kept_messages = Key[list[Any]]("kept")
     """The slices of what every attempt builds the same that come before the recorded messages."""
     fields = Keys[Any]("field.")
-    """Those of a custom node or a swarm."""
+    """A swarm's shared context. Formats 1 and 2 also have a custom node's attributes here."""
+    built_by = Key[str]("built_by")
+    """For an agent that a run built and that outlives it: the process that last built it."""
     is_unstored = Key[bool](state.UNSTORED)
 
     # How far its open invocation has got.
@@ -96,6 +101,9 @@ class Values:
     loop = Key[Json]("invocation.loop")
     usage = Key[list[Any]]("invocation.usage")
     goal = Key[Json]("invocation.goal")
+    """Only formats 1 and 2 have this. A `GoalLoop`'s attempts are now held data."""
+    variables = Key[Json]("invocation.variables")
+    """The context variables that hooks have set: their stored values, and the others' names."""
     tasks = Keys[Json]("invocation.task.")
     """By id: the background tasks that have not ended."""
     attempt_count = Key[int]("invocation.attempt_count")

@@ -16,7 +16,9 @@ from strands_belay.app.spec import ProgramSpec
 from strands_belay.contract.journal.state import ROOT
 from strands_belay.engine.internals import session_internals, tool_kinds
 from strands_belay.engine.state.copying import copy_tool
-from strands_belay.engine.state.forwarding import keep_before_first_use, own
+from strands_belay.engine.state.forwarding import BUILT_IN, keep_before_first_use, own
+from strands_belay.engine.state.held.data import HeldData, held_values
+from strands_belay.engine.state.held.models import keep_config_apart
 from strands_belay.engine.state.snapshots import SnapshotTracker
 from strands_belay.engine.steps import client_tools, nodes, policies, swarms
 from strands_belay.engine.steps.invocation import Invocation
@@ -65,10 +67,13 @@ def instrument_tree(root: Any, tree: Tree) -> None:
     )
     earlier_turns = swarms.remind_of_earlier_turns(root, checkpoint)
     tree.shared.leave_out(members.values())
+    for member in members.values():
+        _prepare(member, tree)
+    held = tree.shared.watch_tree(members)
     for source, member in members.items():
         is_reminded = earlier_turns and source != ROOT and "/" not in source
         base = swarms.first_messages(root, member) if is_reminded else None
-        _instrument(member, source, tree, base)
+        _instrument(member, source, tree, base, held)
         # An invocation that is under way restores its agent when it is reached.
         if source in tree.trackers and (source != ROOT or ROOT not in checkpoint.invocations):
             tree.trackers[source].restore()
@@ -82,34 +87,55 @@ def instrument_call(members: dict[str, Any], call: Invocation, *, is_over: bool)
     """
     tree = Tree(call.attempt, call.tree)
     sources = {f"{call.source}/{name}".rstrip("/"): member for name, member in members.items()}
+    for member in members.values():
+        _prepare(member, tree)
+    # A call that has ended and changed nothing need not have its data looked at.
+    is_watched = not is_over or held_values(call.attempt, call.source)
+    held = tree.shared.watch(call.source, members if is_watched else {})
     try:
+        held.restore()
         for source, member in sources.items():
             is_rebuilt = isinstance(member, Agent) and not session_internals.manager_of(member)
-            _instrument(member, source, tree, member.messages if is_rebuilt else None, is_over)
+            base = member.messages if is_rebuilt else None
+            _instrument(member, source, tree, base, held, is_over)
             if source in tree.trackers:
                 tree.trackers[source].restore()
         yield Scope(tree, call.key, call.source, call)
     finally:
         tree.remove(sources)
+        held.close()
 
 
 def _instrument(
-    member: Any, source: str, tree: Tree, base: list[Any] | None, is_over: bool = False
+    member: Any,
+    source: str,
+    tree: Tree,
+    base: list[Any] | None,
+    held: HeldData,
+    is_over: bool = False,
 ) -> None:
-    prepare(member, tree)
     tree.members[source], tree.sources[id(member)] = member, source
     if session_internals.manager_of(member):
         tree.sessions.open(member, None if is_over else source)
     if isinstance(member, Agent):
-        tree.trackers[source] = SnapshotTracker(member, source, tree.attempt, base, is_over=is_over)
+        tree.trackers[source] = SnapshotTracker(
+            member, source, tree.attempt, base, is_over=is_over, held=held
+        )
     else:
-        nodes.restore_fields(member, tree, source)
+        nodes.restore_fields(member, tree, source, held)
         if not isinstance(member, Graph | Swarm):
-            nodes.instrument_node(member)
+            nodes.instrument_node(member, held)
 
 
 def prepare(member: Any, tree: Tree) -> None:
     """What every member of a run needs before it is first invoked, whether recorded or not."""
+    is_new = isinstance(member, Agent) and not vars(member).get(_PREPARED)
+    _prepare(member, tree)
+    if is_new and (modules := vars(member).get(BUILT_IN)) is not None:
+        tree.shared.on_first_use(member, modules)
+
+
+def _prepare(member: Any, tree: Tree) -> None:
     if isinstance(member, Agent | MultiAgentBase):
         keep_before_first_use(member)
     with _lock:
@@ -118,6 +144,7 @@ def prepare(member: Any, tree: Tree) -> None:
         vars(member)[_PREPARED] = True
         member.add_middleware(InvokeModelStage, call_model)
         member.add_middleware(ExecuteToolStage, call_tool)
+    keep_config_apart(member.model)
     tools = member.tool_registry.registry
     for name, tool in list(tools.items()):
         if (agent := tool_kinds.agent_of(tool)) and own(agent) is not agent:

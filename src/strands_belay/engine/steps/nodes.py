@@ -1,13 +1,13 @@
-"""A graph's custom nodes, and the fields that they and swarms keep between invocations.
+"""A graph's custom nodes, and the shared context that a swarm keeps between invocations.
 
-Belay cannot see inside a custom node. It records the node's result and its plain-data attributes
-when the node ends, and a crash before that runs the node again.
+Belay cannot see inside a custom node. It records the node's result and what it holds when the
+node ends, and a crash before that runs the node again.
 """
 
 import functools
 import weakref
 from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any
 
 from strands.agent import AgentResult
@@ -17,7 +17,8 @@ from strands.multiagent.graph import Graph
 from strands_belay.contract.journal.entries import Edit, Enter, Exit
 from strands_belay.contract.wire import Json, is_same
 from strands_belay.engine.attempt.lifecycle import Standing
-from strands_belay.engine.state.typed_values import UnstorableError, freeze, thaw
+from strands_belay.engine.state.held.data import HeldData
+from strands_belay.engine.state.typed_values import freeze, thaw
 from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import results
 from strands_belay.engine.steps.invocation import Invocation
@@ -25,6 +26,7 @@ from strands_belay.engine.steps.scope import Scope, Tree, current_scope, within
 
 _SHARED_CONTEXT = "shared_context"
 _as_built: weakref.WeakKeyDictionary[Tree, dict[str, Json]] = weakref.WeakKeyDictionary()
+_held: weakref.WeakKeyDictionary[Tree, weakref.ref[HeldData]] = weakref.WeakKeyDictionary()
 
 
 class _NodeInvocation(Invocation):
@@ -33,7 +35,7 @@ class _NodeInvocation(Invocation):
         return Standing.IDLE if self._has_halted else Standing.WORKING
 
 
-def instrument_node(node: Any) -> None:
+def instrument_node(node: Any, held: HeldData) -> None:
     """A node that is not a `MultiAgentBase`, such as a remote agent, may serve many runs."""
     invoke = functools.partial(type(node).stream_async, node)
 
@@ -53,12 +55,17 @@ def instrument_node(node: Any) -> None:
             if not invocation.may_start_a_step:
                 await invocation.halt()
             tree.attempt.journal.add(Enter(invocation=invocation.key, source=source))
+            held.pause(node)
             scope = Scope(tree, invocation.key, source, invocation, recorded=False)
             async with aclosing(within(scope, invoke(*args, **kwargs))) as events:
                 async for event in events:
                     if isinstance(result := event.get("result"), AgentResult | MultiAgentResult):
+                        held.unpause(node)
                         _record(invocation, node, result)
                     yield event
+        except Exception:
+            held.unpause(node)
+            raise
         finally:
             invocation.end()
 
@@ -78,24 +85,30 @@ def _record(invocation: Invocation, node: Any, result: AgentResult | MultiAgentR
     tree.attempt.journal.add(*changes, exit)
 
 
-def restore_fields(member: Any, tree: Tree, source: str) -> None:
+def restore_fields(member: Any, tree: Tree, source: str, held: HeldData) -> None:
     _as_built.setdefault(tree, {})[source] = _fields(member)
+    _held[tree] = weakref.ref(held)
     for key, value in _recorded(tree, source).items():
         if isinstance(member, Swarm) and key == _SHARED_CONTEXT:
             member.shared_context.context = thaw(value)
         elif not isinstance(member, Graph | Swarm):
             setattr(member, key, thaw(value))
+    if not isinstance(member, Graph | Swarm) and (old := _recorded(tree, source)):
+        # Formats 1 and 2 stored a custom node's attributes here. From now on they are held data.
+        drop = [Values.fields.prefix + key for key in old]
+        tree.attempt.journal.add(*held.changes(), Edit(source=source, drop=drop))
 
 
 def changed_fields(member: Any, tree: Tree, source: str) -> list[Edit]:
-    """Fields that the factory set and nothing has changed are left out, as with an agent."""
+    """What the factory set and nothing has changed is left out, as with an agent."""
     before = _as_built[tree][source] | _recorded(tree, source)
     put = {
         Values.fields.prefix + name: value
         for name, value in _fields(member).items()
         if name not in before or not is_same(before[name], value)
     }
-    return [Edit(source=source, put=put)] if put else []
+    held = _held[tree]()
+    return [*([Edit(source=source, put=put)] if put else []), *(held.changes() if held else [])]
 
 
 def _recorded(tree: Tree, source: str) -> Json:
@@ -103,12 +116,5 @@ def _recorded(tree: Tree, source: str) -> Json:
 
 
 def _fields(member: Any) -> Json:
-    if isinstance(member, Graph):
-        return {}
-    if isinstance(member, Swarm):
-        return {_SHARED_CONTEXT: freeze(member.shared_context.context)}
-    fields = {}
-    for name, value in vars(member).items():
-        with suppress(UnstorableError, RecursionError):
-            fields[name] = freeze(value)
-    return fields
+    is_swarm = isinstance(member, Swarm)
+    return {_SHARED_CONTEXT: freeze(member.shared_context.context)} if is_swarm else {}

@@ -1,0 +1,151 @@
+"""Where a Strands agent, graph or swarm keeps the app's objects, and which fields are Strands'."""
+
+import functools
+from collections.abc import Iterator
+from contextvars import Context
+from typing import Any, cast
+
+from strands import Agent
+from strands.multiagent import Swarm
+from strands.multiagent.graph import Graph
+from strands.tools.decorator import DecoratedFunctionTool
+
+_LEFT_ALONE = (
+    "strands._context_manager",
+    "strands.agent._agent_as_tool",
+    "strands.agent._agent_delegation",
+    "strands.agent.invocation_context",
+    "strands.background_tasks",
+    "strands.context_manager",
+    "strands.handlers",
+    "strands.hooks.events",
+    "strands.interrupt",
+    "strands.interventions.registry",
+    "strands.memory",
+    "strands.middleware._registry",
+    "strands.models",
+    "strands.multiagent.graph",
+    "strands.multiagent.swarm",
+    "strands.sandbox",
+    "strands.session",
+    "strands.storage",
+    "strands.telemetry.tracer",
+    "strands.tools.mcp",
+    "strands.tools.registry",
+    "strands.tools.structured_output",
+    "strands.vended_memory_stores",
+    "strands.vended_plugins.context_offloader",
+)
+_SERVICES = (
+    "strands.models",
+    "strands.sandbox",
+    "strands.storage",
+    "strands.telemetry",
+    "strands.tools.mcp",
+    "strands.vended_memory_stores",
+)
+_FIELDS_LEFT_ALONE = {
+    # Its `get_state` gives these, and they are recorded from there.
+    "ConversationManager": {"removed_message_count", "_model_call_count", "_summary_message"},
+    "ModelRetryStrategy": {
+        "_backwards_compatible_event_to_yield",
+        "_current_attempt",
+        "_first_failure_at",
+        "_last_delay",
+    },
+    "Plugin": {"_hooks", "_tools"},
+    # GoalLoop compares this message by identity, so a copy of it would be of no use.
+    "_RunState": {"answer_before_pass"},
+}
+_MONOTONIC_TIMES = {"_RunState": {"start_time"}}
+_PROVIDERS = ("conversation_manager", "tool_executor", "callback_handler", "_retry_strategy")
+
+
+def holders_of(member: Any) -> Iterator[tuple[str, Any]]:
+    """The objects whose methods Strands calls, and then its functions, each with a label."""
+    if not isinstance(member, Agent | Graph | Swarm):
+        return
+    fields = vars(member)
+    callbacks = [it.callback for each in _callbacks(member).values() for it in each]
+    tools = dict(member.tool_registry.registry) if isinstance(member, Agent) else {}
+    functions = [getattr(tool, "_tool_func", tool) for tool in tools.values()]
+    objects = [*fields["_plugin_registry"]._plugins.values()]
+    if isinstance(member, Agent):
+        objects += [*fields["_intervention_registry"]._handlers, *map(fields.get, _PROVIDERS)]
+        stages = fields["_middleware_registry"]._handlers.values()
+        callbacks += [it.handler for each in stages for it in each]
+    if isinstance(member, Graph):
+        edges = sorted(member.edges, key=lambda it: (it.from_node.node_id, it.to_node.node_id))
+        callbacks += [edge.condition for edge in edges]
+    for it in [*objects, *(getattr(it, "__self__", it) for it in [*callbacks, *functions])]:
+        if not hasattr(it, "__qualname__"):
+            yield type(it).__name__, it
+    yield from tools.items()
+    for callback in callbacks:
+        yield getattr(callback, "__name__", type(callback).__name__), callback
+
+
+def _callbacks(member: Any) -> dict[Any, Any]:
+    registered: dict[Any, Any] = member.hooks._registered_callbacks
+    return registered
+
+
+@functools.cache
+def agent_fields() -> frozenset[str]:
+    """The attributes that Strands itself keeps on every agent."""
+    from strands.models import Model
+
+    methods: dict[str, Any] = dict.fromkeys(Model.__abstractmethods__, lambda self: {})
+    model = cast(Any, type("NoModel", (Model,), methods))()
+    # An agent that is built inside a run would count as one of that run's.
+    agent = Context().run(Agent, model=model, callback_handler=None)
+    return frozenset(vars(agent)) | {"tool_watcher"}
+
+
+def is_left_alone(kind: type) -> bool:
+    """Whether it is Strands' own machinery, or a store, which other code records."""
+    return any(base.__module__.startswith(_LEFT_ALONE) for base in kind.__mro__)
+
+
+def is_registry(kind: type) -> bool:
+    """Whether it is a class of Strands' through which an agent may hold the app's objects."""
+    module = str(kind.__module__)
+    return module.startswith("strands.") and not module.startswith(_SERVICES)
+
+
+def is_service(kind: type) -> bool:
+    """Whether it is one of Strands' ways to reach the world outside, which all runs may share."""
+    return str(kind.__module__).startswith(_SERVICES) and "metrics" not in kind.__module__
+
+
+def stores_of(value: Any) -> list[Any]:
+    """A memory manager's stores are the app's outside service, even if they are plain objects."""
+    is_manager = any(base.__name__ == "MemoryManager" for base in type(value).__mro__)
+    return list(vars(value).get("_stores", ())) if is_manager else []
+
+
+def fields_left_alone(kind: type) -> frozenset[str]:
+    return _of_bases(kind, _FIELDS_LEFT_ALONE)
+
+
+def monotonic_times(kind: type) -> frozenset[str]:
+    """The fields that hold a `time.monotonic()`, which means nothing on another machine."""
+    return _of_bases(kind, _MONOTONIC_TIMES)
+
+
+def _of_bases(kind: type, table: dict[str, set[str]]) -> frozenset[str]:
+    bases = [base for base in kind.__mro__ if base.__module__.startswith("strands.")]
+    return frozenset(name for base in bases for name in table.get(base.__name__, ()))
+
+
+def parts_of_tool(tool: DecoratedFunctionTool[Any, Any]) -> tuple[Any, Any, str | None]:
+    """Its function, its spec, and the name of the parameter that takes a `ToolContext`."""
+    return tool._tool_func, tool.tool_spec, tool._metadata._context_param
+
+
+def make_tool(function: Any, spec: Any, context: str | None) -> DecoratedFunctionTool[Any, Any]:
+    from strands.tools.decorator import FunctionToolMetadata
+
+    return DecoratedFunctionTool(
+        spec["name"], spec, function, FunctionToolMetadata(function, context)
+    )

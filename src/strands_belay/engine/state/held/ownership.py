@@ -1,0 +1,270 @@
+"""Tells a run's own objects from those that runs share.
+
+An object is shared if a module, a context variable, the registered function or another run's agent
+leads to it, by a way that does not pass through this run's agents. Local variables do not count.
+
+A `Survey` settles most objects quickly, as Python's cycle collector does: if every reference to
+an object comes from inside the run's agents, nothing else can lead to it. For the rest, and only
+once one of them changes, `Boundary` looks through the process for who holds it.
+"""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import gc
+import sys
+import threading
+import types
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from strands import Agent
+from strands.multiagent import MultiAgentBase
+
+from strands_belay.engine.internals import holders
+from strands_belay.engine.state.held.shapes import SCALARS, Shape, shape_of
+
+MAX_OBJECTS = 200_000
+"""The most containers and objects that one run's agents may hold and have watched."""
+_MAX_NEARBY = 3000
+_MAX_LEVELS = 16
+_MAX_HOLDERS = 20_000
+_FEW = 40
+"""`gc.get_referrers` takes longer for each object that it looks for. Past this, a set wins."""
+_RUNNING_CODE = (
+    types.FrameType,
+    types.GeneratorType,
+    types.CoroutineType,
+    types.AsyncGeneratorType,
+    types.TracebackType,
+    threading.Thread,
+    asyncio.Future,
+    asyncio.Handle,
+    concurrent.futures.Future,
+)
+_ENGINE = "strands_belay.engine."
+
+
+class OwnList(list[Any]):
+    """Belay's notes refer to the objects that it watches. Their class shows that they are notes."""
+
+
+class OwnDict(dict[Any, Any]):
+    """The same as `OwnList`."""
+
+
+def is_member(value: Any) -> bool:
+    return issubclass(type(value), Agent | MultiAgentBase)
+
+
+def referents(value: Any) -> list[Any]:
+    """What an object refers to, apart from scalars and a function's globals."""
+    found = [it for it in gc.get_referents(value) if type(it) not in SCALARS]
+    if type(value) is types.FunctionType:
+        outside = (id(value.__globals__), id(value.__builtins__))  # type: ignore[attr-defined]
+        return [it for it in found if id(it) not in outside]
+    return found
+
+
+def may_hold_data(value: Any) -> bool:
+    """Strands' registries count, because an agent holds its hooks and tools through them."""
+    shape = shape_of(value)
+    return shape not in (Shape.LIVE, Shape.VALUE, Shape.CLOSABLE) or holders.is_registry(
+        type(value)
+    )
+
+
+class Survey:
+    """Counts the references among `starts` and all that they lead to.
+
+    The caller must hold no reference of its own to those objects, or they will count as suspects.
+    `enters` says whether an object is to be counted, and `is_trusted` whether it is the run's own
+    whoever refers to it.
+    """
+
+    def __init__(
+        self,
+        starts: Collection[Any],
+        enters: Callable[[Any], bool],
+        is_trusted: Callable[[Any], bool] = is_member,
+    ) -> None:
+        self.found = OwnDict({id(it): it for it in starts})
+        self.suspects: set[int] = set()
+        """The objects that something outside refers to."""
+        self._parents: dict[int, list[int]] = {}
+        """For each suspect and all that it leads to: which of those refer to it."""
+        trusted = set(self.found)
+        inside, children = self._count(enters)
+        self.is_cut_short = len(self.found) >= 2 * MAX_OBJECTS
+        unreferenced = object()
+        self.found[0] = unreferenced
+        del unreferenced
+        counts = dict(zip(self.found, map(sys.getrefcount, self.found.values()), strict=True))
+        own_references = counts.pop(0)
+        del self.found[0]
+        self.suspects = {
+            key
+            for key, count in counts.items()
+            if count - own_references != inside[key] or is_in_a_weak_cache(self.found[key])
+            if key not in trusted and not is_trusted(self.found[key])
+        }
+        self._parents = {key: [] for key in self.suspects}
+        for key in (doubtful := list(self.suspects)):
+            for child in children.get(key, ()):
+                if child in trusted or child not in self.found or is_trusted(self.found[child]):
+                    continue
+                if child not in self._parents:
+                    doubtful.append(child)
+                self._parents.setdefault(child, []).append(key)
+
+    def _count(self, enters: Callable[[Any], bool]) -> tuple[Counter[int], dict[int, list[int]]]:
+        inside, children, found = Counter[int](), {}, self.found
+        waiting = deque(found)
+        while waiting and len(found) < 2 * MAX_OBJECTS:
+            value = found[key := waiting.popleft()]
+            if shape_of(value) is not Shape.SEALED and (inner := referents(value)):
+                children[key] = ids = list(map(id, inner))
+                inside.update(ids)
+                for child, it in zip(ids, inner, strict=True):
+                    if child not in found and enters(it):
+                        found[child] = it
+                        waiting.append(child)
+        return inside, children
+
+    def is_own(self, value: Any) -> bool:
+        """Whether nothing outside leads to it."""
+        return id(value) in self.found and id(value) not in self._parents
+
+    def suspects_above(self, value: Any) -> list[Any]:
+        """The objects that something outside refers to, and that lead to `value`."""
+        if id(value) not in self.found:
+            return [value]
+        above, seen = [id(value)], {id(value)}
+        for key in above:
+            new = set(self._parents.get(key, ())) - seen
+            seen |= new
+            above += new
+        return [self.found[key] for key in above if key in self.suspects]
+
+
+def nearby(starts: Iterable[Any], stops_at: Callable[[Any], bool]) -> OwnDict:
+    """By `id`: the first few thousand objects that `starts` lead to. `stops_at` is for agents."""
+    found = OwnDict({id(it): it for it in starts})
+    waiting = deque(found.values())
+    while waiting and len(found) < _MAX_NEARBY:
+        value = waiting.popleft()
+        kind = type(value)
+        is_open = may_hold_data(value) or hasattr(kind, "cache_info")
+        if not stops_at(value) if is_member(value) else is_open:
+            new = {id(it): it for it in referents(value)[:_MAX_NEARBY] if id(it) not in found}
+            found.update(new)
+            waiting.extend(new.values())
+    return found
+
+
+def surroundings(function: Any) -> list[Any]:
+    """A function with its globals, which `referents` leaves out."""
+    plain = getattr(function, "__wrapped__", function)
+    return [function, *list(getattr(plain, "__globals__", {}).values())]
+
+
+class Boundary:
+    """Decides for one attempt which of the suspects are shared. It remembers what it decided."""
+
+    def __init__(self, function: Any, is_own_member: Callable[[Any], bool]) -> None:
+        """`function` is the registered factory, program or agent."""
+        self.function, self.is_own_member = function, is_own_member
+        self._decided = OwnDict()
+        """By `id`: whether it is shared, and the object, so that no other takes its `id`."""
+
+    def shared(self, survey: Survey, values: list[Any]) -> set[int]:
+        """The `id` of each of `values` that runs share."""
+        above = OwnDict({id(it): OwnList(survey.suspects_above(it)) for it in values})
+        unknown = OwnDict(
+            {id(it): it for each in above.values() for it in each if id(it) not in self._decided}
+        )
+        if unknown:
+            shared = set(nearby(surroundings(self.function), self.is_own_member)) & set(unknown)
+            shared |= {key for key, it in unknown.items() if is_in_a_weak_cache(it)}
+            # One shared suspect above a value is enough, and saves a search of the whole process.
+            rest = {
+                key
+                for each in above.values()
+                if shared.isdisjoint(keys := set(map(id, each)))
+                for key in keys & unknown.keys()
+            }
+            shared |= self._search(OwnDict({key: unknown[key] for key in rest}), survey)
+            for key in shared | rest:
+                self._decided[key] = OwnList([key in shared, unknown[key]])
+        return {
+            key
+            for key, each in above.items()
+            if any(self._decided.get(id(it), [False])[0] for it in each)
+        }
+
+    def _search(self, suspects: OwnDict, survey: Survey) -> set[int]:
+        """Follow the references to the suspects backwards, and return those that prove shared."""
+        level, seen, shared = suspects, OwnDict(suspects), set[int]()
+        below: dict[int, list[int]] = {}
+        if suspects:
+            # Python does not search the objects that `gc.freeze` has set aside, such as modules.
+            gc.unfreeze()
+        for _ in range(_MAX_LEVELS):
+            if not level or len(seen) > _MAX_HOLDERS:
+                break
+            held, level = level, OwnDict()
+            for holder in _referrers(held):
+                key = id(holder)
+                if key in survey.found or self._is_of_the_run(holder):
+                    continue
+                below.setdefault(key, []).extend(held.keys() & map(id, gc.get_referents(holder)))
+                if key not in seen:
+                    seen[key] = holder
+                    if self._outlasts_the_run(holder):
+                        shared.add(key)
+                    else:
+                        level[key] = holder
+            _spread(shared, below)
+            if shared >= suspects.keys():
+                break
+        # What the search could not follow to its end is taken as shared, which leaks nothing.
+        shared.update(level)
+        _spread(shared, below)
+        return shared & suspects.keys()
+
+    def _is_of_the_run(self, holder: Any) -> bool:
+        kind = type(holder)
+        if is_member(holder):
+            return self.is_own_member(holder)
+        return issubclass(kind, _RUNNING_CODE) or kind.__module__.startswith(_ENGINE)
+
+    def _outlasts_the_run(self, holder: Any) -> bool:
+        if type(holder) is dict and type(name := holder.get("__name__")) is str:
+            return getattr(sys.modules.get(name), "__dict__", None) is holder
+        return holder is self.function or is_member(holder) or type(holder) is contextvars.Context
+
+
+def is_in_a_weak_cache(value: Any) -> bool:
+    """A `WeakValueDictionary` can give an object to another run, and no count shows that."""
+    return any(type(it) is weakref.KeyedRef for it in weakref.getweakrefs(value))
+
+
+def _spread(shared: set[int], below: dict[int, list[int]]) -> None:
+    for key in (waiting := list(shared)):
+        new = set(below.get(key, ())) - shared
+        shared |= new
+        waiting += new
+
+
+def _referrers(held: OwnDict) -> OwnList:
+    if len(held) <= _FEW:
+        arguments = tuple(held.values())
+        return OwnList(it for it in gc.get_referrers(*arguments) if it is not arguments)
+    every, found, ids = gc.get_objects(), OwnList(), set(held)
+    for start in range(0, len(every), 256):
+        some = every[start : start + 256]
+        if not ids.isdisjoint(map(id, gc.get_referents(*some))):
+            found += [it for it in some if not ids.isdisjoint(map(id, gc.get_referents(it)))]
+    return found
