@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import (
     alternatives,
+    archive,
     console,
     conversations,
     gateway,
@@ -25,7 +26,7 @@ from strands_belay.testing import Server
 from strands_belay.worker import calm_collector
 
 MEASURES = measures.MEASURES | conversations.MEASURES | programs.MEASURES | pauses.MEASURES
-MEASURES |= scale.MEASURES | processes.MEASURES
+MEASURES |= scale.MEASURES | archive.MEASURES | processes.MEASURES
 MEASURES |= gateway.MEASURES | console.MEASURES | alternatives.MEASURES | latency.MEASURES
 
 

@@ -54,7 +54,7 @@ def many_calls(prompt: str, run: RunContext) -> str:
 
 
 def recorded_calls(prompt: str) -> list[float]:
-    """The seconds from the end of each function until its call returns, with the result recorded."""
+    """The seconds from the end of each function until its call returns, with its record."""
     read_the_clock, waits = once(key=int, read_only=True)(lambda _: time.perf_counter()), []
     for number in range(int(prompt)):
         ended = read_the_clock(number)

@@ -27,6 +27,7 @@ from strands_belay.engine.runner.runner import run_attempt
 from strands_belay.engine.runner.shutdown import abandon_all
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.state.forwarding import Copies, current_copies
+from strands_belay.engine.state.memory import flush_recorded
 from strands_belay.engine.steps.instrument import members_of
 from strands_belay.history.payloads import in_order
 from strands_belay.history.runs import RunReader
@@ -99,7 +100,11 @@ class AgentActivities:
             return []  # Its tools exist only while it runs, so the result names the tasks instead.
         current_copies.set(Copies(lambda original, copy: None))
         async with build(spec.factory, context_of(state)) as root:
-            return [note.wire() for note in await abandon_all(state.checkpoint, members_of(root))]
+            checkpoint, members = state.checkpoint, members_of(root)
+            notes, flushed = await asyncio.gather(
+                abandon_all(checkpoint, members), flush_recorded(checkpoint, members)
+            )
+            return [entry.wire() for entry in (*notes, *flushed)]
 
     @activity.defn(name=names.CATALOG_ACTIVITY)
     async def catalog(self) -> list[Json]:

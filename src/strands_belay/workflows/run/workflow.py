@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
-from strands_belay.contract import names, sizes
+from strands_belay.contract import names, sizes, stores
 from strands_belay.contract.errors import BelayError, TooLargeError
 from strands_belay.contract.journal import fold, pauses, signals
 from strands_belay.contract.journal.entries import (
@@ -385,9 +385,12 @@ class BelayRun:
         await self._abandon_remote_tasks()
 
     async def _abandon_remote_tasks(self) -> None:
-        """Cancel remote tasks that no live attempt has: its worker died, or the run was waiting."""
-        calls = self._core.state.checkpoint.calls.values()
-        if any(call.note is not None and not call.abandoned for call in calls):
+        """Cancel remote tasks and flush memory, if no live attempt has: it died, or was waiting."""
+        checkpoint = self._core.state.checkpoint
+        has_tasks = any(
+            it.note is not None and not it.abandoned for it in checkpoint.calls.values()
+        )
+        if has_tasks or stores.has_unflushed_memory(checkpoint):
             activity = workflow.start_activity(
                 names.ABANDON_ACTIVITY,
                 result_type=RawValue,
