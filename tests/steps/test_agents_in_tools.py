@@ -4,7 +4,13 @@ from datetime import timedelta
 
 import pytest
 from strands import Agent, tool
-from strands.hooks import BeforeModelCallEvent, BeforeToolCallEvent
+from strands.hooks import (
+    AfterModelCallEvent,
+    AfterToolCallEvent,
+    BeforeInvocationEvent,
+    BeforeModelCallEvent,
+    BeforeToolCallEvent,
+)
 from strands.multiagent import GraphBuilder
 from strands.vended_tools.graph import make_graph
 from strands.vended_tools.subagent import make_subagent
@@ -240,6 +246,73 @@ async def test_one_that_a_hook_builds_carries_on_and_is_asked_afresh_at_each_fir
         assert (await run.result()).text == "Done."
     firings = 3 if event is BeforeModelCallEvent else 2
     assert (verdicts, dig.calls, work.calls) == (["Fine.\n"] * firings, firings, 2)
+
+
+async def test_a_hook_that_a_stop_cuts_short_repeats_none_of_its_direct_calls(env):
+    slow, pay, results = UntilStopped(), Counted("pay"), []
+
+    @tool(context=True)
+    def note(tool_context) -> str:
+        """Note."""
+        tool_context.agent.state.set("notes", (tool_context.agent.state.get("notes") or 0) + 1)
+        return "noted"
+
+    def prepare(event):
+        call = event.agent.tool
+        made = [it(record_direct_tool_call=False) for it in (call.note, call.slow, call.pay)]
+        results.append([*(it["content"][0]["text"] for it in made), event.agent.state.get()])
+
+    def factory():
+        agent = Agent(model=ScriptedModel("Done."), tools=[note, slow.tool, pay.tool])
+        agent.add_hook(prepare, BeforeInvocationEvent)
+        return agent
+
+    async with env.worker({"a": factory}) as belay:
+        run = await stopped(await belay.start("a", "go"), slow.gate, mode="after_step")
+        assert pay.calls == 0
+        assert (await (await run.resume()).result()).text == "Done."
+    assert (results, slow.calls) == ([["noted", "slow 1", "pay 1", {"notes": 1}]], 1)
+
+
+@pytest.mark.parametrize("event", [AfterModelCallEvent, BeforeToolCallEvent, AfterToolCallEvent])
+async def test_a_stop_after_the_step_ends_a_hook_whose_agent_needs_a_permit(env, event):
+    slow, pay = UntilStopped(), Counted("pay")
+    judge = ScriptedModel(ToolUse("slow"), ToolUse("pay"), "Fine.")
+
+    async def check(_):
+        await Agent(model=judge, tools=[slow.tool, pay.tool]).invoke_async("Well?")
+
+    def factory():
+        agent = Agent(model=ScriptedModel(ToolUse("work"), "Done."), tools=[Counted().tool])
+        agent.add_hook(check, event)
+        return agent
+
+    async with env.worker({"a": factory}) as belay:
+        await stopped(await belay.start("a", "go"), slow.gate, mode="after_step")
+    assert (slow.calls, pay.calls) == (1, 0)
+
+
+async def test_a_stop_after_the_step_ends_a_hook_whose_agent_blocks_the_loop(env):
+    slow, pay, other = UntilStopped(), Counted("pay"), Counted("other", Gate())
+    judge = ScriptedModel(ToolUse("slow"), ToolUse("pay"), "Fine.")
+
+    async def check(event):
+        if event.tool_use["name"] == "pay":
+            await other.gate.entered()
+            Agent(model=judge, tools=[slow.tool, pay.tool])("Well?")
+
+    def factory():
+        model = ScriptedModel([ToolUse("other"), ToolUse("pay")], "Done.")
+        agent = Agent(model=model, tools=[other.tool, pay.tool])
+        agent.add_hook(check, BeforeToolCallEvent)
+        return agent
+
+    async with env.worker({"a": factory}) as belay:
+        run = await belay.start("a", "go")
+        await slow.gate.entered()
+        other.gate.open()
+        await stopped(run, slow.gate, mode="after_step")
+    assert (result_texts(await run.messages()), pay.calls) == (["other 1", repairs.NOT_RUN], 0)
 
 
 VENDED = {

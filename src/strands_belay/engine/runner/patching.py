@@ -28,12 +28,13 @@ from strands_belay.engine.programs.agent_calls import call_member
 from strands_belay.engine.programs.call import note_use_of
 from strands_belay.engine.programs.function_calls import Work
 from strands_belay.engine.programs.program import Program
+from strands_belay.engine.runner import direct_calls
 from strands_belay.engine.runtime.process_starts import watch_process_starts
 from strands_belay.engine.runtime.processes import current_starter
 from strands_belay.engine.runtime.thread_pools import carry_into_pools
 from strands_belay.engine.state.forwarding import current_copies, forward_agents, own
 from strands_belay.engine.state.sessions import current_sessions
-from strands_belay.engine.steps import background, model_steps, policies, tool_steps
+from strands_belay.engine.steps import background, model_steps, tool_steps
 from strands_belay.engine.steps.instrument import prepare
 from strands_belay.engine.steps.invocation import (
     AgentInvocation,
@@ -44,6 +45,7 @@ from strands_belay.engine.steps.invocation import (
 from strands_belay.engine.steps.model_call import auxiliary_call
 from strands_belay.engine.steps.multiagent import MultiAgentInvocation
 from strands_belay.engine.steps.scope import Scope, active_scope, current_scope
+from strands_belay.engine.steps.stopped_work import may_finish_its_work
 
 _lock = threading.Lock()
 
@@ -74,7 +76,7 @@ def _patch_once() -> None:
         invoke_multi_agent=_invoke_multi_agent,
         check_edge=_check_edge,
         fire_hooks=_fire_hooks,
-        call_tool_directly=_call_tool_directly,
+        call_tool_directly=direct_calls.tool_function,
         get_structured_output=_get_structured_output,
         stream_from_model=_stream_from_model,
         submit_task=background.submit,
@@ -183,30 +185,12 @@ def _in_hooks(scope: Scope, name: str) -> Iterator[None]:
         current_scope.reset(token)
 
 
-def _call_tool_directly(original: Callable[..., Any], caller: Any, name: str) -> Any:
-    """`agent.tool.name` is a function. In a program it is recorded as a `once` function is."""
-    function, agent = original(name), agent_internals.agent_of_tool_caller(caller)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        scope = active_scope()
-        if scope is None or not scope.runs_again or scope.records(agent) or invocation_of(agent):
-            return function(*args, **kwargs)
-        prepare(agent, scope.tree)
-        tool = agent.tool_registry.registry.get(name)
-        policy = policies.policy_for(scope.tree.attempt.spec, tool, name)
-        digest = asked.of_invocation({"": agent}, name, {"args": args, "kwargs": kwargs})
-        body = functools.partial(function, *args, **kwargs)
-        return function_calls.call(Work(name, digest, policy, body, agent), scope)
-
-    return call if isinstance(agent, Agent) else function
-
-
 async def _get_structured_output(
     original: Callable[..., Any], agent: Agent, output_model: Any, prompt: Any = None
 ) -> Any:
     scope, body = _scope(), functools.partial(original, output_model, prompt)
     if not scope.runs_again:
-        if scope.tree.attempt.lifecycle.stopped:
+        if not may_finish_its_work(scope.tree.attempt):
             raise asyncio.CancelledError
         return await body()
     digest = asked.of_invocation({"": agent}, prompt, {"output_model": output_model})
@@ -243,6 +227,11 @@ async def _fire_agents_hooks(invocation: AgentInvocation, event: Any) -> list[In
         return await handler(invocation, event)
     except TooLargeError as error:
         await invocation.fail(error)
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if task and not task.cancelling() and invocation.attempt.lifecycle.stopped:
+            await invocation.halt(in_a_hook=True)  # The stop has refused one of its calls.
+        raise
 
 
 _HANDLERS: dict[type, Callable[[AgentInvocation, Any], Awaitable[list[Interrupt]]]] = {

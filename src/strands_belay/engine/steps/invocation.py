@@ -11,7 +11,6 @@ from strands.agent.conversation_manager import ConversationManager, NullConversa
 from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent, BeforeModelCallEvent
 from strands.interrupt import Interrupt
 
-from strands_belay.contract import budget
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.entries import Ask, Edit, Enter, Entry, Exit, Rewrite, Text
@@ -35,11 +34,13 @@ from strands_belay.engine.steps import results, swarms
 from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
 from strands_belay.engine.steps.pause import ActivePause
 from strands_belay.engine.steps.scope import Scope, ScopedCall, current_scope, within
+from strands_belay.engine.steps.stopped_work import exit_when_quiet, may_finish_its_work
 from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind
 from strands_belay.engine.steps.tool_task import cancel_from_any_thread
 
 _CONTINUE = "Your last reply reached its limit on length. Continue from where it was cut off."
 
+_LOOK_AGAIN_SECONDS = 0.1
 _BEFORE_A_REPLY = BeforeModelCallEvent.__name__
 
 
@@ -55,7 +56,7 @@ class Invocation(ScopedCall):
         )
         """It gives its interrupts to the code that invoked it, as Strands does."""
         self.key = outer.next_key(source)
-        self._has_halted = False
+        self._has_given_up = False
         self._task: asyncio.Task[Any] | None = None
 
     @property
@@ -72,22 +73,15 @@ class Invocation(ScopedCall):
         return Standing.WORKING if is_in_a_hook and not stopped else super().standing
 
     @property
-    def may_start_a_step(self) -> bool:
-        """An orderly exit lets an agent finish that is part of a hook or of one tool call.
+    def is_cancelled(self) -> bool:
+        return self._has_given_up or super().is_cancelled
 
-        After a stop, such an agent gets no permit, and asks its model only within the budget.
-        """
-        attempt, lifecycle = self.attempt, self.attempt.lifecycle
-        if self.is_cancelled or lifecycle.is_interrupted:
-            return False
-        if self.recorded:
-            return lifecycle.starts_steps
-        if not lifecycle.stopped:
-            return True
-        state = attempt.state
-        spent = budget.used(state.steps + attempt.replies_due, state.usage)
-        is_unshared = state.share is None and state.wrapped_up is None
-        return is_unshared and not budget.spent_unit(attempt.limits, spent)
+    @property
+    def may_start_a_step(self) -> bool:
+        """An orderly exit lets an agent finish that is part of a hook or of one tool call."""
+        starts_steps = self.attempt.lifecycle.starts_steps
+        allowed = starts_steps if self.recorded else may_finish_its_work(self.attempt)
+        return allowed and not self.is_cancelled
 
     @property
     def enclosing(self) -> list["Invocation"]:
@@ -144,7 +138,7 @@ class Invocation(ScopedCall):
         if session and not await session.store(at_the_end=at_the_end):
             await self.halt()
 
-    async def halt(self) -> NoReturn:
+    async def halt(self, *, in_a_hook: bool = False) -> NoReturn:
         """Go no further. A hook or tool call that waits for this invocation cannot finish now."""
         # From CLEANING_UP on, the cancellation may have come and gone.
         is_late = self.attempt.lifecycle.phase >= AttemptPhase.CLEANING_UP
@@ -158,7 +152,19 @@ class Invocation(ScopedCall):
                 call._has_halted = True
             call = call.parent
         self.attempt.notify()
-        await wait_until_cancelled()
+        if in_a_hook or not self.recorded:
+            asyncio.run_coroutine_threadsafe(
+                exit_when_quiet(self.attempt), self.attempt.worker_loop
+            )
+        if self.recorded or agent_loop().is_current:
+            await wait_until_cancelled()
+        # A hook that called `agent(prompt)` blocks the agents' loop. The exit may be waiting for
+        # calls on that loop, so the hook must not wait for the exit.
+        while not agent_loop().blocked_by:
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+        self._has_given_up = True
+        self.cancel()
+        raise asyncio.CancelledError
 
     async def fail(self, error: Exception, *, urgent: bool = True) -> NoReturn:
         """End the attempt from inside Strands, which would hand the exception to a model."""

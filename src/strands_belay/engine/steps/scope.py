@@ -155,8 +155,14 @@ class ScopedCall(ActiveCall):
 
     def __init__(self, attempt: Attempt, name: str, parent: ActiveCall | None) -> None:
         super().__init__(attempt, name, parent)
+        self._has_halted = False
         self.hook_scopes: dict[str, Scope] = {}
         """By key: those whose calls are still recorded."""
+
+    @property
+    def has_halted(self) -> bool:
+        """It, or an agent that it waits for, goes no further in this attempt."""
+        return self._has_halted
 
     def forget_calls_of_hooks(self, *, sparing: str | None = None) -> list[Entry]:
         """The entries that drop the records of calls that hooks have made and had returned.
