@@ -223,8 +223,10 @@ class AgentInvocation(Invocation):
         if known and self.outer.swarm:
             swarms.load_handoff(self.outer.swarm, known.handoff)
         if known and known.stop_reason:
-            # A graph or swarm may have just reset the agent, as it did the first time.
-            self.tree.trackers[self.source].restore()
+            # A graph or swarm may have just reset the agent, as it did the first time. The agent
+            # of a program's own call has been restored a moment ago.
+            if self.key == ROOT or self.source != self.outer.source or self.outer.swarm:
+                self.tree.trackers[self.source].restore()
             for outer in self.enclosing:
                 outer.notice_restored(self)
             if self.session and self.session.source == self.source:

@@ -194,8 +194,6 @@ class Scope:
     """The calls that the app's code has made here. Most scopes make none, and never get this."""
     invocation_state: Json | None = None
     """The run's, for the invocations at the root."""
-    unrecorded_once: str | None = None
-    """The name of a `once` function that was called here, where it could not be recorded."""
     returns_interrupts: bool = False
     """An agent that is invoked from here gives its interrupts to its caller, and not to people."""
     runs_again: bool = False

@@ -271,7 +271,8 @@ def _write_result(call: UseCall, entry: e.Result) -> None:
     invocation.record(*forgotten, *changes, entry)
     # A later attempt could not repeat a change to a shared agent. If this call invoked an agent,
     # its change may have been recorded with the result of a parallel call.
-    changed_others = changes or (forgotten and shared.are_in_use)
+    holds_more = invocation.tree.trackers[invocation.source].changed_other_records
+    changed_others = changes or holds_more or (forgotten and shared.are_in_use)
     # A later attempt carries a sub-agent on from its recorded steps. With its result alone, the
     # steps that were not written would be missing from its messages and from the budget.
     if not (changed_others or call.policy.read_only or call.kind is CallKind.SUB_AGENT):
