@@ -99,6 +99,7 @@ class BelayConversation:
             if self._is_full():
                 self._take_cancellation()
                 workflow.continue_as_new(turns.wire(), memo=dict(workflow.memo()))
+            self._start_watcher()
             with suppress(TimeoutError):
                 await workflow.wait_condition(self._has_work, timeout=self._seconds_to_next_check())
 
