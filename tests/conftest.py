@@ -65,6 +65,6 @@ async def env():
         "--dynamic-config-value",
         "history.transferProcessorEnsureCloseBeforeDelete=false",
     ]
-    options = production.OPTIONS if production.is_asked_for() else quick_deletes
+    options = production.server_options() or quick_deletes
     async with Environment(Server(options=options)) as environment:
         yield environment

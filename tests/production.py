@@ -39,7 +39,6 @@ OPTIONS = [
     )
     for word in ("--dynamic-config-value", value)
 ]
-"""For `Server`."""
 
 _real_call, _real_init = _BridgeServiceClient._rpc_call, Client.__init__
 
@@ -56,6 +55,14 @@ class SlowCodec(PayloadCodec):
 
 def is_asked_for():
     return os.environ.get(VARIABLE) == "1"
+
+
+def is_throttled():
+    return random.random() < _THROTTLED_SHARE
+
+
+def server_options():
+    return OPTIONS if is_asked_for() else []
 
 
 def imitate_if_asked():
@@ -83,7 +90,7 @@ async def _as_in_production(service_client, rpc, req, **options):
     call, request = partial(_real_call, service_client, rpc, req, **options), req
     if rpc != "get_workflow_execution_history" or not _is_called_by_belay():
         return await call()
-    if request.wait_new_event and random.random() < _THROTTLED_SHARE:
+    if request.wait_new_event and is_throttled():
         # This is what is left once the SDK's own retries have run out.
         await asyncio.sleep(_THROTTLED_SECONDS)
         raise RPCError("namespace rate limit exceeded", RPCStatusCode.RESOURCE_EXHAUSTED, b"")

@@ -69,6 +69,10 @@ def _is_about_the_namespace(error: RPCError) -> bool:
     return any(detail.Is(missing) for detail in error.grpc_status.details)
 
 
+def _is_throttling(error: BaseException) -> bool:
+    return isinstance(error, RPCError) and error.status == RPCStatusCode.RESOURCE_EXHAUSTED
+
+
 class Source:
     def __init__(self, client: Client, workflow_id: str, what: str) -> None:
         self.client = client
@@ -160,6 +164,9 @@ class Source:
         with translate_rpc_errors(self.what):
             if wait_out_outage:
                 return await retry(fetch, longest_pause=LONGEST_PAUSE_SECONDS)
+            if request.wait_new_event:
+                # A busy server turns long polls away first, and that is no outage.
+                return await retry(partial(fetch, timeout=RPC_TIMEOUT), when=_is_throttling)
             return await fetch(timeout=RPC_TIMEOUT)
 
     async def events_after(self, known: HistoryEvent) -> list[HistoryEvent] | None:

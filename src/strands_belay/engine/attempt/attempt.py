@@ -58,8 +58,7 @@ class ActiveCall:
         self.parent = parent
         self.children: set[ActiveCall] = set()
         self.recorded = False
-        self.can_carry_on = False
-        """It is an invocation that a later attempt comes back to by itself."""
+        """It is an invocation that a later attempt can carry on. Others are only watched."""
 
     @property
     def standing(self) -> Standing:
