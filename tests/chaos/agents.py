@@ -68,8 +68,7 @@ POLICIES = {"lookup": ToolPolicy(on_crash="retry"), "pay": ToolPolicy(on_stop="f
 PLUGIN_OPTIONS = {
     "pipelines": [FanOut],
     "heartbeat_timeout": timedelta(seconds=3),
-    # No run here is poison, so giving up on one would only hide what the faults did to it.
-    "max_attempts": 1000,
+    "max_attempts": script.MAX_ATTEMPTS,
     "rollover_after": 8,
 }
 # Temporal's default is a hash of every loaded module, which takes a new worker seconds.

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from mcp import StdioServerParameters, stdio_client
-from strands import ToolContext, tool
+from strands import Agent, ToolContext, tool
 from strands.hooks import AfterToolCallEvent
 from strands.multiagent import Swarm
 from strands.tools.mcp import MCPClient
@@ -29,7 +30,7 @@ from strands_belay import (
     sleep,
 )
 from strands_belay.engine.steps import pause
-from strands_belay.testing import ToolUse
+from strands_belay.testing import ScriptedModel, ToolUse
 from strands_belay.tools import activity_tool, remote_agent
 from tests.chaos import agents, isolated, script, web
 from tests.chaos.agents import agent, async_tool, begin, end, ledger, usual_calls, wiring
@@ -38,7 +39,9 @@ from tests.chaos.agents import agent, async_tool, begin, end, ledger, usual_call
 @tool(context=True)
 async def nap(call: str, tool_context: ToolContext) -> str:
     """Its effect follows its sleep."""
-    await sleep(timedelta(seconds=random.Random(call).choice([0.1, 1, 2])))
+    seconds = random.Random(call).choice([0.1, 1, 2])
+    ledger.write("sleep", run=activity.info().workflow_id, call=call, seconds=seconds)
+    await sleep(timedelta(seconds=seconds))
     begin("nap", call)
     return end(call, tool_context)
 
@@ -128,6 +131,29 @@ def caller(run: RunContext):
     )
 
 
+@tool(name="aide")
+def aide_built_by_hand(input: str) -> str:
+    """Its agent carries on where it was, each time that the tool runs again."""
+    return str(agent("aide")(input))
+
+
+def foreman():
+    def ask(step, subtask):
+        return [ToolUse("aide", input=subtask)] * (step % 2)
+
+    return agent("foreman", tools=[aide_built_by_hand], other_uses=ask)
+
+
+def poison():
+    """It dies before it has recorded anything, as if its prompt had used up the memory."""
+
+    def reply(messages):
+        ledger.write("poisoned", by=activity.info().workflow_id)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    return Agent(model=ScriptedModel(reply))
+
+
 def keeper(run: RunContext):
     return agent("keeper", session_manager=script.session_of(run.run_id, ledger.path.parent))
 
@@ -189,6 +215,9 @@ def switch_fencing_off():
 if os.environ["CHAOS_FENCING"] == "False":
     switch_fencing_off()
 
+if skew := float(os.environ["CHAOS_SKEW"]):
+    time.time = lambda: time.time_ns() / 1e9 + skew
+
 
 def spec(factory, **policies):
     return AgentSpec(factory, tools=agents.POLICIES | policies)
@@ -207,10 +236,15 @@ _FACTORIES = (
 plugin = BelayPlugin(
     {it.__name__: spec(it) for it in _FACTORIES}
     | {
+        "poison": poison,
+        "foreman": spec(foreman, aide=ToolPolicy(on_crash="retry")),
         "shared": spec(lambda: SHARED_BOSS),
         "shared_clerk": spec(lambda: SHARED_CLERK),
         "waiter": spec(
-            waiter, charge=ToolPolicy(on_crash="ask"), refund=ToolPolicy(on_crash=settle)
+            waiter,
+            nap=ToolPolicy(on_crash="retry"),
+            charge=ToolPolicy(on_crash="ask"),
+            refund=ToolPolicy(on_crash=settle),
         ),
         "reader": spec(reader, peek=ToolPolicy(read_only=True)),
         "builder": spec(builder, build=ToolPolicy(isolate=True), hang=ToolPolicy(isolate=True)),
@@ -223,6 +257,7 @@ plugin = BelayPlugin(
     },
     activities=[render],
     programs={"program": spec(program)},
+    keep_alive=timedelta(hours=1 if os.environ["CHAOS_KEEP_ALIVE"] == "True" else 0),
     **agents.PLUGIN_OPTIONS,
 )
 worker_options = agents.WORKER_OPTIONS

@@ -5,7 +5,9 @@ import signal
 import time
 from contextlib import suppress
 
+from tests.chaos import script
 from tests.chaos.network import BACK, OUT
+from tests.chaos.stories.story import insist
 
 _NETWORK = {"partition": 3, "one_way": 2, "lag": 2, "lost_reply": 5}
 WEIGHTS = {
@@ -13,6 +15,8 @@ WEIGHTS = {
     ("freeze", "worker"): 4,
     ("blink", "worker"): 3,
     ("drain", "worker"): 4,
+    ("skew", "worker"): 3,
+    ("poison", "run"): 0.3,
     ("kill", "gateway"): 5,
     ("restart", "server"): 1,
     **{
@@ -23,6 +27,9 @@ WEIGHTS = {
 }
 """By kind and victim. A freeze outlasts the heartbeat timeout, and a blink may or may not."""
 KINDS = list(dict.fromkeys(kind for kind, _ in WEIGHTS))
+NEEDING_THIS_VERSION = ("skew", "poison")
+_SKEW_SECONDS = 3600
+_POISON_SECONDS = 180
 _MOST_LINES = 6
 _DRAIN_SECONDS = 90
 _IDLE_SECONDS = 20
@@ -32,6 +39,8 @@ class Saboteur:
     def __init__(self, fleet, ledger):
         self.done = []
         """The kind and the victim's role of each fault."""
+        self.poison_complaints: list[str] = []
+        self._poison_runs = 0
         self._fleet, self._ledger = fleet, ledger
 
     async def strike(self, chance, count, kinds, *, upgrade):
@@ -42,6 +51,7 @@ class Saboteur:
             await self._upgrade_all()
             plan = plan[count // 2 :]
         await self._carry_out(plan, chance)
+        await self._fleet.replace_poisoned()
 
     async def _upgrade_all(self):
         """Every old worker has exited before the first new one starts."""
@@ -77,7 +87,7 @@ class Saboteur:
             pids = [it.pid for it in self._ledger.read(offset)]
             idle = time.time() > since + _IDLE_SECONDS
             victims = [it for it in self._fleet.healthy if it.role == role]
-            if role == "server":
+            if role in ("server", "run"):
                 victims = [None]
             elif role == "worker" and not idle:
                 victims = [it for it in victims if it.pid in pids[lines - 1 :]]
@@ -93,15 +103,43 @@ class Saboteur:
         else:
             await self._fleet.add_worker(released=victim.released)
 
-    async def _drain(self, worker, length):
+    async def _drain(self, worker, length, skew=0):
         worker.process.signal(signal.SIGTERM)
-        await self._fleet.add_worker(released=worker.released)
+        await self._fleet.add_worker(released=worker.released, skew=skew)
         await self._see_out(worker)
+
+    async def _skew(self, worker, length):
+        await self._drain(worker, length, skew=_SKEW_SECONDS if length > 0.5 else -_SKEW_SECONDS)
+
+    async def _poison(self, nobody, length):
+        """That its neighbours do not fail is checked with their own stories."""
+        self._poison_runs += 1
+        id, belay = f"poison-{self._poison_runs}", self._fleet.clients[0]
+        await insist(lambda: belay.start("poison", "Go.", id=id))
+        ending, deadline = (
+            asyncio.create_task(insist(belay.get(id).result)),
+            time.time() + _POISON_SECONDS,
+        )
+        while not ending.done() and time.time() < deadline:
+            await asyncio.wait([ending], timeout=0.2)
+            await self._fleet.replace_poisoned()
+        if ending.cancel():
+            self.poison_complaints.append(f"{id} is still open after {_POISON_SECONDS} s")
+            await insist(belay.get(id).stop)
+            return
+        result = ending.result()
+        kills = sum(it.kind == "poisoned" and it.by == id for it in self._ledger.read())
+        if result.status != "failed" or "kills its workers" not in result.error:
+            self.poison_complaints.append(f"{id} is {result.status}: {result.error}")
+        if kills > script.MAX_ATTEMPTS:
+            self.poison_complaints.append(f"{id} killed {kills} workers")
+        if not any(f"Run {id!r} has lost" in log for log in self._fleet.logs()):
+            self.poison_complaints.append(f"no worker's log names {id}")
 
     async def _see_out(self, worker):
         with suppress(TimeoutError):
             await asyncio.wait_for(worker.process.exited(), _DRAIN_SECONDS)
-        if worker.process.code != 0:
+        if worker.process.code != 0 and not self._fleet.is_poisoned(worker):
             self._fleet.complaints.append(f"{worker.name} has the exit code {worker.process.code}")
 
     async def _restart(self, nobody, length):

@@ -34,7 +34,7 @@ class Member:
 
 
 class Fleet:
-    def __init__(self, server, ledger, *, runtime, fencing, release):
+    def __init__(self, server, ledger, *, runtime, fencing, keep_alive, release):
         """`release` is the folder of the source that the first workers run, if not this one."""
         self.healthy: list[Member] = []
         """Those that no fault is harming at present."""
@@ -45,6 +45,7 @@ class Fleet:
         self._variables = os.environ | {
             "CHAOS_LEDGER": str(ledger.path),
             "CHAOS_FENCING": str(fencing),
+            "CHAOS_KEEP_ALIVE": str(keep_alive),
             "BELAY_JWT_SECRET": web.SECRET,
         }
         self._members: list[Member] = []
@@ -55,7 +56,7 @@ class Fleet:
 
     async def __aexit__(self, *exception):
         for member in self.healthy:
-            if member.process and member.process.code is not None:
+            if member.process and member.process.code is not None and not self.is_poisoned(member):
                 self.complaints.append(f"{member.name} ended by itself, with {member.process.code}")
         for member in self._members:
             member.link.close()
@@ -80,11 +81,27 @@ class Fleet:
             await asyncio.sleep(after)
             await self._server.start()
 
-    async def add_worker(self, *, released):
+    def is_poisoned(self, member):
+        return any(it.kind == "poisoned" and it.pid == member.pid for it in self._ledger.read())
+
+    async def replace_poisoned(self):
+        """One that another fault is harming is replaced by that fault, or found here afterwards."""
+        ended = [it for it in self.healthy if it.process and it.process.code is not None]
+        poisoned = list(filter(self.is_poisoned, ended))
+        for worker in poisoned:
+            self.healthy.remove(worker)
+        await asyncio.gather(*(self.add_worker(released=False) for _ in poisoned))
+
+    def logs(self):
+        return [member.process.log for member in self._members if member.process]
+
+    async def add_worker(self, *, released, skew=0):
+        """`skew` is how many seconds its clock is ahead."""
+
         async def start(address):
             if not released:
                 words = ("tests.worker", "tests.chaos.app", address, TASK_QUEUE)
-                return await Process.fork(*words, env=self._variables)
+                return await Process.fork(*words, env=self._variables | {"CHAOS_SKEW": str(skew)})
             words = ("tests.chaos.released_app", address, TASK_QUEUE)
             variables = self._variables | {"PYTHONPATH": str(self._release)}
             return await Process.start(sys.executable, "-m", *words, env=variables)
@@ -110,7 +127,7 @@ class Fleet:
             member, address = await self._add(role, **fields)
             member.process = await start(address)
             self._ledger.write(role, name=member.name, victim=member.pid, released=member.released)
-            if await member.process.ever_logged(ready):
+            if await member.process.ever_logged(ready) or self.is_poisoned(member):
                 self.healthy.append(member)
                 return
             # One that finds no server says so and exits. A gateway also does if some outgoing

@@ -12,7 +12,9 @@ class Ledger:
         self.path = path
 
     def write(self, kind, **fields):
-        line = json.dumps({"kind": kind, "time": time.time(), "pid": os.getpid(), **fields})
+        # A worker with a skewed clock has had `time.time` replaced.
+        now = time.time_ns() / 1e9
+        line = json.dumps({"kind": kind, "time": now, "pid": os.getpid(), **fields})
         # One unbuffered append, so that a kill loses nothing and processes do not mix their lines.
         with open(self.path, "ab", buffering=0) as file:
             file.write(f"{line}\n".encode())

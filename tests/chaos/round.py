@@ -10,6 +10,7 @@ from contextlib import suppress
 from temporalio.runtime import Runtime, TelemetryConfig
 
 from strands_belay.testing import Environment, Server
+from tests import production
 from tests.chaos import faults, release, stories
 from tests.chaos.fleet import Fleet
 from tests.chaos.judge import judge
@@ -25,13 +26,18 @@ _SETTLE_SECONDS = 300
 _EXIT_SECONDS = 20
 
 
-async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None, upgrade=False):
+async def play(
+    folder, *, seed, count, fencing=True, keep_alive=True, kinds=None, plots=None, upgrade=False
+):
     """Leaves the ledger, the processes' logs and the histories of broken stories in `folder`."""
     source = release.unpack(folder) if upgrade else None
     ledger, report, told = Ledger(folder / "ledger.jsonl"), Report(), []
     ledger.write("round", seed=seed)
     plots = plots or (stories.RELEASED_KINDS if upgrade else list(stories.KINDS))
     plots = random.Random(seed).sample(plots, len(plots))
+    kinds = kinds or [
+        it for it in faults.KINDS if not (upgrade and it in faults.NEEDING_THIS_VERSION)
+    ]
     numbers = itertools.count()
 
     async def lane(belay):
@@ -46,17 +52,20 @@ async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None, upg
 
     # Each fault would fill the screen with the warnings of the harness's own clients.
     quiet = Runtime(telemetry=TelemetryConfig(logging=None))
-    async with Environment(Server(), runtime=quiet) as env:
+    async with Environment(Server(options=production.server_options()), runtime=quiet) as env:
         async with Fleet(
-            env.server, ledger, runtime=quiet, fencing=fencing, release=source
+            env.server,
+            ledger,
+            runtime=quiet,
+            fencing=fencing,
+            keep_alive=keep_alive,
+            release=source,
         ) as fleet:
             await fleet.set_up()
             saboteur = faults.Saboteur(fleet, ledger)
             async with asyncio.TaskGroup() as tasks:
                 striking = tasks.create_task(
-                    saboteur.strike(
-                        random.Random(seed), count, kinds or faults.KINDS, upgrade=upgrade
-                    )
+                    saboteur.strike(random.Random(seed), count, kinds, upgrade=upgrade)
                 )
                 clients = itertools.islice(itertools.cycle(fleet.clients), LANES)
                 lanes = [tasks.create_task(lane(belay)) for belay in clients]
@@ -65,6 +74,8 @@ async def play(folder, *, seed, count, fencing=True, kinds=None, plots=None, upg
             await note_survivors(ledger)
         for text in fleet.complaints:
             report.violate("processes_last_and_drain", "the fleet", text)
+        for text in saboteur.poison_complaints:
+            report.violate("a_poison_run_fails_and_is_named", "the fleet", text)
         report.count("faults", *(kind for kind, _ in saboteur.done))
         report.count("victims", *(role for _, role in saboteur.done))
         report.count("stories", *(story.kind for story in told))

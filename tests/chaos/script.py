@@ -7,16 +7,18 @@ from strands.session import FileSessionManager
 from tests.support import blocks
 
 TOKENS = (10, 5)
-MAY_REPEAT = {"lookup", "mcp_put"}
+MAY_REPEAT = {"lookup", "mcp_put", "nap"}
 """The tools whose policy is `retry`."""
 READ_ONLY = {"peek"}
 OUT_OF_PROCESS = {"build", "hang", "mcp_send", "mcp_put"}
 """Isolated tools and MCP tools, which cannot reach the agent's state."""
-MEMBERS = {"boss": ["aide"], "graph": ["plan", "left", "right", "write"]}
+MEMBERS = {"boss": ["aide"], "foreman": ["aide"], "graph": ["plan", "left", "right", "write"]}
 MEMBERS |= {"program": MEMBERS["graph"], "shared": ["aide"], "swarm": ["one", "two", "three"]}
 PAUSING = ["nap", "render", "locate", "charge", "refund"]
 """A timer, an activity, the caller's tool, and two whose unknown outcomes are settled."""
 ONCE = {"draw", "stamp"}
+MAX_ATTEMPTS = 10
+"""The default, so a run that a poison run holds up for too long fails, as it would for a user."""
 
 TASK = re.compile(r"<task (\S+) (\d+)>")
 STEER = re.compile(r"<steer \S+>")

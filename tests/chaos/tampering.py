@@ -5,8 +5,9 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from strands_belay.contract.journal.repairs import explain
 from tests.chaos import script
-from tests.chaos.checks import gateway, isolation, messages, tools
+from tests.chaos.checks import gateway, isolation, messages, runs, tools
 from tests.chaos.checks.evidence import reply_of
 from tests.chaos.stories.protocols import PROTOCOLS
 
@@ -83,6 +84,23 @@ def leave_a_process(it):
     it.survivors.append(SimpleNamespace(victim=1, of=it.runs[0].id))
 
 
+def resume_into_a_second_run(it):
+    it.story.second_resumes.append((it.runs[0].id, "another"))
+
+
+def wake_at_once(it):
+    it.sleeps.insert(0, SimpleNamespace(call=it.calls[0].call, time=it.calls[0].time, seconds=2))
+
+
+def cut_a_call_in_a_drain(it):
+    result = next(iter(script.outcomes(it.runs[-1].messages[""]).values()))
+    result["content"][0]["text"] = explain("unknown", "shutdown")
+
+
+def forget_the_expired_turn(it):
+    del it.story.remembered[0]
+
+
 TAMPERINGS = [
     *(
         Tampering(protocol.__name__, check, tamper)
@@ -108,4 +126,8 @@ TAMPERINGS = [
         "read_only", tools.effects_follow_only_recorded_steps, lose_the_step_before_an_effect
     ),
     Tampering("isolated_hang", tools.no_tool_process_is_left, leave_a_process),
+    Tampering("plain", runs.a_run_is_resumed_once, resume_into_a_second_run),
+    Tampering("plain", tools.no_sleep_ends_early, wake_at_once),
+    Tampering("plain", tools.a_drain_cuts_no_call, cut_a_call_in_a_drain),
+    Tampering("retention", messages.a_conversation_outlives_its_turns, forget_the_expired_turn),
 ]

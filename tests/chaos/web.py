@@ -16,7 +16,7 @@ _LOST = (httpx.TransportError, OSError, ConnectionClosed, InvalidMessage)
 
 
 def signed(owner):
-    token = jwt.encode({"sub": owner, "aud": AUDIENCE, "exp": time.time() + 3600}, SECRET)
+    token = jwt.encode({"sub": owner, "aud": AUDIENCE, "exp": time.time() + 86_400}, SECRET)
     return {"Authorization": f"Bearer {token}"}
 
 

@@ -37,6 +37,7 @@ class Evidence:
         ]
         self.released = {it.victim for it in records if it.kind == "worker" and it.released}
         """The process ids of the workers that ran the released version."""
+        self.sleeps = [record for record in ours if record.kind == "sleep"]
         self.stamps = [record for record in ours if record.kind == "once"]
         edits = {seen.id: seen.edits for seen in story.runs}
         for request in self.requests.values():

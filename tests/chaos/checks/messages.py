@@ -120,6 +120,13 @@ def a_delete_leaves_nothing(it):
         yield f"a new conversation of that name has the turns {heard}"
 
 
+def a_conversation_outlives_its_turns(it):
+    heard = [task for task, _ in script.TASK.findall("\n".join(said(it.story.remembered)))]
+    taken = [*it.story.expired, *(seen.id for seen in it.runs)]
+    if it.story.expired and not heard == [turn.run_id for turn in it.story.listed] == taken:
+        yield f"the conversation remembers the turns {heard}, and lists {len(it.story.listed)}"
+
+
 def the_session_holds_the_conversation(it):
     if it.story.kind == "session":
         stored, said = contents(it.story.stored), contents(it.runs[-1].messages[""])

@@ -104,6 +104,12 @@ def each_steer_was_read_once(it):
             yield f"a model call of {request.run} was given {steer} twice"
 
 
+def a_run_is_resumed_once(it):
+    for first, second in it.story.second_resumes:
+        if first != second:
+            yield f"a second resume gave {second}, and the first {first}"
+
+
 def children_end_with_their_pipeline(it):
     if it.runs[0].agent != "pipeline":
         return

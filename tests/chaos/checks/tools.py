@@ -3,8 +3,12 @@
 import math
 from collections import Counter
 
+from strands_belay.contract.journal.repairs import explain
 from tests.chaos import script
 from tests.chaos.checks.evidence import repeated, reply_of
+
+_CLOCK_SECONDS = 0.75
+"""A skewed worker learns Temporal's time from its task, which the fault `lag` delays."""
 
 
 def no_report_call_ran_twice(it):
@@ -67,6 +71,25 @@ def effects_follow_only_recorded_steps(it):
         for call in seen.result.unknown_calls:
             if call.name in script.READ_ONLY and seen.result.status == "completed":
                 yield f"{seen.id} did not run the read-only call {call.id} again"
+
+
+def no_sleep_ends_early(it):
+    """One that ends an hour late shows as a story that does not end."""
+    began = {record.call: record for record in reversed(it.sleeps)}
+    for record in it.calls:
+        if (sleep := began.get(record.call)) and (
+            took := record.time - sleep.time
+        ) < sleep.seconds - _CLOCK_SECONDS:
+            yield f"{record.call} slept for {took:.1f} s of {sleep.seconds}"
+
+
+def a_drain_cuts_no_call(it):
+    """A call that may be repeated is run again, so the model is never told this of any."""
+    for seen in it.agents:
+        for messages in seen.messages.values():
+            for call, result in script.outcomes(messages).items():
+                if result["content"][0]["text"] == explain("unknown", "shutdown"):
+                    yield f"a drain cut {call} of {seen.id} short"
 
 
 def no_tool_process_is_left(it):

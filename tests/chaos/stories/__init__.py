@@ -11,6 +11,7 @@ _NEWER = (
     *(runs.swarm, runs.shared_agent, conversations.edited, conversations.deleted),
     *(tools.read_only, tools.isolated, tools.isolated_hang, tools.mcp, tools.remote),
     *map(protocols.chat_in, protocols.PROTOCOLS),
+    *(conversations.retention, runs.hand_built),
     owners.owners,
 )
 KINDS = {story.__name__: story for story in (*_ON_THE_RELEASE, *_NEWER)}

@@ -38,6 +38,23 @@ async def edited(story):
     await story.read_and_close()
 
 
+async def retention(story):
+    """A conversation goes on after its first turn has expired and its page has been terminated."""
+    id, client = f"{story.name}.old", story.belay.client
+    start = partial(story.belay.start, "clerk", script.task(id, 2), id=id, conversation=story.name)
+    await insist(start)
+    await (await story.take_turn(f"{story.name}.1")).following
+    story.expired.append(id)
+    source = Source(client, id, id)
+    for run_id, _ in await insist(source.openings):
+        await insist(partial(source.delete, run_id))
+    page = names.page_workflow_id(story.belay.task_queue, story.name, 1)
+    await insist(partial(Source(client, page, page).terminate, "A clean-up."))
+    for number in (2, 3):
+        await story.take_turn(f"{story.name}.{number}")
+    await story.read_and_close()
+
+
 async def deleted(story):
     """A conversation is deleted with turns open, and its name is used again."""
     ids = [f"{story.name}.{number}" for number in range(3)]

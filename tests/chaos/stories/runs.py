@@ -22,6 +22,10 @@ async def delegation(story):
     await story.stop_and_resume("boss", 2)
 
 
+async def hand_built(story):
+    await story.stop_and_resume("foreman", 4)
+
+
 async def graph(story):
     await story.stop_and_resume("graph", 2)
 

@@ -101,7 +101,11 @@ class Story:
         self.reconnects: list[str] = []
         """The cause, each time that it had to connect to a gateway again."""
         self.runs: list[Seen] = []
+        self.second_resumes: list[tuple[str, str]] = []
+        """The id of each resume, with that of the run that a second resume gave."""
         self.turns: list[Turn] = []
+        self.expired: list[str] = []
+        """The ids of the turns whose histories have left retention."""
         self.steers: dict[str, str] = {}
         """Taken, refused or in doubt."""
         self.answers: dict[str, tuple[str, float]] = {}
@@ -173,6 +177,9 @@ class Story:
             prompt = script.task(id, 2) if follow_up else None
             await insist(lambda: seen.run.resume(prompt, id=id, **options))
             self.follow(id, seen.agent)
+            # Somebody who has not heard of that resume asks for one too.
+            with suppress(ConflictError):
+                self.second_resumes.append((id, (await insist(seen.run.resume)).id))
 
     async def stop(self, seen, how, within=30):
         await self.some_way_into(seen, within)
