@@ -194,11 +194,9 @@ async def test_a_closed_stdout_ends_the_command_as_it_ends_python(sh):
         await into_head("-m", "strands_belay", *script.words),
     )
     assert "BrokenPipeError" in plain.err
-    assert (done.code, done.err.startswith(plain.err.partition("Exception ignored")[0])) == (
-        plain.code,
-        True,
-    )
-    assert done.err.count("Traceback") == 1
+    said, _, advice = done.err.partition("Its work is kept.")
+    assert (done.code, said) == (plain.code, plain.err)
+    assert advice.count("\n") == 1
 
 
 async def test_what_was_typed_is_not_asked_for_again_after_a_kill(sh):

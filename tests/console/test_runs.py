@@ -4,8 +4,12 @@ import base64
 import json
 
 from playwright.async_api import expect
+from pydantic import SecretStr
+from strands import Agent, tool
 
 from strands_belay import Limits
+from strands_belay.cli.render import formatting
+from strands_belay.testing import ScriptedModel, ToolUse
 from tests.console.app import DOT, App
 from tests.console.support import (
     button,
@@ -222,3 +226,24 @@ async def test_a_rewritten_reply_replaces_what_streamed_and_a_guardrail_is_named
     await open_run(page, http, id)
     await expect(page.locator(".ending")).to_contain_text("guardrail_intervened")
     await expect(page.locator(".timeline .text")).to_have_text(["Card ****"])
+
+
+async def test_a_value_that_a_move_dropped_is_named(page, env):
+    class Account:
+        token = None
+
+        @tool
+        def renew(self) -> str:
+            """Renew the token."""
+            self.token = SecretStr("new")
+            return "Renewed."
+
+    def agent():
+        return Agent(model=ScriptedModel(ToolUse("renew"), "Done."), tools=[Account().renew])
+
+    async with env.worker({"a": agent}, move_after_every_step=True) as belay:
+        result = await (await belay.start("a", "go")).result()
+    assert "Account.token" in list(formatting.ending(result))[-1]
+    async with serving(belay) as http:
+        await open_run(page, http, result.id)
+        await expect(page.locator(".ending")).to_contain_text("Account.token")

@@ -74,7 +74,7 @@ ROUTES = {
     "GET /runs/{id}/children": [Http("GET", "/runs/DONE/children", lists='"results"')],
     "GET /runs/{id}/messages": [Http("GET", "/runs/DONE/messages")],
     "GET /runs/{id}/origin": [Http("GET", "/runs/OPEN/origin")],
-    "GET /runs/{id}/forks": [Http("GET", "/runs/DONE/forks")],
+    "GET /runs/{id}/forks": [Http("GET", "/runs/DONE/forks", lists='"forks"')],
     "GET /runs/{id}/questions": [Http("GET", "/runs/OPEN/questions", lists="approve")],
     "GET /runs/{id}/steps/{step}": [Http("GET", "/runs/DONE/steps/1")],
     "GET /runs/{id}/calls/{key}": [Http("GET", "/runs/DONE/calls/KEY")],

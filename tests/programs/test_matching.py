@@ -12,6 +12,7 @@ import pytest
 from strands import Agent, tool
 
 from strands_belay import InvalidRequestError, once
+from strands_belay.engine.programs.asked import Ask
 from strands_belay.engine.state import call_records
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.endings import result_of, stop_at
@@ -283,3 +284,46 @@ async def test_a_call_that_the_program_timed_out_is_not_made_again(env):
         end.open()
         assert (await result_of(await run.resume())).text == "fast(second)"
     assert (work.effects, never.calls) == (["first", "second"], 1)
+
+
+async def test_records_with_the_digests_of_format_2_are_found(env, monkeypatch):
+    work, end, charges = Work(), Gate(), []
+
+    @once
+    def charge(login):
+        charges.append(login.user)
+
+    def program(prompt):
+        for user in ("ada", "bob"):
+            charge(Login(user, ""))
+            work.agent(uses_tool=True)(user)
+        end.block()
+
+    async with serving(env, program, moves=False) as belay:
+        with monkeypatch.context() as format_2:
+            format_2.setattr(Ask, "digest", property(lambda ask: ask.in_format_2()))
+            format_2.setattr(Ask, "stored", lambda *args, **kwargs: {})
+            await stop_at(run := await belay.start("program", "go"), end)
+        end.open()
+        assert (await result_of(await run.resume())).status == "completed"
+    assert charges == work.effects == ["ada", "bob"]
+
+
+async def test_an_agent_that_has_written_itself_a_tool_carries_on(env, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tools").mkdir()
+    work, end = Work(), Gate()
+    source = "from strands import tool\n@tool\ndef added() -> str:\n    'New.'\n    return ''\n"
+
+    def program(prompt):
+        agent = work.agent(uses_tool=True, load_tools_from_directory=True)
+        agent("Write a tool.")
+        (tmp_path / "tools" / "added.py").write_text(source)
+        end.block()
+        return sorted(agent.tool_names)
+
+    async with serving(env, program, moves=False) as belay:
+        await stop_at(run := await belay.start("program", "go"), end)
+        end.open()
+        assert (await result_of(await run.resume())).output == ["act", "added"]
+    assert work.effects == ["Write a tool."]

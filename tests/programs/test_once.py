@@ -260,3 +260,26 @@ def test_an_error_comes_back_with_its_class_and_data_and_with_no_credential(fail
     again = thaw_error(json.loads(stored))
     assert (type(again), str(again), read(again)) == (type(error), str(error), read(error))
     assert read is not of_a_response or "authorization" not in again.request.headers
+
+
+async def test_what_it_changes_in_its_arguments_and_its_closure_is_there_after_a_move(env):
+    calls = []
+
+    def program(prompt):
+        order, rows, count = Order(uuid.UUID(int=7), decimal.Decimal(0)), [], 0
+
+        @once
+        def add(order, rows, price):
+            nonlocal count
+            calls.append(price)
+            order.total += price
+            rows.append({"price": price})
+            count += 1
+
+        for price in (1, 2, 2):
+            add(order, rows, price)
+        return [int(order.total), rows, count]
+
+    result = await run_program(env, program)
+    assert result.output == [5, [{"price": 1}, {"price": 2}, {"price": 2}], 3]
+    assert calls == [1, 2, 2]

@@ -1,6 +1,7 @@
 """Fails when Python's thread pools stop passing through the method that Belay wraps."""
 
 import asyncio
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
@@ -57,3 +58,14 @@ def test_an_apps_thread_joins_its_run_when_opentelemetry_has_patched_threads_too
     thread.join()
     current_call.reset(token)
     assert seen == ["the call"]
+
+
+def test_a_thread_joins_its_run_wherever_the_code_that_starts_it_is_installed():
+    patch_process()
+    source = "it = Thread(target=lambda: seen.append(call.get())); it.start(); it.join()"
+    code = compile(source, f"{sysconfig.get_path('purelib')}/shop/app.py", "exec")
+    names = {"__name__": "shop.app", "Thread": threading.Thread, "call": current_call, "seen": []}
+    token = current_call.set("the call")
+    exec(code, names)
+    current_call.reset(token)
+    assert names["seen"] == ["the call"]

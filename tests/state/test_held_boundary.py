@@ -72,6 +72,19 @@ async def test_an_agent_object_shares_what_something_else_refers_to_and_copies_t
             assert b"private-" not in await stored_bytes(env, run.id)
 
 
+async def test_a_programs_call_neither_records_nor_replays_a_change_to_a_shared_object(env):
+    def program(prompt):
+        looking = Looking(WAYS["inside a global"], False)
+        calling("look", tools=[looking.look])("a")
+        return str(calling("look", tools=[looking.look])("b")).strip()
+
+    WAYS["inside a global"]().clear()
+    plugin = BelayPlugin(programs={"p": program})
+    async with env.worker(plugin, move_after_every_step=True) as belay:
+        assert (await result_of(run := await belay.start("p", "go"))).text == "2 2"
+    assert b"private-" not in await stored_bytes(env, run.id)
+
+
 class Account:
     def __init__(self):
         self.settings = {"password": "unchanged-1", "calls": 0}
@@ -141,8 +154,9 @@ async def test_a_models_configuration_is_the_runs_own_and_its_credentials_are_no
 
 class Awkward:
     def __init__(self):
-        self.calls, self.numbers, self.table = 0, itertools.count(), list(range(5000))
-        self.large = self.thread = self.chain = None
+        self.calls, self.numbers, self.table = 0, itertools.count(), list(range(9000))
+        self.large = self.thread = None
+        self.chain = functools.reduce(lambda inner, _: [inner], range(1500), [])
 
     @tool
     def change(self) -> str:
@@ -159,7 +173,7 @@ async def test_what_cannot_be_recorded_is_named_only_if_a_move_drops_it(env, mon
     def build():
         return calling("change", "change", tools=[Awkward().change])
 
-    monkeypatch.setattr(watch, "MAX_ITEMS", 4900)
+    monkeypatch.setattr(watch, "MAX_ITEMS", 8900)
     result = await moved(env, build)
     names = [f"Awkward.{name}" for name in ("large", "numbers", "table", "thread")]
     assert (result.text, sorted(result.not_restored)) == ("1 | 2", names)

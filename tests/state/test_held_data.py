@@ -1,5 +1,6 @@
 """What a run changes in the data that its agents hold comes back after a move."""
 
+import asyncio
 import datetime
 import decimal
 import enum
@@ -269,6 +270,19 @@ async def test_a_tool_that_another_tool_defines_is_still_there(env):
     await assert_as_in_plain_strands(env, build)
 
 
+async def test_a_hook_that_a_tool_adds_is_still_there(env):
+    @tool(context=True)
+    def limit(tool_context: ToolContext) -> str:
+        """Limit what is sent from here on."""
+        tool_context.agent.hooks.add_hook(AtMostTwo())
+        return "limited"
+
+    def build():
+        return calling("limit", "send", "send", "send", tools=[limit, send])
+
+    assert (await assert_as_in_plain_strands(env, build)).endswith("sent | Two is the limit.")
+
+
 async def test_context_variables_come_back_and_their_hook_fires_once(env):
     audited = []
 
@@ -359,6 +373,28 @@ async def test_a_programs_replayed_calls_change_its_variables_again(env):
     ) as belay:
         result = await result_of(await belay.start("p", "go"))
     assert (result.text, result.not_restored) == ("[0, 1, 'a', 3, 4, 'b']", [])
+
+
+async def test_calls_that_overlap_and_fill_one_list_add_each_row_once(env):
+    async def program(prompt):
+        rows = []
+
+        def filler(name):
+            @tool
+            async def note() -> str:
+                """Add a row."""
+                rows.append(name)
+                return "noted"
+
+            return calling("note", "note", tools=[note])
+
+        await asyncio.gather(*(filler(name).invoke_async(name) for name in "abc"))
+        await filler("d").invoke_async("d")
+        return "".join(sorted(rows))
+
+    plugin = BelayPlugin(programs={"p": program})
+    async with env.worker(plugin, move_after_every_step=True) as belay:
+        assert (await result_of(await belay.start("p", "go"))).text == "aabbccdd"
 
 
 async def turns(belay, *prompts):

@@ -52,7 +52,7 @@ class _ScriptScreen(Screen):
             return
         if self._stdout.isatty() and sys.stderr.isatty():
             self._stdout.break_line()
-        self._stdout.flush()
+        self._stdout.flush_quietly()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -95,7 +95,7 @@ class Execution:
                 output.note(f"Run {self.runs.id} has completed. Use a new id to run it again.")
                 return exits.OK
             if latest:
-                self._list_cut_calls(latest)
+                await self._list_cut_calls()
             self.script.run_id = latest.id if latest else None
             self.script.take_over_the_process()
             async with working(self._app(), self.session.belay):
@@ -107,11 +107,10 @@ class Execution:
                         cut_drains_short()
                     raise
 
-    def _list_cut_calls(self, latest: Progress) -> None:
-        for call in latest.tools:
-            if call.status in ("running", "stopped", "unknown"):
-                fate = "runs again" if call.name in self.retried_tools else "may have taken effect"
-                output.note(output.one_line(f"The call of {call.path} was cut short, and {fate}."))
+    async def _list_cut_calls(self) -> None:
+        for call in await self.runs.cut_calls():
+            fate = "runs again" if call.name in self.retried_tools else "may have taken effect"
+            output.note(output.one_line(f"The call of {call.path} was cut short, and {fate}."))
 
     def _app(self) -> App:
         spec = ProgramSpec(

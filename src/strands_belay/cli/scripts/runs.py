@@ -18,7 +18,7 @@ from strands_belay.cli.runtime.queues import digest
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.journal.state import WORKER_LOST
-from strands_belay.contract.views.models import Progress
+from strands_belay.contract.views.models import Progress, ToolCall
 from strands_belay.devserver.embedded import data_folder
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
@@ -74,6 +74,12 @@ class ScriptRuns:
             return None
         self._check_same_command(await self._command_of(self._count))
         return await self.latest.progress()
+
+    async def cut_calls(self) -> list[ToolCall]:
+        """Those that the latest run began and did not finish, unless they only read or wait."""
+        reader = RunReader(self._belay.client, self.latest.workflow_id, self._belay.task_queue)
+        calls = (await reader.state(whole=False)).checkpoint.calls.values()
+        return [it.tool for it in calls if it.tool.status != "paused" and not it.read_only]
 
     @property
     def latest(self) -> Run:

@@ -26,7 +26,8 @@ class Script:
     def __init__(self, code: CodeType, argv: Sequence[str]) -> None:
         self.run_id: str | None = None
         """The only run that may execute the script. The command sets it."""
-        self.stdout = ScriptOutput(sys.stdout)
+        # With no stdout, Python prints nothing and raises nothing.
+        self.stdout = ScriptOutput(sys.stdout or open(os.devnull, "w"))  # noqa: SIM115
         self.stdin = ScriptInput(sys.stdin or output.stdout, self.stdout)
         self._code, self._argv = code, argv
         self._folder = Path(code.co_filename).resolve().parent
@@ -78,6 +79,11 @@ class Script:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code is not self._code:
             frames = frames.tb_next
+        last = frames
+        while last and last.tb_next:
+            if last.tb_next.tb_frame.f_code is ScriptOutput.write.__code__:
+                last.tb_next = None  # Python's own stdout has no frame.
+            last = last.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         is_ctrl_c = isinstance(error, KeyboardInterrupt)
         return exits.signalled(signal.SIGINT) if is_ctrl_c else exits.FAILED

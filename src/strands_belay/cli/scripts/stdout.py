@@ -3,6 +3,7 @@
 import threading
 from array import array
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, TextIO
 
 
@@ -63,6 +64,11 @@ class ScriptOutput:
             if held and not is_shown:
                 self.break_line()
                 self.write(held)
+            self.flush_quietly()
+
+    def flush_quietly(self) -> None:
+        """If the reader has gone, Python reports that as it exits, and Belay must not."""
+        with suppress(OSError, ValueError):
             self._stream.flush()
 
     def break_line(self) -> None:

@@ -58,7 +58,8 @@ class ActiveCall:
         self.parent = parent
         self.children: set[ActiveCall] = set()
         self.recorded = False
-        """It is an invocation that a later attempt can carry on. Others are only watched."""
+        self.can_carry_on = False
+        """It is an invocation that a later attempt comes back to by itself."""
 
     @property
     def standing(self) -> Standing:

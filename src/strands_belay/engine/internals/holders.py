@@ -66,7 +66,7 @@ def holders_of(member: Any) -> Iterator[tuple[str, Any]]:
     if not isinstance(member, Agent | Graph | Swarm):
         return
     fields = vars(member)
-    callbacks = [it.callback for each in _callbacks(member).values() for it in each]
+    callbacks = [it.callback for each in callbacks_of(member).values() for it in each]
     tools = dict(member.tool_registry.registry) if isinstance(member, Agent) else {}
     functions = [getattr(tool, "_tool_func", tool) for tool in tools.values()]
     objects = [*fields["_plugin_registry"]._plugins.values()]
@@ -85,7 +85,8 @@ def holders_of(member: Any) -> Iterator[tuple[str, Any]]:
         yield getattr(callback, "__name__", type(callback).__name__), callback
 
 
-def _callbacks(member: Any) -> dict[Any, Any]:
+def callbacks_of(member: Any) -> dict[Any, Any]:
+    """The table of its hooks, by the class of their event."""
     registered: dict[Any, Any] = member.hooks._registered_callbacks
     return registered
 
@@ -104,7 +105,7 @@ def agent_fields() -> frozenset[str]:
 
 def is_left_alone(kind: type) -> bool:
     """Whether it is Strands' own machinery, or a store, which other code records."""
-    return any(base.__module__.startswith(_LEFT_ALONE) for base in kind.__mro__)
+    return any(str(base.__module__).startswith(_LEFT_ALONE) for base in kind.__mro__)
 
 
 def is_registry(kind: type) -> bool:
@@ -134,7 +135,7 @@ def monotonic_times(kind: type) -> frozenset[str]:
 
 
 def _of_bases(kind: type, table: dict[str, set[str]]) -> frozenset[str]:
-    bases = [base for base in kind.__mro__ if base.__module__.startswith("strands.")]
+    bases = [base for base in kind.__mro__ if str(base.__module__).startswith("strands.")]
     return frozenset(name for base in bases for name in table.get(base.__name__, ()))
 
 

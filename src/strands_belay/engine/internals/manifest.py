@@ -28,14 +28,27 @@ MANIFEST = {
             "_execute_event_loop_cycle self._cancel_message self._checkpointing "
             "self._default_structured_output_model self._deferred_cancel self._interrupt_state "
             "self._plugin_registry self._retry_strategy self._session_id "
-            "self._session_manager"
+            "self._session_manager self._intervention_registry self._middleware_registry"
         ),
         "strands:ModelRetryStrategy": (
-            "self._current_attempt self._first_failure_at self._last_delay self._max_attempts"
+            "self._current_attempt self._first_failure_at self._last_delay self._max_attempts "
+            "self._backwards_compatible_event_to_yield"
         ),
         "strands._async": "",
         "strands.agent._agent_as_tool:_AgentAsTool": "agent 'agent'",
+        "strands._context_manager": "",
         "strands.agent._agent_delegation": "AgentDelegation",
+        "strands.agent.conversation_manager:SlidingWindowConversationManager": (
+            "self._model_call_count"
+        ),
+        "strands.agent.conversation_manager:SummarizingConversationManager": (
+            "self._summary_message"
+        ),
+        "strands.hooks:HookRegistry": "self._registered_callbacks",
+        "strands.interventions.registry:InterventionRegistry": "self._handlers",
+        "strands.middleware._registry:MiddlewareRegistry": "self._handlers",
+        "strands.plugins:Plugin": "self._hooks self._tools",
+        "strands.tools.decorator:FunctionToolMetadata": "self._context_param",
         "strands.agent.invocation_context:InvocationContext": (
             "_has_limit self._structured_output_failures"
         ),
@@ -54,7 +67,7 @@ MANIFEST = {
         "strands.plugins.registry:_PluginRegistry": "self._plugins",
         "strands.retry.model_retry_strategy": "_wait_for_retry_delay",
         "strands.telemetry.metrics:EventLoopMetrics": "_metrics_client",
-        "strands.tools.decorator:DecoratedFunctionTool": "self._tool_func",
+        "strands.tools.decorator:DecoratedFunctionTool": "self._metadata self._tool_func",
         "strands.tools.executors._executor:ToolExecutor": "_should_retry",
         "strands.tools.registry:ToolRegistry": "self._tool_providers",
         "strands.tools.structured_output._structured_output_context:StructuredOutputContext": (

@@ -22,8 +22,8 @@ from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
 from strands_belay.engine.programs import format2
 from strands_belay.engine.state import clock, descriptions
-from strands_belay.engine.state.descriptions import Describer, IncomparableError, Place, digest
-from strands_belay.engine.state.holdings import Holdings
+from strands_belay.engine.state.descriptions import Describer, IncomparableError, Variable, digest
+from strands_belay.engine.state.held_texts import HeldTexts
 from strands_belay.engine.steps.scope import active_scope
 
 _NOT_ASKED = ("cancel_signal", "invocation_context", "idempotency_token", "callback_handler")
@@ -58,7 +58,7 @@ class Ask:
         self._parts: dict[str, tuple[str, list[str]]] = {}
         """A digest of the text around a part's dates and times, and those."""
         self._releases: list[Callable[[], None]] = []
-        self._holdings, self._since = _holdings()
+        self._held_texts, self._since = _held_texts()
 
     def add(self, part: str, text: str, shown: str | None = None) -> None:
         while part in self._parts:
@@ -69,20 +69,20 @@ class Ask:
             self.shown[part] = _excerpt(part, shown)
 
     def add_value(self, part: str, value: Any, *, is_shown: bool = False) -> None:
-        text = Describer(self._holdings.script).argument(value)
+        text = Describer(self._held_texts.script).argument(value)
         self.add(part, text, (value if type(value) is str else text) if is_shown else None)
 
     def add_settings(self, part: str, value: Any) -> None:
-        self.add(part, Describer(self._holdings.script).held(value))
+        self.add(part, Describer(self._held_texts.script).held(value))
 
-    def add_place(self, part: str, place: Place) -> None:
-        text, release = self._holdings.take(place)
+    def add_variable(self, part: str, variable: Variable) -> None:
+        text, release = self._held_texts.take(variable)
         self._releases.append(release)
         self.add(part, text)
 
-    def add_places_of(self, function: Any, owner: str) -> None:
-        for place in descriptions.places_of(function, self._holdings.script):
-            self.add_place(f"`{place.name}` in {owner}", place)
+    def add_variables_of(self, function: Any, owner: str) -> None:
+        for variable in descriptions.variables_of(function, self._held_texts.script):
+            self.add_variable(f"`{variable.name}` in {owner}", variable)
 
     def release(self) -> None:
         """The call has ended, so any further change to what it held is the program's."""
@@ -151,7 +151,7 @@ def of_invocation(members: Mapping[str, Any], prompt: Any, options: Mapping[str,
         else:
             ask.add_settings(f"`{option}`", value)
     if state:
-        ask.add_place("`invocation_state`", Place("", state, lambda: _apps_own(state)))
+        ask.add_variable("`invocation_state`", Variable("", state, lambda: _apps_own(state)))
     ask.harmless_tools = _names([options.get("structured_output_model")])
     for source, member in members.items():
         _add_member(ask, f"{source}'s" if source else "the", member)
@@ -168,7 +168,7 @@ def of_function(function: Any, args: Any, kwargs: Any, key: Callable[..., Any] |
             return ask
         for parameter, value in arguments_of(function, args, kwargs).items():
             if parameter == "self":
-                ask.add_place("`self`", Place("self", value, functools.partial(_same, value)))
+                ask.add_variable("`self`", Variable("self", value, functools.partial(_same, value)))
             else:
                 ask.add_value(f"`{parameter}`", value, is_shown=True)
     except IncomparableError as error:
@@ -177,7 +177,7 @@ def of_function(function: Any, args: Any, kwargs: Any, key: Callable[..., Any] |
             f"{name!r} was given a {error}, which cannot be compared with a recorded one, so it "
             "was not called. Pass its data instead, or name the call with @once(key=...)."
         ) from None
-    ask.add_places_of(function, name)
+    ask.add_variables_of(function, name)
     return ask
 
 
@@ -211,7 +211,7 @@ def _add_member(ask: Ask, whose: str, member: Any) -> None:
         ask.add(f"{whose} tools", names := ", ".join(sorted(tools)), names)
     for name, tool in sorted(tools.items()):
         if not tool_kinds.agent_of(tool):
-            ask.add_places_of(tool_kinds.callable_of(tool) or tool, f"{whose} tool {name}")
+            ask.add_variables_of(tool_kinds.callable_of(tool) or tool, f"{whose} tool {name}")
     if manager := session_internals.manager_of(member):
         # A session holds this run's own calls by the time that the program runs again.
         ask.add(f"{whose} session", id := str(getattr(manager, "session_id", None)), id)
@@ -223,17 +223,17 @@ def _add_member(ask: Ask, whose: str, member: Any) -> None:
         ask.add_value(f"{whose} state", state)
 
 
-def _holdings() -> tuple[Holdings, float]:
+def _held_texts() -> tuple[HeldTexts, float]:
     """Those of the calling code, and the time at which that code began to run."""
     scope = active_scope()
     if scope is None or scope.calls is None:
-        return Holdings(None), time.time()
+        return HeldTexts(None), time.time()
     spec = scope.tree.attempt.spec
     if isinstance(spec, ProgramSpec) and spec.prints:
-        scope.calls.holdings.script = vars(sys.modules["__main__"])
+        scope.calls.held_texts.script = vars(sys.modules["__main__"])
     else:
         descriptions.note_what_runs_share(spec.factory)
-    return scope.calls.holdings, scope.calls.began_at
+    return scope.calls.held_texts, scope.calls.began_at
 
 
 @functools.cache
@@ -259,7 +259,7 @@ def _without_ids(prompt: Any) -> Any:
 
 
 def _apps_own(state: Mapping[str, Any]) -> tuple[Json]:
-    """In a tuple, so that `Holdings` knows the place by `state` and not by this new dict."""
+    """In a tuple, so that `HeldTexts` knows the variable by `state` and not by this new dict."""
     own = {key: it for key, it in list(state.items()) if not _ADDED_BY_STRANDS.fullmatch(str(key))}
     return (own,)
 

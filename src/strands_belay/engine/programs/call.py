@@ -46,6 +46,8 @@ class ProgramCall(Invocation):
     """The parent of the invocation or tool call that does the work, if any is left to do."""
 
     record: CallRecord
+    starts_threads = False
+    """Its own code may, as opposed to that of an invocation inside it."""
 
     def __init__(self, outer: Scope, asked: Ask) -> None:
         super().__init__(outer, outer.source, recorded=True)
@@ -74,7 +76,12 @@ class ProgramCall(Invocation):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        self.begin(cancels_own_task=True)
+        if self.starts_threads:
+            self.begin(cancels_own_task=True)
+        else:
+            # `begin` gives the loop an executor, and closing that costs a replayed call a thread.
+            self._task = asyncio.current_task()
+            self.attempt.begin_call(self)
         try:
             yield
         finally:

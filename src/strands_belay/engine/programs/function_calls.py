@@ -8,8 +8,8 @@ import contextvars
 import inspect
 import json
 import queue
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, nullcontext
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -30,6 +30,7 @@ from strands_belay.engine.programs.call import ProgramCall
 from strands_belay.engine.runtime.isolation import IsolatedTool
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.runtime.threads import current_threads, result_of
+from strands_belay.engine.state.held.data import HeldData
 from strands_belay.engine.state.typed_values import (
     UnstorableError,
     freeze,
@@ -61,6 +62,8 @@ class Work:
     result_type: Any = None
     input: Any = None
     """Its arguments, for whoever settles a call that was cut short."""
+    changes: Json | None = None
+    """By name: the values in which a replay must find what the function had changed."""
 
     @property
     def is_a_model_call(self) -> bool:
@@ -95,10 +98,13 @@ def call(work: Work, outer: Scope) -> Any:
 
 
 class _FunctionCall(ProgramCall):
+    starts_threads = True
+
     def __init__(self, work: Work, outer: Scope) -> None:
         super().__init__(outer, work.asked)
         work.asked.is_harmless = work.policy.read_only or work.is_a_model_call
         self._work = work
+        self._held: HeldData | None = None
         self.value: Any = None
         self.error: Exception | None = None
 
@@ -110,7 +116,7 @@ class _FunctionCall(ProgramCall):
             self.tree.shared.hold(members.values(), self.calls)
             recording = instrument_call(members, self, is_over=self.has_ended)
             try:
-                with recording if members else nullcontext():
+                with recording if members else self._watching():
                     await self.wait_if_it_was_cancelled()
                     if self.has_ended:
                         self._load_outcome()
@@ -139,7 +145,19 @@ class _FunctionCall(ProgramCall):
         elif "error" in outcome and "error_is" not in outcome:
             super().reopen()
 
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        if self._work.changes:
+            self._held = self.tree.shared.watch(self.source, arguments=self._work.changes)
+        try:
+            yield
+        finally:
+            if self._held:
+                self._held.close()
+
     def _load_outcome(self) -> None:
+        if self._held:
+            self._held.restore()
         try:
             self.error = self.recorded_error()
             self.value = thaw((self.outcome or {}).get("value"), self._work.result_type)
@@ -207,7 +225,11 @@ class _FunctionCall(ProgramCall):
             outcome["error_is"] = _IN_DOUBT
         unknown = isinstance(self.error, UnknownOutcomeError)
         status: Any = "unknown" if unknown else "error" if self.error else "success"
-        changes = self.tree.trackers[self.source].changes({}) if self._work.agent else []
+        changes: list[e.Entry] = []
+        if self._work.agent:
+            changes += self.tree.trackers[self.source].changes({})
+        for edit in self._held.changes() if self._held else ():
+            changes.append(self.tree.add_for_replay(edit))
         entries = [*tool.forget_calls(), *changes, e.Result(key=tool.key, status=status)]
         if not tool.record(lambda: self.record_outcome(outcome, *entries)):
             await self.halt()

@@ -10,7 +10,7 @@ from strands_belay.app.spec import ProgramSpec
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.journal.state import ROOT
 from strands_belay.engine.attempt import failures
-from strands_belay.engine.attempt.lifecycle import Standing
+from strands_belay.engine.attempt.lifecycle import ExitReason, Standing
 from strands_belay.engine.programs.answers import Yields
 from strands_belay.engine.programs.helpers import Helpers
 from strands_belay.engine.runtime.branches import Branch, current_branch
@@ -103,6 +103,8 @@ class Program(Invocation):
             if self.attempt.lifecycle.is_interrupted:
                 self.cancel()  # A cancelled call can unwind the program before it is cancelled.
             self._processes.finish()
+            if self._fails_the_run:
+                self._reopen_failed_calls()
 
     def _run_in_thread(self, function: Callable[[], Any]) -> Any:
         try:
@@ -146,11 +148,20 @@ class Program(Invocation):
             attempt.journal.add_text(ROOT, text, reasoning=False)
 
     def _fail(self, error: Exception) -> None:
-        """A retry would repeat the program's own effects, so only a model's errors are retried.
-
-        Those never get here. Any call's error may be the cause, however the program wrapped it.
-        """
-        assert self.scope.calls
-        for reopen in self.scope.calls.failed:
-            reopen()
+        """A retry would repeat the program's own effects. A model's errors never get this far."""
+        self._reopen_failed_calls()
         self.attempt.fail(failures.describe(error).model_copy(update={"retryable": False}))
+
+    @property
+    def _fails_the_run(self) -> bool:
+        exit, state = self.attempt.lifecycle.exit, self.attempt.state
+        is_the_last_try = state.attempts_without_progress + 1 >= state.max_attempts
+        return exit is ExitReason.PERMANENT_ERROR or (
+            exit is ExitReason.TRANSIENT_ERROR and is_the_last_try
+        )
+
+    def _reopen_failed_calls(self) -> None:
+        """Any call's error may be the cause, however the program has wrapped it."""
+        assert self.scope.calls
+        while self.scope.calls.failed:
+            self.scope.calls.failed.pop()()

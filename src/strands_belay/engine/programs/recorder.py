@@ -32,12 +32,14 @@ class RunRecorder:
             return function(*args, **kwargs)
         if policy.on_crash is None and (named := scope.tree.attempt.spec.tools.get(name)):
             policy = dataclasses.replace(policy, on_crash=named.on_crash)
+        arguments = asked.arguments_of(function, args, kwargs)
         work = function_calls.Work(
             name,
             asked.of_function(function, args, kwargs, key),
             policy,
             functools.partial(function, *args, **kwargs),
-            input=asked.arguments_of(function, args, kwargs),
+            input=arguments,
+            changes={**arguments, f"{name}()": function},
         )
         if inspect.iscoroutinefunction(function):
             return function_calls.call_async(work, scope)

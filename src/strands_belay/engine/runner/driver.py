@@ -110,6 +110,7 @@ class Driver:
             if not attempt.lifecycle.is_interrupted:
                 state, function = await self._invocation_state(context), attempt.spec.factory
                 await self._stores.hold_earlier_archives()
+                self.tree.shared.withhold(state)
                 if root is None:
                     more = [context] * takes_context(function, position=1)
                     await invoke_program(lambda prompt: function(prompt, *more), self.tree, state)

@@ -21,7 +21,7 @@ from strands_belay.contract.journal.state import ROOT
 from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt.attempt import Attempt
 from strands_belay.engine.runtime.branches import Branch
-from strands_belay.engine.state.holdings import Holdings
+from strands_belay.engine.state.held_texts import HeldTexts
 from strands_belay.engine.state.values import Values
 
 # Code between calls may take as long as it did before, within these bounds.
@@ -85,7 +85,7 @@ class CallRecords:
         self.has_format_2_records = any(not record.ask for record in records)
         self.failed: list[Callable[[], None]] = []
         """For each call that has raised: what lets a resume make it again."""
-        self.holdings = Holdings(None)
+        self.held_texts = HeldTexts(None)
         self.began_at = time.time() - (0 if scope == ROOT else _TOOL_START_SECONDS)
         self.accepted_changes: set[tuple[str, str | None, str]] = set()
         """A part, with its old and new digests, where a person has said that this is no change."""

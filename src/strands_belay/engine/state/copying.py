@@ -163,12 +163,17 @@ class _Copier:
         of_strands = holders.agent_fields() if issubclass(kind, Agent) else ()
         is_strands = _is_strands(kind) or (is_member(owner) and holders.is_left_alone(kind))
         for name, value in list(fields.items()):
+            if shapes.is_belays(name):
+                continue
+            copied[name] = value
             if issubclass(kind, SessionManager) and name in session_internals.STORES:
-                copied[name] = value
-            elif issubclass(kind, Agent) and name not in of_strands and not shapes.is_belays(name):
-                copied[name] = self.copy(value, is_strands=False)
-            elif not shapes.is_belays(name):
-                copied[name] = self.copy(value, is_strands=is_strands or name in of_strands)
+                continue
+            is_kept_by_strands = name in of_strands if of_strands else is_strands
+            try:
+                copied[name] = self.copy(value, is_strands=is_kept_by_strands)
+            except Exception as error:
+                # Data may be nested too deeply, and the app's `__hash__` may raise.
+                self.faults.append(f"copying {kind.__name__}.{name} raised {type(error).__name__}")
         if issubclass(kind, ToolRegistry):
             copied[agent_internals.TOOL_PROVIDERS] = []  # Only the original may close them.
         return copied

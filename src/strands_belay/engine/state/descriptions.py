@@ -64,12 +64,12 @@ class IncomparableError(TypeError):
     """Its text is the name of a type whose data cannot be read, such as a generator's."""
 
 
-class Place(NamedTuple):
+class Variable(NamedTuple):
     """Somewhere that a function keeps data between its calls."""
 
     name: str
     holder: object
-    """Together with `name`, it says which place this is."""
+    """Together with `name`, it says which variable this is."""
     read: Callable[[], Any]
 
 
@@ -86,26 +86,26 @@ def name_of(it: Any) -> str:
     return name
 
 
-def places_of(function: Any, script: dict[str, Any] | None) -> Iterator[Place]:
+def variables_of(function: Any, script: dict[str, Any] | None) -> Iterator[Variable]:
     """Its object, closure and defaults, and those globals of `script` that it names."""
     if isinstance(function, functools.partial):
-        yield Place("arguments", function, lambda: (function.args, function.keywords))
-        yield Place("function", function, lambda: function.func)
+        yield Variable("arguments", function, lambda: (function.args, function.keywords))
+        yield Variable("function", function, lambda: function.func)
         return
     if not isinstance(function, _FUNCTIONS):
-        yield Place("self", function, lambda: function)
+        yield Variable("self", function, lambda: function)
         return
     if (owner := getattr(function, "__self__", None)) is not None:
-        yield Place("self", owner, lambda: owner)
+        yield Variable("self", owner, lambda: owner)
     if not inspect.isfunction(plain := getattr(function, "__func__", function)):
         return
     for name, cell in zip(plain.__code__.co_freevars, plain.__closure__ or (), strict=True):
-        yield Place(name, cell, functools.partial(_contents, cell))
+        yield Variable(name, cell, functools.partial(_contents, cell))
     if plain.__defaults__ or plain.__kwdefaults__:
-        yield Place("defaults", plain, lambda: (plain.__defaults__, plain.__kwdefaults__))
+        yield Variable("defaults", plain, lambda: (plain.__defaults__, plain.__kwdefaults__))
     if script is not None and plain.__globals__ is script:
         for name in _globals_named_by(plain.__code__):
-            yield Place(name, script, functools.partial(script.get, name))
+            yield Variable(name, script, functools.partial(script.get, name))
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -154,10 +154,10 @@ class Describer:
         self._is_held = True
         return _condensed(self._describe(value))
 
-    def place(self, place: Place) -> str:
-        if isinstance(place.holder, types.CellType):
-            return self.held(place.holder)
-        return self.held(place.read())
+    def variable(self, variable: Variable) -> str:
+        if isinstance(variable.holder, types.CellType):
+            return self.held(variable.holder)
+        return self.held(variable.read())
 
     def _describe(self, value: Any) -> str:
         """This keeps its own stack, so that data of any depth can be compared."""
@@ -221,9 +221,11 @@ class Describer:
 
     def _function(self, function: Any) -> _Steps:
         was_held, self._is_held, texts = self._is_held, True, []
-        for place in places_of(function, self._script):
-            is_a_cell = isinstance(place.holder, types.CellType)
-            texts.append(f"{place.name}={(yield place.holder if is_a_cell else place.read())}")
+        for variable in variables_of(function, self._script):
+            is_a_cell = isinstance(variable.holder, types.CellType)
+            texts.append(
+                f"{variable.name}={(yield variable.holder if is_a_cell else variable.read())}"
+            )
         self._is_held = was_held
         return f"{name_of(function)}({', '.join(texts)})"
 
@@ -295,8 +297,8 @@ class _SharedDescriber(Describer):
         plain = getattr(function, "__func__", function)
         package = str(getattr(plain, "__module__", "")).partition(".")[0]
         if inspect.isfunction(plain) and package not in {*_NOT_DATA, *sys.stdlib_module_names}:
-            places = places_of(plain, plain.__globals__)
-            self._roots += [(it.name, it.read()) for it in places]
+            variables = variables_of(plain, plain.__globals__)
+            self._roots += [(it.name, it.read()) for it in variables]
         return super()._function(function)
 
 

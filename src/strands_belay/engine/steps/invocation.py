@@ -96,7 +96,7 @@ class Invocation(ScopedCall):
         """What must be recorded together with the changes of an agent inside this invocation."""
         return []
 
-    def notice_restored(self, inner: "AgentInvocation") -> None:
+    async def notice_restored(self, inner: "AgentInvocation") -> None:
         """An agent inside this invocation has just been given its recorded messages."""
 
     def begin(self, *, cancels_own_task: bool = False) -> None:
@@ -228,7 +228,7 @@ class AgentInvocation(Invocation):
             if self.key == ROOT or self.source != self.outer.source or self.outer.swarm:
                 self.tree.trackers[self.source].restore()
             for outer in self.enclosing:
-                outer.notice_restored(self)
+                await outer.notice_restored(self)
             if self.session and self.session.source == self.source:
                 await self.session.begin()
                 await self.store_session(self.session, at_the_end=True)
@@ -377,7 +377,7 @@ class AgentInvocation(Invocation):
         answers, tracker = await self.answers(self.key), self.tree.trackers[self.source]
         tracker.restore()
         for outer in self.enclosing:
-            outer.notice_restored(self)
+            await outer.notice_restored(self)
         if self.session:
             await self.session.begin()
         self.progress.load(record := tracker.record)

@@ -94,7 +94,7 @@ class MultiAgentInvocation(Invocation):
             self._shared_task.find_links(inner.source, inner.agent.messages)
         return self._progress_changes()
 
-    def notice_restored(self, inner: AgentInvocation) -> None:
+    async def notice_restored(self, inner: AgentInvocation) -> None:
         if self._shared_task:
             self._shared_task.link(inner.source, inner.agent.messages)
 

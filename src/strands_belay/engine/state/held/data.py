@@ -110,8 +110,9 @@ class HeldData:
         """The labels of what the record lacks, until that is reported or set up again."""
         self._is_closed = False
         self._paused: set[int | None] = set()
+        taken = OwnList(it.value for it in list(beside._watcher.nodes.values())) if beside else ()
         with self._never_failing():
-            watcher.start(members, roots or {}, list(beside._watcher.nodes) if beside else ())
+            watcher.start(members, roots or {}, taken)
             self._values = None
         holdings.watchers.append(watcher)
         self._registries = [
@@ -169,7 +170,9 @@ class HeldData:
                 if self._values is None:
                     self._values = self._writer.values()
             self.report_dropped()
-            values, recorded = self._values or {}, self._in_the_journal()
+            values, recorded = self._values, self._in_the_journal()
+            if values is None:
+                values = recorded | {LOST: [_EVERYTHING]}
             put = {key: it for key, it in values.items() if not self._has(key, it, recorded)}
             drop = [key for key in recorded if key not in values and key != STAMP]
             for key in drop:
@@ -297,8 +300,9 @@ class HeldData:
             yield
         except Exception:
             logger.warning("Some held data could not be read or restored.", exc_info=True)
-            lost = {LOST: [_EVERYTHING]}
-            self._values = {k: v for k, v in self._in_the_journal().items() if k != STAMP} | lost
+            if _EVERYTHING not in self._watcher.unwatched:
+                self._watcher.unwatched.insert(0, _EVERYTHING)
+            self._values = None
 
 
 def held_by(registry: Any) -> HeldData | None:

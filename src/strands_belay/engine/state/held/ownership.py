@@ -238,7 +238,7 @@ class Boundary:
         kind = type(holder)
         if is_member(holder):
             return self.is_own_member(holder)
-        return issubclass(kind, _RUNNING_CODE) or kind.__module__.startswith(_ENGINE)
+        return issubclass(kind, _RUNNING_CODE) or str(kind.__module__).startswith(_ENGINE)
 
     def _outlasts_the_run(self, holder: Any) -> bool:
         if type(holder) is dict and type(name := holder.get("__name__")) is str:

@@ -13,6 +13,7 @@ import operator
 import queue
 import random
 import re
+import struct
 import sys
 import types
 import weakref
@@ -21,7 +22,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 
 from pydantic import Secret, SecretBytes, SecretStr
 from strands import Agent
@@ -76,9 +77,9 @@ _SEALED = (bytearray, array.array, io.StringIO, io.BytesIO, queue.Queue, queue.S
 _NEVER_DATA = (Agent, MultiAgentBase, Secret, SecretStr, SecretBytes, BaseException, type)
 _WAYS_TO_CLOSE = ("close", "aclose", "__exit__", "__aexit__", "disconnect", "dispose")
 _METHODS_OF_STORAGE = ("read", "write", "delete", "list")
-_PLAIN_BASES = ("abc", "collections", "collections.abc", "typing", "argparse")
-_IS_IMMUTABLE_TYPE = 1 << 8
-"""Python sets this flag on classes that are written in C."""
+_PLAIN_BASES = ("abc", "collections", "collections.abc", "contextlib", "typing", "argparse")
+_HAS_NO_CONSTRUCTOR, _IS_IMMUTABLE_TYPE = 1 << 7, 1 << 8
+"""Only classes that are written in C have these flags."""
 _RANDOM_STATE = "(state)"
 _shapes: weakref.WeakKeyDictionary[type, Shape] = weakref.WeakKeyDictionary()
 _layouts: weakref.WeakKeyDictionary[type, tuple[tuple[str, ...], frozenset[str]]] = (
@@ -135,19 +136,29 @@ def _shape_of_class(kind: type) -> Shape:
 
 def is_machinery(kind: type) -> bool:
     """Whether it is part of Belay itself, or of its tools and test doubles."""
-    return kind.__module__.startswith("strands_belay.") and not hasattr(kind, "model_fields")
+    return str(kind.__module__).startswith("strands_belay.") and not hasattr(kind, "model_fields")
 
 
 def is_plain(kind: type) -> bool:
     """Whether all that its objects hold is in their attributes."""
-    return kind is not object and not any(
-        base.__flags__ & _IS_IMMUTABLE_TYPE
-        or (
-            base.__module__.partition(".")[0] in sys.stdlib_module_names
-            and base.__module__ not in _PLAIN_BASES
-        )
-        for base in kind.__mro__[:-1]
+    bases = [base for base in kind.__mro__[:-1] if base is not Generic]
+    room_for_attributes = struct.calcsize("P") * (len(_layout(kind)[0]) + 2)
+    return (
+        kind is not object
+        and kind.__basicsize__ <= object.__basicsize__ + room_for_attributes
+        and not any(_is_written_in_c(base) or _is_pythons_own(base) for base in bases)
     )
+
+
+def _is_written_in_c(kind: type) -> bool:
+    has_a_native_new = type(vars(kind).get("__new__")) is types.BuiltinFunctionType
+    return has_a_native_new or bool(kind.__flags__ & (_IS_IMMUTABLE_TYPE | _HAS_NO_CONSTRUCTOR))
+
+
+def _is_pythons_own(kind: type) -> bool:
+    """Threads, loggers and futures are written in Python, and stand for something live."""
+    module = str(kind.__module__)
+    return module.partition(".")[0] in sys.stdlib_module_names and module not in _PLAIN_BASES
 
 
 def _defines(kind: type, *names: str) -> bool:

@@ -5,6 +5,7 @@ so the next attempt finds its counterpart in what the factory builds. One that t
 since gets a number, such as `+3`.
 """
 
+import enum
 import gc
 import itertools
 import operator
@@ -16,6 +17,8 @@ from typing import Any
 
 from strands import Agent
 from strands.models import Model
+from strands.multiagent import Swarm
+from strands.multiagent.graph import Graph
 
 from strands_belay.engine.internals import holders
 from strands_belay.engine.state.copying import TEMPLATE
@@ -118,17 +121,17 @@ class Watcher:
         self._items = 0
         self._built: list[_Batch] = []
         self._made: list[_Batch] | None = []
-        self._outside: set[int] = set()
-        """The `id` of objects that are known to be shared, or are Strands' part of an agent."""
+        self._outside = OwnDict()
+        """By `id`: objects that are known to be shared, or are Strands' part of an agent."""
 
-    def start(self, members: dict[str, Any], roots: dict[str, Any], without: Iterable[int]) -> None:
-        """Take what `members` hold, and `roots`, as they are now. `without` has `id`s to skip."""
-        self._outside = set(without)
+    def start(self, members: dict[str, Any], roots: dict[str, Any], without: Iterable[Any]) -> None:
+        """Take what `members` hold, and `roots`, as they are now. `without` is left out."""
+        self._leave_out(without)
         if self._script is None:
             function = self._boundary.function
             cells = getattr(function, "__closure__", None) or ()
-            self._outside.update(map(id, [*ownership.surroundings(function), *cells]))
-            self._outside.update(id(it) for cell in cells for it in gc.get_referents(cell))
+            self._leave_out([*ownership.surroundings(function), *cells])
+            self._leave_out(gc.get_referents(*cells))
         for member in members.values():
             self._meet(member)
         own = [it for it in members.values() if is_member(it)]
@@ -157,7 +160,7 @@ class Watcher:
         for node in nodes:
             node.doubt = None
         if shared:
-            self._outside |= shared
+            self._leave_out(node.value for node in nodes if id(node.value) in shared)
             self.forget([node for node in nodes if id(node.value) in shared])
             self._built = _batches(it for it in self.nodes.values() if it.built is not None)
         return [node for node in nodes if id(node.value) not in shared]
@@ -198,14 +201,17 @@ class Watcher:
 
     def clear(self) -> None:
         self.nodes, self.names, self.by_name, self.members = {}, {}, OwnDict(), OwnDict()
-        self._built, self._made = [], []
+        self._built, self._made, self._outside = [], [], OwnDict()
+
+    def _leave_out(self, values: Iterable[Any]) -> None:
+        self._outside.update((id(it), it) for it in values)
 
     def _meet(self, member: Any) -> None:
         """A tool's or a hook's own object is data, even if it can be closed."""
         self._providers.update(id(it) for _, it in holders.holders_of(member))
         self._providers.add(id(member))
         if isinstance(member, Agent):
-            self._outside.add(id(member.messages))
+            self._leave_out([member.messages])
 
     def _survey(self, starts: list[Any]) -> Survey | None:
         if self._script is not None:
@@ -235,7 +241,6 @@ class Watcher:
         self, prefix: str, member: Any, survey: Survey | None
     ) -> Iterator[tuple[str, Any, Place]]:
         self._name(f"{prefix}:", member)
-        self._outside.discard(id(member))
         self.members[prefix] = member
         counts, met, start = Counter[str](), set[int](), f"{prefix}/" if prefix else ""
         fields = shapes.attributes(member) or {}
@@ -254,6 +259,9 @@ class Watcher:
                 met.add(id(holder))
                 counts[label] += 1
                 yield start + label + (f"#{counts[label]}" * (counts[label] > 1)), holder, Place()
+
+        if isinstance(member, Agent | Graph | Swarm):
+            yield f"{start}hooks", holders.callbacks_of(member), Place()
 
     def _is_own(self, value: Any) -> bool:
         survey = Survey([], lambda value: False)
@@ -396,6 +404,8 @@ def step_to(node: Node, key: Any, number: int = 0) -> str:
     """What a name gains from a node to the value under `key`."""
     if node.shape is Shape.FIELDS:
         return f".{key}" if key else ""
+    if isinstance(key, type | enum.Enum):
+        return f"[{key.__name__ if isinstance(key, type) else key.name}]"
     return f"[{key!r}]" if type(key) in SCALARS else f"[#{number}]"
 
 
