@@ -1,5 +1,6 @@
 """Agents that a tool or a hook builds by hand, and Strands' own tools that build agents."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
@@ -29,6 +30,7 @@ from tests.support import (
     needing_approval,
     next_event,
     result_texts,
+    scripted,
     unique,
 )
 
@@ -354,6 +356,30 @@ async def test_strands_own_tools_carry_on_through_an_approval_and_a_stop(env, na
     [told] = result_texts(await run.messages())
     assert "Paid." in told and (dig.calls, pay.calls, inner.calls, outer.calls) == (1, 1, 4, 2)
     assert_valid(await run.messages())
+
+
+async def test_one_that_its_tool_leaves_at_work_finishes_and_leaves_no_record(env):
+    gate, dig, left = Gate(), Counted("dig"), []
+    model = ScriptedModel(ToolUse("dig"), [gate, ToolUse("dig")], "Gold.")
+
+    @tool
+    async def begin() -> str:
+        """Begin."""
+        left.append(asyncio.create_task(Agent(model=model, tools=[dig.tool]).invoke_async("Dig.")))
+        await gate.entered()
+        return "begun"
+
+    @tool
+    async def collect() -> str:
+        """Collect."""
+        gate.open()
+        said = await left[0]
+        return f"{said}{list(current_scope.get().tree.attempt.state.checkpoint.agents)}"
+
+    factory = scripted(ToolUse("begin"), ToolUse("collect"), "Done.", tools=[begin, collect])
+    async with env.worker({"a": factory}) as belay:
+        assert (await (run := await belay.start("a", "go")).result()).text == "Done."
+    assert (result_texts(await run.messages()), dig.calls) == (["begun", "Gold.\n['']"], 2)
 
 
 async def test_many_agents_in_one_tool_do_not_fill_the_run(env, monkeypatch):

@@ -64,7 +64,10 @@ async def _execute(invocation: AgentInvocation, id: str, run: Callable[[], Any])
     current_scope.set(invocation.scope)
     await invocation.wait_for_an_activity()
     with invocation.attempt.lock:
-        allowed = invocation.may_start_a_step
+        # The step that is being finished may be waiting for this task, in a tool or a hook.
+        is_in_a_step = not (invocation.has_halted or invocation.tasks.are_awaited)
+        may_finish_it = is_in_a_step and invocation.attempt.lifecycle.continues_steps
+        allowed = invocation.may_start_a_step or may_finish_it
         call = UseCall(invocation, task.use, None, task_key=task.key)
     current_use.set(use := Use(invocation, None, call, task.key))
     result = None

@@ -32,7 +32,7 @@ _MAX_OPEN_CHILDREN = 5000
 
 
 class Tree:
-    """The recorded agents, graphs, swarms and nodes: a factory's, or those of a program's call.
+    """The agents, graphs, swarms and nodes of a factory, or of one call by the app's own code.
 
     The trees of one attempt differ only in `sources`, since a program can call an agent many times.
     """
@@ -199,6 +199,7 @@ class Scope:
     runs_again: bool = False
     """This code runs again from its top after a move. A scope that starts with `calls` does."""
     open_calls: int = 0
+    _has_ended: bool = False
     _as_found: dict[int, tuple[Agent, Any, Json]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -242,19 +243,22 @@ class Scope:
         finally:
             with self.tree.attempt.lock:
                 scope.open_calls -= 1
-            scope._make_room()
+            # Code that need not run again can do without its records, rather than fail the run.
+            if scope._has_ended or (not scope.runs_again and self.tree.is_half_full):
+                self.tree.attempt.journal.add(*scope._forget_ended_calls())
 
-    def _make_room(self) -> None:
-        """Code that need not run again can do without its records, rather than fail the run."""
-        attempt = self.tree.attempt
-        if self.runs_again or attempt.lifecycle.is_interrupted or not self.tree.is_half_full:
-            return
+    def _forget_ended_calls(self) -> list[Entry]:
+        attempt, forgotten = self.tree.attempt, list[Entry]()
+        if self.calls is None or attempt.lifecycle.is_interrupted:
+            return []
         with attempt.lock:
-            for record in list(self.calls.records if self.calls else ()):
-                if self.calls and Values.of(attempt.state.checkpoint, record.source).outcome == {}:
+            for record in list(self.calls.records):
+                if Values.of(attempt.state.checkpoint, record.source).outcome is not None:
                     self.calls.records.remove(record)
-                    key = f"{self.key}/{record.id}"
-                    attempt.journal.add(self.tree.forget(key, [record.source]))
+                    forgotten.append(self.tree.forget(f"{self.key}/{record.id}", [record.source]))
+            if self._has_ended and not self.open_calls:
+                self.tree.shared.release(self.calls)
+        return forgotten
 
     def with_invocation_state(self, options: Json) -> Json:
         if self.invocation_state is None:
@@ -270,14 +274,20 @@ class Scope:
 
     def forget_calls(self) -> list[Entry]:
         """The entries that drop the records of the calls made here, once this code has ended."""
-        calls, self.calls = self.calls, self.calls if self.runs_again else None
-        if calls is None and self.tree.has_calls(self.key):
-            calls = self.tree.calls_of(self.key)
-        if calls is None:
-            return []
-        self.tree.shared.release(calls)
-        entry = self.tree.forget(self.key, [record.source for record in calls.records])
-        return [entry] if calls.records else []
+        with self.tree.attempt.lock:
+            calls, had_ended, self._has_ended = self.calls, self._has_ended, True
+            if calls is None and not had_ended and self.tree.has_calls(self.key):
+                calls = self.tree.calls_of(self.key)
+            if calls is None:
+                return []
+            if self.open_calls and not (self.call and self.call.is_cancelled):
+                # It has left an agent at work in a thread or a task, which needs its record.
+                self.tree.forget(self.key, [])
+                return self._forget_ended_calls()
+            self.tree.shared.release(calls)
+            made, calls.records = [record.source for record in calls.records], []
+            entry = self.tree.forget(self.key, made)
+        return [entry] if made else []
 
     def keep_calls(self) -> None:
         """This code has ended, and is to find its records if it runs again on the live agent.
