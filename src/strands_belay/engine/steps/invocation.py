@@ -49,8 +49,8 @@ class Invocation(ScopedCall):
 
     def __init__(self, outer: Scope, source: str, *, recorded: bool = True) -> None:
         super().__init__(outer.tree.attempt, source, outer.call)
-        self.tree, self.outer, self.source = outer.tree, outer, source
-        self.recorded = outer.can_carry_on
+        self.tree, self.outer = outer.tree, outer
+        self.can_carry_on = self.recorded = outer.can_carry_on
         self.returns_interrupts: bool = outer.returns_interrupts or any(
             it.returns_interrupts for it in self.enclosing[:1]
         )
@@ -80,7 +80,7 @@ class Invocation(ScopedCall):
     def may_start_a_step(self) -> bool:
         """An orderly exit lets an agent finish that is part of a hook or of one tool call."""
         starts_steps = self.attempt.lifecycle.starts_steps
-        allowed = starts_steps if self.recorded else may_finish_its_work(self.attempt)
+        allowed = starts_steps if self.can_carry_on else may_finish_its_work(self.attempt)
         return allowed and not self.is_cancelled
 
     @property
@@ -107,7 +107,7 @@ class Invocation(ScopedCall):
         ):
             # `agent(prompt)` runs on a loop of its own, whose threads a stop must find too.
             asyncio.get_running_loop().set_default_executor(ThreadPerJob())
-        if cancels_own_task or not self.recorded or not agent_loop().is_current:
+        if cancels_own_task or not self.can_carry_on or not agent_loop().is_current:
             self._task = asyncio.current_task()
         self.attempt.begin_call(self)
 
@@ -142,21 +142,21 @@ class Invocation(ScopedCall):
         """Go no further. A hook or tool call that waits for this invocation cannot finish now."""
         # From CLEANING_UP on, the cancellation may have come and gone.
         is_late = self.attempt.lifecycle.phase >= AttemptPhase.CLEANING_UP
-        if is_late or (self.is_cancelled and not self.recorded):
+        if is_late or (self.is_cancelled and not self.can_carry_on):
             raise asyncio.CancelledError
         self._has_halted, call = True, self.parent
-        while call and not self.recorded:
+        while call and not self.can_carry_on:
             if isinstance(call, ActiveToolCall):
                 call.is_held_up = True
             elif isinstance(call, Invocation):
                 call._has_halted = True
             call = call.parent
         self.attempt.notify()
-        if in_a_hook or not self.recorded:
+        if in_a_hook or not self.can_carry_on:
             asyncio.run_coroutine_threadsafe(
                 exit_when_quiet(self.attempt), self.attempt.worker_loop
             )
-        if self.recorded or agent_loop().is_current:
+        if self.can_carry_on or agent_loop().is_current:
             await wait_until_cancelled()
         # A hook that called `agent(prompt)` blocks the agents' loop. The exit may be waiting for
         # calls on that loop, so the hook must not wait for the exit.
@@ -288,7 +288,7 @@ class AgentInvocation(Invocation):
     @property
     def is_moving(self) -> bool:
         lifecycle = self.attempt.lifecycle
-        return self.recorded and lifecycle.is_interrupted and not lifecycle.ends_the_run
+        return self.can_carry_on and lifecycle.is_interrupted and not lifecycle.ends_the_run
 
     async def unmanaged_if_moved(self, events: Any) -> AsyncIterator[Any]:
         """Strands manages the conversation as an invocation ends, and a move does not end one."""

@@ -155,7 +155,7 @@ class ScopedCall(ActiveCall):
 
     def __init__(self, attempt: Attempt, name: str, parent: ActiveCall | None) -> None:
         super().__init__(attempt, name, parent)
-        self._has_halted = False
+        self.source, self._has_halted = name, False
         self.hook_scopes: dict[str, Scope] = {}
         """By key: those whose calls are still recorded."""
 
@@ -209,7 +209,7 @@ class Scope:
     def can_carry_on(self) -> bool:
         """A later attempt would come back to this code by itself, so it may be left half way."""
         call = self.call.parent if isinstance(self.call, ActiveToolCall) else self.call
-        return (self.recorded or self.runs_again) and (call is None or call.recorded)
+        return (self.recorded or self.runs_again) and (call is None or call.can_carry_on)
 
     def new_source(self, name: str, *, is_agent: bool) -> str:
         """The source for a new call that is made here. Call it with the attempt's lock held."""
@@ -252,8 +252,12 @@ class Scope:
         if self.calls is None or attempt.lifecycle.is_interrupted:
             return []
         with attempt.lock:
+            # A call that is being replayed has an outcome too, and is still reading its record.
+            in_use = {it.source for it in attempt.calls if isinstance(it, ScopedCall)}
             for record in list(self.calls.records):
-                if Values.of(attempt.state.checkpoint, record.source).outcome is not None:
+                is_needed = record in self.calls.unclaimed or record.source in in_use
+                outcome = Values.of(attempt.state.checkpoint, record.source).outcome
+                if outcome is not None and not is_needed:
                     self.calls.records.remove(record)
                     forgotten.append(self.tree.forget(f"{self.key}/{record.id}", [record.source]))
             if self._has_ended and not self.open_calls:
@@ -286,6 +290,7 @@ class Scope:
                 return self._forget_ended_calls()
             self.tree.shared.release(calls)
             made, calls.records = [record.source for record in calls.records], []
+            self.calls = calls if self.runs_again else None
             entry = self.tree.forget(self.key, made)
         return [entry] if made else []
 

@@ -320,7 +320,7 @@ class ActiveToolCall(ActiveCall):
     @property
     def can_be_found_again(self) -> bool:
         """A later attempt would come back to it by itself."""
-        return self.kind is not CallKind.NESTED and bool(self.parent and self.parent.recorded)
+        return self.kind is not CallKind.NESTED and bool(self.parent and self.parent.can_carry_on)
 
     @property
     def can_move(self) -> bool:
@@ -386,12 +386,12 @@ class ActiveToolCall(ActiveCall):
     @property
     def _can_be_taken_up(self) -> bool:
         """A later attempt can carry on the calls inside it, or find its remote task by its note."""
-        return bool(self.children) if self._waits_for_recorded_calls else self.note is not None
+        return bool(self.children) if self._waits_for_calls_that_carry_on else self.note is not None
 
     @property
-    def _waits_for_recorded_calls(self) -> bool:
+    def _waits_for_calls_that_carry_on(self) -> bool:
         """Its work is being done by calls that a later attempt can carry on."""
-        return self.kind is CallKind.SUB_AGENT or any(it.recorded for it in list(self.children))
+        return self.kind is CallKind.SUB_AGENT or any(it.can_carry_on for it in list(self.children))
 
     @property
     def is_cancelled(self) -> bool:
@@ -433,7 +433,7 @@ class ActiveToolCall(ActiveCall):
     def interrupt(self) -> None:
         # A sub-agent call is not cancelled here, because one of its tools may have
         # on_stop="finish". Its calls are interrupted one by one.
-        if not self._waits_for_recorded_calls:
+        if not self._waits_for_calls_that_carry_on:
             self.cancel()
 
     def cancel(self) -> None:

@@ -145,7 +145,7 @@ class UseCall(JournaledCall):
             self.record_unfinished()
         if self.kind is CallKind.NESTED:
             raise asyncio.CancelledError  # It is part of another call, and ends that call.
-        if self.is_in_the_background and self.invocation.recorded:
+        if self.is_in_the_background and self.invocation.can_carry_on:
             await wait_until_cancelled()  # The agent goes on to the end of its own step.
         await self.invocation.halt()
 
