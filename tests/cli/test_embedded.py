@@ -15,9 +15,9 @@ from temporalio.client import Client
 from strands_belay import UnavailableError
 from strands_belay.cli.runtime import session
 from strands_belay.cli.runtime.options import CONNECTION
-from strands_belay.devserver import storage
+from strands_belay.devserver import embedded, storage
 from strands_belay.devserver.embedded import embedded_server
-from strands_belay.devserver.process import free_port, start_server
+from strands_belay.devserver.process import answers, free_port, start_server
 from tests.cli.shell import APP, BELAY
 from tests.processes import Process
 from tests.support import eventually
@@ -121,7 +121,7 @@ async def test_a_file_that_is_no_database_is_named_and_kept(bare, folder):
     assert (folder / "temporal.db").read_text() == text
 
 
-async def test_a_full_disk_is_named_at_the_start_and_while_a_command_waits(
+async def test_a_full_disk_is_named_and_the_server_is_restarted_once_there_is_room(
     folder, monkeypatch, capsys
 ):
     def fill_the_disk(patch):
@@ -135,7 +135,12 @@ async def test_a_full_disk_is_named_at_the_start_and_while_a_command_waits(
         async with session.connected(CONNECTION, {}):
             pytest.fail("The server started.")
     with pytest.raises(UnavailableError, match=full):
-        async with session.connected(CONNECTION, {}):
+        async with session.connected(CONNECTION, {}) as connected:
+            [first] = embedded._servers(folder)
+            with monkeypatch.context() as patch:
+                fill_the_disk(patch)
+                await eventually(lambda: full in capsys.readouterr().err)
+            await eventually(lambda: set(embedded._servers(folder)) - {first})
+            assert await eventually(lambda: answers(connected.server.port))
             fill_the_disk(monkeypatch)
-            await eventually(lambda: full in capsys.readouterr().err)
             raise UnavailableError("Temporal did not answer.")

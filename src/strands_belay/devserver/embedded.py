@@ -50,6 +50,12 @@ class Embedded:
     def ui(self) -> str:
         return f"http://{HOST}:{self.ui_port}"
 
+    async def restart(self) -> None:
+        """A server whose disk has been full does not recover when there is room again."""
+        async with _turn(self.folder):
+            await _stop(self.folder, at_once=True)
+            await start_server(self.folder, self.port, ui_port=self.ui_port, detach=True)
+
     async def claim(self, task_queue: str, app: str) -> str | None:
         """Say that this command serves `app`, or name another app that has the task queue."""
         async with _turn(self.folder):

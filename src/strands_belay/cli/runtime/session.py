@@ -136,7 +136,7 @@ async def connected(
 
 @asynccontextmanager
 async def _reporting_the_disk(server: embedded.Embedded) -> AsyncIterator[None]:
-    """On a full disk the embedded server only stops answering, until there is room again."""
+    """On a full disk the embedded server only stops answering. Commands wait for room."""
 
     async def watch() -> None:
         reported = None
@@ -145,6 +145,13 @@ async def _reporting_the_disk(server: embedded.Embedded) -> AsyncIterator[None]:
             problem = await asyncio.to_thread(storage.disk_problem, server.folder)
             if problem and problem != reported:
                 output.note(f"belay: {problem}")
+            elif reported and not problem:
+                try:
+                    # Other commands share the server, so this one's exit must not cut it short.
+                    await asyncio.shield(server.restart())
+                except (UnavailableError, OSError) as error:
+                    output.note(f"belay: {error}")
+                    continue
             reported = problem
 
     watching = asyncio.create_task(watch())
