@@ -77,6 +77,7 @@ WAYS = {
     "blocking the loop": blocking_the_loop,
     "fork": in_a_process("fork"),
     "spawn": in_a_process("spawn"),
+    "forkserver": in_a_process("forkserver"),
     "Pool": in_a_pool,
     "ProcessPoolExecutor": in_an_executor(
         lambda: ProcessPoolExecutor(2, multiprocessing.get_context("fork"))

@@ -18,7 +18,7 @@ from strands import Agent, tool
 from strands.tools.mcp import MCPClient
 from strands.vended_tools.shell import shell as vended_shell
 
-from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, once
+from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, once, sleep
 from strands_belay.engine.runtime import monitor
 from strands_belay.engine.runtime.monitor_link import monitor_link
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
@@ -26,6 +26,7 @@ from tests.apps.process_agents import serve
 from tests.apps.process_trees import WAYS, run, tree, with_asyncio
 from tests.apps.tools import pids_in
 from tests.endings import result_of, stop_at
+from tests.pauses.support import paused
 from tests.processes import ROOT, Fleet
 from tests.stops.test_reach_of_a_stop import SharedClient
 from tests.support import eventually, is_gone, result_texts, scripted
@@ -105,6 +106,32 @@ async def test_a_stop_ends_a_programs_processes(env, tmp_path, started, where):
     programs = {"a": async_program if where == "async code" else program}
     async with env.worker(BelayPlugin(programs=programs)) as belay:
         await assert_a_stop_ends_the_tree(belay, tmp_path, started)
+
+
+async def test_a_paused_program_keeps_its_process_until_it_is_stopped(env, tmp_path, started):
+    async def program(prompt):
+        subprocess.Popen(tree(tmp_path), shell=True)
+        await sleep(timedelta(minutes=30))
+
+    async with env.worker(BelayPlugin(programs={"a": program})) as belay:
+        await paused(stopped := await belay.start("a", "go"))
+        pids = await started(tmp_path)
+        assert not any(map(is_gone, pids))
+        await stopped.stop()
+        await result_of(stopped)
+        assert all(map(is_gone, pids))
+
+
+@pytest.mark.parametrize("who", ["program", "isolated"])
+async def test_what_finishes_leaves_its_server_running(env, started, who):
+    model = [ToolUse("serve"), lambda messages: result_texts(messages)[0]]
+    isolating = AgentSpec(
+        scripted(*model, tools=[serve]), tools={"serve": ToolPolicy(isolate=True)}
+    )
+    plugin = BelayPlugin({"isolated": isolating}, programs={"program": lambda prompt: serve()})
+    async with env.worker(plugin) as belay:
+        [pid] = await started([int((await result_of(await belay.start(who, "go"))).text)])
+    assert not is_gone(pid)
 
 
 async def test_a_process_that_ignores_sigterm_is_killed(env, tmp_path, started):

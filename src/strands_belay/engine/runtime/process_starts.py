@@ -31,7 +31,8 @@ _ENV_POSITION = 10
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
 
 _makers: weakref.WeakKeyDictionary[Any, Starter] = weakref.WeakKeyDictionary()
-"""Who made each `Popen` and `ProcessPoolExecutor` that was made in a call."""
+"""Who made each `ProcessPoolExecutor` that was made in a call."""
+_opened_in_calls: weakref.WeakSet[Any] = weakref.WeakSet()
 _forking = threading.local()
 
 
@@ -98,7 +99,7 @@ def _open(starter: Starter, init: Any, popen: Any, /, *args: Any, **kwargs: Any)
         with starter.processes.starting(starter) as add:
             init(popen, *args, **kwargs)
             add(popen.pid)
-    _makers[popen] = starter
+    _opened_in_calls.add(popen)
 
 
 def _after_the_grace(kill: Callable[[Any], None]) -> Callable[[Any], None]:
@@ -106,7 +107,7 @@ def _after_the_grace(kill: Callable[[Any], None]) -> Callable[[Any], None]:
 
     @functools.wraps(kill)
     def method(popen: Any) -> None:
-        if isinstance(sys.exception(), Interrupted) and popen in _makers:
+        if isinstance(sys.exception(), Interrupted) and popen in _opened_in_calls:
             with suppress(subprocess.TimeoutExpired):
                 popen.wait(GRACE_SECONDS)
         kill(popen)
