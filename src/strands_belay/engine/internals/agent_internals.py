@@ -114,11 +114,23 @@ class EventLoop:
         return any(self.invocation_context._has_limit(key) for key in keys)
 
     def save_usage(self) -> Json:
-        return dict(self.invocation_context.usage)
+        return save_request_usage(self.invocation_context)
 
     def load_usage(self, saved: Json) -> None:
         """The cycle that the move cut into is about to take its turn again, so it is given back."""
-        usage = self.invocation_context.usage
-        # A sub-agent shares its parent's context, and whichever saved last knows best.
-        if saved["totalTokens"] >= usage["totalTokens"]:
-            usage.update(copy.copy(saved), turns_taken=saved["turns_taken"] - 1)
+        given_back = saved | {"turns_taken": saved["turns_taken"] - 1}
+        load_request_usage(self.invocation_context, given_back)
+
+
+def save_request_usage(context: Any) -> Json:
+    by_model = [[it.provider_name, it.model_id, it.usage] for it in context.usage_by_model]
+    return {**context.usage, "by_model": by_model}
+
+
+def load_request_usage(context: Any, saved: Json) -> None:
+    """The agents of a graph, and a sub-agent, share a context. Whichever saved last knows best."""
+    if saved["totalTokens"] >= context.usage["totalTokens"]:
+        totals = copy.deepcopy(saved)
+        by_model = totals.pop("by_model", [])
+        context._usage_by_model = {(provider, id): usage for provider, id, usage in by_model}
+        context.usage.update(totals)

@@ -50,7 +50,7 @@ MANIFEST = {
         "strands.plugins:Plugin": "self._hooks self._tools",
         "strands.tools.decorator:FunctionToolMetadata": "self._context_param",
         "strands.agent.invocation_context:InvocationContext": (
-            "_has_limit self._structured_output_failures"
+            "_has_limit self._structured_output_failures self._usage_by_model"
         ),
         "strands.agent.state:AgentState": "_get_version",
         "strands.event_loop.event_loop:_build_checkpoint_stop_event": "'checkpoint'",
