@@ -124,7 +124,9 @@ async def _close_sessions(attempt: Attempt, driver: Driver, drafts: dict[str, st
     """This comes before the factory's clean-up, which may close a store's connection."""
     if not driver.tree.sessions.by_member:
         return
-    await attempt.until(lambda: not any(it.recorded for it in attempt.calls), _UNWINDING_SECONDS)
+    await attempt.until(
+        lambda: not any(it.can_carry_on for it in attempt.calls), _UNWINDING_SECONDS
+    )
     closing = driver.run_beside(driver.tree.sessions.close_conversations(drafts))
     try:
         await asyncio.wait_for(closing, EXIT_SECONDS)

@@ -47,7 +47,7 @@ def _pause(invocation: AgentInvocation, entry: BeginPause) -> ActivePause | None
     earlier = invocation.attempt.state.checkpoint.question(entry.key)
     if earlier and earlier.answer is not None:
         invocation.attempt.journal.add(EndPause(key=entry.key))
-    return ActivePause(invocation, entry, can_move=invocation.recorded)
+    return ActivePause(invocation, entry, can_move=invocation.can_carry_on)
 
 
 def _may_wrap_up(invocation: AgentInvocation) -> bool:
