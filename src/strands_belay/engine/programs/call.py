@@ -50,7 +50,7 @@ class ProgramCall(Invocation):
     """Its own code may, as opposed to that of an invocation inside it."""
 
     def __init__(self, outer: Scope, asked: Ask) -> None:
-        super().__init__(outer, outer.source, recorded=True)
+        super().__init__(outer, outer.source)
         assert outer.calls
         self.calls = outer.calls
         self.branch = current_branch.get() or Branch()

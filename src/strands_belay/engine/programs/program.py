@@ -30,7 +30,7 @@ class Program(Invocation):
     """The app's own code at the root of a run: a program, or a subclass's override."""
 
     def __init__(self, tree: Tree, invocation_state: dict[str, Any] | None) -> None:
-        super().__init__(Scope(tree), ROOT, recorded=True)
+        super().__init__(Scope(tree), ROOT)
         self.name = "the program"
         self.scope = Scope(tree, call=self, calls=tree.calls_of(ROOT))
         self.scope.invocation_state = invocation_state
