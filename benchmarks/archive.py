@@ -32,13 +32,13 @@ def fetch(number: int) -> str:
 
 
 def reader(run: RunContext) -> Agent:
-    """Its first turn fetches every document, and its second looks into the first of them."""
+    """Its first turn fetches every document, and each later one looks into the first of them."""
     is_offloader = run.context == "ContextOffloader"
 
     def reply(messages: Any) -> Any:
         blocks = [block for message in messages for block in message["content"]]
         uses = [block["toolUse"] for block in blocks if "toolUse" in block]
-        if len(uses) > _DOCUMENTS:
+        if len(uses) > _DOCUMENTS and "toolResult" in blocks[-1]:
             return re.findall(r"needle \d+", str(messages[-1]))[0]
         if len(uses) < _DOCUMENTS:
             return ToolUse("fetch", number=len(uses))
@@ -68,7 +68,8 @@ async def archive(arena: Arena) -> Rows:
     for kind in ("context_manager", "ContextOffloader"):
         belay = Belay(client, task_queue=(queue := uuid.uuid4().hex))
         async with Worker(client, task_queue=queue, plugins=[BelayPlugin({"reader": reader})]):
-            for prompt, answer in (("Fetch.", "Fetched."), ("Look.", "needle 0")):
+            # The second turn waits until the first is in the log, so the third is the one to time.
+            for prompt, answer in (("Fetch.", "Fetched."), *[("Look.", "needle 0")] * 2):
                 began = time.monotonic()
                 run = await belay.start("reader", prompt, conversation="c", context=kind)
                 assert (result := await run.result()).text == answer, result

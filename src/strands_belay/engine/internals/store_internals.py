@@ -68,16 +68,21 @@ def after_strategies(function: Callable[[Any], Awaitable[None]]) -> None:
     """`function` is given an archive's storage whenever a context manager may have cut messages."""
     from strands._context_manager.context_manager import ContextManager
 
-    run = ContextManager._run_strategies
+    def wrap(kind: type, name: str, agent_in: Callable[..., Agent]) -> None:
+        original = getattr(kind, name)
 
-    @functools.wraps(run)
-    async def run_strategies(manager: Any, agent: Agent, *args: Any, **kwargs: Any) -> bool:
-        acted = await run(manager, agent, *args, **kwargs)
-        if archive := manager._archive_for(agent):
-            await function(archive._storage)
-        return acted
+        @functools.wraps(original)
+        async def method(*args: Any, **kwargs: Any) -> Any:
+            result = await original(*args, **kwargs)
+            if archive := archive_of(agent_in(*args)):
+                await function(archive._storage)
+            return result
 
-    setattr(ContextManager, "_run_strategies", run_strategies)  # noqa: B010
+        setattr(kind, name, method)
+
+    wrap(ContextManager, "_run_strategies", lambda manager, agent, *_: agent)
+    # A strategy can also cut a message in a hook, as the message is added.
+    wrap(Agent, "_append_messages", lambda agent, *_: agent)
 
 
 # `ContextOffloader`.
