@@ -95,7 +95,8 @@ class _Deletion:
         await self._remove_archive(own.workflow_id)
         for run_id, _ in segments:
             watcher = Source(self._client, names.watcher_workflow_id(run_id), "watcher")
-            await self._remove(watcher, "")
+            if found := await watcher.describe():
+                await self._remove(watcher, found.run_id)
         for page in reversed(pages):
             for original in await self._pages.originals(pages[page]):
                 await self._remove(self._pages.source(page), original)
