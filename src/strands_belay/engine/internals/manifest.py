@@ -82,6 +82,7 @@ MANIFEST = {
         "strands.types._events:ToolStreamEvent": "'tool_stream_event' 'data'",
     },
     "archives and memory": {
+        "strands:Agent": "_append_messages",
         "strands._context_manager.archive": "_encode",
         "strands._context_manager.archive:Archive": (
             "self._base_storage self._session_id self._storage"
