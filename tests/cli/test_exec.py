@@ -180,7 +180,7 @@ async def test_a_carry_on_lists_the_calls_that_were_cut_short(sh, flags):
 
 
 async def test_a_closed_stdout_ends_the_command_as_it_ends_python(sh):
-    script = Script(sh, "payer()('Pay.')\nwhile True:\n    print('More.')\n")
+    script = Script(sh, "payer(callback_handler=None)('Pay.')\nwhile True:\n    print('More.')\n")
 
     async def into_head(*words):
         line = f"set -o pipefail; {shlex.join([sys.executable, *words])} | head -n 1"

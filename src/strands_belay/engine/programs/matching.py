@@ -165,9 +165,21 @@ class Matcher:
         self._calls.accepted_changes |= self._changes(rival)
         return self._calls.claim(rival.record)
 
+    def _key_of_question(self, rival: Rival) -> str:
+        """If the run moved while it waited, unordered input may bring another call here first.
+
+        That call takes an answer which is not about one record.
+        """
+        start = f"{self._call.outer.key}/course-{self._this_kind(rival)}-"
+        with self._attempt.lock:
+            questions = list(self._attempt.state.checkpoint.questions.values())
+        answered = (it.invocation for it in questions if it.answer in (RUN_AGAIN, STOP))
+        own = f"{start}{rival.record.id}-{self._this_difference(rival)}"
+        return next((key for key in answered if key.startswith(start)), own)
+
     async def _ask_a_person(self, rivals: list[Rival]) -> None:
         call, attempt, rival = self._call, self._attempt, rivals[0]
-        key = f"{call.outer.key}/{rival.record.id}/course-{self._this_difference(rival)}"
+        key = self._key_of_question(rival)
         entry = BeginPause(
             key=key,
             kind="changed_course",
