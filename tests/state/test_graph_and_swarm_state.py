@@ -8,9 +8,11 @@ from strands.multiagent import GraphBuilder, MultiAgentBase, MultiAgentResult, S
 from strands.multiagent.base import NodeResult
 from strands.telemetry.metrics import EventLoopMetrics
 
+from strands_belay.engine.state.held.data import HeldData
+from strands_belay.engine.steps import nodes
 from strands_belay.testing import ScriptedModel, ToolUse
-from tests.endings import Provider, in_plain_strands, result_of
-from tests.support import Counted, needing_approval
+from tests.endings import Provider, chain, in_plain_strands, result_of
+from tests.support import Counted, needing_approval, unique
 
 
 class InCents(BaseModel):
@@ -106,6 +108,20 @@ async def test_a_custom_node_keeps_its_plain_data_attributes(env, move):
     async with env.worker(agents, move_after_every_step=move == "every step") as belay:
         result = await result_of(await belay.start("g", "go"))
     assert (result.status, model.requests) == ("completed", plain.requests)
+
+
+async def test_a_custom_nodes_attributes_load_as_format_2_stored_them(env, monkeypatch):
+    name, texts = unique(), []
+    async with env.worker({"g": lambda: chain(tally=Tally())}) as belay:
+        with monkeypatch.context() as as_format_2:
+            as_format_2.setattr(HeldData, "changes", lambda self: [])
+            as_format_2.setattr(
+                nodes, "_fields", lambda it: {"rounds": it.rounds} if type(it) is Tally else {}
+            )
+            texts.append((await result_of(await belay.start("g", "go", conversation=name))).text)
+        for _ in range(2):
+            texts.append((await result_of(await belay.start("g", "go", conversation=name))).text)
+    assert [text.split()[0] for text in texts] == ["1", "2", "3"]
 
 
 @pytest.mark.parametrize("writer", ["hand-off", "tool"])

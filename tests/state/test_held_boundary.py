@@ -3,6 +3,7 @@
 import functools
 import itertools
 import threading
+from types import SimpleNamespace
 
 import pytest
 from pydantic import SecretStr
@@ -10,7 +11,7 @@ from strands import Agent, ToolContext, tool
 from strands.hooks import BeforeInvocationEvent
 
 from strands_belay import AgentSpec, BelayPlugin
-from strands_belay.engine.state.held import record, watch
+from strands_belay.engine.state.held import ownership, record, watch
 from strands_belay.testing import ScriptedModel, ToolUse
 from tests.endings import result_of
 from tests.state.test_held_data import all_results, calling, moved
@@ -29,9 +30,19 @@ class Service:
     cache = {}  # noqa: RUF012
 
 
+class Client:
+    def __init__(self):
+        self.cache = {}
+
+    def close(self): ...
+
+
+BY_TENANT["all"]["service"] = SimpleNamespace(client=Client())
+
+
 class Looking:
     def __init__(self, find, is_found_late):
-        self.find, self.looks = find, 0
+        self.find, self.looks, self.service = find, 0, BY_TENANT["all"]["service"]
         self.cache = None if is_found_late else find()
 
     @tool
@@ -42,9 +53,15 @@ class Looking:
         return f"{self.looks} {len(self.cache)}"
 
 
+@pytest.fixture(autouse=True)
+def nothing_is_known_to_be_shared():
+    ownership._found_shared.clear()
+
+
 WAYS = {
     "global": lambda: CACHE,
     "inside a global": lambda: BY_TENANT["all"]["cache"],
+    "inside a client": lambda: BY_TENANT["all"]["service"].client.cache,
     "cached call": lambda: cache_of("ways"),
     "class": lambda: Service.cache,
 }

@@ -257,7 +257,7 @@ class _Copier:
     def _sealed(self, value: Any) -> Any:
         try:
             if max(sys.getsizeof(value), getattr(value, "nbytes", 0)) <= _LARGEST_BUFFER:
-                return self._keep(value, copy.copy(value))
+                return self._keep(value, copy.deepcopy(value))
         except TypeError:
             pass
         self.faults.append(f"its {type(value).__name__} cannot be copied")

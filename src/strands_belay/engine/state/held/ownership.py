@@ -31,6 +31,7 @@ MAX_OBJECTS = 200_000
 _MAX_NEARBY = 3000
 _MAX_LEVELS = 16
 _MAX_HOLDERS = 20_000
+_MAX_REMEMBERED = 128
 _FEW = 40
 """`gc.get_referrers` takes longer for each object that it looks for. Past this, a set wins."""
 _RUNNING_CODE = (
@@ -45,6 +46,8 @@ _RUNNING_CODE = (
     concurrent.futures.Future,
 )
 _ENGINE = "strands_belay.engine."
+_TEMPLATES = "strands_belay.engine.state.copying"
+"""A template is the one object of the engine's that can give what it holds to another run."""
 
 
 class OwnList(list[Any]):
@@ -186,8 +189,13 @@ class Boundary:
             {id(it): it for each in above.values() for it in each if id(it) not in self._decided}
         )
         if unknown:
-            shared = set(nearby(surroundings(self.function), self.is_own_member)) & set(unknown)
-            shared |= {key for key, it in unknown.items() if is_in_a_weak_cache(it)}
+            shared = {
+                k for k, it in unknown.items() if k in _found_shared or is_in_a_weak_cache(it)
+            }
+            if shared != unknown.keys():
+                shared |= (
+                    nearby(surroundings(self.function), self.is_own_member).keys() & unknown.keys()
+                )
             # One shared suspect above a value is enough, and saves a search of the whole process.
             rest = {
                 key
@@ -195,7 +203,9 @@ class Boundary:
                 if shared.isdisjoint(keys := set(map(id, each)))
                 for key in keys & unknown.keys()
             }
-            shared |= self._search(OwnDict({key: unknown[key] for key in rest}), survey)
+            found = self._search(OwnDict({key: unknown[key] for key in rest}), survey)
+            _remember_as_shared(OwnList(unknown[key] for key in found))
+            shared |= found
             for key in shared | rest:
                 self._decided[key] = OwnList([key in shared, unknown[key]])
         return {
@@ -217,7 +227,7 @@ class Boundary:
             held, level = level, OwnDict()
             for holder in _referrers(held):
                 key = id(holder)
-                if key in survey.found or self._is_of_the_run(holder):
+                if survey.is_own(holder) or self._is_of_the_run(holder):
                     continue
                 below.setdefault(key, []).extend(held.keys() & map(id, gc.get_referents(holder)))
                 if key not in seen:
@@ -238,12 +248,26 @@ class Boundary:
         kind = type(holder)
         if is_member(holder):
             return self.is_own_member(holder)
-        return issubclass(kind, _RUNNING_CODE) or str(kind.__module__).startswith(_ENGINE)
+        module = str(kind.__module__)
+        is_a_note = module.startswith(_ENGINE) and module != _TEMPLATES
+        return is_a_note or issubclass(kind, _RUNNING_CODE)
 
     def _outlasts_the_run(self, holder: Any) -> bool:
         if type(holder) is dict and type(name := holder.get("__name__")) is str:
             return getattr(sys.modules.get(name), "__dict__", None) is holder
         return holder is self.function or is_member(holder) or type(holder) is contextvars.Context
+
+
+_found_shared = OwnDict()
+"""By `id`: what the latest searches found to be shared, so that each run need not search again."""
+_remembering = threading.Lock()
+
+
+def _remember_as_shared(values: OwnList) -> None:
+    with _remembering:
+        _found_shared.update((id(it), it) for it in values)
+        for key in list(_found_shared)[:-_MAX_REMEMBERED]:
+            del _found_shared[key]
 
 
 def is_in_a_weak_cache(value: Any) -> bool:

@@ -5,6 +5,7 @@ app's errors or have its effects.
 """
 
 import array
+import asyncio
 import enum
 import functools
 import io
@@ -73,7 +74,8 @@ _WRAPPERS: tuple[type, ...] = (
     DecoratedFunctionTool,
 )
 _VALUES: tuple[type, ...] = (*SCALARS, *TEXT_FORMS, enum.Enum, complex, range, re.Pattern)
-_SEALED = (bytearray, array.array, io.StringIO, io.BytesIO, queue.Queue, queue.SimpleQueue)
+_QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
+_SEALED = (bytearray, array.array, io.StringIO, io.BytesIO, *_QUEUES)
 _NEVER_DATA = (Agent, MultiAgentBase, Secret, SecretStr, SecretBytes, BaseException, type)
 _WAYS_TO_CLOSE = ("close", "aclose", "__exit__", "__aexit__", "disconnect", "dispose")
 _METHODS_OF_STORAGE = ("read", "write", "delete", "list")
@@ -349,7 +351,7 @@ def _fingerprint(value: Any) -> Any:
     with suppress(TypeError, ValueError, BufferError):
         if isinstance(value, io.StringIO | io.BytesIO):
             return hash(value.getvalue())
-        if isinstance(value, queue.Queue | queue.SimpleQueue):
+        if isinstance(value, _QUEUES):
             return value.qsize()
         if isinstance(value, itertools.count):
             return repr(value)

@@ -79,10 +79,11 @@ class _Batch:
     def changed(self) -> list[Node]:
         sizes, values = list(map(len, self._plain)), gc.get_referents(*self._plain)
         keys = list(itertools.chain.from_iterable(self._dicts))
-        if (seen := self._seen) and sizes == seen[0] and len(values) == len(seen[1]):
-            pairs = (values, seen[1]), (keys, seen[2])
-            if all(all(map(operator.is_, *pair)) for pair in pairs):
-                return [node for node in self._others if _has_changed(node)]
+        seen = self._seen
+        # Values are compared by identity, because `==` is the app's code and takes 1 for 1.0.
+        is_alike = seen and (sizes, keys, len(values)) == (seen[0], seen[2], len(seen[1]))
+        if seen and is_alike and all(map(operator.is_, values, seen[1])):
+            return [node for node in self._others if _has_changed(node)]
         changed = [node for node in self.nodes if _has_changed(node)]
         # While a change is new, a reference from here would make its objects look shared.
         self._seen = None if changed else (sizes, OwnList(values), OwnList(keys))
