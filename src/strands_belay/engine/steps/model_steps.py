@@ -125,7 +125,7 @@ def _with_tools_for_the_run(
             system_prompt=[*prompt, {"text": budgets.LAST_REPLY}],
         )
     # Strands forces a choice when it wants structured output, and no other tool may take its place.
-    if state.client_tools and invocation.recorded and not context.tool_choice:
+    if state.client_tools and invocation.can_carry_on and not context.tool_choice:
         specs = client_tools.specs_with(context.tool_specs, state.client_tools)
         return context.replace(tool_specs=specs)
     return context
@@ -139,7 +139,7 @@ async def after_model_call(
     call, error = invocation.model_call, event.exception
     if call and error:
         call.advance(ModelEvent.ERROR_RAISED)
-    if not invocation.recorded:
+    if not invocation.can_carry_on:
         return await fire_all(event)
     agent, progress = invocation.agent, invocation.progress
     count_attempts_from(event, progress.attempt_count)
@@ -216,7 +216,7 @@ def _deliver_steers(invocation: AgentInvocation) -> None:
     """Add the unread steers to the last user message. Call it with the attempt's lock held."""
     taken, conversation = invocation.tree.steers_taken, invocation.agent.messages
     unread = {id: text for id, text in invocation.attempt.state.steers.items() if id not in taken}
-    if not (unread and invocation.recorded):
+    if not (unread and invocation.can_carry_on):
         return
     taken.update(unread)
     invocation.unrecorded_steers += unread

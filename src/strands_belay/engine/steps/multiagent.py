@@ -1,8 +1,7 @@
 """One invocation of a graph or a swarm.
 
 A later attempt invokes it from its start. Nodes that had finished return their recorded results,
-and edge conditions what they had returned, so Strands rebuilds its own state. What that would not
-rebuild is recorded with each step: the time worked, edits to the task, and `request_state`.
+and edge conditions what they had returned, so Strands rebuilds its own state.
 """
 
 import itertools
@@ -12,7 +11,6 @@ from contextlib import aclosing
 from typing import Any
 
 from strands.agent import AgentResult
-from strands.hooks import AfterNodeCallEvent, BeforeNodeCallEvent
 from strands.interrupt import Interrupt
 from strands.multiagent import GraphResult, MultiAgentResult, Status, Swarm, SwarmResult
 from strands.multiagent.graph import Graph, GraphEdge
@@ -21,47 +19,41 @@ from strands_belay.contract.errors import BelayError
 from strands_belay.contract.journal.entries import Decide, Edit, Enter, Exit
 from strands_belay.contract.journal.messages import text_message, text_of
 from strands_belay.contract.journal.state import ROOT, AgentRecord
-from strands_belay.contract.wire import Json, decode, encode, is_same
+from strands_belay.contract.wire import decode, encode
 from strands_belay.engine.attempt.attempt import ActiveCall
 from strands_belay.engine.internals import interrupts
 from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import nodes, results
-from strands_belay.engine.steps.graph_clock import GraphClock
+from strands_belay.engine.steps.graph_progress import GraphProgress
 from strands_belay.engine.steps.invocation import AgentInvocation, Invocation
 from strands_belay.engine.steps.scope import Scope, within
-from strands_belay.engine.steps.shared_task import SharedTask
 
 
 class MultiAgentInvocation(Invocation):
     def __init__(self, multi_agent: Graph | Swarm, outer: Scope) -> None:
-        super().__init__(outer, outer.tree.sources[id(multi_agent)], recorded=True)
+        super().__init__(outer, outer.tree.sources[id(multi_agent)])
         self.multi_agent = multi_agent
         swarm = multi_agent if isinstance(multi_agent, Swarm) else None
         self.scope = Scope(self.tree, self.key, self.source, self, swarm=swarm)
         self._events = Counter[str]()
-        self._prefix = f"{Values.multi_agent.prefix}{self.key}."
-        self._node_events = 0
-        self._earlier = self._recorded_progress()
-        """What earlier attempts recorded, until the replay has caught up with them."""
-        self._clock = GraphClock(self, multi_agent, self._earlier.get("clock", {}))
-        self._shared_task: SharedTask | None = None
-        self._invocation_state: Json = {}
+        self.progress = GraphProgress(self, multi_agent)
 
     async def run(self, invoke: Callable[[Any], Any], task: Any) -> AsyncIterator[Any]:
         """`invoke` is Strands' own `stream_async`, which is yet to be given its task."""
-        journal, known = self.attempt.journal, self.known
+        journal, known, progress = self.attempt.journal, self.known, self.progress
         replayed = known is not None and known.stop_reason is not None
         if known is None:
             journal.add(Enter(invocation=self.key, source=self.source, multi_agent=True))
         session = self.tree.sessions.by_member.get(id(self.multi_agent))
-        self._share(task)
+        graphs = [it for it in self.enclosing if isinstance(it, MultiAgentInvocation)]
+        progress.share_task(task, [it.progress for it in graphs])
         self.begin()
         try:
             if session:
                 await session.begin()
-            with self._clock.running():
+            with progress.clock.running():
                 for round in itertools.count():
                     async with aclosing(within(self.scope, invoke(task))) as events:
                         async for event in events:
@@ -73,7 +65,7 @@ class MultiAgentInvocation(Invocation):
                     if result.status != Status.INTERRUPTED or self.returns_interrupts:
                         break
                     task = await self._responses(f"{self.key}?{round}", result)
-                    self._clock.carry_over_an_interrupt(is_replaying=self._is_replaying)
+                    progress.clock.carry_over_an_interrupt(is_replaying=progress.is_replaying)
             if self.attempt.lifecycle.is_interrupted:
                 await self.halt()
             if not replayed and (self.key != ROOT or result.status == Status.COMPLETED):
@@ -87,16 +79,11 @@ class MultiAgentInvocation(Invocation):
         yield last
 
     def changes_with(self, inner: AgentInvocation) -> list[Edit]:
-        if (asked := interrupts.save(inner.agent)) and asked["active"]:
-            node = next(it for it in [inner, *inner.enclosing] if it.parent is self)
-            self._clock.restart_node(node.source)
-        if self._shared_task:
-            self._shared_task.find_links(inner.source, inner.agent.messages)
-        return self._progress_changes()
+        self.progress.notice_step(inner)
+        return self.progress.changes()
 
     async def notice_restored(self, inner: AgentInvocation) -> None:
-        if self._shared_task:
-            self._shared_task.link(inner.source, inner.agent.messages)
+        await self.progress.notice_restored(inner)
 
     def check_edge(self, edge: GraphEdge, state: Any, condition: Callable[[], object]) -> bool:
         ends = f"{edge.from_node.node_id}>{edge.to_node.node_id}"
@@ -129,12 +116,12 @@ class MultiAgentInvocation(Invocation):
             asked = [Interrupt(**fields) for fields in earlier.get("asked", [])] or asked
             if cancel := earlier.get("cancel"):
                 event.cancel_node = cancel
-            self._after_hooks(event)
+            self.progress.after_hooks(event)
             if attempt.lifecycle.is_interrupted:
                 return asked
-            is_new, changes = fired and not earlier, self._progress_changes()
+            is_new, changes = fired and not earlier, self.progress.changes()
             # An edit to the task is also an edit to the messages of the agents that have finished.
-            if is_new or (self._shared_task and changes):
+            if is_new or (self.progress.task and changes):
                 changes += self._idle_agents_changes()
             if is_new:
                 outcome = {
@@ -150,52 +137,6 @@ class MultiAgentInvocation(Invocation):
         finally:
             attempt.end_call(firing)
         return asked
-
-    @property
-    def _is_replaying(self) -> bool:
-        """An earlier attempt got further, counted in the beginnings and ends of nodes."""
-        return bool(self._node_events < self._earlier.get("node_events", 0))
-
-    def _share(self, task: Any) -> None:
-        graphs = [it for it in self.enclosing if isinstance(it, MultiAgentInvocation)]
-        outer = [it._shared_task for it in graphs if it._shared_task]
-        if isinstance(task, list) and not any(task is it.blocks for it in outer):
-            self._shared_task = SharedTask(task, outer, self._earlier.get("links", {}))
-            self._shared_task.load(self._earlier.get("task"))
-
-    def _after_hooks(self, event: Any) -> None:
-        self._invocation_state = event.invocation_state
-        self._node_events += isinstance(event, BeforeNodeCallEvent | AfterNodeCallEvent)
-        if self._shared_task:
-            # A hook that has fired again may have made its edit to the task a second time.
-            self._shared_task.load(self._earlier.get("task"))
-        if not self._is_replaying:
-            if request_state := decode(self._earlier.get("request_state")):
-                event.invocation_state.setdefault("request_state", {}).update(request_state)
-            self._earlier = {}
-        if isinstance(event, AfterNodeCallEvent):
-            self._clock.set_strands_clock(is_replaying=self._is_replaying)
-
-    def _recorded_progress(self) -> Json:
-        values = list(Values.of(self.attempt.state.checkpoint, self.source).stored.items())
-        prefix = self._prefix
-        return {key.removeprefix(prefix): it for key, it in values if key.startswith(prefix)}
-
-    def _progress_changes(self) -> list[Edit]:
-        if self._is_replaying or ((known := self.known) and known.stop_reason):
-            return []
-        task, recorded = self._shared_task, self._recorded_progress()
-        parts = {
-            "clock": self._clock.save(),
-            "task": task and task.save(),
-            "links": task and task.links,
-            "request_state": encode(self._invocation_state.get("request_state"), exact=True),
-        }
-        parts = {name: it for name, it in parts.items() if it}
-        parts |= {"node_events": self._node_events} if parts else {}
-        put = {self._prefix + k: it for k, it in parts.items() if not is_same(it, recorded.get(k))}
-        drop = [self._prefix + name for name in recorded if name not in parts]
-        return [Edit(source=self.source, put=put, drop=drop)] if put or drop else []
 
     def _replayed_state(self) -> object:
         """What a hook could change that a replay would build again without that change."""
