@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import math
 from functools import partial
 from typing import Any
 
@@ -98,19 +99,25 @@ class Plan:
     def __init__(self, world, name, script, helper=None, last_use=None, *, is_alone=False):
         self.setups, self.is_alone = dict(script.setups), is_alone
         self.world, self.name, self._helper = world, name, helper
-        self.note, self.count = partial(world.note, name), partial(world.count, name)
         self._script = script = copy.deepcopy(script)
         self._calls, self.replies = {}, []
         for number, reply in enumerate(script.replies):
             self.replies.append([self._use(f"{number}.{at}", *it) for at, it in enumerate(reply)])
         self.replies += [[last_use]] if last_use else []
         self.model, self.hooks, self.tools, self.agent_class = StoryModel(self), [], [], Agent
+        self.first_hooks = []
         self.options = {"system_prompt": "Be brief.", "plugins": [], "hooks": []}
         for setup, value in script.setups:
             SETUPS[setup](self, value)
         for needed in dict.fromkeys(CALLS[name].needs for name, _ in script.calls):
             if needed:
                 needed(self)
+
+    def note(self, kind, **fields):
+        self.world.note(self.name, kind, **fields)
+
+    def count(self, *key):
+        return self.world.count(self.name, *key)
 
     def build(self):
         names = {name for reply in self.replies for name, _ in reply}
@@ -133,6 +140,8 @@ class Plan:
             agent.add_hook(self._note_event, event_type)
         for callback, event_type in [*self._call_hooks(), *self.hooks]:
             agent.add_hook(callback, event_type)
+        for callback, event_type in self.first_hooks:
+            agent.add_hook(callback, event_type, order=-math.inf)
         if self.world.is_plain and not self.is_alone:
             _answer_in_place(agent, self.world)
         return agent
@@ -179,7 +188,9 @@ class Plan:
 
     def note_call(self, kind, subject, **fields):
         """Calls that can run side by side each get a sequence, with nothing that they share."""
-        if "tool_executor" in self.options or len(_latest_uses(subject.agent)) == 1:
+        if subject.tool_use["name"] == "work_in_the_background":
+            self.world.note(f"{self.name}, background {kind} {subject.tool_use!a}", kind, **fields)
+        elif "tool_executor" in self.options or len(_latest_uses(subject.agent)) == 1:
             self.note(kind, **fields, **self._surroundings(subject))
         else:
             label = subject.tool_use["input"].get("label", subject.tool_use["name"])

@@ -22,7 +22,7 @@ async def report_on(workers, story):
     """How the sides differ, or nothing."""
     try:
         plain = await in_plain_strands(story)
-        belay = await workers.under_belay(story)
+        belay = await workers.under_belay(story, plain.has_questions)
     except Exception:
         return f"{story!a}\n{traceback.format_exc()}"
     found = compare(story, plain, belay)

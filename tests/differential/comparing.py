@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from itertools import zip_longest
 
-from strands_belay.contract.journal.repairs import NO_REPLY
 from strands_belay.contract.wire import encode
 from strands_belay.engine.steps.scope import current_scope
 from tests.differential.switches import SWITCHED_OFF
@@ -37,20 +36,19 @@ class World:
         for question in questions:
             self.note(f"questions {question.name} {as_json(question.reason)!a}", "question")
 
+    @property
+    def has_questions(self):
+        return any(sequence.startswith("questions ") for sequence in self.notes)
+
     def answer(self, interrupts):
         """In plain Strands. A caller of Belay gets each reason as JSON, so it is noted as that."""
         self.note_questions(interrupts, encode)
         answers = [{"interruptId": it.id, "response": answer_to(it)} for it in interrupts]
         return [{"interruptResponse": it} for it in answers]
 
-    def note_sessions(self, messages):
-        """`messages` are the agent's own."""
+    def note_sessions(self):
         if stored := self.sessions.read_agent("one", "default"):
             said = [it.to_message() for it in self.sessions.list_messages("one", "default")]
-            # A resume writes over a stop's last reply, unless the turn ends with no reply at all.
-            if not self.is_plain and said[-1]["content"] == [{"text": NO_REPLY}]:
-                ends_with_results = "toolResult" in messages[-1]["content"][0]
-                said = said[:-1] if ends_with_results else said
             self.note("session", "store", messages=said, state=stored.state)
 
     def count(self, *key):

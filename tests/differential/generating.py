@@ -100,6 +100,9 @@ def is_comparable(story):
         setups = dict(script.setups)
         if _is_racy(script.replies, setups) and "sequential_executor" not in setups:
             return False
+        # A background task ends when it likes, even if the other calls take turns.
+        if "background_task" in dict(script.calls) and not ORDERED_SETUPS.isdisjoint(setups):
+            return False
         # Pydantic cannot write a lone surrogate, so such an output fails in plain Strands too.
         if any("output" in name and "\\udfff" in ascii(value) for name, value in script.setups):
             return False
@@ -109,6 +112,8 @@ def is_comparable(story):
             if len(helpers) != len(set(helpers)):
                 return False
     has = features_of(story)
+    if story.has_branches and "cost_estimator_plugin" in has:  # Branches add to one total.
+        return False
     return not any(all(has & it for it in sets) for sets in ACCEPTED_TOGETHER.values())
 
 

@@ -157,7 +157,8 @@ def add_closure(plan):
 
 
 def set_context_variable(context, value):
-    TENANT.set(["from a tool", value])
+    """A value that can change would be a live thing, which only a hook can set up again."""
+    TENANT.set(("from a tool", ascii(value)))
 
 
 def configure_the_model(context, value):

@@ -5,7 +5,7 @@ import re
 
 from strands import tool
 from strands.context_manager import ContextManager, Offload
-from strands.hooks import AfterInvocationEvent, AfterToolsEvent
+from strands.hooks import AfterInvocationEvent, BeforeModelCallEvent
 from strands.memory import MemoryManager
 from strands.vended_interventions.hitl import HumanInTheLoop
 from strands.vended_plugins.context_injector import ContextInjector
@@ -16,6 +16,7 @@ from strands.vended_plugins.skills import AgentSkills, Skill
 from strands.vended_plugins.steering import Guide, LedgerProvider, Proceed, SteeringHandler
 from strands.vended_plugins.todos import Todos
 
+from strands_belay.engine.steps.scope import current_scope
 from tests.differential.calls import Call
 from tests.differential.setups import setup
 
@@ -144,15 +145,16 @@ async def work_in_the_background(title: str) -> str:
 def add_background_tasks(plan):
     async def wait_for_the_tasks(event):
         """Otherwise the step at which a result is delivered would be a matter of timing."""
+        scope = current_scope.get()
         while any(
             task["status"] in ("queued", "working")
             for task in event.agent.state.get(BACKGROUND_TASKS) or ()
-        ):
+        ) and (scope is None or scope.tree.attempt.lifecycle.starts_steps):
             await asyncio.sleep(0.01)
 
     plan.tools.append(work_in_the_background)
     plan.options["background_tasks"] = {"always": [work_in_the_background], "never": ["*"]}
-    plan.hooks.append((wait_for_the_tasks, AfterToolsEvent))
+    plan.first_hooks.append((wait_for_the_tasks, BeforeModelCallEvent))
 
 
 def titled(value):

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import weakref
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 
@@ -23,11 +24,12 @@ MOVES = {
     "budget_and_resume": "A budget of one step, and a resume each time that it runs out.",
     "no_added_move": "Only the moves that every story has: its answers and its turns.",
 }
-_PATIENCE_SECONDS = 150
+_PATIENCE_SECONDS = 100
 
 
 def build(story, world):
-    return SHAPES[story.shape](Cast(story, world))
+    """The world stands for outside services, which agents reach but do not hold."""
+    return SHAPES[story.shape](Cast(story, weakref.proxy(world)))
 
 
 async def in_plain_strands(story):
@@ -57,7 +59,7 @@ async def in_plain_strands(story):
             world.note("caller", "result", text=text)
         if isinstance(root, Agent):
             world.note("caller", "ending", stop_reason=result.stop_reason, messages=root.messages)
-            world.note_sessions(root.messages)
+            world.note_sessions()
     return world
 
 
@@ -76,7 +78,7 @@ def _last_agent_result(result):
 
 
 class Workers:
-    """Workers that can run any story. A run's conversation says which story it belongs to."""
+    """Workers that can run any story. A run's context says which story it belongs to."""
 
     def __init__(self):
         self._stories, self._clients = {}, {}
@@ -102,17 +104,17 @@ class Workers:
             yield self
 
     def _factory(self, run):
-        story, world = self._stories[run.conversation]
+        story, world = self._stories[run.context]
         return build(story, world)
 
     async def _program(self, prompt, run):
         return await self._factory(run)(prompt)
 
-    async def under_belay(self, story):
+    async def under_belay(self, story, expects_questions):
         world, name = World(), unique("story")
         self._stories[name] = (story, world)
         for prompt in story.prompts:
-            turn = Turn(story, world)
+            turn = Turn(story, world, expects_questions)
             result = await turn.take(self._clients[story.move, story.is_kept_alive], prompt, name)
             if result.status != "completed":
                 world.note("caller", "failure", error_type=result.error_type)
@@ -125,7 +127,7 @@ class Workers:
             if story.shape == "agent":
                 messages = await turn.run.messages()
                 world.note("caller", "ending", stop_reason=result.stop_reason, messages=messages)
-                world.note_sessions(messages)
+                world.note_sessions()
         del self._stories[name]
         return world
 
@@ -133,7 +135,8 @@ class Workers:
 class Turn:
     """Takes one prompt to its result, through every answer, stop and resume on the way."""
 
-    def __init__(self, story, world):
+    def __init__(self, story, world, expects_questions):
+        self._expects_questions, self._is_a_conversation = expects_questions, len(story.prompts) > 1
         self.run, self._world, self._has_run = None, world, asyncio.Event()
         self._agent = "program" if story.is_program else "story"
         self._limits = Limits(steps=1) if story.move == "budget_and_resume" else None
@@ -143,9 +146,10 @@ class Turn:
             "stop_before_the_reply_ends": self._send_a_stop_and_hear_it,
         }.get(story.move)
 
-    async def take(self, belay, prompt, conversation):
+    async def take(self, belay, prompt, name):
+        conversation = name if self._is_a_conversation else None
         self.run = await belay.start(
-            self._agent, prompt, conversation=conversation, limits=self._limits
+            self._agent, prompt, context=name, conversation=conversation, limits=self._limits
         )
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -160,6 +164,8 @@ class Turn:
 
     async def _follow(self):
         self._has_run.set()
+        if not self._expects_questions:  # Following the events is a large part of a story's cost.
+            return await self.run.result()
         async for event in self.run.events():
             if event.type == "waiting":
                 # A stop may end the run first. The resumed run then asks again.

@@ -75,6 +75,31 @@ COMBINATIONS = {
     "the request state of a node that asks": story(
         ["request_state", "hook_approves"], shape="graph"
     ),
+    "a hook edits what a session stores": story(
+        ["async_tool"],
+        "session_manager",
+        "edit_added_message",
+        "edit_last_message",
+        prompts=["go", "again"],
+    ),
+    "a goal after a cancelled turn": story(
+        ["async_tool"], "goal_plugin", "cancel_invocation", prompts=["go", "again"]
+    ),
+    "a stop before a direct call": story(
+        ["direct_call"], "direct_call_from_hook", shape="graph", move="stop_before_the_reply_ends"
+    ),
+    "a stop before an agent in a tool": story(
+        ["agent_built_in_tool"], move="stop_before_the_reply_ends"
+    ),
+    "what a finished node's hook set up": story(
+        ["async_tool"], "invocation_state_from_hook", shape="graph_with_cycle"
+    ),
+    "what a hook set up before an interrupt": story(
+        ["hook_approves"], "invocation_state_from_hook", shape="swarm"
+    ),
+    "the cost of earlier nodes": story(
+        ["hook_approves"], "cost_estimator_plugin", shape="nested_graph"
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

@@ -22,9 +22,9 @@ async def test_a_script_does_what_it_does_under_python(app, env, tmp_path):
             assert done.code == 0, done
             return done.out, done.err, it.traces
 
-    async def undisturbed():
-        async with trial(env, app, tmp_path / "undisturbed") as it:
-            done = await it.sh("exec", script)
+    async def rolling_over(keep_alive):
+        async with trial(env, app, tmp_path / f"rolling-{keep_alive}") as it:
+            done = await it.python("tests.gallery.rolling_over", keep_alive, "exec", script)
             assert done.code == 0, done
             return done.out, it.traces
 
@@ -42,9 +42,13 @@ async def test_a_script_does_what_it_does_under_python(app, env, tmp_path):
             return done.out, it.traces
 
     out, warnings, traces = await plain()
-    whole, (last_out, last_traces) = await asyncio.gather(undisturbed(), stopped_and_killed())
-    assert whole == (out, traces)
-    assert last_traces == traces
+    kept_alive, (moved_out, moved_traces), (last_out, last_traces) = await asyncio.gather(
+        rolling_over(keep_alive=3600), rolling_over(keep_alive=0), stopped_and_killed()
+    )
+    assert kept_alive == (out, traces)
+    assert moved_traces == last_traces == traces
+    # After a move the script runs again from its top, and so prints again.
+    assert moved_out.strip().splitlines()[-1] == out.strip().splitlines()[-1]
     if app.prints_inside_calls:
         assert last_out.strip().splitlines()[-1] == out.strip().splitlines()[-1]
     else:
