@@ -165,6 +165,7 @@ MANIFEST = {
         "temporalio.workflow:_Definition": "from_class",
     },
     "replays with a codec": {
+        "temporalio.bridge.worker": "CommandAwarePayloadVisitor",
         "temporalio.worker:Worker": "self._workflow_worker",
         "temporalio.worker._workflow:_WorkflowWorker": (
             "_create_workflow_instance self._data_converter"
