@@ -2,14 +2,16 @@
 
 import asyncio
 import itertools
+from collections import Counter
 
 import pytest
 from strands import Agent, tool
 from strands.hooks import BeforeToolCallEvent
 from temporalio.api.common.v1 import Payload
+from temporalio.client import Client
 from temporalio.converter import DataConverter, WithSerializationContext
 
-from strands_belay import BelayPlugin
+from strands_belay import Belay, BelayPlugin
 from strands_belay.contract import names
 from strands_belay.engine.steps.scope import active_scope
 from strands_belay.history.decoding import UNUSED, DecodingAhead
@@ -136,9 +138,21 @@ async def test_with_a_slow_codec_a_long_run_goes_on_and_can_be_stopped_on_a_new_
         assert await belay.get(run.id).stop()
         result = await belay.get(run.id).result()
     assert (result.status, result.steps) == ("stopped", 3)
-    assert len(await segments(env, run.id)) == 1
+    [history] = await segments(env, run.id)
+    kinds = Counter(event.WhichOneof("attributes") for event in history.events)
+    assert kinds["workflow_execution_update_accepted_event_attributes"] >= WRITES
     stored = await stored_bytes(env, run.id)
     assert b"secret" not in stored and UNUSED.metadata["encoding"] not in stored
+
+
+async def test_with_a_slow_codec_one_task_takes_all_the_signals_that_have_piled_up(env):
+    queue, options = unique(), with_codec(0)
+    belay = Belay(await Client.connect(env.server.address, **options), task_queue=queue)
+    run = await belay.start("a", "one")
+    for _ in range(100):
+        await belay.client.get_workflow_handle(run.id).signal(names.STOP, {})
+    async with own_worker(env, BelayPlugin({"a": recalling()}), with_codec(0.05), queue):
+        assert (await run.result()).status == "stopped"
 
 
 async def test_a_replay_asks_the_codec_to_encode_nothing_again(env, monkeypatch):

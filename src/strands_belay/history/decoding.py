@@ -23,7 +23,7 @@ from temporalio.converter import (
 )
 
 _IN_ONE_CALL = 16
-_CALLS_AT_ONCE = 16
+CALLS_AT_ONCE = 16
 
 UNUSED = Payload(metadata={"encoding": b"belay/unused"})
 """It takes the place of a payload that nobody will read, and is never given to the codec."""
@@ -73,7 +73,7 @@ class DecodingAhead(PayloadCodec, WithSerializationContext):
                 payload
             )
         held: list[Decoded] = []
-        calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        calls = asyncio.Semaphore(CALLS_AT_ONCE)
 
         async def decode(codec: DecodingAhead, batch: list[Payload]) -> None:
             with suppress(Exception):

@@ -5,6 +5,9 @@ Temporal calls the codec in turn for each payload that goes in or comes out. At 
 long run would time out on every worker, and could not even be stopped. A longer timeout would
 add its length to the delay that a dead worker causes. So during a replay, what goes in is decoded
 ahead, many at a time, and what comes out is not encoded, because Temporal has it already.
+
+One live task can have hundreds of payloads too, as when a pipeline starts its children. Those go
+through the codec concurrently.
 """
 
 import asyncio
@@ -19,8 +22,11 @@ from temporalio.worker import Worker, WorkflowInstance
 
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.engine.attempt.attempt import logger
-from strands_belay.engine.internals.workflow_worker import intercept_workflows
-from strands_belay.history.decoding import UNUSED, Decoded, DecodingAhead, inputs_in
+from strands_belay.engine.internals.workflow_worker import (
+    call_codec_concurrently,
+    intercept_workflows,
+)
+from strands_belay.history.decoding import CALLS_AT_ONCE, UNUSED, Decoded, DecodingAhead, inputs_in
 from strands_belay.history.source import Source
 
 _SHORT_REPLAY = 10
@@ -40,6 +46,7 @@ def speed_up_replays(worker: Worker, workflows: Collection[str]) -> None:
 
     try:
         intercept_workflows(worker, codec, watch)
+        call_codec_concurrently(CALLS_AT_ONCE)
     except InvalidRequestError as error:
         logger.warning("%s Until then, a long run may time out on a new worker.", error)
 
