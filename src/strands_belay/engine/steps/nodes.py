@@ -46,7 +46,7 @@ def instrument_node(node: Any, held: HeldData) -> None:
             async for event in invoke(*args, **kwargs):
                 yield event
             return
-        invocation, tree = _NodeInvocation(outer, source, recorded=True), outer.tree
+        invocation, tree = _NodeInvocation(outer, source), outer.tree
         if (known := invocation.known) and known.stop_reason:
             yield {"result": results.load_node_result(known)}
             return
