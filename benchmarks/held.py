@@ -1,4 +1,4 @@
-"""What it costs that an agent holds 10 MB of data which never changes."""
+"""The worker's CPU time for an agent that holds 10 MB of data which never changes."""
 
 import time
 from collections.abc import Callable
@@ -27,12 +27,12 @@ _DATA: dict[str, Callable[[], Any]] = {
 class Library:
     def __init__(self, data: Any, times: list[float]) -> None:
         self._data, self._note = data, times.append
-        self._note(time.perf_counter())
+        self._note(time.process_time())
 
     @tool
     def count(self) -> int:
         """Count what the library has."""
-        self._note(time.perf_counter())
+        self._note(time.process_time())
         return len(self._data)
 
 
@@ -58,8 +58,8 @@ async def held(arena: Arena) -> Rows:
             steps[name].append((times[-1] - times[1]) / (_STEPS - 1) * 1000)
     del steps["nothing"][0], starts["nothing"][0]  # That run warmed the worker up.
     for name in _DATA:
-        yield Row(f"A step of an agent that holds {name}", "ms", {"Belay": steps[name]})
-        yield Row("From its build until its first tool call", "ms", {"Belay": starts[name]})
+        yield Row(f"CPU for a step of an agent that holds {name}", "ms", {"Belay": steps[name]})
+        yield Row("CPU from its build until its first tool call", "ms", {"Belay": starts[name]})
         if name != "nothing":
             ratio = median(steps[name]) / median(steps["nothing"])
             yield Row("That step over one with nothing held", "times", {"Belay": [ratio]})

@@ -45,7 +45,8 @@ class SnapshotTracker:
         `held` are recorded with the agent's. The caller has restored it.
         """
         for message in base or ():
-            message.setdefault("tracking_id", str(uuid.uuid4()))
+            if "tracking_id" not in message:
+                message["tracking_id"] = str(uuid.uuid4())
         self._copy: Callable[[list[Any]], list[Any]] = list if is_over else copy.deepcopy
         self._base = None if base is None else self._copy(base)
         self.values = AgentValues(agent, held)
