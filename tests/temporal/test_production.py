@@ -114,11 +114,12 @@ def with_codec(seconds):
     return {"data_converter": DataConverter(payload_codec=KeyService(seconds))}
 
 
+@pytest.mark.slow
 async def test_with_a_slow_codec_a_long_run_goes_on_and_can_be_stopped_on_a_new_worker(env):
     @tool
     async def work() -> str:
         """Write to the journal many times in one step, which cannot roll over."""
-        journal = active_scope().attempt.journal
+        journal = active_scope().tree.attempt.journal
         while journal.writes < WRITES:
             await asyncio.wrap_future(journal.write_now())
         return "Worked."
