@@ -16,7 +16,7 @@ from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, Webhooks, attach_f
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from strands_belay.tools import activity_tool
 from tests.pipelines.workflows import Countdown, Fan
-from tests.support import blocks, needing_approval
+from tests.support import blocks, needing_approval, result_texts
 
 gate = Gate()
 if not os.environ.get("RECORDING"):
@@ -95,6 +95,47 @@ def program(prompt):
     return str(talker()(f"{draw()} {agent('One.')(prompt)}")).strip()
 
 
+class Basket:
+    def __init__(self):
+        self.items = []
+
+    @tool
+    def add(self, item: str) -> str:
+        """Add an item."""
+        self.items.append(item)
+        return ",".join(self.items)
+
+
+def shopper():
+    script = [ToolUse("add", item="rope"), ToolUse("work"), ToolUse("add", item="chalk")]
+    model = ScriptedModel(*script, lambda said: result_texts(said)[-1])
+    return needing_approval(Agent(model=model, tools=[Basket().add, work]), "work")
+
+
+@tool
+def read() -> str:
+    """Read a long file."""
+    return "\n".join("NEEDLE" if n == 3000 else f"line{n}" for n in range(6000))
+
+
+def archivist():
+    def retrieve(said):
+        reference = blocks(said, "toolUse")[0]["toolUseId"]
+        return ToolUse("retrieve_context", reference=reference, pattern="NEEDLE")
+
+    def report(said):
+        return "Found." if "NEEDLE" in str(said[-1]) and "line2999" in str(said[-1]) else "Lost."
+
+    model = ScriptedModel(ToolUse("read"), "Read.", retrieve, report)
+    return Agent(model=model, tools=[read], context_manager="auto")
+
+
+@tool
+def delegate() -> str:
+    """Ask an agent that is built here."""
+    return str(talker()("go")).strip()
+
+
 plugin = BelayPlugin(
     {
         "talker": talker,
@@ -109,6 +150,19 @@ plugin = BelayPlugin(
         "flaky": lambda run: agent(ConnectionError("reset") if run.attempt == 1 else "Done."),
         "team": team,
         "napper": lambda: Agent(model=ScriptedModel(ToolUse("nap"), "Done."), tools=[nap]),
+        "sleeper": AgentSpec(
+            lambda: Agent(model=ScriptedModel(ToolUse("nap"), "Done."), tools=[nap]),
+            tools={"nap": ToolPolicy(on_crash="retry")},
+        ),
+        "shopper": shopper,
+        "archivist": archivist,
+        "delegator": AgentSpec(
+            lambda: Agent(
+                model=ScriptedModel(ToolUse("delegate"), lambda said: result_texts(said)[-1]),
+                tools=[delegate],
+            ),
+            tools={"delegate": ToolPolicy(on_crash="retry")},
+        ),
         "renderer": lambda: Agent(
             model=ScriptedModel(ToolUse("render"), "Done."), tools=[activity_tool(render)]
         ),

@@ -77,6 +77,11 @@ async def play(fleet):
     await (await belay.get("completed").resume(id="fork", from_step=0)).result()
 
     await start("attached", "attacher", "finished", shared_state={"page": 1}, notify=HOOK)
+    await (await start("released", "asker", "waiting")).stop()
+    await belay.get("released").result()
+    await start("archived", "archivist", "finished", conversation="archive")
+    await start("open-basket", "shopper", "waiting")
+    await start("open-delegate", "delegator", "text")
     await start("open-notifying", "asker", "waiting", notify=HOOK)
     await start("open-program", "program", "tool_finished")
     await start("open-client-tool", "finder", "waiting", client_tools=[LOCATE])
@@ -85,7 +90,7 @@ async def play(fleet):
         await belay.get("shared-budget").resume(id="open-fan", limits=Limits(steps=99)),
         "child_started",
     )
-    await start("open-sleep", "napper", "paused")
+    await start("open-sleep", "sleeper", "paused")
     await start("open-waiting", "asker", "waiting")
     await start("open-tool", "worker", "tool_finished")
     await start("open-team", "team", "tool_finished")

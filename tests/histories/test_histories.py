@@ -37,7 +37,7 @@ async def test_every_history_replays_with_no_model(folder):
         history = WorkflowHistory.from_json(each["id"], each["history"])
         kind = history.events[0].workflow_execution_started_event_attributes.workflow_type.name
         kinds.add(kind)
-        if kind != names.PAGE_WORKFLOW:  # A page never runs, so it has no code to replay.
+        if kind != names.PAGE_WORKFLOW:  # A page that is open has never run.
             await replayer.replay_workflow(history)
     assert kinds >= {"BelayRun", "BelayConversation", "BelayCatalog", "fan"}
 
@@ -72,6 +72,12 @@ async def test_a_servers_file_reads_the_same_and_its_open_runs_carry_on(folder, 
                 expected |= {"open-budget": "So far so good.", "open-program": "So far so good."}
                 resumed = await belay.get("open-fan").result()
                 assert resumed.output == {"texts": ["So far so good."] * 3}
+            if folder.name >= "format-3":
+                await belay.get("open-basket").respond({"q1": "yes"})
+                await belay.start("archivist", "again", id="open-archive", conversation="archive")
+                expected |= {"open-basket": "rope,chalk", "open-archive": "Found."}
+                expected |= {"open-delegate": "So far so good."}
+                assert await belay.get("completed").resumed_as() == "resumed"
             assert {id: (await belay.get(id).result()).text for id in expected} == expected
             fan = await belay.get("open-pipeline").result()
         assert fan.output == {"texts": ["So far so good."] * 2}
