@@ -11,6 +11,7 @@ from benchmarks import (
     console,
     conversations,
     gateway,
+    held,
     latency,
     measures,
     pauses,
@@ -26,7 +27,7 @@ from strands_belay.testing import Server
 from strands_belay.worker import calm_collector
 
 MEASURES = measures.MEASURES | conversations.MEASURES | programs.MEASURES | pauses.MEASURES
-MEASURES |= scale.MEASURES | archive.MEASURES | processes.MEASURES
+MEASURES |= scale.MEASURES | archive.MEASURES | processes.MEASURES | held.MEASURES
 MEASURES |= gateway.MEASURES | console.MEASURES | alternatives.MEASURES | latency.MEASURES
 
 
