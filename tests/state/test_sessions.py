@@ -152,18 +152,21 @@ async def test_a_stop_leaves_a_valid_store_and_a_resume_completes_it(env, manage
     assert outline(stored(manager)) == await plain(manager, "x")
 
 
-@stores()
-async def test_a_resume_that_moves_replaces_all_that_a_stop_made_up(env, manager):
-    work, gate = Work(), Gate()
-
+def waiting_before_its_tool(manager, gate):
     def build():
-        agent = work.agent(uses_tool=True, session_manager=manager("belay"))
+        agent = Work().agent(uses_tool=True, session_manager=manager("belay"))
         agent.add_hook(wait, BeforeToolCallEvent)
         return agent
 
     async def wait(event):
         await gate.wait()
 
+    return build
+
+
+@stores()
+async def test_a_resume_that_moves_replaces_all_that_a_stop_made_up(env, manager):
+    build = waiting_before_its_tool(manager, gate := Gate())
     async with env.worker({"a": build}, move_after_every_step=True) as belay:
         await stop_at(run := await belay.start("a", "x"), gate)
         gate.open()
@@ -173,16 +176,7 @@ async def test_a_resume_that_moves_replaces_all_that_a_stop_made_up(env, manager
 
 @stores("append")
 async def test_a_new_run_follows_a_stop_in_the_middle_of_a_tool(env, manager):
-    work, gate = Work(), Gate()
-
-    def build():
-        agent = work.agent(uses_tool=True, session_manager=manager("belay"))
-        agent.add_hook(wait, BeforeToolCallEvent)
-        return agent
-
-    async def wait(event):
-        await gate.wait()
-
+    build = waiting_before_its_tool(manager, gate := Gate())
     async with env.worker({"a": build}) as belay:
         await stop_at(await belay.start("a", "x"), gate)
         assert_valid(stored(manager))
