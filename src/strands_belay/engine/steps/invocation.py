@@ -47,10 +47,10 @@ _BEFORE_A_REPLY = BeforeModelCallEvent.__name__
 class Invocation(ScopedCall):
     """An invocation of an agent, a graph, a swarm or a custom node."""
 
-    def __init__(self, outer: Scope, source: str, *, recorded: bool = True) -> None:
+    def __init__(self, outer: Scope, source: str) -> None:
         super().__init__(outer.tree.attempt, source, outer.call)
         self.tree, self.outer = outer.tree, outer
-        self.can_carry_on = self.recorded = outer.can_carry_on
+        self.can_carry_on = outer.can_carry_on
         self.returns_interrupts: bool = outer.returns_interrupts or any(
             it.returns_interrupts for it in self.enclosing[:1]
         )

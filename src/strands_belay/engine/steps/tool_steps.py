@@ -177,7 +177,7 @@ async def after_tools(invocation: AgentInvocation, event: AfterToolsEvent) -> li
 class _DirectCall(Invocation):
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope, scope.source)
-        self.can_carry_on = self.recorded = False
+        self.can_carry_on = False
 
     @property
     def standing(self) -> Standing:
