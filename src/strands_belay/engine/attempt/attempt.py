@@ -57,7 +57,6 @@ class ActiveCall:
         """What `still_running` calls it."""
         self.parent = parent
         self.children: set[ActiveCall] = set()
-        self.recorded = False
         self.can_carry_on = False
         """It is an invocation that a later attempt comes back to by itself."""
 
