@@ -18,7 +18,7 @@ async def tool_result(reader: RunReader, key: str) -> Json:
 
 
 async def model_input(reader: RunReader, step: int) -> list[Json]:
-    """The messages that came before a step's reply. Only a recorded agent has any."""
+    """The messages that came before a step's reply."""
     found = await reader.latest(lambda it: it.get("step") == step, whole=True)
     if found is None:
         raise NotFoundError(f"The run has no step {step}.")
