@@ -20,6 +20,7 @@ from strands.hooks import BeforeInvocationEvent, BeforeModelCallEvent, BeforeToo
 from strands.vended_plugins.goal import GoalLoop
 
 from strands_belay import BelayPlugin
+from strands_belay.engine.state.held.ownership import Survey
 from strands_belay.testing import ScriptedModel, ToolUse
 from tests.endings import chain, in_plain_strands, result_of
 from tests.support import needing_approval, result_texts, said, unique
@@ -395,6 +396,24 @@ async def test_calls_that_overlap_and_fill_one_list_add_each_row_once(env):
     plugin = BelayPlugin(programs={"p": program})
     async with env.worker(plugin, move_after_every_step=True) as belay:
         assert (await result_of(await belay.start("p", "go"))).text == "aabbccdd"
+
+
+async def test_looking_at_an_agents_data_does_not_take_longer_with_each_call(env, monkeypatch):
+    sizes, count = [], Survey._count
+
+    def counting(survey, enters):
+        counted = count(survey, enters)
+        sizes.append(len(survey.found))
+        return counted
+
+    def program(prompt):
+        agent = hearing()
+        return [str(agent(prompt)) for _ in range(8)][-1]
+
+    monkeypatch.setattr(Survey, "_count", counting)
+    async with env.worker(BelayPlugin(programs={"p": program})) as belay:
+        assert (await result_of(await belay.start("p", "go"))).status == "completed"
+    assert len(sizes) > 8 and max(sizes[-3:]) <= max(sizes[:4])
 
 
 async def turns(belay, *prompts):

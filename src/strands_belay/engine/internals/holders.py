@@ -85,6 +85,14 @@ def holders_of(member: Any) -> Iterator[tuple[str, Any]]:
         yield getattr(callback, "__name__", type(callback).__name__), callback
 
 
+def growing_parts(member: Any) -> list[Any]:
+    """Strands' own records of a member's work. They grow, and hold no hook or tool."""
+    if not isinstance(member, Agent | Graph | Swarm):
+        return []
+    fields = vars(member)
+    return [fields[name] for name in ("messages", "state", "event_loop_metrics") if name in fields]
+
+
 def callbacks_of(member: Any) -> dict[Any, Any]:
     """The table of its hooks, by the class of their event."""
     registered: dict[Any, Any] = member.hooks._registered_callbacks

@@ -104,7 +104,7 @@ def _survey(
             if is_included := value is original or includes(value):
                 members.append(value)
                 providers.update(id(it) for _, it in holders.holders_of(value))
-                left_out.add(id(vars(value).get("messages")))
+                left_out.update(map(id, holders.growing_parts(value)))
             else:
                 left_out.add(id(value))
             return is_included

@@ -211,8 +211,7 @@ class Watcher:
         """A tool's or a hook's own object is data, even if it can be closed."""
         self._providers.update(id(it) for _, it in holders.holders_of(member))
         self._providers.add(id(member))
-        if isinstance(member, Agent):
-            self._leave_out([member.messages])
+        self._leave_out(holders.growing_parts(member))
 
     def _survey(self, starts: list[Any]) -> Survey | None:
         if self._script is not None:
