@@ -51,8 +51,8 @@ _FUNCTIONS = (
     *(types.MethodWrapperType, types.MethodDescriptorType, types.WrapperDescriptorType),
 )
 _NOT_DATA = {
-    *("_thread", "threading", "asyncio", "_asyncio", "concurrent", "multiprocessing"),
-    *("queue", "_queue", "socket", "ssl", "weakref", "_contextvars"),
+    *("thread", "threading", "asyncio", "concurrent", "multiprocessing"),
+    *("queue", "socket", "ssl", "weakref", "contextvars"),
     *("strands", "strands_belay", "temporalio", "opentelemetry"),
 }
 """The packages whose objects count by their class alone."""
@@ -244,7 +244,8 @@ class Describer:
             return (yield fields | (value.__pydantic_private__ or {}))
         if (part := _part_of_strands(value)) is not None:
             return (yield part)
-        if kind.__module__.partition(".")[0] in _NOT_DATA:
+        # A module that is written in C has an underscore before its package's name.
+        if kind.__module__.partition(".")[0].lstrip("_") in _NOT_DATA:
             return ""
         is_live = is_a_client(kind)
         if not is_live and (reduced := _reduced(value)):

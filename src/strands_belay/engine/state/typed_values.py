@@ -18,6 +18,7 @@ import uuid
 import zoneinfo
 from collections.abc import Iterator
 from contextlib import suppress
+from http.cookiejar import CookieJar
 from typing import Any, get_args
 
 from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr, TypeAdapter, ValidationError
@@ -188,7 +189,7 @@ def _without_credentials(state: dict[str, Any]) -> dict[str, Any]:
     if not {"method", "url", "headers"} <= state.keys() or not state["headers"]:
         return state
     headers = {k: it for k, it in state["headers"].items() if not _SECRET_HEADER.search(str(k))}
-    cookies = {"_cookies": None} if "_cookies" in state else {}
+    cookies = {name: None for name, it in state.items() if isinstance(it, CookieJar)}
     return state | {"headers": type(state["headers"])(headers)} | cookies
 
 
