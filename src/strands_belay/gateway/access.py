@@ -19,35 +19,38 @@ _OPERATOR = Caller.operator()
 
 
 class Access:
-    def __init__(self, identify: Identify | None, authorize: Authorize | None) -> None:
-        self._identify, self._authorize = identify, authorize
-        self.identifies = identify is not None
+    """Who is calling on one connection, and what they may do."""
 
-    async def identify(self, connection: HTTPConnection) -> None:
+    def __init__(
+        self, identify: Identify | None, authorize: Authorize | None, connection: HTTPConnection
+    ) -> None:
+        self._identify, self._authorize, self._connection = identify, authorize, connection
+
+    async def identify(self) -> None:
         """Find who is calling, for `caller`. An open WebSocket cannot change its owner."""
         if self._identify is None:
             return
-        caller, earlier = await _call(self._identify, connection), connection.scope.get(_CALLER)
+        scope = self._connection.scope
+        caller, earlier = await _call(self._identify, self._connection), scope.get(_CALLER)
         if not isinstance(caller, Caller | None):
             raise TypeError(f"identify must return a Caller or None, not {type(caller).__name__}.")
         if caller is None or (earlier and earlier.owner != caller.owner):
             raise HTTPException(401, "The request does not show who you are. Sign in.")
-        connection.scope[_CALLER] = caller
+        scope[_CALLER] = caller
 
-    def caller(self, connection: HTTPConnection) -> Caller:
+    @property
+    def caller(self) -> Caller:
         """On a route that skipped `identify`, this raises rather than give the operator."""
-        caller: Caller = _OPERATOR if self._identify is None else connection.scope[_CALLER]
+        caller: Caller = _OPERATOR if self._identify is None else self._connection.scope[_CALLER]
         return caller
 
-    async def allows(self, connection: HTTPConnection, action: str, subject: str | None) -> bool:
+    async def allows(self, action: str, subject: str | None) -> bool:
         if self._authorize is None:
             return True
-        return bool(await _call(self._authorize, connection, action, subject))
+        return bool(await _call(self._authorize, self._connection, action, subject))
 
-    async def require(
-        self, connection: HTTPConnection, action: str, subject: str | None = None
-    ) -> None:
-        if not await self.allows(connection, action, subject):
+    async def require(self, action: str, subject: str | None = None) -> None:
+        if not await self.allows(action, subject):
             target = "" if subject is None else f" on {subject!r}"
             raise HTTPException(403, f"You are not allowed the action {action!r}{target}.")
 

@@ -13,8 +13,10 @@ from starlette.staticfiles import StaticFiles
 
 from strands_belay.client import Belay
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.gateway import a2a, agui, ai_sdk
-from strands_belay.gateway.access import Access, Authorize
+from strands_belay.gateway.a2a import routing as a2a
+from strands_belay.gateway.access import Authorize
+from strands_belay.gateway.agui import routes as agui
+from strands_belay.gateway.ai_sdk import routes as ai_sdk
 from strands_belay.gateway.callers import Identify, check_token
 from strands_belay.gateway.http import conversations, details, routes
 from strands_belay.gateway.jwts import JwtVerifier
@@ -23,7 +25,7 @@ from strands_belay.gateway.middleware.limits import MAX_BODY
 from strands_belay.gateway.middleware.paths import KeepSlashes
 from strands_belay.gateway.quotas import Quotas
 from strands_belay.gateway.responses import JsonResponse, handle_errors
-from strands_belay.gateway.service import Service
+from strands_belay.gateway.service import SharedState
 from strands_belay.gateway.websocket.session import WebSocketSession
 
 _CONSOLE = Path(__file__).parent / "console"
@@ -58,7 +60,7 @@ def create_app(
     _check_addresses(temporal_ui, allowed_hosts, allowed_origins)
     if identify and belay.owner is not None:
         raise InvalidRequestError("A gateway that identifies callers needs a client with no owner.")
-    access, bearer = Access(identify, authorize), bool(token) or isinstance(identify, JwtVerifier)
+    bearer = bool(token) or isinstance(identify, JwtVerifier)
     app = FastAPI(
         title="Belay",
         summary="Start, watch, stop and resume agent runs.",
@@ -68,34 +70,31 @@ def create_app(
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    service = app.state.service = Service(belay, access, quotas)
+    shared = app.state.shared = SharedState(belay, identify, authorize, quotas)
     handle_errors(app)
     # This only declares the scheme in the OpenAPI document. `RequestChecks` enforces it.
     declared = [Depends(HTTPBearer(auto_error=False))] if bearer else []
-    app.include_router(routes.api, dependencies=declared)
-    app.include_router(details.api, dependencies=declared)
-    app.include_router(conversations.api, dependencies=declared)
-    app.include_router(agui.api, dependencies=declared)
-    app.include_router(ai_sdk.api, dependencies=declared)
+    for module in (routes, details, conversations, agui, ai_sdk):
+        app.include_router(module.api, dependencies=declared)
     app.include_router(routes.probes)
-    app.router.routes += a2a.routes(service, bearer=bearer)
+    app.router.routes += a2a.routes(bearer=bearer)
     _add_console(app, belay, temporal_ui)
 
     @app.websocket("/ws")
     async def chat(socket: WebSocket) -> None:
-        await WebSocketSession(service, socket, max_body).serve()
+        await WebSocketSession(socket, max_body).serve()
 
     # The last one added is the first to see a request.
     app.add_middleware(KeepSlashes)
     app.add_middleware(
         RequestChecks,
         token=token,
-        access=access,
+        access_for=shared.access_for,
         # A page that reaches us under its own name, by DNS rebinding, still lacks a token.
         hosts=allowed_hosts or (["*"] if bearer else []),
         origins=allowed_origins,
         max_body=max_body,
-        tally_for=service.tally_for,
+        tally_for=shared.tally_for,
     )
     if allowed_origins:
         app.add_middleware(

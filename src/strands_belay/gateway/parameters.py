@@ -14,8 +14,7 @@ T = TypeVar("T")
 
 
 async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
+    return Service(request)
 
 
 async def parsed(request: Request, parse: Callable[[Any], T], sent: Any) -> T:

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from starlette.exceptions import HTTPException
@@ -27,7 +28,8 @@ from strands_belay.contract.views.models import (
     Progress,
     RunSummary,
 )
-from strands_belay.gateway.access import Access
+from strands_belay.gateway.access import Access, Authorize
+from strands_belay.gateway.callers import Identify
 from strands_belay.gateway.catalog import Catalog
 from strands_belay.gateway.fanout import EventFanout
 from strands_belay.gateway.quotas import Quotas, Tally
@@ -44,128 +46,131 @@ _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 1.0
 
 
-class Service:
-    """A method that takes the caller's connection raises `HTTPException` if it is not allowed."""
+class SharedState:
+    """What the connections of one gateway have in common."""
 
-    def __init__(self, belay: Belay, access: Access, quotas: Quotas | None) -> None:
+    def __init__(
+        self,
+        belay: Belay,
+        identify: Identify | None,
+        authorize: Authorize | None,
+        quotas: Quotas | None,
+    ) -> None:
+        self.belay, self.access_for = belay, partial(Access, identify, authorize)
         self.catalog = Catalog(belay)
         self.fanout = EventFanout()
-        self._belay, self._access = belay, access
         self._capped, self._free = Tally(quotas or Quotas()), Tally(Quotas(None, None, None))
-        self._caps_the_operator = quotas is not None and not access.identifies
+        self._caps_the_operator = quotas is not None and identify is None
 
-    def tally_for(self, connection: HTTPConnection) -> Tally:
+    def tally_for(self, owner: str | None) -> Tally:
         """A gateway that has quotas and does not identify callers counts them all as one owner."""
-        is_operator = self._access.caller(connection).owner is None
-        return self._free if is_operator and not self._caps_the_operator else self._capped
+        return self._free if owner is None and not self._caps_the_operator else self._capped
 
-    def count_message(self, connection: HTTPConnection, *, is_stop: bool) -> None:
-        self.tally_for(connection).count_request((self._access.caller(connection).owner, is_stop))
+
+class Service:
+    """It acts for one connection, and raises `HTTPException` for what that is not allowed."""
+
+    def __init__(self, connection: HTTPConnection) -> None:
+        shared: SharedState = connection.app.state.shared
+        self.connection, self.catalog, self.fanout = connection, shared.catalog, shared.fanout
+        self._belay, self._access = shared.belay, shared.access_for(connection)
+        self._tally_for = shared.tally_for
+
+    def count_message(self, *, is_stop: bool) -> None:
+        owner = self._access.caller.owner
+        self._tally_for(owner).count_request((owner, is_stop))
 
     def reader(self, run: Run) -> RunReader:
         """For what the client's handle does not tell. Get `run` from `self.run`."""
         return RunReader(self._belay.client, run.workflow_id, self._belay.task_queue)
 
-    def client(self, connection: HTTPConnection) -> Belay:
+    @property
+    def client(self) -> Belay:
         """The only way to a run or a conversation. It sees nothing but the caller's own."""
-        owner = self._access.caller(connection).owner
+        owner = self._access.caller.owner
         return self._belay if owner is None else self._belay.as_owner(owner)
 
     async def count_workers(self) -> int:
         return len(await self._belay.workers())
 
-    async def check_still_signed_in(self, connection: HTTPConnection) -> None:
+    async def check_still_signed_in(self) -> None:
         """A socket can outlast the token or session with which it was opened."""
-        await self._access.identify(connection)
+        await self._access.identify()
 
-    async def check_connect(self, connection: HTTPConnection) -> None:
-        await self._access.require(connection, "connect")
+    async def check_connect(self) -> None:
+        await self._access.require("connect")
 
-    async def check_list(self, connection: HTTPConnection) -> None:
+    async def check_list(self) -> None:
         """A listing must also leave out each run that fails `may_read`."""
-        await self._access.require(connection, "list")
+        await self._access.require("list")
 
-    async def may_read(self, connection: HTTPConnection, id: str) -> bool:
-        return await self._access.allows(connection, "read", id)
+    async def may_read(self, id: str) -> bool:
+        return await self._access.allows("read", id)
 
-    async def agents(self, connection: HTTPConnection) -> list[AgentInfo]:
-        await self._access.require(connection, "agents")
-        return await self.agents_for(connection)
+    async def agents(self) -> list[AgentInfo]:
+        await self._access.require("agents")
+        return await self.usable_agents()
 
-    async def agents_for(self, connection: HTTPConnection) -> list[AgentInfo]:
+    async def usable_agents(self) -> list[AgentInfo]:
         """Those that the caller may start. To show them to the caller, use `agents`."""
-        return [it for it in await self.catalog.agents() if self._may_use(connection, it.name)]
+        return [it for it in await self.catalog.agents() if self._may_use(it.name)]
 
-    async def find_agent(self, connection: HTTPConnection, name: str) -> AgentInfo | None:
+    async def find_agent(self, name: str) -> AgentInfo | None:
         """Raise if the workers say that they lack `name`. None if they do not say in time."""
-        if not self._may_use(connection, name) or await self.catalog.lacks(name):
-            raise NotFoundError(f"No agent named {name!r}.{await self._agents_hint(connection)}")
+        if not self._may_use(name) or await self.catalog.lacks(name):
+            raise NotFoundError(f"No agent named {name!r}.{await self._agents_hint()}")
         return self.catalog.get(name)
 
-    async def only_agent(self, connection: HTTPConnection) -> str:
-        agents = await self.agents_for(connection)
+    async def only_agent(self) -> str:
+        agents = await self.usable_agents()
         if len(agents) != 1:
-            raise InvalidRequestError(f"Name the agent.{await self._agents_hint(connection)}")
+            raise InvalidRequestError(f"Name the agent.{await self._agents_hint()}")
         return agents[0].name
 
-    async def list_page(
-        self, connection: HTTPConnection, **query: Any
-    ) -> tuple[list[RunSummary], str | None]:
-        await self.check_list(connection)
-        rows, token = await self.client(connection).list_page(**query)
-        return [row for row in rows if await self.may_read(connection, row.id)], token
+    async def list_page(self, **query: Any) -> tuple[list[RunSummary], str | None]:
+        await self.check_list()
+        rows, token = await self.client.list_page(**query)
+        return [row for row in rows if await self.may_read(row.id)], token
 
-    async def select(
-        self, connection: HTTPConnection, **filters: Any
-    ) -> dict[str, list[list[str]]]:
+    async def select(self, **filters: Any) -> dict[str, list[list[str]]]:
         """The groups of the selection, less the runs that the caller may not read."""
-        await self.check_list(connection)
-        found = await self.client(connection).select(**filters)
+        await self.check_list()
+        found = await self.client.select(**filters)
 
         async def readable(action: BulkAction) -> list[list[str]]:
-            groups = [
-                [id for id in ids if await self.may_read(connection, id)]
-                for ids in found.groups(action)
-            ]
+            groups = [[id for id in ids if await self.may_read(id)] for ids in found.groups(action)]
             return [ids for ids in groups if ids]
 
         return {"stoppable": await readable("stop"), "resumable": await readable("resume")}
 
     async def conversations_page(
-        self, connection: HTTPConnection, **query: Any
+        self, **query: Any
     ) -> tuple[list[ConversationSummary], str | None]:
-        await self._access.require(connection, "conversation.list")
-        rows, token = await self.client(connection).conversations_page(**query)
+        await self._access.require("conversation.list")
+        rows, token = await self.client.conversations_page(**query)
         allows = self._access.allows
-        return [
-            row for row in rows if await allows(connection, "conversation.read", row.name)
-        ], token
+        return [row for row in rows if await allows("conversation.read", row.name)], token
 
-    async def run(self, connection: HTTPConnection, action: RunAction, id: str) -> Run:
+    async def run(self, action: RunAction, id: str) -> Run:
         """The run's handle, if the caller may do `action` to it."""
-        run = self.client(connection).get(id)
-        await self._access.require(connection, action, id)
+        run = self.client.get(id)
+        await self._access.require(action, id)
         return run
 
-    async def run_to_watch(
-        self, connection: HTTPConnection, id: str, *, stop_on_disconnect: bool
-    ) -> Run:
-        run = await self.run(connection, "read", id)
+    async def run_to_watch(self, id: str, *, stop_on_disconnect: bool) -> Run:
+        run = await self.run("read", id)
         if stop_on_disconnect:
-            await self._access.require(connection, "stop", id)
+            await self._access.require("stop", id)
         return run
 
-    async def conversation(
-        self, connection: HTTPConnection, name: str, action: ConversationAction
-    ) -> Conversation:
+    async def conversation(self, name: str, action: ConversationAction) -> Conversation:
         """The conversation's handle, if the caller may do `action` to it."""
-        conversation = self.client(connection).conversation(name)
-        await self._access.require(connection, f"conversation.{action}", name)
+        conversation = self.client.conversation(name)
+        await self._access.require(f"conversation.{action}", name)
         return conversation
 
     async def start(
         self,
-        connection: HTTPConnection,
         agent: str,
         prompt: Prompt,
         *,
@@ -177,28 +182,23 @@ class Service:
         **options: Any,
     ) -> Run:
         """`options` are those of `Belay.start`. Starting a run gives no right to read it."""
-        await self._check_new_run(connection, id, conversation)
+        await self._check_new_run(id, conversation)
         if conversation and replace:
-            await self._access.require(connection, "conversation.replace", conversation)
+            await self._access.require("conversation.replace", conversation)
         if stop_on_disconnect:
-            await self._access.require(connection, "stop", id)
-        await self.find_agent(connection, agent)
+            await self._access.require("stop", id)
+        await self.find_agent(agent)
         options |= {"conversation": conversation, "replace": replace}
-        options["context"] = _overridden(context, self._access.caller(connection).context)
-        await self._check_notify(connection, id, options.get("notify"))
-        belay, supersedes = (
-            self.client(connection),
-            replace or options.get("if_busy") == "interrupt",
-        )
-        async with self.tally_for(connection).starting(
-            belay, id, conversation if supersedes else None
-        ):
+        options["context"] = _overridden(context, self._access.caller.context)
+        await self._check_notify(id, options.get("notify"))
+        supersedes = conversation if replace or options.get("if_busy") == "interrupt" else None
+        belay, tally = self.client, self._tally_for(self._access.caller.owner)
+        async with tally.starting(belay, id, supersedes):
             # A large prompt is sent in chunks, and a client that hangs up must not leave half.
             return await asyncio.shield(belay.start(agent, prompt, id=id, **options))
 
     async def resume(
         self,
-        connection: HTTPConnection,
         id: str,
         prompt: Prompt | None,
         *,
@@ -208,30 +208,30 @@ class Service:
         **options: Any,
     ) -> Run:
         """`options` are those of `Run.resume`, and `key` is the request's idempotency key."""
-        run = await self.run(connection, "resume", id)
+        run = await self.run("resume", id)
         state = await self.reader(run).state(whole=False)
-        if not self._may_use(connection, state.agent):
+        if not self._may_use(state.agent):
             raise HTTPException(403, f"You are not allowed to start the agent {state.agent!r}.")
-        belay = self.client(connection)
+        belay = self.client
         is_plain = prompt is None and not options["fork"] and options["from_step"] is None
         own_id = new_id or (None if is_plain else self.new_id(key))
         new_id = own_id or resuming.default_id(state)
         # Whether the new run stays in the conversation is decided later, so assume that it will.
         conversation = state.conversation
         conversation = conversation and conversation.removeprefix(owners.prefix(belay.owner))
-        await self._check_new_run(connection, new_id, conversation)
-        trusted = self._access.caller(connection).context
+        await self._check_new_run(new_id, conversation)
+        trusted = self._access.caller.context
         if trusted is not None and context is None:
             # The resume would inherit this context, with what was true of the caller back then.
             context = state.context
         context = _overridden(context, trusted)
-        await self._check_notify(connection, new_id, options.get("notify"))
-        async with self.tally_for(connection).starting(belay, new_id, None):
+        await self._check_notify(new_id, options.get("notify"))
+        async with self._tally_for(self._access.caller.owner).starting(belay, new_id, None):
             return await asyncio.shield(run.resume(prompt, id=own_id, context=context, **options))
 
-    async def origin(self, connection: HTTPConnection, id: str) -> RunOrigin:
-        run = await self.run(connection, "read", id)
-        reader, prefix = self.reader(run), owners.prefix(self.client(connection).owner)
+    async def origin(self, id: str) -> RunOrigin:
+        run = await self.run("read", id)
+        reader, prefix = self.reader(run), owners.prefix(self.client.owner)
         first, is_pipeline, resume = await asyncio.gather(
             reader.first_segment(), reader.is_pipeline(), run.resumed_as()
         )
@@ -253,29 +253,25 @@ class Service:
             resumed_as=resume,
         )
 
-    async def webhooks(self, connection: HTTPConnection, id: str) -> dict[str, Webhook]:
-        run = await self.run(connection, "notify", id)
+    async def webhooks(self, id: str) -> dict[str, Webhook]:
+        run = await self.run("notify", id)
         return (await self.reader(run).state(whole=False)).webhooks
 
-    async def set_webhook(
-        self, connection: HTTPConnection, id: str, key: str, webhook: Webhook | None
-    ) -> None:
+    async def set_webhook(self, id: str, key: str, webhook: Webhook | None) -> None:
         """Add or replace one of an open run's webhooks. With None, remove it."""
-        known, run = await self.webhooks(connection, id), self.client(connection).get(id)
-        await self._check_notify(connection, id, webhook)
+        known, run = await self.webhooks(id), self.client.get(id)
+        await self._check_notify(id, webhook)
         if webhook and key not in known and len(known) >= MAX_WEBHOOKS:
             raise InvalidRequestError(f"A run can have {MAX_WEBHOOKS} webhooks. Delete one.")
         sender = Sender(self._belay.client.get_workflow_handle(run.workflow_id), self.reader(run))
         await sender.set_webhook(SetWebhook(id=key, webhook=webhook))
 
-    async def _check_notify(
-        self, connection: HTTPConnection, id: str, notify: str | Webhook | None
-    ) -> None:
+    async def _check_notify(self, id: str, notify: str | Webhook | None) -> None:
         """A webhook tells of the run, so it needs the right to read. Its worker checks it again."""
         if notify is None:
             return
         for action in ("notify", "read"):
-            await self._access.require(connection, action, id)
+            await self._access.require(action, id)
         with suppress(UnavailableError):
             allowed = [url for agent in await self.catalog.agents() for url in agent.webhooks]
             check_allowed(notify if isinstance(notify, str) else notify.url, allowed)
@@ -306,24 +302,22 @@ class Service:
         digest = hashlib.sha256(f"{self._belay.task_queue}\n{key}".encode()).hexdigest()
         return f"run-{digest[:32]}"
 
-    def _may_use(self, connection: HTTPConnection, agent: str) -> bool:
-        allowed = self._access.caller(connection).agents
+    def _may_use(self, agent: str) -> bool:
+        allowed = self._access.caller.agents
         return allowed is None or agent in allowed
 
-    async def _check_new_run(
-        self, connection: HTTPConnection, id: str, conversation: str | None
-    ) -> None:
+    async def _check_new_run(self, id: str, conversation: str | None) -> None:
         if conversation:
             # A turn is given all the earlier turns, and can stop or steer the one that is running.
-            await self._access.require(connection, "conversation.join", conversation)
-        await self._access.require(connection, "start", id)
+            await self._access.require("conversation.join", conversation)
+        await self._access.require("start", id)
 
-    async def _agents_hint(self, connection: HTTPConnection) -> str:
+    async def _agents_hint(self) -> str:
         """The end of an error message. It is empty for a caller who may not list the agents."""
-        if not await self._access.allows(connection, "agents", None):
+        if not await self._access.allows("agents", None):
             return ""
         try:
-            names = ", ".join(agent.name for agent in await self.agents_for(connection))
+            names = ", ".join(agent.name for agent in await self.usable_agents())
         except UnavailableError:
             return ""
         return f" The workers have: {names or 'none'}."

@@ -14,13 +14,14 @@ from strands_belay.contract import errors
 from strands_belay.contract.views.models import AgentInfo
 from strands_belay.gateway.a2a.card import PROTOCOLS
 from strands_belay.gateway.middleware.paths import gateway_address
+from strands_belay.gateway.service import Service
 
 _KEY = "belay.a2a.call"
 
 
 class A2aCall:
     def __init__(self, request: Request) -> None:
-        self.request = request
+        self.request, self.service = request, Service(request)
         self.agent: str = request.path_params["agent"]
         self.http_status: int | None = None
         """For an error that has a status in HTTP but no type in A2A."""
@@ -29,9 +30,12 @@ class A2aCall:
         request.scope[_KEY] = self
 
     @staticmethod
-    def of(context: ServerCallContext) -> "A2aCall":
+    @contextmanager
+    def of(context: ServerCallContext) -> Iterator["A2aCall"]:
+        """The SDK's call as one of ours. Errors that are raised inside become A2A's."""
         call: A2aCall = context.state[_KEY]
-        return call
+        with call.errors():
+            yield call
 
     @property
     def version(self) -> str:

@@ -47,7 +47,6 @@ from strands_belay.contract.wire import Json
 from strands_belay.gateway.a2a import listing
 from strands_belay.gateway.a2a.call import A2aCall
 from strands_belay.gateway.middleware.limits import aside
-from strands_belay.gateway.service import Service
 
 CANCEL_WAIT_SECONDS = 10.0
 _PUSH: Final = "task_push_notification_config"
@@ -56,12 +55,8 @@ _PUSH: Final = "task_push_notification_config"
 class Handler(RequestHandler):
     """The SDK's own handlers keep tasks in one process, where another replica's cancel is lost."""
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
-
     async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
-        call = A2aCall.of(context)
-        with call.errors():
+        with A2aCall.of(context) as call:
             follows = not params.configuration.return_immediately
             view = await self._deliver(call, params, follows=follows)
             if follows and not view.ended_or_waiting:
@@ -72,8 +67,7 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        call = A2aCall.of(context)
-        with call.errors():
+        with A2aCall.of(context) as call:
             view = await self._deliver(call, params, follows=True)
             yield apply_history_length(view.task(), params.configuration)
             if view.ended_or_waiting:
@@ -86,8 +80,7 @@ class Handler(RequestHandler):
         self, params: SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         validate_proto_required_fields(params)
-        call = A2aCall.of(context)
-        with call.errors():
+        with A2aCall.of(context) as call:
             view = await self._read(call, params.id)
             if view.ended:
                 raise a2a.UnsupportedOperationError("The task has ended. Get it instead.")
@@ -98,8 +91,7 @@ class Handler(RequestHandler):
     async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
         validate_proto_required_fields(params)
         validate_history_length(params)
-        call = A2aCall.of(context)
-        with call.errors():
+        with A2aCall.of(context) as call:
             view = await self._open(call, params.id)
             await view.catch_up(with_history=listing.wants_history(params))
             return apply_history_length(view.task(), params)
@@ -107,17 +99,15 @@ class Handler(RequestHandler):
     async def on_list_tasks(
         self, params: ListTasksRequest, context: ServerCallContext
     ) -> ListTasksResponse:
-        call = A2aCall.of(context)
-        with call.errors():
-            return await listing.list_tasks(self._service, call, params)
+        with A2aCall.of(context) as call:
+            return await listing.list_tasks(call, params)
 
     async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
         """It says "canceled" only once the run has ended, since a final state must not change."""
         validate_proto_required_fields(params)
-        call = A2aCall.of(context)
-        with call.errors():
+        with A2aCall.of(context) as call:
             view = await self._open(call, params.id)
-            run = await self._service.run(call.request, "stop", view.id)
+            run = await call.service.run("stop", view.id)
             if not await run.stop("An A2A client cancelled it."):
                 raise a2a.TaskNotCancelableError("The task has ended.")
             with suppress(TimeoutError):
@@ -134,15 +124,13 @@ class Handler(RequestHandler):
     async def on_create_task_push_notification_config(
         self, params: TaskPushNotificationConfig, context: ServerCallContext
     ) -> TaskPushNotificationConfig:
-        call = A2aCall.of(context)
-        with call.errors():
+        with A2aCall.of(context) as call:
             return await self._add_push(call, params.task_id, params)
 
     async def on_get_task_push_notification_config(
         self, params: GetTaskPushNotificationConfigRequest, context: ServerCallContext
     ) -> TaskPushNotificationConfig:
-        call = A2aCall.of(context)
-        with call.errors():
+        with A2aCall.of(context) as call:
             pushes = list((await self._pushes(call, params.task_id)).values())
         for webhook in pushes:
             # Version 0.3 lets a client leave the id out.
@@ -153,8 +141,7 @@ class Handler(RequestHandler):
     async def on_list_task_push_notification_configs(
         self, params: ListTaskPushNotificationConfigsRequest, context: ServerCallContext
     ) -> ListTaskPushNotificationConfigsResponse:
-        call = A2aCall.of(context)
-        with call.errors():
+        with A2aCall.of(context) as call:
             pushes = await self._pushes(call, params.task_id)
         configs = [push.config_of(webhook, params.task_id) for webhook in pushes.values()]
         return ListTaskPushNotificationConfigsResponse(configs=configs)
@@ -162,20 +149,19 @@ class Handler(RequestHandler):
     async def on_delete_task_push_notification_config(
         self, params: DeleteTaskPushNotificationConfigRequest, context: ServerCallContext
     ) -> None:
-        call = A2aCall.of(context)
-        with call.errors():
+        with A2aCall.of(context) as call:
             for key, webhook in (await self._pushes(call, params.task_id)).items():
                 if webhook.a2a["id"] == params.id:
-                    await self._service.set_webhook(call.request, params.task_id, key, None)
+                    await call.service.set_webhook(params.task_id, key, None)
 
     async def _check_pushes(self, call: A2aCall) -> None:
-        if not call.agent_among(await self._service.agents_for(call.request)).webhooks:
+        if not call.agent_among(await call.service.usable_agents()).webhooks:
             raise a2a.PushNotificationNotSupportedError(
                 "Push notifications are off. Subscribe to the task, or poll it."
             )
 
     async def _webhook_of(self, call: A2aCall, config: TaskPushNotificationConfig) -> Webhook:
-        agent = call.agent_among(await self._service.agents_for(call.request))
+        agent = call.agent_among(await call.service.usable_agents())
         if not agent.webhook_key:
             raise UnavailableError("The workers must be upgraded to take push notifications.")
         return push.webhook_of(config, call.version, call.gateway, agent.webhook_key)
@@ -183,7 +169,7 @@ class Handler(RequestHandler):
     async def _pushes(self, call: A2aCall, id: str) -> dict[str, Webhook]:
         await self._check_pushes(call)
         await self._open(call, id)
-        webhooks = await self._service.webhooks(call.request, id)
+        webhooks = await call.service.webhooks(id)
         return {key: webhook for key, webhook in webhooks.items() if webhook.a2a}
 
     async def _add_push(
@@ -193,16 +179,16 @@ class Handler(RequestHandler):
         config.id = config.id or uuid.uuid4().hex
         webhook = await self._webhook_of(call, config)
         key = known.get(config.id, f"a2a:{config.id}")
-        await self._service.set_webhook(call.request, id, key, webhook)
+        await call.service.set_webhook(id, key, webhook)
         return push.config_of(webhook, id)
 
     async def _open(self, call: A2aCall, id: str) -> TaskView:
-        belay = self._service.client(call.request)
+        belay = call.service.client
         try:
             belay.get(id)
         except InvalidRequestError:
             raise a2a.TaskNotFoundError from None
-        if not await self._service.may_read(call.request, id):
+        if not await call.service.may_read(id):
             raise a2a.TaskNotFoundError
         return await TaskView.open(belay, call.agent, id, call.gateway)
 
@@ -238,19 +224,13 @@ class Handler(RequestHandler):
             notify = await self._webhook_of(call, config)
         # The message id cannot be the key: clients reuse those, and would get one another's tasks.
         key = call.request.headers.get(IDEMPOTENCY_HEADER)
-        belay = self._service.client(call.request)
+        belay = call.service.client
         seed = json.dumps([belay.task_queue, call.agent, key or uuid.uuid4().hex])
         id = f"a2a-{hashlib.sha256(seed.encode()).hexdigest()[:32]}"
         conversation = await self._conversation(call, message.context_id, id)
         context = {"a2a": {"message_id": message.message_id, "metadata": _metadata_of(params)}}
-        await self._service.start(
-            call.request,
-            call.agent,
-            prompt,
-            id=id,
-            conversation=conversation,
-            context=context,
-            notify=notify,
+        await call.service.start(
+            call.agent, prompt, id=id, conversation=conversation, context=context, notify=notify
         )
         if key:  # The key may belong to an old task, which may be someone else's.
             return await self._read(call, id)
@@ -261,7 +241,7 @@ class Handler(RequestHandler):
 
     async def _conversation(self, call: A2aCall, context_id: str, run_id: str) -> str | None:
         # This needs a worker. Reading or cancelling a task must work with none, so avoids it.
-        if call.agent_among(await self._service.agents_for(call.request)).kind == "pipeline":
+        if call.agent_among(await call.service.usable_agents()).kind == "pipeline":
             if context_id:
                 raise a2a.InvalidParamsError("A pipeline keeps no context. Leave out contextId.")
             return None
@@ -276,14 +256,14 @@ class Handler(RequestHandler):
                 "The task has ended. To follow it up, send its contextId and no taskId."
             )
         if view.questions:
-            run = await self._service.run(call.request, "respond", view.id)
+            run = await call.service.run("respond", view.id)
             await run.respond(answers_in(message.parts, view.questions[0].id))
         elif names_a_question(message.parts):
             raise a2a.UnsupportedOperationError("The task is not waiting for an answer.")
         elif not isinstance(text := _prompt_of(message), str):
             raise a2a.ContentTypeNotSupportedError("A task that is under way takes text only.")
         else:
-            run = await self._service.run(call.request, "steer", view.id)
+            run = await call.service.run("steer", view.id)
             await run.steer(text)
         await view.catch_up()
         return view

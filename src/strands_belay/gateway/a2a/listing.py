@@ -18,10 +18,8 @@ from a2a.utils.task import (
 )
 
 from strands_belay.a2a.task import ENDED_AS, TaskView
-from strands_belay.client import Belay
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.gateway.a2a.call import A2aCall
-from strands_belay.gateway.service import Service
 
 COUNTED = 1000
 """How many ended tasks are counted from a page's start. Each 200 more would cost a request."""
@@ -31,18 +29,16 @@ SortKey = tuple[int, str]
 """Where a task sorts in a listing: the time of its status in nanoseconds, and its id."""
 
 
-async def list_tasks(
-    service: Service, call: A2aCall, params: ListTasksRequest
-) -> ListTasksResponse:
-    await service.check_list(call.request)
+async def list_tasks(call: A2aCall, params: ListTasksRequest) -> ListTasksResponse:
+    await call.service.check_list()
     validate_history_length(params)
     size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
     validate_page_size(size)
     start = _start_of(params.page_token)
     since = params.status_timestamp_after.ToNanoseconds()
-    keys, open_ids = await _scan(service, call, params, start)
+    keys, open_ids = await _scan(call, params, start)
     # Temporal's listing has neither the status nor its time for a run that is still open.
-    tasks = await _read(service.client(call.request), call, params, open_ids)
+    tasks = await _read(call, params, open_ids)
     keys += [
         (task.status.timestamp.ToNanoseconds(), id)
         for id, task in tasks.items()
@@ -51,9 +47,7 @@ async def list_tasks(
     keys = sorted((key for key in keys if key[0] >= since), reverse=True)
     rest = [key for key in keys if start is None or key < start]
     ids = [id for _, id in rest[:size]]
-    tasks |= await _read(
-        service.client(call.request), call, params, [id for id in ids if id not in tasks]
-    )
+    tasks |= await _read(call, params, [id for id in ids if id not in tasks])
     token = encode_list_tasks_cursor(ListTasksCursor(*rest[size - 1])) if rest[size:] else ""
     return ListTasksResponse(
         tasks=[apply_history_length(tasks[id], params) for id in ids if id in tasks],
@@ -72,25 +66,25 @@ def _start_of(token: str) -> SortKey | None:
 
 
 async def _scan(
-    service: Service, call: A2aCall, params: ListTasksRequest, start: SortKey | None
+    call: A2aCall, params: ListTasksRequest, start: SortKey | None
 ) -> tuple[list[SortKey], set[str]]:
     """The sort keys of the ended tasks that match, and the ids of open ones that might."""
     keys: list[SortKey] = []
     open_ids, counted = set(), 0
     since = params.status_timestamp_after.ToNanoseconds()
     only_open = params.status and params.status not in TERMINAL_TASK_STATES
-    async for row in service.client(call.request).list(agent=call.agent):
+    async for row in call.service.client.list(agent=call.agent):
         if params.context_id not in ("", row.conversation or row.id):
             continue
         if row.ended_at is None:
-            if await service.may_read(call.request, row.id):
+            if await call.service.may_read(row.id):
                 open_ids.add(row.id)
             continue
         key = (_nanoseconds(row.ended_at), row.id)
         wanted = params.status in (0, ENDED_AS.get(row.status))
         if only_open or counted == COUNTED or key[0] < since:
             break
-        if wanted and await service.may_read(call.request, row.id):
+        if wanted and await call.service.may_read(row.id):
             keys.append(key)
             counted += start is None or key < start
     # A run that ends during the scan can be seen twice.
@@ -101,15 +95,13 @@ def wants_history(params: GetTaskRequest | ListTasksRequest) -> bool:
     return params.history_length > 0 or not params.HasField("history_length")
 
 
-async def _read(
-    belay: Belay, call: A2aCall, params: ListTasksRequest, ids: Iterable[str]
-) -> dict[str, Task]:
+async def _read(call: A2aCall, params: ListTasksRequest, ids: Iterable[str]) -> dict[str, Task]:
     tasks, wanted = {}, iter(ids)
 
     async def reader() -> None:
         for id in wanted:
             with suppress(NotFoundError):  # It has just left Temporal's retention.
-                view = await TaskView.open(belay, call.agent, id, call.gateway)
+                view = await TaskView.open(call.service.client, call.agent, id, call.gateway)
                 await view.catch_up(with_history=wants_history(params))
                 tasks[id] = view.task()
 

@@ -21,7 +21,6 @@ from strands_belay.gateway.a2a.card import card_of
 from strands_belay.gateway.a2a.handler import Handler
 from strands_belay.gateway.middleware.limits import aside
 from strands_belay.gateway.middleware.paths import route_path
-from strands_belay.gateway.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -37,19 +36,19 @@ _STATUS_NAMES = {
 }
 
 
-def routes(service: Service, *, bearer: bool) -> list[BaseRoute]:
+def routes(*, bearer: bool) -> list[BaseRoute]:
     """Routes for `/a2a/{agent}` and everything under it. They check no token themselves.
 
     Args:
         bearer: Whether the card tells clients to send a bearer token.
     """
-    handler, contexts = Handler(service), ContextBuilder()
+    handler, contexts = Handler(), ContextBuilder()
 
     async def card(request: Request) -> Response:
         call = A2aCall(request)
         try:
             with call.errors():
-                agent = call.agent_among(await service.catalog.agents())
+                agent = call.agent_among(await call.service.catalog.agents())
         except A2AError as error:
             return _rest_error(error, call.http_status)
         url = call.gateway + quote(_BASE.format(agent=agent.name))

@@ -38,7 +38,7 @@ async def agui_run(
 ) -> Response:
     """Start a turn, or answer its questions. With nothing new, catch up and follow the last."""
     sent = await parsed(request, read, body)
-    thread = Thread(gateway, request, agent, sent.input.thread_id, on_disconnect)
+    thread = Thread(gateway, agent, sent.input.thread_id, on_disconnect)
     run = await _turn(thread, sent)
     if run is None:
         events = [_started(sent), *await _whole_thread(thread, sent, None), _nothing_to_do(sent)]
@@ -60,11 +60,9 @@ async def agui_run(
 
 
 @api.post("/{thread}/stop", response_model=inputs.Stopped)
-async def agui_stop(
-    request: Request, gateway: Gateway, agent: Segment, thread: Segment
-) -> JsonResponse:
+async def agui_stop(gateway: Gateway, agent: Segment, thread: Segment) -> JsonResponse:
     """Stop the open turn. Its stream ends as `cancelled`. AG-UI itself has no such request."""
-    stopped = await Thread(gateway, request, agent, thread).stop()
+    stopped = await Thread(gateway, agent, thread).stop()
     return JsonResponse(inputs.Stopped(stopped=stopped))
 
 

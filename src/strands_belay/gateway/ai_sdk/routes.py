@@ -41,7 +41,7 @@ async def ai_sdk_send(
 ) -> Response:
     """Send, edit or regenerate a message, or answer the tool parts of the last reply."""
     sent = await parsed(request, read, body)
-    thread = Thread(gateway, request, agent, sent.request.id, on_disconnect)
+    thread = Thread(gateway, agent, sent.request.id, on_disconnect)
     if sent.reply:
         return await _carry_on(thread, sent, sent.reply)
     named = sent.request.messageId or ""
@@ -63,7 +63,6 @@ async def ai_sdk_send(
     responses=_STREAM | {204: {"description": "No turn is open."}},
 )
 async def ai_sdk_resume(
-    request: Request,
     gateway: Gateway,
     agent: Segment,
     chat: Segment,
@@ -71,30 +70,26 @@ async def ai_sdk_resume(
     on_disconnect: OnDisconnect = "continue",
 ) -> Response:
     """The open turn, from its start. With `replay`, the last turn even if it has ended."""
-    thread = Thread(gateway, request, agent, chat, on_disconnect)
+    thread = Thread(gateway, agent, chat, on_disconnect)
     if run := await thread.newest(even_if_ended=replay):
         return await _from_the_start(thread, run)
     return Response(status_code=204)
 
 
 @api.get("/{chat}/messages", response_model=list[Json])
-async def ai_sdk_messages(
-    request: Request, gateway: Gateway, agent: Segment, chat: Segment
-) -> JsonResponse:
+async def ai_sdk_messages(gateway: Gateway, agent: Segment, chat: Segment) -> JsonResponse:
     """The conversation as `UIMessage`s, for a page that has just loaded."""
     messages = []
-    for turn, view in await Thread(gateway, request, agent, chat).history():
+    for turn, view in await Thread(gateway, agent, chat).history():
         messages += [_user_message(turn)] if turn.prompt else []
         messages.append(AiSdkWriter(view).message())
     return JsonResponse(messages)
 
 
 @api.post("/{chat}/stop", response_model=inputs.Stopped)
-async def ai_sdk_stop(
-    request: Request, gateway: Gateway, agent: Segment, chat: Segment
-) -> JsonResponse:
+async def ai_sdk_stop(gateway: Gateway, agent: Segment, chat: Segment) -> JsonResponse:
     """Stop the open turn. The SDK's own `stop()` only disconnects."""
-    return JsonResponse(inputs.Stopped(stopped=await Thread(gateway, request, agent, chat).stop()))
+    return JsonResponse(inputs.Stopped(stopped=await Thread(gateway, agent, chat).stop()))
 
 
 async def _from_the_start(thread: Thread, run: Run) -> Response:

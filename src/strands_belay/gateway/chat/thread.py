@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fastapi import Request
 from fastapi.sse import format_sse_event
 
 from strands_belay.client import Run
@@ -50,21 +49,16 @@ class Regenerate:
 
 class Thread:
     def __init__(
-        self,
-        service: Service,
-        request: Request,
-        agent: str,
-        name: str,
-        on_disconnect: OnDisconnect = "continue",
+        self, service: Service, agent: str, name: str, on_disconnect: OnDisconnect = "continue"
     ) -> None:
         try:
             self.name = check_addressable(name)
         except InvalidRequestError as error:
             raise InvalidRequestError(f"Invalid id of the chat: {error}.") from None
-        self._service, self._request, self._agent = service, request, agent
-        self._belay = service.client(request)
+        self._service, self._agent = service, agent
+        self._belay = service.client
         self._stops_on_disconnect = on_disconnect == "stop"
-        self._gateway = gateway_address(request)
+        self._gateway = gateway_address(service.connection)
 
     # Finding and starting turns.
 
@@ -112,7 +106,7 @@ class Thread:
         if open := await self._open_turns():
             return await self._readable(open[-1].id)
         with suppress(NotFoundError):
-            conversation = await self._service.conversation(self._request, self.name, "read")
+            conversation = await self._service.conversation(self.name, "read")
             if even_if_ended and (run := await conversation.latest()):
                 await run.progress()  # It may have left Temporal's retention.
                 return await self._readable(run.id)
@@ -120,14 +114,12 @@ class Thread:
 
     async def stop(self) -> list[str]:
         """Stop the turns that are open, and give their ids."""
-        runs = [
-            await self._service.run(self._request, "stop", it.id) for it in await self._open_turns()
-        ]
+        runs = [await self._service.run("stop", it.id) for it in await self._open_turns()]
         return [run.id for run in reversed(runs) if await run.stop("The user stopped it.")]
 
     async def history(self) -> list[tuple[Turn, TurnView]]:
         """Every turn, oldest first. A chat that does not exist yet has none."""
-        conversation = await self._service.conversation(self._request, self.name, "read")
+        conversation = await self._service.conversation(self.name, "read")
         turns: dict[str, Turn] = {}
         with suppress(NotFoundError):
             turns = {turn.run_id: turn async for turn in conversation.turns()}
@@ -141,7 +133,7 @@ class Thread:
         ]
 
     async def shared_state(self) -> Json:
-        conversation = await self._service.conversation(self._request, self.name, "read")
+        conversation = await self._service.conversation(self.name, "read")
         with suppress(NotFoundError):
             return await conversation.shared_state()
         return {}
@@ -157,7 +149,6 @@ class Thread:
         self, options: Json, id: str, blocks: list[Json], replace: str | None = None
     ) -> Run:
         run = await self._service.start(
-            self._request,
             self._agent,
             prompt_of(blocks),
             id=id,
@@ -172,10 +163,10 @@ class Thread:
 
     async def _readable(self, id: str) -> Run:
         stops = self._stops_on_disconnect
-        return await self._service.run_to_watch(self._request, id, stop_on_disconnect=stops)
+        return await self._service.run_to_watch(id, stop_on_disconnect=stops)
 
     async def _turn_of(self, message_id: str) -> Turn | None:
-        conversation = await self._service.conversation(self._request, self.name, "read")
+        conversation = await self._service.conversation(self.name, "read")
         newest = await self._newest_request()
         if (
             newest
@@ -209,7 +200,7 @@ class Thread:
         return None if id is None else belay.get(id.removeprefix(owners.prefix(belay.owner)))
 
     async def _open_turns(self) -> list[Run]:
-        conversation = await self._service.conversation(self._request, self.name, "read")
+        conversation = await self._service.conversation(self.name, "read")
         runs: list[Run | None] = []
         with suppress(NotFoundError):
             newest = await self._last_to_join()
@@ -247,14 +238,14 @@ class Thread:
         """Send the answers to questions that are open. True if the run will have news of them."""
         if not (answers := {id: it for id, it in answers.items() if id in view.questions}):
             return False
-        run = await self._service.run(self._request, "respond", view.run_id)
+        run = await self._service.run("respond", view.run_id)
         # Another window may have answered first, and its answer stands.
         with suppress(ConflictError):
             await run.respond(answers)
         return True
 
     async def abandon(self, view: TurnView) -> bool:
-        run = await self._service.run(self._request, "stop", view.run_id)
+        run = await self._service.run("stop", view.run_id)
         await run.stop("The user cancelled its question.")
         return True
 

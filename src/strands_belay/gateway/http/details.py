@@ -2,7 +2,7 @@
 
 from urllib.parse import quote
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from starlette.responses import RedirectResponse
 
 from strands_belay.contract.views import readings
@@ -18,23 +18,23 @@ api = APIRouter(responses=REFUSED)
 
 
 @api.get("/runs/{id}/origin", response_model=schemas.RunOrigin)
-async def get_origin(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
+async def get_origin(gateway: Gateway, id: Segment) -> JsonResponse:
     """The run's prompt and limits, and the runs before and after it."""
-    return JsonResponse(await gateway.origin(request, id))
+    return JsonResponse(await gateway.origin(id))
 
 
 @api.get("/runs/{id}/forks", response_model=schemas.Forks)
-async def get_forks(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
+async def get_forks(gateway: Gateway, id: Segment) -> JsonResponse:
     """The ids of the run's forks, oldest first. The list can trail a fork by a moment."""
-    ids = await (await gateway.run(request, "read", id)).forks()
-    readable = [it for it in ids if await gateway.may_read(request, it)]
+    ids = await (await gateway.run("read", id)).forks()
+    readable = [it for it in ids if await gateway.may_read(it)]
     return JsonResponse(schemas.Forks(forks=readable))
 
 
 @api.get("/runs/{id}/questions", response_model=schemas.Questions)
-async def get_questions(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
+async def get_questions(gateway: Gateway, id: Segment) -> JsonResponse:
     """The questions that are open, each with the tool call that it is about."""
-    state = await gateway.reader(await gateway.run(request, "read", id)).state(whole=False)
+    state = await gateway.reader(await gateway.run("read", id)).state(whole=False)
     questions = []
     for asked in readings.shown_questions(state):
         call = readings.call_of(state, asked)
@@ -44,30 +44,24 @@ async def get_questions(request: Request, gateway: Gateway, id: Segment) -> Json
 
 
 @api.get("/runs/{id}/steps/{step}", response_model=schemas.Messages)
-async def get_model_input(
-    request: Request, gateway: Gateway, id: Segment, step: int
-) -> JsonResponse:
+async def get_model_input(gateway: Gateway, id: Segment, step: int) -> JsonResponse:
     """The messages that a step's reply followed."""
-    reader = gateway.reader(await gateway.run(request, "read", id))
+    reader = gateway.reader(await gateway.run("read", id))
     said = await lookups.model_input(reader, step)
     return JsonResponse(schemas.Messages(messages=as_json(said)))
 
 
 @api.get("/runs/{id}/messages", response_model=schemas.Messages)
-async def get_messages(
-    request: Request, gateway: Gateway, id: Segment, source: str = ""
-) -> JsonResponse:
+async def get_messages(gateway: Gateway, id: Segment, source: str = "") -> JsonResponse:
     """The run's conversation as Strands messages. `source` picks a sub-agent."""
-    run = await gateway.run(request, "read", id)
+    run = await gateway.run("read", id)
     return JsonResponse(schemas.Messages(messages=encode(await run.messages(source))))
 
 
 @api.get("/runs/{id}/calls/{key}", response_model=schemas.ToolResult)
-async def get_tool_result(
-    request: Request, gateway: Gateway, id: Segment, key: str
-) -> JsonResponse:
+async def get_tool_result(gateway: Gateway, id: Segment, key: str) -> JsonResponse:
     """The whole result of a tool call. Events hold at most 16 KiB of it."""
-    run = await gateway.run(request, "read", id)
+    run = await gateway.run("read", id)
     return JsonResponse(schemas.ToolResult(result=encode(await run.tool_result(key))))
 
 
@@ -79,9 +73,9 @@ async def get_tool_result(
         303: {"description": "It was attached by its address."},
     },
 )
-async def download_file(request: Request, gateway: Gateway, id: Segment, file: str) -> Response:
+async def download_file(gateway: Gateway, id: Segment, file: str) -> Response:
     """One of the run's `files`, by its `id`."""
-    found, data = await lookups.file(gateway.reader(await gateway.run(request, "read", id)), file)
+    found, data = await lookups.file(gateway.reader(await gateway.run("read", id)), file)
     if found.url:
         return RedirectResponse(found.url, 303)
     # As an attachment, a page that a tool made cannot run its script under the gateway's origin.
@@ -91,10 +85,8 @@ async def download_file(request: Request, gateway: Gateway, id: Segment, file: s
 
 
 @api.get("/runs/{id}/children", response_model=schemas.ChildResults)
-async def get_child_results(request: Request, gateway: Gateway, id: Segment) -> JsonResponse:
+async def get_child_results(gateway: Gateway, id: Segment) -> JsonResponse:
     """The results of a pipeline's children that have ended, however the pipeline did."""
-    results = await (await gateway.run(request, "read", id)).child_results()
-    readable = [
-        schemas.PublicResult(**dict(it)) for it in results if await gateway.may_read(request, it.id)
-    ]
+    results = await (await gateway.run("read", id)).child_results()
+    readable = [schemas.PublicResult(**dict(it)) for it in results if await gateway.may_read(it.id)]
     return JsonResponse(schemas.ChildResults(results=readable))

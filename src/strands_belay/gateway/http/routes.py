@@ -31,9 +31,9 @@ probes = APIRouter(responses=problems(403))
 
 
 @api.get("/agents", response_model=schemas.Agents)
-async def list_agents(request: Request, gateway: Gateway) -> JsonResponse:
+async def list_agents(gateway: Gateway) -> JsonResponse:
     """The agents and pipelines that the workers offer."""
-    return JsonResponse(schemas.Agents(agents=await gateway.agents(request)))
+    return JsonResponse(schemas.Agents(agents=await gateway.agents()))
 
 
 @api.post("/runs", status_code=202, response_model=schemas.Accepted)
@@ -46,7 +46,6 @@ async def start_run(
     """Start a run, and answer without waiting for it."""
     body = await parsed(request, schemas.StartRun.from_http, sent)
     run = await gateway.start(
-        request,
         body.agent,
         body.prompt,
         id=body.id or gateway.new_id(key),
@@ -79,36 +78,27 @@ Filters = Annotated[dict[str, Any], Depends(_filters)]
 
 @api.get("/runs", response_model=schemas.RunPage)
 async def list_runs(
-    request: Request,
-    gateway: Gateway,
-    filters: Filters,
-    page_size: PageSize = 50,
-    page_token: str | None = None,
+    gateway: Gateway, filters: Filters, page_size: PageSize = 50, page_token: str | None = None
 ) -> JsonResponse:
     """Open runs first, then ended ones, newest first. The list can trail a run by a moment."""
-    rows, token = await gateway.list_page(request, size=page_size, token=page_token, **filters)
+    rows, token = await gateway.list_page(size=page_size, token=page_token, **filters)
     return JsonResponse(schemas.RunPage(runs=rows, next_page_token=token))
 
 
 @api.get("/selection", response_model=schemas.SelectedRuns)
 async def select_runs(
-    request: Request, gateway: Gateway, filters: Filters, action: BulkAction | None = None
+    gateway: Gateway, filters: Filters, action: BulkAction | None = None
 ) -> JsonResponse:
     """The ids of the matching runs that a bulk stop would take, and that a bulk resume would."""
-    return JsonResponse(
-        schemas.SelectedRuns(**await gateway.select(request, action=action, **filters))
-    )
+    return JsonResponse(schemas.SelectedRuns(**await gateway.select(action=action, **filters)))
 
 
 @api.get("/runs/{id}", response_model=RunState)
 async def get_run(
-    request: Request,
-    gateway: Gateway,
-    id: Segment,
-    wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)] = 0,
+    gateway: Gateway, id: Segment, wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)] = 0
 ) -> JsonResponse:
     """Progress, or the result. Waits up to `wait` seconds for the run to end or ask a question."""
-    return JsonResponse(await gateway.state(await gateway.run(request, "read", id), wait))
+    return JsonResponse(await gateway.state(await gateway.run("read", id), wait))
 
 
 @api.get(
@@ -120,7 +110,6 @@ async def get_run(
     },
 )
 async def watch_run(
-    request: Request,
     gateway: Gateway,
     id: Segment,
     after: str | None = None,
@@ -130,7 +119,7 @@ async def watch_run(
 ) -> Response:
     """Server-sent events, from the first or from past a cursor. Each `id` is a cursor."""
     stops = on_disconnect == "stop"
-    run = await gateway.run_to_watch(request, id, stop_on_disconnect=stops)
+    run = await gateway.run_to_watch(id, stop_on_disconnect=stops)
     # A browser reconnects to the same URL, so the header is the newer of the two.
     after = last_event_id or after or None
     if not await gateway.fanout.has_more(run, after):
@@ -149,13 +138,12 @@ async def watch_run(
     responses={200: {"model": schemas.Stopping, "description": "It had already finished."}},
 )
 async def stop_run(
-    request: Request,
     gateway: Gateway,
     id: Segment,
     body: Annotated[schemas.StopRun | None, BeforeValidator(schemas.StopRun.from_http)] = None,
 ) -> JsonResponse:
     """Ask the run to stop, and answer once Temporal has recorded that."""
-    run, body = await gateway.run(request, "stop", id), body or schemas.StopRun()
+    run, body = await gateway.run("stop", id), body or schemas.StopRun()
     if await run.stop(body.reason, mode=body.mode):
         message = "The stop is recorded."
         return JsonResponse(
@@ -180,33 +168,29 @@ async def resume_run(
     A run is resumed once. A second request with no prompt gives the first one's run.
     """
     body = await parsed(request, schemas.ResumeRun.from_http, {} if sent is None else sent)
-    run = await gateway.resume(
-        request, id, body.prompt, new_id=body.id, key=key, **body.arguments()
-    )
+    run = await gateway.resume(id, body.prompt, new_id=body.id, key=key, **body.arguments())
     return await _accepted(request, run)
 
 
 @api.post("/runs/{id}/respond", status_code=204)
 async def respond_to_run(
-    request: Request,
     gateway: Gateway,
     id: Segment,
     body: Annotated[schemas.Respond, BeforeValidator(schemas.Respond.from_http)],
 ) -> None:
     """Answer the questions of a waiting run. It goes on when none is left."""
-    await (await gateway.run(request, "respond", id)).respond(body.answers)
+    await (await gateway.run("respond", id)).respond(body.answers)
 
 
 @api.post("/runs/{id}/steer", status_code=204)
 async def steer_run(
-    request: Request,
     gateway: Gateway,
     id: Segment,
     body: Annotated[schemas.SteerRun, BeforeValidator(schemas.SteerRun.from_http)],
     key: Key = None,
 ) -> None:
     """Give the run's next model call a line of text."""
-    await (await gateway.run(request, "steer", id)).steer(body.text, key=key)
+    await (await gateway.run("steer", id)).steer(body.text, key=key)
 
 
 @probes.get("/healthz", response_model=schemas.Health)

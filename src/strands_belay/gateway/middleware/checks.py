@@ -50,15 +50,15 @@ class RequestChecks:
         app: ASGIApp,
         *,
         token: str | None,
-        access: Access,
+        access_for: Callable[[HTTPConnection], Access],
         hosts: Sequence[str],
         origins: Sequence[str],
         max_body: int,
-        tally_for: Callable[[HTTPConnection], Tally],
+        tally_for: Callable[[str | None], Tally],
     ) -> None:
         self._app = app
         self._token = token
-        self._access = access
+        self._access_for = access_for
         self._hosts = [host.lower() for host in hosts]
         self._origins = origins
         self._max_body = max_body
@@ -96,8 +96,8 @@ class RequestChecks:
             # Only its body tells whether a JSON-RPC request is a cancel.
             body = await self._read_body(Request(scope, receive))
             is_stop = bool(_STOP_METHOD.search(body))
-        key = (self._access.caller(connection).owner, is_stop)
-        counted.enter_context(self._tally_for(connection).open_request(key))
+        owner = self._access_for(connection).caller.owner
+        counted.enter_context(self._tally_for(owner).open_request((owner, is_stop)))
         if scope["type"] != "http":
             return receive
         body = await self._read_body(Request(scope, receive)) if body is None else body
@@ -145,7 +145,7 @@ class RequestChecks:
                 "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`.",
                 {"WWW-Authenticate": "Bearer"},
             )
-        await self._access.identify(connection)
+        await self._access_for(connection).identify()
 
     async def _read_body(self, request: Request) -> bytes:
         clock, body = asyncio.get_running_loop().time, bytearray()

@@ -65,8 +65,8 @@ class _Turn:
 class WebSocketSession:
     """One socket. Messages are acted on in order, and one run's events end before the next's."""
 
-    def __init__(self, service: Service, socket: WebSocket, max_size: int) -> None:
-        self._service = service
+    def __init__(self, socket: WebSocket, max_size: int) -> None:
+        self._service = Service(socket)
         self._socket = socket
         self._max_size = max_size
         self._turn: _Turn | None = None
@@ -78,7 +78,7 @@ class WebSocketSession:
     async def serve(self) -> None:
         socket = self._socket
         try:
-            await self._service.check_connect(socket)
+            await self._service.check_connect()
         except REFUSALS as error:
             return await refuse(error)(socket.scope, socket.receive, socket.send)
         offered = socket.scope.get("subprotocols", [])
@@ -95,10 +95,10 @@ class WebSocketSession:
             await self._service.stop_after_disconnect(turn.run)
 
     async def _act(self, frame: bytes) -> None:
-        await self._service.check_still_signed_in(self._socket)
+        await self._service.check_still_signed_in()
         limits.check_size(len(frame), self._max_size)
         message = await limits.aside(len(frame), lambda: _parse(frame))
-        self._service.count_message(self._socket, is_stop=isinstance(message, schemas.StopRun))
+        self._service.count_message(is_stop=isinstance(message, schemas.StopRun))
         match message:
             case Start() as start:
                 await self._start(start)
@@ -113,13 +113,12 @@ class WebSocketSession:
 
     async def _start(self, start: Start) -> None:
         service, old = self._service, self._turn
-        agent = start.agent or await service.only_agent(self._socket)
+        agent = start.agent or await service.only_agent()
         conversation = start.conversation or await self._conversation_for(agent, start.id)
         if old and not old.ended:
-            await service.run(self._socket, "stop", old.run.id)
+            await service.run("stop", old.run.id)
         # The old turn is stopped second, so that it carries on if the start is refused.
         run = await service.start(
-            self._socket,
             agent,
             start.message,
             id=start.id or service.new_id(),
@@ -133,28 +132,28 @@ class WebSocketSession:
             return
         if conversation:
             self._conversations[agent] = conversation
-        await service.run(self._socket, "read", run.id)
+        await service.run("read", run.id)
         self._follow(_Turn(run, None, start.on_disconnect, conversation))
         if old and not old.ended and (conversation is None or old.conversation != conversation):
             await old.run.stop(f"The run {run.id!r} took over.")
 
     async def _conversation_for(self, agent: str, id: str | None) -> str | None:
         service = self._service
-        if id and await service.may_read(self._socket, id):
+        if id and await service.may_read(id):
             # A start that is sent again, on a new socket, must make the same request.
             with suppress(NotFoundError):
-                return (await service.client(self._socket).get(id).progress()).conversation
+                return (await service.client.get(id).progress()).conversation
         if agent in self._conversations:
             return self._conversations[agent]
         # A pipeline fails if it is given a conversation, so this answer is worth waiting for.
         with suppress(UnavailableError):
             await service.catalog.agents()
-        info = await service.find_agent(self._socket, agent)
+        info = await service.find_agent(agent)
         return None if info and info.kind == "pipeline" else f"chat-{uuid.uuid4().hex[:16]}"
 
     async def _attach(self, attach: AttachRun) -> None:
         run = await self._service.run_to_watch(
-            self._socket, attach.run, stop_on_disconnect=attach.on_disconnect == "stop"
+            attach.run, stop_on_disconnect=attach.on_disconnect == "stop"
         )
         has_more = await self._service.fanout.has_more(run, attach.after)
         progress = await run.progress()
@@ -175,7 +174,7 @@ class WebSocketSession:
     async def _current(self, action: RunAction) -> Run:
         if self._turn is None:
             raise ConflictError(f"There is no run to {action}. Start one, or attach to one.")
-        return await self._service.run(self._socket, action, self._turn.run.id)
+        return await self._service.run(action, self._turn.run.id)
 
     def _follow(self, turn: _Turn) -> None:
         self._turn = turn
