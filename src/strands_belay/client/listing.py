@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar, get_args
 
 from temporalio.client import Client, WorkflowExecution
@@ -56,10 +57,12 @@ Row = TypeVar("Row")
 Page = tuple[list[Row], str | None]
 
 
-async def everything(read_page: Callable[..., Awaitable[Page[Row]]]) -> AsyncIterator[Row]:
+async def everything(
+    read_page: Callable[..., Awaitable[Page[Row]]], size: int = 200
+) -> AsyncIterator[Row]:
     token = None
     while True:
-        rows, token = await read_page(size=200, token=token)
+        rows, token = await read_page(size=size, token=token)
         for row in rows:
             yield row
         if token is None:
@@ -83,7 +86,8 @@ class RunFilter:
     resumes: str | None = None
 
     def __post_init__(self) -> None:
-        check_status(self.status)
+        if self.status not in (None, *(known := get_args(Status))):
+            raise InvalidRequestError(f"No status {self.status!r}. Use: {', '.join(known)}.")
         for time in (self.started_after, self.started_before):
             if time and not (
                 isinstance(time, datetime) and time.tzinfo and 1970 < time.year < 2200
@@ -117,10 +121,8 @@ async def runs(
     token: str | None,
 ) -> Page[RunSummary]:
     async def match(execution: WorkflowExecution) -> RunSummary | None:
-        if (row := await _summary(execution)) is None:
-            return None
-        row = owners.seen_by(owner, row)
-        return row if wanted.matches(row) else None
+        row = await _summary(owner, execution)
+        return row if row and wanted.matches(row) else None
 
     prefix = owners.prefix(owner or wanted.owner)
     return await _page(client, task_queue, prefix, wanted.clauses(), match, size, token)
@@ -129,25 +131,16 @@ async def runs(
 async def row_of(client: Client, task_queue: str, owner: str | None, id: str) -> RunSummary | None:
     """None if no run on this task queue has the id."""
     execution = await Source(client, owners.qualify(owner, id), "run").describe()
-    row = await _summary(execution) if execution and execution.task_queue == task_queue else None
-    return row and owners.seen_by(owner, row)
+    if execution is None or execution.task_queue != task_queue:
+        return None
+    return await _summary(owner, execution)
 
 
 async def open_runs(client: Client, task_queue: str, owner: str | None) -> list[RunSummary]:
     """All of an owner's open runs, in one request if there are under a thousand."""
-
-    async def match(execution: WorkflowExecution) -> RunSummary | None:
-        row = await _summary(execution)
-        return row and owners.seen_by(owner, row)
-
-    clauses, rows, token = [*_ONLY_RUNS, "ExecutionStatus = 'Running'"], [], None
-    while True:
-        page, token = await _page(
-            client, task_queue, owners.prefix(owner), clauses, match, _MAX_PAGE, token
-        )
-        rows += page
-        if token is None:
-            return rows
+    clauses, match = [*_ONLY_RUNS, "ExecutionStatus = 'Running'"], partial(_summary, owner)
+    read_page = partial(_page, client, task_queue, owners.prefix(owner), clauses, match)
+    return [row async for row in everything(read_page, _MAX_PAGE)]
 
 
 async def conversations(
@@ -168,11 +161,6 @@ async def conversations(
     clauses = [f"WorkflowType = '{names.CONVERSATION_WORKFLOW}'"]
     prefix = "" if owner is None else names.conversation_prefix(owners.prefix(owner))
     return await _page(client, task_queue, prefix, clauses, match, size, token)
-
-
-def check_status(status: Status | None) -> None:
-    if status is not None and status not in get_args(Status):
-        raise InvalidRequestError(f"No status {status!r}. Use: {', '.join(get_args(Status))}.")
 
 
 def check_page_size(size: int) -> None:
@@ -246,7 +234,7 @@ def position_in(token: str) -> bytes:
     raise InvalidRequestError("The page token is not one that a listing gave.")
 
 
-async def _summary(execution: WorkflowExecution) -> RunSummary | None:
+async def _summary(owner: str | None, execution: WorkflowExecution) -> RunSummary | None:
     fields = await execution.memo_value(names.MEMO, None)
     if fields is None and execution.workflow_type != names.RUN_WORKFLOW:
         return None
@@ -258,7 +246,7 @@ async def _summary(execution: WorkflowExecution) -> RunSummary | None:
         "failed": status == "failed",
     }
     lineage = await lineage_of(execution)
-    return RunSummary(
+    row = RunSummary(
         id=execution.id,
         agent=memo.agent,
         status=status,
@@ -271,6 +259,7 @@ async def _summary(execution: WorkflowExecution) -> RunSummary | None:
         fork=lineage is not None and lineage.fork,
         parent=execution.parent_id,
     )
+    return owners.seen_by(owner, row)
 
 
 async def _conversation_summary(

@@ -121,11 +121,8 @@ async def select(
         id = owners.qualify(owner, row.id)
         return row if await is_resumable(client, task_queue, id) else None
 
-    async def read_page(size: int, token: str | None) -> listing.Page[RunSummary]:
-        return await listing.runs(client, task_queue, owner, wanted, size, token)
-
     rows: dict[str, RunSummary] = {}
-    async for row in listing.everything(read_page):
+    async for row in listing.everything(partial(listing.runs, client, task_queue, owner, wanted)):
         is_wanted = action in (None, "resume" if row.status in ENDINGS else "stop")
         is_too_old = since and row.ended_at and now - row.ended_at > since
         if is_wanted and row.status != "completed" and not is_too_old:

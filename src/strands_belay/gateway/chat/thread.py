@@ -14,7 +14,7 @@ from typing import Any
 
 from fastapi.sse import format_sse_event
 
-from strands_belay.client import Run
+from strands_belay.client import Run, listing
 from strands_belay.contract import owners
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.requests.request import as_blocks, prompt_of
@@ -174,15 +174,10 @@ class Thread:
             and self.is_message_of(newest.run_id, message_id)
         ):
             return newest
-        token = None
         with suppress(NotFoundError):
-            while True:
-                turns, token = await conversation.turns_page(token=token)
-                for turn in turns:
-                    if self.is_message_of(turn.run_id, message_id):
-                        return turn
-                if token is None:
-                    break
+            async for turn in listing.everything(conversation.turns_page, size=50):
+                if self.is_message_of(turn.run_id, message_id):
+                    return turn
         return None
 
     async def _newest_request(self) -> Turn | None:
@@ -260,7 +255,7 @@ class Thread:
                 async for it in events:
                     yield format_sse_event(data_str=it if isinstance(it, str) else to_json(it))
 
-        stops = run and self._stops_on_disconnect
+        stops = self._stops_on_disconnect
         stop = partial(self._service.stop_after_disconnect, run) if run and stops else None
         return EventStream(encoded(), stop, headers)
 
