@@ -68,11 +68,8 @@ class EventFanout:
 
     async def has_more(self, run: Run, after: str | None) -> bool:
         """False if the run ended at `after`. Raises for an unknown run or a bad cursor."""
-        position, shared, key = (
-            _position(after),
-            self._readers.get(key_of(run)),
-            (key_of(run), after),
-        )
+        shared, key = self._readers.get(key_of(run)), (key_of(run), after)
+        position = _position(after)
         if shared and shared.contains(position):
             return True
         # After a restart, all the watchers of a run reconnect at once. They share one check.

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import cast
 
 from strands_belay.client import Run
 from strands_belay.contract.sizes import KIB
@@ -24,10 +24,6 @@ class Frame:
     event: Event
     json: str
 
-    @classmethod
-    def of(cls, event: Event) -> Self:
-        return cls(Cursor.parse(event.cursor), event, to_json(public_event(event)))
-
     @property
     def size(self) -> int:
         """Roughly how many bytes the frame takes in memory."""
@@ -39,6 +35,6 @@ async def read(run: Run, after: str | None, *, follow: bool) -> AsyncGenerator[F
     source: AsyncIterator[Event] = run.events(after=after, follow=follow)
     async with aclosing(cast(AsyncGenerator[Event], source)) as events:
         async for event in events:
-            yield Frame.of(event)
+            yield Frame(Cursor.parse(event.cursor), event, to_json(public_event(event)))
             # A whole page of history can be decoded and sent with no await, so let others run.
             await asyncio.sleep(0)

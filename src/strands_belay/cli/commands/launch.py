@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from strands_belay.cli import exits, output
+from strands_belay.cli.commands.control import report_done
 from strands_belay.cli.interactive.following import watch_run
 from strands_belay.cli.interactive.inline_worker import (
     InlineWorker,
@@ -169,10 +170,7 @@ async def _print_id_or_watch(
     if watch:
         output.note(f"Run {run.id}.")
         return await watch_run(session, run, json=json)
-    if json:
-        output.write_json({"id": run.id})
-    else:
-        output.write(run.id)
+    report_done(json, run.id, id=run.id)
     if not has_worker:
         output.note(await explain_silence(session))
     return exits.OK

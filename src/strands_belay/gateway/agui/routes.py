@@ -41,7 +41,8 @@ async def agui_run(
     thread = Thread(gateway, agent, sent.input.thread_id, on_disconnect)
     run = await _turn(thread, sent)
     if run is None:
-        events = [_started(sent), *await _whole_thread(thread, sent, None), _nothing_to_do(sent)]
+        finished = core.RunFinishedEvent(thread_id=sent.input.thread_id, run_id=sent.input.run_id)
+        events = [_started(sent), *await _whole_thread(thread, sent, None), dump(finished)]
         return thread.response(None, _each(events))
     view, first = await thread.caught_up(run), [_started(sent)]
     places = (n for n, it in reversed(list(enumerate(sent.messages))) if it["role"] == "user")
@@ -95,10 +96,6 @@ async def _whole_thread(thread: Thread, sent: AguiInput, up_to: Run | None) -> l
 def _started(sent: AguiInput) -> Json:
     ids = {"thread_id": sent.input.thread_id, "run_id": sent.input.run_id}
     return dump(core.RunStartedEvent.model_validate({"protocol_version": "1.0", **ids}))
-
-
-def _nothing_to_do(sent: AguiInput) -> Json:
-    return dump(core.RunFinishedEvent(thread_id=sent.input.thread_id, run_id=sent.input.run_id))
 
 
 async def _each(events: list[Json]) -> AsyncGenerator[Json | str]:

@@ -114,7 +114,8 @@ class RequestChecks:
         name = (match[1] or match[2]) if match else ""
         own_name = (scope.get("server") or [None])[0]
         patterns = ["localhost", "*.localhost", *self._hosts]
-        if not (_is_address(name) or name == own_name or _matches(name, patterns)):
+        is_listed = any(fnmatchcase(name, pattern) for pattern in patterns)
+        if not (_is_address(name) or name == own_name or is_listed):
             raise HTTPException(
                 403,
                 f"The gateway does not answer to the host {host[:100]!r}. "
@@ -180,7 +181,3 @@ def _is_address(name: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
