@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.commands.files import list_or_save
 from strands_belay.cli.interactive.following import report_ending, watch_run
 from strands_belay.cli.interactive.questions import Questioner
 from strands_belay.cli.interactive.stalls import find_shortage, reporting_stalls
@@ -88,7 +87,7 @@ def result(
         if children:
             return _show_children(await session.belay.get(run).child_results(), json)
         code = await show_result(session, session.belay.get(run), json=json, stack=stack)
-        await list_or_save(session.belay.get(run), save)
+        await _list_or_save(session.belay.get(run), save)
         return code
 
     return in_session(connection, work, run=run)
@@ -168,6 +167,31 @@ async def show_result(session: CommandSession, run: Run, *, json: bool, stack: b
     elif answer := formatting.answer(ended):
         output.write(answer)
     return report_ending(session, ended, stack=stack)
+
+
+async def _list_or_save(run: Run, folder: Path | None) -> None:
+    """Lists or saves the files that a run's tools have attached."""
+    for file in (await run.result()).files:
+        if file.url:
+            output.note(f"The file {file.name} is at {file.url}")
+        elif folder is None:
+            output.note(f"It has the file {file.name}. To get it, add --save FOLDER.")
+        else:
+            output.note(f"Saved {_save(folder, file.name, file.id, await run.file(file.id))}.")
+
+
+def _save(folder: Path, name: str, id: str, data: bytes) -> Path:
+    """If another file has the name, this one gets its id too, which stands for its content."""
+    path = folder / Path(name).name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if path.exists() and path.read_bytes() != data:
+            path = path.with_stem(f"{path.stem}-{id}")
+        if not path.exists():
+            path.write_bytes(data)
+    except OSError as error:
+        raise InvalidRequestError(f"Cannot save {path}: {error.strerror}.") from None
+    return path
 
 
 def _show_children(results: list[RunResult], json: bool) -> int:
