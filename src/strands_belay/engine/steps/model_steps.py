@@ -194,7 +194,8 @@ async def message_added(invocation: AgentInvocation, event: MessageAddedEvent) -
         # With no streaming, a last reply waits for the hooks at the end of the invocation too.
         if invocation.attempt.spec.text_interval or call.reply.stop_reason == "tool_use":
             try:
-                invocation.record()
+                # A stop or a crash may come before any other record, and the usage would be lost.
+                invocation.record(with_usage=True)
             except TooLargeError as error:
                 await invocation.fail(error)
     return asked
