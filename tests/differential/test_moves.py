@@ -21,6 +21,7 @@ from tests.differential.generating import (
 )
 from tests.differential.running import Workers, in_plain_strands
 from tests.differential.story import Script, Story
+from tests.support import sized
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -48,7 +49,7 @@ async def test_a_move_changes_nothing_in_an_example_of_each_feature(workers, gro
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group", range(GROUPS))
+@pytest.mark.parametrize("group", range(sized(2, GROUPS)))
 async def test_staying_alive_changes_nothing_in_an_example_of_each_feature(workers, group):
     features = switched_on(FEATURES)[group::GROUPS]
     await check(workers, {it: example_of(it).kept_alive() for it in features})
@@ -100,6 +101,9 @@ COMBINATIONS = {
     "the cost of earlier nodes": story(
         ["hook_approves"], "cost_estimator_plugin", shape="nested_graph"
     ),
+    "the cost of the steps before a stop": story(
+        ["async_tool"] * 2, "cost_estimator_plugin", move="stop_and_resume"
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES
@@ -113,15 +117,17 @@ COMBINATIONS = {
 }
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 async def test_combinations_that_once_differed(workers):
     alive = {f"{name}, kept alive": it.kept_alive() for name, it in COMBINATIONS.items()}
-    await check(workers, COMBINATIONS | alive)
+    await check(workers, COMBINATIONS | sized({}, alive))
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 async def test_a_move_changes_nothing_in_generated_stories(workers):
-    await check(workers, {seed: story_of(seed) for seed in range(30)})
+    await check(workers, {seed: story_of(seed) for seed in range(sized(20, 100))})
 
 
 def test_a_seed_gives_one_story_and_the_seeds_give_every_feature():

@@ -109,6 +109,12 @@ APPS = [
         {"manager": [use_agent("scout"), use_agent("writer")]},
         prints_inside_calls=True,
     ),
+    App(
+        "limiter",
+        ROPE,
+        Point("guide: Which route. #2"),
+        {"guide": [search("gear"), ("pack", {"item": "rope"})]},
+    ),
     App("mcp_client", KNOT, ROPE),
     App(
         "interventions",
