@@ -37,7 +37,8 @@ async def test_every_history_replays_with_no_model(folder):
         history = WorkflowHistory.from_json(each["id"], each["history"])
         kind = history.events[0].workflow_execution_started_event_attributes.workflow_type.name
         kinds.add(kind)
-        if kind != names.PAGE_WORKFLOW:  # A page that is open has never run.
+        # A page never runs while it is open, so it has no code to replay.
+        if kind not in (names.PAGE_WORKFLOW, names.ARCHIVE_PAGE_WORKFLOW):
             await replayer.replay_workflow(history)
     assert kinds >= {"BelayRun", "BelayConversation", "BelayCatalog", "fan"}
 
