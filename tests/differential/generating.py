@@ -104,7 +104,8 @@ def is_comparable(story):
         if "background_task" in dict(script.calls) and not ORDERED_SETUPS.isdisjoint(setups):
             return False
         # Pydantic cannot write a lone surrogate, so such an output fails in plain Strands too.
-        if any("output" in name and "\\udfff" in ascii(value) for name, value in script.setups):
+        outputs = ascii([value for name, value in script.setups if "output" in name])
+        if "\\ud800" in outputs or "\\udfff" in outputs:
             return False
         for reply in script.replies:
             # A second call finds the helper locked or not, as asyncio's timing has it.

@@ -19,6 +19,10 @@ ACCEPTED_TOGETHER: dict[str, list[set[str]]] = {
         {"budget_and_resume"},
         {"agent_built_in_tool"},
     ],
+    "A stop that arrives during a direct call refuses its permit, and so cuts its caller short.": [
+        {"stop_and_resume"},
+        {"direct_call", "direct_call_from_hook"},
+    ],
 }
 """By why: a story is left out if it has a feature from each of the sets."""
 
