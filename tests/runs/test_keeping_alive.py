@@ -3,12 +3,13 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from strands import Agent, tool
 
 from strands_belay import BelayPlugin, InvalidRequestError, Limits, sleep
+from strands_belay.engine.attempt import clock
 from strands_belay.engine.runner import kept_runs
 from strands_belay.engine.steps import pause
 from strands_belay.testing import ScriptedModel, ToolUse
@@ -222,6 +223,12 @@ async def test_a_sleep_follows_temporals_clock_on_a_worker_that_is_an_hour_behin
         [timer] = (await next_event(run, "paused")).pauses
         await run.stop()
     assert 540 < timer.until.timestamp() - real() <= 600
+
+
+def test_a_task_that_was_long_on_its_way_is_not_taken_for_a_wrong_clock():
+    clock.note(datetime.now(UTC))
+    clock.note(datetime.now(UTC) - timedelta(minutes=1))
+    assert clock.now() == pytest.approx(time.time(), abs=1)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ worker's loop sends the heartbeats, so no code of the app's may run while that l
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -19,7 +18,7 @@ from strands_belay.contract import budget
 from strands_belay.contract.journal.entries import Enter, Result, TakeStop, Wait
 from strands_belay.contract.journal.state import Failure
 from strands_belay.contract.wire import Json, encode
-from strands_belay.engine.attempt import failures
+from strands_belay.engine.attempt import clock, failures
 from strands_belay.engine.attempt.journal import Journal
 from strands_belay.engine.attempt.lifecycle import (
     Attachment,
@@ -133,8 +132,6 @@ class Attempt:
         self.heartbeat_seconds = heartbeat_seconds
         self.task_queue = task_queue
         """That of the run's workflow."""
-        self.clock_offset = 0.0
-        """The seconds by which Temporal's clock is ahead of this machine's."""
         self.attachment = Attachment.ATTACHED
         self._may_go_on: Future[None] | None = None
         """Steps wait for this while the attempt is not attached."""
@@ -167,7 +164,7 @@ class Attempt:
 
     def now(self) -> float:
         """The time by Temporal's clock, which is the one that the workflow's timers follow."""
-        return time.time() + self.clock_offset
+        return clock.now()
 
     def set_attachment(self, attachment: Attachment) -> None:
         with self.lock:

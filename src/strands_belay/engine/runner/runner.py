@@ -1,7 +1,6 @@
 """One attempt at a run, in five steps: restore, build, invoke, shut down, and give the result."""
 
 import asyncio
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from strands_belay.contract.journal import fold, messages
 from strands_belay.contract.journal.entries import AttemptStarted, Entry, Result, Stay, Steer, Wake
 from strands_belay.contract.journal.state import FORMAT, AgentRecord, Checkpoint, State
 from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptInput, AttemptResult
+from strands_belay.engine.attempt import clock
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.attempt.journal import Journal
 from strands_belay.engine.attempt.late_results import shared_with_next_attempt
@@ -37,8 +37,6 @@ from strands_belay.history.runs import RunReader
 
 _LOOK_AGAIN_SECONDS = 0.05
 """Some calls keep the worker only for a time, and nothing tells of the end of that."""
-_SKEW_SECONDS = 5.0
-"""A smaller gap between Temporal's clock and ours may only be the delay of the task."""
 _RESULTS: dict[ExitReason, dict[str, Any]] = {
     ExitReason.TEST_MOVE: {"kind": "handover", "cause": "test"},
     ExitReason.SHUTDOWN: {"kind": "handover", "cause": "shutdown"},
@@ -55,7 +53,7 @@ _RESULTS: dict[ExitReason, dict[str, Any]] = {
 
 async def run_attempt(input: AttemptInput, spec: AgentSpec, settings: Settings) -> AttemptResult:
     info = activity.info()
-    skew = info.started_time.timestamp() - time.time()
+    clock.note(info.started_time)
     if info.attempt > 1 or info.heartbeat_details:
         # An operator has brought this activity back, and its claim may be half used.
         return AttemptResult(**_RESULTS[ExitReason.OPERATOR])
@@ -73,7 +71,6 @@ async def run_attempt(input: AttemptInput, spec: AgentSpec, settings: Settings) 
     if kept is None and suspects.must_wait(state, settings.max_attempts):
         return AttemptResult(kind="handover", cause="suspect")
     attempt = _take_up(kept.attempt, input, state) if kept else _begin(input, state, spec, settings)
-    attempt.clock_offset = skew if abs(skew) > _SKEW_SECONDS else 0
     with suspects.watching(attempt, settings.max_attempts), counting_a_run(attempt.task_queue):
         return await AttemptRunner(attempt, kept.driver if kept else None, input, settings).run()
 
