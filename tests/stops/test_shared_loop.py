@@ -11,6 +11,7 @@ from strands import Agent, hooks, tool
 from strands.agent.conversation_manager import NullConversationManager
 from strands.multiagent import GraphBuilder
 
+from strands_belay.engine.runner.patching import patch_process
 from strands_belay.engine.runtime.threads import Interrupted, Interruptible, InterruptibleCoroutine
 from strands_belay.engine.steps.scope import current_scope
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
@@ -172,3 +173,26 @@ async def test_none_of_an_apps_code_runs_under_the_lock_that_heartbeats_wait_for
     others = "get_state apply_management serializer callback_handler condition node"
     assert ran == {*others.split(), "MessageAddedEvent", *(it.__name__ for it in event_types)}
     assert locked == set()
+
+
+def test_a_thread_that_is_starting_another_can_be_interrupted():
+    """With no guard around `Thread.start`, about one try in three hangs on Python 3.11."""
+    patch_process()
+    for _ in range(30):
+        body, has_begun, raised = Interruptible(), threading.Event(), []
+
+        def start_threads(has_begun=has_begun):
+            while True:
+                threading.Thread(target=has_begun.set).start()
+
+        def run(body=body, raised=raised, start_threads=start_threads):
+            with pytest.raises(Interrupted):
+                body.run(start_threads)
+            raised.append(True)
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        has_begun.wait()
+        body.interrupt()
+        thread.join(10)
+        assert raised

@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 from strands_belay.engine.internals.agent_internals import SYNC_CALLS
 from strands_belay.engine.internals.futures import order_finished_futures
 from strands_belay.engine.runtime.branches import Branch, BranchKind, current_branch, package_of
+from strands_belay.engine.runtime.raising import start_thread
 
 T = TypeVar("T")
 
@@ -129,7 +130,7 @@ def _start_thread(start: Any, thread: Any) -> None:
         carried = _with_run_context(run, branch)
         if carried is not run:
             thread.run = functools.partial(_end_quietly_if_cancelled, carried)
-    start(thread)
+    start_thread(lambda: start(thread))
 
 
 def _end_quietly_if_cancelled(run: Callable[[], None]) -> None:

@@ -1,7 +1,6 @@
 """Threads that a stop can find and interrupt."""
 
 import asyncio
-import ctypes
 import threading
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +8,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
+from strands_belay.engine.runtime.raising import raise_in
 from strands_belay.engine.runtime.thread_pools import submit_in_run
 
 T = TypeVar("T")
@@ -46,9 +46,7 @@ class Interruptible:
         with self._lock:
             if self._thread_id is not None and not self._raised:
                 self._raised = True
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(self._thread_id), ctypes.py_object(Interrupted)
-                )
+                raise_in(self._thread_id, Interrupted)
 
 
 class InterruptibleCoroutine(Interruptible, Generic[T]):

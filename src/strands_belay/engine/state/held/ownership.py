@@ -66,7 +66,8 @@ def referents(value: Any) -> list[Any]:
     """What an object refers to, apart from scalars and a function's globals."""
     found = [it for it in gc.get_referents(value) if type(it) not in SCALARS]
     if type(value) is types.FunctionType:
-        outside = (id(value.__globals__), id(value.__builtins__))  # type: ignore[attr-defined]
+        function: Any = value
+        outside = (id(function.__globals__), id(function.__builtins__))
         return [it for it in found if id(it) not in outside]
     return found
 
