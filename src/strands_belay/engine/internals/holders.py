@@ -1,7 +1,7 @@
 """Where a Strands agent, graph or swarm keeps the app's objects, and which fields are Strands'."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from typing import Any, cast
 
@@ -61,6 +61,11 @@ _MONOTONIC_TIMES = {"_RunState": {"start_time"}}
 _PROVIDERS = ("conversation_manager", "tool_executor", "callback_handler", "_retry_strategy")
 
 
+def by_class(test: Callable[[type], bool]) -> Callable[[type], bool]:
+    """Remember a test's answers, since it is put to each object of each agent that is built."""
+    return functools.lru_cache(maxsize=2048)(test)
+
+
 def holders_of(member: Any) -> Iterator[tuple[str, Any]]:
     """The objects whose methods Strands calls, and then its functions, each with a label."""
     if not isinstance(member, Agent | Graph | Swarm):
@@ -111,17 +116,20 @@ def agent_fields() -> frozenset[str]:
     return frozenset(vars(agent)) | {"tool_watcher"}
 
 
+@by_class
 def is_left_alone(kind: type) -> bool:
     """Whether it is Strands' own machinery, or a store, which other code records."""
     return any(str(base.__module__).startswith(_LEFT_ALONE) for base in kind.__mro__)
 
 
+@by_class
 def is_registry(kind: type) -> bool:
     """Whether it is a class of Strands' through which an agent may hold the app's objects."""
     module = str(kind.__module__)
     return module.startswith("strands.") and not module.startswith(_SERVICES)
 
 
+@by_class
 def is_service(kind: type) -> bool:
     """Whether it is one of Strands' ways to reach the world outside, which all runs may share."""
     return str(kind.__module__).startswith(_SERVICES) and "metrics" not in kind.__module__
@@ -129,8 +137,12 @@ def is_service(kind: type) -> bool:
 
 def stores_of(value: Any) -> list[Any]:
     """A memory manager's stores are the app's outside service, even if they are plain objects."""
-    is_manager = any(base.__name__ == "MemoryManager" for base in type(value).__mro__)
-    return list(vars(value).get("_stores", ())) if is_manager else []
+    return list(vars(value).get("_stores", ())) if _is_a_memory_manager(type(value)) else []
+
+
+@by_class
+def _is_a_memory_manager(kind: type) -> bool:
+    return any(base.__name__ == "MemoryManager" for base in kind.__mro__)
 
 
 def fields_left_alone(kind: type) -> frozenset[str]:

@@ -326,15 +326,10 @@ class _Copier:
                 self._extension(value)
 
 
+@holders.by_class
 def _is_extension(kind: type) -> bool:
-    if (known := _extensions.get(kind)) is None:
-        is_node = issubclass(kind, AgentBase) and not issubclass(kind, Agent | MultiAgentBase)
-        known = issubclass(kind, _EXTENSIONS) or hasattr(kind, "register_hooks") or is_node
-        _extensions[kind] = known
-    return known
-
-
-_extensions: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
+    is_node = issubclass(kind, AgentBase) and not issubclass(kind, Agent | MultiAgentBase)
+    return issubclass(kind, _EXTENSIONS) or hasattr(kind, "register_hooks") or is_node
 
 
 def _is_strands(kind: type) -> bool:

@@ -59,7 +59,12 @@ class OwnDict(dict[Any, Any]):
 
 
 def is_member(value: Any) -> bool:
-    return issubclass(type(value), Agent | MultiAgentBase)
+    return _is_a_members_class(type(value))
+
+
+@holders.by_class
+def _is_a_members_class(kind: type) -> bool:
+    return issubclass(kind, Agent | MultiAgentBase)
 
 
 def referents(value: Any) -> list[Any]:
