@@ -8,7 +8,6 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer, Worker
 
 from strands_belay import Belay
-from strands_belay.contract import names
 from strands_belay.devserver.process import HOST, free_port, start_server
 from tests.histories.app import plugin
 from tests.histories.record import HERE, reading
@@ -37,8 +36,8 @@ async def test_every_history_replays_with_no_model(folder):
         history = WorkflowHistory.from_json(each["id"], each["history"])
         kind = history.events[0].workflow_execution_started_event_attributes.workflow_type.name
         kinds.add(kind)
-        # A page never runs while it is open, so it has no code to replay.
-        if kind not in (names.PAGE_WORKFLOW, names.ARCHIVE_PAGE_WORKFLOW):
+        # Pages and markers are started with a delay, and there is nothing to replay until it ends.
+        if any(it.HasField("workflow_task_started_event_attributes") for it in history.events):
             await replayer.replay_workflow(history)
     assert kinds >= {"BelayRun", "BelayConversation", "BelayCatalog", "fan"}
 
