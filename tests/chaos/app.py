@@ -17,6 +17,7 @@ from mcp import StdioServerParameters, stdio_client
 from strands import Agent, ToolContext, tool
 from strands.hooks import AfterToolCallEvent
 from strands.multiagent import Swarm
+from strands.multiagent.swarm import SwarmState
 from strands.tools.mcp import MCPClient
 from temporalio import activity
 
@@ -217,6 +218,11 @@ if os.environ["CHAOS_FENCING"] == "False":
 
 if skew := float(os.environ["CHAOS_SKEW"]):
     time.time = lambda: time.time_ns() / 1e9 + skew
+    # Strands took the real `time.time` as this field's default, which a wrong clock would reach.
+    _build_state = SwarmState.__init__
+    SwarmState.__init__ = lambda state, *args, **fields: _build_state(
+        state, *args, **{"start_time": time.time(), **fields}
+    )
 
 
 def spec(factory, **policies):
