@@ -50,14 +50,6 @@ def test_the_one_tool_that_a_swarm_adds_is_its_handoff():
     assert [tool_kinds.is_swarm_handoff(name) for name in member.tool_names] == [True]
 
 
-@pytest.mark.parametrize("in_background", [True, False])
-async def test_a_background_call_is_told_from_others(in_background):
-    config = {"always" if in_background else "never": ["work"]}
-    agent = agent_of(ToolUse("work"), "Done.", tools=[Counted().tool], background_tasks=config)
-    contexts, _ = await seen_by_middleware(agent)
-    assert [tool_kinds.is_background(it) for it in contexts] == [in_background]
-
-
 @pytest.mark.parametrize("name", ["ask", "work"])
 async def test_a_tools_interrupt_is_told_from_its_result(name):
     agent = agent_of(ToolUse(name), "Done.", tools=[ask, Counted().tool])

@@ -20,6 +20,7 @@ from strands_belay.cli.render import formatting
 from strands_belay.cli.render.screen import Screen
 from strands_belay.cli.runtime.lifetime import catching_ctrl_c, first_of
 from strands_belay.cli.runtime.session import CommandSession
+from strands_belay.cli.scripts import stdin
 from strands_belay.cli.scripts.runs import AGENT, ScriptRuns
 from strands_belay.cli.scripts.script import Script
 from strands_belay.cli.scripts.stdout import ScriptOutput
@@ -109,6 +110,8 @@ class Execution:
 
     async def _list_cut_calls(self) -> None:
         for call in await self.runs.cut_calls():
+            if call.path == stdin.READ:
+                continue  # The script only asks its question again.
             fate = "runs again" if call.name in self.retried_tools else "may have taken effect"
             output.note(output.one_line(f"The call of {call.path} was cut short, and {fate}."))
 

@@ -8,6 +8,7 @@ import io
 import os
 import select
 import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any, TextIO
@@ -17,6 +18,8 @@ from strands_belay.cli.scripts.stdout import ScriptOutput
 from strands_belay.contract.journal.state import ROOT
 from strands_belay.engine.steps.scope import active_scope
 
+READ = "input"
+"""The name of the call that records what a person types."""
 _WAKE_SECONDS = 0.05
 
 
@@ -106,15 +109,16 @@ class ScriptInput(io.TextIOWrapper):
         return self._piped[self._place - 1]
 
     def _typed(self, read: Callable[[], str]) -> str:
-        typed_now: list[str] = []
+        # A replay would restore a list or a flag that the function had changed, but not this.
+        typed_now = threading.Event()
 
         @once(key=lambda: None, on_crash="retry")
         def input() -> str:
             self._stdout.stop_holding()
-            typed_now.append(read())
-            return typed_now[0]
+            typed_now.set()
+            return read()
 
         text = input()
         if self._is_echoed:
-            (self._stdout.note_shown if typed_now else self._stdout.write)(text)
+            (self._stdout.note_shown if typed_now.is_set() else self._stdout.write)(text)
         return text
