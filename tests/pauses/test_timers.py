@@ -114,7 +114,8 @@ async def test_a_deadline_ends_a_sleeping_run_and_its_history_does_not_grow(env)
         result = await run.result()
     [history] = await segments(env, run.id)
     assert (result.status, result.unknown_calls) == ("timed_out", [])
-    assert len(history.events) < 45
+    # Six of the events are those of the activity that closes a run which was kept alive.
+    assert len(history.events) < 45 + 6
 
 
 async def test_a_program_sleeps_between_calls_and_repeats_none(env):
