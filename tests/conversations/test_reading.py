@@ -144,10 +144,11 @@ async def test_a_codec_covers_all_that_a_conversation_stores(env):
         assert [turn.prompt for turn in await turns_of(belay)] == ["secret-a", "secret-d"]
         assert (await listed(belay, 1))["c"].owner == "secret-owner"
 
-        async def all_four():
-            return found if len(found := await workflows_of(belay)) == 4 else None
+        async def all_five():
+            """Two runs, the conversation, its page and its watcher."""
+            return found if len(found := await workflows_of(belay)) == 5 else None
 
-        for each in await eventually(all_four):
+        for each in await eventually(all_five):
             assert b"secret" not in await stored_bytes(env, each.id)
         await belay.conversation("c").delete()
         assert await workflows_of(belay) == []

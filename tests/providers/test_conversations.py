@@ -141,8 +141,8 @@ async def test_an_unfinished_turn_can_be_followed_and_resumed(chat_with, provide
     assert len(chat.server.exchanges) == len(replies)
 
     await chat.completes(await chat.say("Next turn."), "1+2?", "Next turn.")
-    await chat.completes(await run.resume("With a prompt."), "1+2?", "With a prompt.")
-    resumed = await run.resume()
+    await chat.completes(await run.resume("With a prompt.", fork=True), "1+2?", "With a prompt.")
+    resumed = await run.resume(fork=True)
     if story == "stop_at_an_approval":
         await approve(resumed)
     assert (await chat.completes(resumed, "1+2?")).text == "It is 3."
@@ -210,7 +210,7 @@ async def test_a_steer_that_a_stop_left_unread_is_heard_on_resuming(chat_with, p
     await run.stop()
     assert (await run.result()).unread_steers == ["In words."]
     await chat.completes(await chat.say("Next turn."), "In words.", "Next turn.")
-    await chat.completes(await run.resume(), "1+2?", "In words.")
+    await chat.completes(await run.resume(fork=True), "1+2?", "In words.")
 
 
 @each_provider
