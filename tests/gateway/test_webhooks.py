@@ -36,7 +36,8 @@ class Receiver:
         body = Webhook(SECRET).verify(await request.body(), dict(request.headers))
         self.posts.put_nowait((request, body))
         if (status := self.answers.pop(0) if self.answers else 204) is None:
-            return await receive()
+            await receive()
+            return
         await Response(status_code=status, headers={"Location": "/hooks/moved"})(
             scope, receive, send
         )

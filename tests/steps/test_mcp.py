@@ -142,8 +142,8 @@ async def test_in_a_pid_namespace_a_killed_worker_takes_its_tools_processes_alon
         await eventually(lambda: sorted(servers.lines("calls")) == ["shell", "wedge"], seconds=60)
         [worker] = psutil.Process(wrapper.pid).children()
         children = worker.children(recursive=True)
-        # Each tool's process leads a session of its own, which a kill of the group would miss.
-        assert len({os.getsid(it.pid) for it in [worker, *children]}) == 3
+        # Each tool's process, and the monitor, leads a session that a kill of the group would miss.
+        assert len({os.getsid(it.pid) for it in [worker, *children]}) == 4
         worker.kill()
         await eventually(lambda: all(is_gone(child.pid) for child in children))
     await env.client.get_workflow_handle(run.id).terminate()
