@@ -48,6 +48,8 @@ _RUNNING_CODE = (
 _ENGINE = "strands_belay.engine."
 _TEMPLATES = "strands_belay.engine.state.copying"
 """A template is the one object of the engine's that can give what it holds to another run."""
+_looking = threading.RLock()
+"""A search refers to every object for a while, which would mislead another thread."""
 
 
 class OwnList(list[Any]):
@@ -110,7 +112,8 @@ class Survey:
         unreferenced = object()
         self.found[0] = unreferenced
         del unreferenced
-        counts = dict(zip(self.found, map(sys.getrefcount, self.found.values()), strict=True))
+        with _looking:
+            counts = dict(zip(self.found, map(sys.getrefcount, self.found.values()), strict=True))
         own_references = counts.pop(0)
         del self.found[0]
         self.suspects = {
@@ -209,7 +212,8 @@ class Boundary:
                 if shared.isdisjoint(keys := set(map(id, each)))
                 for key in keys & unknown.keys()
             }
-            found = self._search(OwnDict({key: unknown[key] for key in rest}), survey)
+            with _looking:
+                found = self._search(OwnDict({key: unknown[key] for key in rest}), survey)
             _remember_as_shared(OwnList(unknown[key] for key in found))
             shared |= found
             for key in shared | rest:
