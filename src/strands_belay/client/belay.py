@@ -24,7 +24,8 @@ from strands_belay.contract.errors import InvalidRequestError, UnavailableError
 from strands_belay.contract.requests.request import IfBusy, Limits, Prompt
 from strands_belay.contract.views.models import AgentInfo, ConversationSummary, RunSummary, Status
 from strands_belay.contract.wire import Json, encode
-from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+from strands_belay.history.source import RPC_TIMEOUT, is_throttling, translate_rpc_errors
+from strands_belay.retries import retry
 
 _DEFAULT_ADDRESS = "localhost:7233"
 _CATALOG_TIMEOUT = timedelta(seconds=5)
@@ -207,12 +208,15 @@ class Belay:
         """Ask a worker which agents and pipelines it offers."""
         try:
             with translate_rpc_errors("agents"):
-                offered = await self.client.execute_workflow(
+                handle = await self.client.start_workflow(
                     names.CATALOG_WORKFLOW,
                     id=f"belay-catalog:{uuid.uuid4().hex}",
                     task_queue=self.task_queue,
                     execution_timeout=_CATALOG_TIMEOUT,
                     rpc_timeout=RPC_TIMEOUT,
+                )
+                offered = await retry(
+                    handle.result, when=is_throttling, give_up_after=RPC_TIMEOUT.total_seconds()
                 )
         except WorkflowFailureError as error:
             raise UnavailableError(

@@ -69,7 +69,7 @@ def _is_about_the_namespace(error: RPCError) -> bool:
     return any(detail.Is(missing) for detail in error.grpc_status.details)
 
 
-def _is_throttling(error: BaseException) -> bool:
+def is_throttling(error: BaseException) -> bool:
     return isinstance(error, RPCError) and error.status == RPCStatusCode.RESOURCE_EXHAUSTED
 
 
@@ -166,7 +166,7 @@ class Source:
                 return await retry(fetch, longest_pause=LONGEST_PAUSE_SECONDS)
             if request.wait_new_event:
                 # A busy server turns long polls away first, and that is no outage.
-                return await retry(partial(fetch, timeout=RPC_TIMEOUT), when=_is_throttling)
+                return await retry(partial(fetch, timeout=RPC_TIMEOUT), when=is_throttling)
             return await fetch(timeout=RPC_TIMEOUT)
 
     async def events_after(self, known: HistoryEvent) -> list[HistoryEvent] | None:

@@ -76,10 +76,14 @@ class ScriptRuns:
         return await self.latest.progress()
 
     async def cut_calls(self) -> list[ToolCall]:
-        """Those that the latest run began and did not finish, unless they only read or wait."""
+        """Those that the latest run began and did not finish.
+
+        Those that only read or wait are left out, as is a sub-agent's, which carries on.
+        """
         reader = RunReader(self._belay.client, self.latest.workflow_id, self._belay.task_queue)
-        calls = (await reader.state(whole=False)).checkpoint.calls.values()
-        return [it.tool for it in calls if it.tool.status != "paused" and not it.read_only]
+        checkpoint = (await reader.state(whole=False)).checkpoint
+        calls = [it.tool for it in checkpoint.calls.values() if not it.read_only]
+        return [it for it in calls if it.status != "paused" and it.path not in checkpoint.agents]
 
     @property
     def latest(self) -> Run:
