@@ -1,6 +1,8 @@
 """Checks and waits that many tests share."""
 
+import ast
 import asyncio
+import gc
 import os
 import uuid
 from contextlib import asynccontextmanager
@@ -168,3 +170,12 @@ async def own_worker(env, plugin, client_options, task_queue=None, **worker_opti
 async def stored_bytes(env, workflow_id):
     histories = await segments(env, workflow_id)
     return b"".join(event.SerializeToString() for each in histories for event in each.events)
+
+
+def syntax_of(file):
+    """Python 3.11's parser fails if a collection in the middle of it lets another thread parse."""
+    gc.disable()
+    try:
+        return ast.parse(file.read_text())
+    finally:
+        gc.enable()

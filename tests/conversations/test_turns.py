@@ -1,12 +1,15 @@
 """Conversations: memory between turns, and one turn at a time."""
 
 import asyncio
+from collections.abc import Mapping
 from datetime import timedelta
 
 import pytest
+from google.protobuf.message import Message
 from strands import Agent, tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 from strands.types.tools import ToolContext
+from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
 
 from strands_belay import Belay, BelayPlugin, ConflictError, NotFoundError
@@ -202,6 +205,24 @@ async def test_a_conversation_outlives_its_turns_holds_no_activity_and_can_be_cl
     ]
 
 
+def stored_size(history):
+    """Leaves out what Temporal adds for each write, since their number depends on timing."""
+
+    def size_of(message):
+        if isinstance(message, Payload):
+            return len(message.data)
+        fields = [value for field, value in message.ListFields() if field.message_type]
+        each = [it.values() if isinstance(it, Mapping) else it for it in fields]
+        return sum(
+            size_of(it)
+            for value in each
+            for it in ([value] if isinstance(value, Message) else value)
+            if isinstance(it, Message)
+        )
+
+    return sum(map(size_of, history.events))
+
+
 @pytest.mark.slow
 async def test_a_late_turn_stores_no_more_than_an_early_one(env):
     def factory():
@@ -214,7 +235,7 @@ async def test_a_late_turn_stores_no_more_than_an_early_one(env):
             run = await belay.start("a", f"{turn:03}", conversation=name)
             assert (await run.result()).text == f"Re {turn:03}"
             [history] = await segments(env, run.id)
-            sizes.append(sum(event.ByteSize() for event in history.events))
+            sizes.append(stored_size(history))
         assert (await valid_texts(belay.conversation(name)))[::2] == ["057", "058", "059"]
     assert min(sizes[-5:]) < 1.1 * min(sizes[5:10])
     assert len(await segments(env, f"belay-conversation:{belay.task_queue}:{name}")) > 1

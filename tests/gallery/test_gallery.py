@@ -8,7 +8,7 @@ import pytest
 
 from tests.gallery.catalog import APPS
 from tests.gallery.trial import FOLDER, trial
-from tests.support import unique
+from tests.support import syntax_of, unique
 
 
 @pytest.mark.slow
@@ -87,7 +87,7 @@ def test_every_app_is_tried_and_imports_nothing_from_belay_but_once():
     imports = {
         ast.unparse(node)
         for file in files
-        for node in ast.walk(ast.parse(file.read_text()))
+        for node in ast.walk(syntax_of(file))
         if isinstance(node, ast.Import | ast.ImportFrom) and "belay" in ast.unparse(node)
     }
     assert imports == {"from strands_belay import once"}

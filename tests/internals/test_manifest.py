@@ -22,6 +22,7 @@ from strands_belay.engine.internals.manifest import MANIFEST
 from strands_belay.testing import ScriptedModel
 from tests.internals.support import agent_of
 from tests.processes import ROOT
+from tests.support import syntax_of
 
 SOURCE = Path(strands_belay.__file__).parent
 INTERNALS = SOURCE / "engine/internals"
@@ -70,7 +71,7 @@ def source():
     inside, outside = {}, {}
     for file in set(SOURCE.rglob("*.py")) - {INTERNALS / "manifest.py"}:
         side = inside if INTERNALS in file.parents else outside
-        side[file] = list(ast.walk(ast.parse(file.read_text())))
+        side[file] = list(ast.walk(syntax_of(file)))
     return inside, outside
 
 

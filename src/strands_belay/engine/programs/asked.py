@@ -45,7 +45,7 @@ _SECRET = re.compile(
 )
 
 
-class Ask:
+class Asked:
     def __init__(self, in_format_2: Callable[[], str]) -> None:
         self.in_format_2 = in_format_2
         self.tools: set[str] = set()
@@ -139,8 +139,8 @@ class Ask:
         return found
 
 
-def of_invocation(members: Mapping[str, Any], prompt: Any, options: Mapping[str, Any]) -> Ask:
-    ask = Ask(lambda: format2.of_invocation(members, prompt, options))
+def of_invocation(members: Mapping[str, Any], prompt: Any, options: Mapping[str, Any]) -> Asked:
+    ask = Asked(lambda: format2.of_invocation(members, prompt, options))
     given = {name: it for name, it in options.items() if name not in _NOT_ASKED and it is not None}
     state = given.pop("invocation_state", {})
     text = repr(prompt) if type(prompt) is str else _text_of(_without_ids(prompt))
@@ -158,9 +158,9 @@ def of_invocation(members: Mapping[str, Any], prompt: Any, options: Mapping[str,
     return ask
 
 
-def of_function(function: Any, args: Any, kwargs: Any, key: Callable[..., Any] | None) -> Ask:
+def of_function(function: Any, args: Any, kwargs: Any, key: Callable[..., Any] | None) -> Asked:
     name = getattr(function, "__name__", type(function).__name__)
-    ask = Ask(lambda: format2.of_function(function, args, kwargs))
+    ask = Asked(lambda: format2.of_function(function, args, kwargs))
     ask.add("the function", descriptions.name_of(function))
     try:
         if key:
@@ -181,9 +181,9 @@ def of_function(function: Any, args: Any, kwargs: Any, key: Callable[..., Any] |
     return ask
 
 
-def of_a_sleep() -> Ask:
+def of_a_sleep() -> Asked:
     """A sleep is matched by its place alone, since its length is often worked out from a clock."""
-    ask = Ask(lambda: "sleep")
+    ask = Asked(lambda: "sleep")
     ask.is_harmless = True
     return ask
 
@@ -196,7 +196,7 @@ def arguments_of(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
         return {"args": args, "kwargs": kwargs}
 
 
-def _add_member(ask: Ask, whose: str, member: Any) -> None:
+def _add_member(ask: Asked, whose: str, member: Any) -> None:
     if not isinstance(member, Agent):
         ask.add(f"{whose} kind", type(member).__qualname__)
         return

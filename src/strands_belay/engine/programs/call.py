@@ -11,7 +11,7 @@ from strands import Agent
 from strands_belay.contract.journal.entries import Abort, Edit, Entry
 from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt.lifecycle import Standing
-from strands_belay.engine.programs.asked import Ask
+from strands_belay.engine.programs.asked import Asked
 from strands_belay.engine.programs.matching import Matcher
 from strands_belay.engine.programs.program import Program
 from strands_belay.engine.runtime.branches import Branch, current_branch
@@ -49,7 +49,7 @@ class ProgramCall(Invocation):
     starts_threads = False
     """Its own code may, as opposed to that of an invocation inside it."""
 
-    def __init__(self, outer: Scope, asked: Ask) -> None:
+    def __init__(self, outer: Scope, asked: Asked) -> None:
         super().__init__(outer, outer.source)
         assert outer.calls
         self.calls = outer.calls

@@ -25,7 +25,7 @@ from strands_belay.contract.journal import messages
 from strands_belay.contract.views.models import ToolStatus
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.engine.attempt import failures
-from strands_belay.engine.programs.asked import Ask
+from strands_belay.engine.programs.asked import Asked
 from strands_belay.engine.programs.call import ProgramCall
 from strands_belay.engine.runtime.isolation import IsolatedTool
 from strands_belay.engine.runtime.loop import agent_loop
@@ -54,7 +54,7 @@ _NOT_AGAIN = "The call counts as made, and is not made again. Catch this error t
 @dataclass
 class Work:
     name: str
-    asked: Ask
+    asked: Asked
     policy: ToolPolicy
     function: Callable[[], Any]
     agent: Agent | None = None

@@ -15,7 +15,7 @@ from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.entries import BeginPause, Edit, EndPause, TakeStop
 from strands_belay.contract.requests.answers import RUN_AGAIN, STOP, USE_RECORDED
 from strands_belay.contract.wire import Json
-from strands_belay.engine.programs.asked import Ask
+from strands_belay.engine.programs.asked import Asked
 from strands_belay.engine.state.call_records import CallRecord
 from strands_belay.engine.state.descriptions import digest
 from strands_belay.engine.state.values import Values
@@ -37,7 +37,7 @@ class Rival:
 
 
 class Matcher:
-    def __init__(self, call: "ProgramCall", ask: Ask, name: str, *, is_agent: bool) -> None:
+    def __init__(self, call: "ProgramCall", ask: Asked, name: str, *, is_agent: bool) -> None:
         self._call, self._ask, self._name, self._is_agent = call, ask, name, is_agent
         self._calls, self._branch, self._attempt = call.calls, call.branch, call.attempt
         self._number = call.branch.calls

@@ -54,7 +54,7 @@ _counting = threading.RLock()
 
 
 @dataclass
-class Part:
+class MemberCopy:
     """The fields of one agent, graph or swarm, and of its extensions."""
 
     original: Any
@@ -66,13 +66,13 @@ class Part:
 class Template:
     """Some agents as they were at one moment. They are copied together, so their aliases hold."""
 
-    parts: list[Part]
+    parts: list[MemberCopy]
     own: dict[int, Any]
     """By `id`: the objects in it of which each copy gets its own."""
     faults: list[str]
     """Why some of what they hold cannot be copied."""
 
-    def part_of(self, member: Any) -> Part | None:
+    def part_of(self, member: Any) -> MemberCopy | None:
         return next((part for part in self.parts if part.original is member), None)
 
 
@@ -83,7 +83,7 @@ def take_template(original: Any, includes: Callable[[Any], bool] = lambda member
         copier, parts = _Copier({}, own), []
         for member in members:
             done = len(copier.extensions)
-            parts.append(part := Part(member, copier.fields(member, vars(member))))
+            parts.append(part := MemberCopy(member, copier.fields(member, vars(member))))
             while done < len(copier.extensions):
                 extension, done = copier.extensions[done], done + 1
                 fields = dict(shapes.fields_of(extension))

@@ -23,7 +23,7 @@ STANDS_IN = "+"
 _BLANK_ID = "belay-removed"
 
 
-class Start(Wire):
+class RunStart(Wire):
     """Where one run's writes to the store begin. They end where the next run's begin."""
 
     run: str
@@ -38,7 +38,7 @@ class Start(Wire):
     """What puts the rest back as it was. It is left out where the journal can do that."""
 
 
-Span = tuple[Start, Start | None]
+Span = tuple[RunStart, RunStart | None]
 
 
 class SessionStore:
@@ -55,11 +55,11 @@ class SessionStore:
         raise NotImplementedError
 
     def position(self, *, resumes: bool) -> Json:
-        """The fields of `Start` that say where the store's end is now."""
+        """The fields of `RunStart` that say where the store's end is now."""
         raise NotImplementedError
 
     def keep(self, run: str, *, is_from_the_store: bool) -> Json:
-        """Return `Start.before`."""
+        """Return `RunStart.before`."""
         raise NotImplementedError
 
     def remove(self, spans: list[Span]) -> None:
@@ -69,7 +69,7 @@ class SessionStore:
     def put_back(self, before: Json, *, in_the_member_too: bool) -> None:
         raise NotImplementedError
 
-    def forget_all_but(self, starts: list[Start]) -> None:
+    def forget_all_but(self, starts: list[RunStart]) -> None:
         """Remove whatever `keep` wrote for any other."""
 
 
@@ -126,7 +126,7 @@ class _SnapshotStore(SessionStore):
         if not before["existed"]:
             asyncio.run(self._storage.delete(self._latest))
 
-    def forget_all_but(self, starts: list[Start]) -> None:
+    def forget_all_but(self, starts: list[RunStart]) -> None:
         kept = {it.before["copy"] for it in starts if it.before}
         for key in set(asyncio.run(self._storage.list(self._copies))) - kept:
             asyncio.run(self._storage.delete(key))

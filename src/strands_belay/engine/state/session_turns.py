@@ -13,7 +13,7 @@ from temporalio.client import Client
 
 from strands_belay.contract.journal.state import State
 from strands_belay.engine.internals import session_internals as internals
-from strands_belay.engine.state.session_stores import SessionStore, Start, digest
+from strands_belay.engine.state.session_stores import RunStart, SessionStore, digest
 from strands_belay.history import log
 from strands_belay.history.conversations import memo_of, source_of
 from strands_belay.history.pages import Pages
@@ -24,12 +24,12 @@ async def begin_turn(
 ) -> None:
     """Take out the turns that this one replaces, and note where this one begins."""
     starts = await asyncio.to_thread(_read, store)
-    new = Start(run=digest(state.id), conversation=digest(state.conversation or ""))
-    replaced: list[Start] = []
+    new = RunStart(run=digest(state.id), conversation=digest(state.conversation or ""))
+    replaced: list[RunStart] = []
     if not state.conversation:
         if not starts or not starts[-1].conversation:
             return
-        new = Start(run=new.run)
+        new = RunStart(run=new.run)
     else:
         pages = Pages(client, task_queue, state.conversation)
         own = [it for it in starts if it.conversation == new.conversation]
@@ -69,15 +69,15 @@ def remove_conversation(store: SessionStore, conversation: str, created_at: floa
 
 
 def _take_out(
-    store: SessionStore, starts: list[Start], goes: Callable[[Start], bool], *, reread: bool
-) -> list[Start]:
+    store: SessionStore, starts: list[RunStart], goes: Callable[[RunStart], bool], *, reread: bool
+) -> list[RunStart]:
     """Return the starts that are left. With `reread`, the member has what the store had."""
     spans = [(it, next) for it, next in zip_longest(starts, starts[1:]) if goes(it)]
     if not spans:
         return starts
     store.remove(spans)
-    kept: list[Start] = []
-    first: Start | None = None
+    kept: list[RunStart] = []
+    first: RunStart | None = None
     """The first of those that go, since the last one that stays."""
     for start in starts:
         if goes(start):
@@ -94,7 +94,7 @@ def _take_out(
     return kept
 
 
-async def _replaced(own: list[Start], pages: Pages, state: State) -> list[Start]:
+async def _replaced(own: list[RunStart], pages: Pages, state: State) -> list[RunStart]:
     """Those that come after the last one which is still among the turns before this."""
     places = {it.run: place for place, it in enumerate(own)}
     async with aclosing(pages.lineage(state.base if own else None)) as records:
@@ -110,14 +110,14 @@ async def _created_at(pages: Pages) -> float:
     return (await memo_of(description)).created_at if description else 0
 
 
-def _conversation(start: Start) -> tuple[str, float]:
+def _conversation(start: RunStart) -> tuple[str, float]:
     return start.conversation, start.created_at
 
 
-def _read(store: SessionStore) -> list[Start]:
+def _read(store: SessionStore) -> list[RunStart]:
     note = store.read_note(f"turns-{store.name}")
-    return [Start.model_validate(it) for it in note.get("starts", ())]
+    return [RunStart.model_validate(it) for it in note.get("starts", ())]
 
 
-def _write(store: SessionStore, starts: list[Start]) -> None:
+def _write(store: SessionStore, starts: list[RunStart]) -> None:
     store.write_note(f"turns-{store.name}", {"starts": [it.wire() for it in starts]})

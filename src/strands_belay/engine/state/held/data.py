@@ -32,8 +32,8 @@ from strands_belay.engine.state.held.record import (
     label_of,
     reorder,
 )
-from strands_belay.engine.state.held.shapes import Shape, View
-from strands_belay.engine.state.held.watch import Node, Watcher, pairs, step_to
+from strands_belay.engine.state.held.shapes import Namespace, Shape
+from strands_belay.engine.state.held.watch import Watched, Watcher, pairs, step_to
 from strands_belay.engine.state.held.withheld import Withheld
 
 _HELD = "_belay_held"
@@ -59,7 +59,7 @@ class Holdings:
         return itertools.count(1 + max((it.values.get(STAMP, 0) for it in records), default=0))
 
     def is_outdated(self, stamp: int, value: Any, key: Any) -> bool:
-        value = value.namespace if type(value) is View else value
+        value = value.namespace if type(value) is Namespace else value
         place = (id(value), repr(key))
         if self._laid.get(place, [0])[0] > stamp:
             return True
@@ -221,7 +221,7 @@ class HeldData:
             for registry in self._registries:
                 registry[_HELD] = [it for it in registry[_HELD] if it is not self]
 
-    def _undo(self, node: Node, before: list[Any], dropped: set[str]) -> None:
+    def _undo(self, node: Watched, before: list[Any], dropped: set[str]) -> None:
         label = label_of(node.name)
         if node.shape is Shape.SEQUENCE:
             added = _added(node, before)
@@ -249,14 +249,16 @@ class HeldData:
     def _is_live(self, value: Any) -> bool:
         return self._writer.needs_this_attempt(value)[0]
 
-    def _look(self) -> list[tuple[Node, list[Any]]]:
+    def _look(self) -> list[tuple[Watched, list[Any]]]:
         """The run's own objects that have changed since the last look, with what they held."""
         watcher = self._watcher
         changed = [it for it in watcher.changed() if it.place.member not in self._paused]
         if not changed:
             return []
         self._values = None
-        before: list[tuple[Node, list[Any]]] = [(node, node.seen) for node in watcher.own(changed)]
+        before: list[tuple[Watched, list[Any]]] = [
+            (node, node.seen) for node in watcher.own(changed)
+        ]
         changed = [node for node, _ in before]
         self._writer.update([*changed, *watcher.take(changed)])
         for node, contents in before:
@@ -316,7 +318,7 @@ def held_values(attempt: Attempt, source: str) -> Json:
     return {key: it for key, it in list(record.values.items()) if key.startswith(PREFIX)}
 
 
-def _added(node: Node, before: list[Any]) -> list[tuple[str, Any]]:
+def _added(node: Watched, before: list[Any]) -> list[tuple[str, Any]]:
     """The values that a node has gained, each with the label of its place."""
     label = label_of(node.name)
     if node.shape is Shape.SEALED:

@@ -37,7 +37,7 @@ _LARGEST_NUMBER = 2**63
 
 
 @dataclass
-class Tally:
+class Cost:
     """What some stored forms add up to."""
 
     size: int = 0
@@ -51,7 +51,7 @@ class Forms:
     def __init__(self, watcher: Watcher, withheld: Withheld) -> None:
         self._watcher, self._withheld = watcher, withheld
 
-    def store(self, value: Any, tally: Tally) -> Any:
+    def store(self, value: Any, tally: Cost) -> Any:
         """Raises `UnstorableError` for what is live or secret, or shared and has no name."""
         kind = type(value)
         tally.size += _OVERHEAD
@@ -85,13 +85,13 @@ class Forms:
             return form
         raise UnstorableError(value)
 
-    def _store_all(self, values: Any, tally: Tally) -> list[Any]:
+    def _store_all(self, values: Any, tally: Cost) -> list[Any]:
         return [self.store(it, tally) for it in values]
 
-    def _store_pairs(self, values: dict[str, Any] | None, tally: Tally) -> dict[str, Any]:
+    def _store_pairs(self, values: dict[str, Any] | None, tally: Cost) -> dict[str, Any]:
         return {key: self.store(it, tally) for key, it in (values or {}).items()}
 
-    def _store_wrapper(self, value: Any, tally: Tally) -> Any:
+    def _store_wrapper(self, value: Any, tally: Cost) -> Any:
         if isinstance(value, tuple | frozenset):
             base = "tuple" if isinstance(value, tuple) else "frozenset"
             kind = None if type(value) in (tuple, frozenset) else type(value)

@@ -24,10 +24,10 @@ from strands_belay.contract.sizes import KIB, MIB
 from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import holders
 from strands_belay.engine.state.held import shapes
-from strands_belay.engine.state.held.forms import Forms, Tally, made_in
+from strands_belay.engine.state.held.forms import Cost, Forms, made_in
 from strands_belay.engine.state.held.models import is_credential
 from strands_belay.engine.state.held.shapes import Shape
-from strands_belay.engine.state.held.watch import NEW, Node, Watcher, pairs, step_to
+from strands_belay.engine.state.held.watch import NEW, Watched, Watcher, pairs, step_to
 from strands_belay.engine.state.typed_values import UnstorableError
 from strands_belay.engine.state.values import HELD
 
@@ -43,21 +43,21 @@ _GONE = object()
 
 
 @dataclass(eq=False)
-class Change:
+class StoredChange:
     """A part of a body that is recorded whole or not at all."""
 
     label: str
     items: list[Any] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
+    tally: Cost = field(default_factory=Cost)
     is_storable: bool = True
 
 
 @dataclass(eq=False)
-class Body:
+class Changes:
     head: Json
-    changes: list[Change]
-    pages: tuple[list[Change], Json] | None = None
+    changes: list[StoredChange]
+    pages: tuple[list[StoredChange], Json] | None = None
     """The pages that were last made, with the changes that went into them."""
 
 
@@ -84,9 +84,9 @@ class Writer:
         Otherwise all that the factory put in it stay, however many that is after a deploy.
         """
         self._watcher, self._forms, self._counts_kept_items = watcher, forms, counts_kept_items
-        self._bodies: dict[str, Body] = {}
+        self._bodies: dict[str, Changes] = {}
 
-    def update(self, nodes: Iterable[Node]) -> None:
+    def update(self, nodes: Iterable[Watched]) -> None:
         for node in nodes:
             body = self._new_body(node) if node.built is None else self._changed_body(node)
             if body:
@@ -132,7 +132,9 @@ class Writer:
         changes = [change, *(it for name in made for it in self._changes_of(name))]
         return not is_storable, any(it.tally.is_given for it in changes)
 
-    def _below(self, change: Change, known: dict[str, None]) -> tuple[dict[str, None], int, bool]:
+    def _below(
+        self, change: StoredChange, known: dict[str, None]
+    ) -> tuple[dict[str, None], int, bool]:
         """The new objects that a change needs besides `known`, their size, and if all is stored."""
         made: dict[str, None] = {}
         size, is_storable, changes = 0, True, [change]
@@ -144,22 +146,22 @@ class Writer:
                     changes += self._changes_of(name)
         return made, size, is_storable
 
-    def _changes_of(self, name: str) -> list[Change]:
+    def _changes_of(self, name: str) -> list[StoredChange]:
         # An object that has proved to be shared has lost its name, and its body is not to be used.
         is_own = name in self._watcher.by_name and name in self._bodies
-        return self._bodies[name].changes if is_own else [Change(name, is_storable=False)]
+        return self._bodies[name].changes if is_own else [StoredChange(name, is_storable=False)]
 
-    def _changed_body(self, node: Node) -> Body | None:
+    def _changed_body(self, node: Watched) -> Changes | None:
         built, seen, label = node.built or list[Any](), node.seen, label_of(node.name)
         if shapes.are_same(built, seen):
             return None
         if node.shape is Shape.SEALED:
-            return Body({}, [Change(label, is_storable=False)])
+            return Changes({}, [StoredChange(label, is_storable=False)])
         if node.shape is Shape.SEQUENCE:
             grew = shapes.are_same(built, seen[: len(built)])
             keep = len(built) if grew else 0
             head: Json = {"keep": _ALL if grew and not self._counts_kept_items else keep}
-            return Body(head, [self._change(label, seen[keep:], self._forms.store)])
+            return Changes(head, [self._change(label, seen[keep:], self._forms.store)])
         store = self._pair_storer(node)
         changed = difference(built, seen)
         changes = [self._change(label + step_to(node, it[0]), [it], store) for it in changed]
@@ -170,10 +172,10 @@ class Writer:
             order = self._change(label, keys, self._forms.store)
             if order.is_storable and not order.tally.made:
                 head["order"] = order.items
-                changes.append(Change(label, tally=order.tally))
-        return Body(head, changes) if changes else None
+                changes.append(StoredChange(label, tally=order.tally))
+        return Changes(head, changes) if changes else None
 
-    def _new_body(self, node: Node) -> Body:
+    def _new_body(self, node: Watched) -> Changes:
         value = node.value
         extra = shapes.extra_attributes(value, node.shape)
         head = self._change("", [type(value), shapes.argument_of(value), extra], self._forms.store)
@@ -185,12 +187,12 @@ class Writer:
         while described and described[-1] is None:
             described.pop()
         head.items, head.sizes = [], []
-        return Body({} if type(value) is dict else {"new": described}, [head, change])
+        return Changes({} if type(value) is dict else {"new": described}, [head, change])
 
-    def _pair_storer(self, node: Node) -> Callable[[Any, Tally], Any]:
+    def _pair_storer(self, node: Watched) -> Callable[[Any, Cost], Any]:
         store, times = self._forms.store, holders.monotonic_times(type(node.value))
 
-        def store_pair(pair: tuple[Any, Any], tally: Tally) -> list[Any]:
+        def store_pair(pair: tuple[Any, Any], tally: Cost) -> list[Any]:
             key, value = pair
             is_field = node.shape is Shape.FIELDS and type(key) is str
             stored_key = key if is_field else store(key, tally)
@@ -206,9 +208,9 @@ class Writer:
         return store_pair
 
     def _change(
-        self, label: str, values: Iterable[Any], store: Callable[[Any, Tally], Any]
-    ) -> Change:
-        change = Change(label)
+        self, label: str, values: Iterable[Any], store: Callable[[Any, Cost], Any]
+    ) -> StoredChange:
+        change = StoredChange(label)
         for value in values:
             size = change.tally.size
             try:
@@ -219,7 +221,7 @@ class Writer:
         return change
 
 
-def _pages(name: str, body: Body, changes: list[Change]) -> Json:
+def _pages(name: str, body: Changes, changes: list[StoredChange]) -> Json:
     if body.pages is None or body.pages[0] != changes:
         pages: list[list[Any]] = [[body.head]]
         filled = 0
@@ -272,12 +274,12 @@ class Reader:
                 if "order" in head:
                     yield Pending(name, head, [])
 
-    def lay_over(self, is_outdated: Callable[[Any, Any], bool]) -> list[Node]:
+    def lay_over(self, is_outdated: Callable[[Any, Any], bool]) -> list[Watched]:
         """Make each pending change that can be made, and return the nodes of the new objects.
 
         `is_outdated` is given an object and a stored key, and says whether to pass that over.
         """
-        watcher, new = self._watcher, list[Node]()
+        watcher, new = self._watcher, list[Watched]()
         targets = {id(watcher.by_name.get(it.name)) for it in self.pending}
         watcher.own([watcher.nodes[key] for key in targets if key in watcher.nodes])
         for change in (pending := self.pending)[:]:
@@ -292,7 +294,7 @@ class Reader:
                 pending.remove(change)
         return new
 
-    def _apply(self, node: Node, change: Pending) -> list[Node]:
+    def _apply(self, node: Watched, change: Pending) -> list[Watched]:
         if ("keep" in change.head) != (node.shape is Shape.SEQUENCE):
             raise TypeError(node.name)
         made = self._make(change.items)
@@ -343,7 +345,7 @@ class Reader:
                 shapes.put(value, shape, key, rest[0])
 
 
-def reorder(node: Node, keys: list[Any]) -> None:
+def reorder(node: Watched, keys: list[Any]) -> None:
     now = dict(pairs(shapes.read(node.value, node.shape)))
     for key in keys:
         if key in now:

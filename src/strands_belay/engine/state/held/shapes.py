@@ -90,7 +90,7 @@ _layouts: weakref.WeakKeyDictionary[type, tuple[tuple[str, ...], frozenset[str]]
 
 
 @dataclass
-class View:
+class Namespace:
     """Some of the names in a namespace: the app's attributes on an agent, or a script's globals."""
 
     namespace: dict[str, Any]
@@ -117,7 +117,7 @@ def shape_of(value: Any) -> Shape:
 
 
 def _shape_of_class(kind: type) -> Shape:
-    if kind is View:
+    if kind is Namespace:
         return Shape.FIELDS
     if issubclass(kind, _VALUES):
         return Shape.VALUE
@@ -192,7 +192,7 @@ def _layout(kind: type) -> tuple[tuple[str, ...], frozenset[str]]:
 
 def fields_of(value: Any) -> list[tuple[str, Any]]:
     kind = type(value)
-    if kind is View:
+    if kind is Namespace:
         pairs: list[tuple[str, Any]] = value.pairs()
         return pairs
     if kind is types.CellType:
@@ -219,14 +219,14 @@ def set_field(value: Any, name: str, item: Any) -> None:
     elif name == _RANDOM_STATE:
         state = tuple(int.from_bytes(item[at : at + 4]) for at in range(0, len(item), 4))
         random.Random.setstate(value, (random.Random.VERSION, state, value.gauss_next))
-    elif kind is not View and name in _layout(kind)[0]:
+    elif kind is not Namespace and name in _layout(kind)[0]:
         object.__setattr__(value, name, item)
     else:
         _namespace(value)[name] = item
 
 
 def _namespace(value: Any) -> dict[str, Any]:
-    namespace = value.namespace if type(value) is View else attributes(value)
+    namespace = value.namespace if type(value) is Namespace else attributes(value)
     if namespace is None:
         raise AttributeError(type(value).__name__)
     return namespace
@@ -273,7 +273,7 @@ def remove(value: Any, shape: Shape, key: Any) -> None:
             _base_of_mapping(value).__delitem__(value, key)
         elif type(value) is types.CellType:
             del value.cell_contents
-        elif type(value) is not View and key in _layout(type(value))[0]:
+        elif type(value) is not Namespace and key in _layout(type(value))[0]:
             object.__delattr__(value, key)
         else:
             del _namespace(value)[key]
@@ -325,7 +325,7 @@ def backing(value: Any, shape: Shape) -> Any:
     kind = type(value)
     if kind in (dict, list, set):
         return value
-    if shape is not Shape.FIELDS or kind is View or issubclass(kind, random.Random):
+    if shape is not Shape.FIELDS or kind is Namespace or issubclass(kind, random.Random):
         return None
     return None if kind is types.CellType or _layout(kind)[0] else attributes(value)
 

@@ -32,7 +32,7 @@ from strands_belay.engine.state.held.ownership import (
     Survey,
     is_member,
 )
-from strands_belay.engine.state.held.shapes import HOLDS_DATA, SCALARS, Shape, View
+from strands_belay.engine.state.held.shapes import HOLDS_DATA, SCALARS, Namespace, Shape
 
 MAX_ITEMS = 2_000_000
 """The most keys, values and items that may be watched, in all of the objects together."""
@@ -51,7 +51,7 @@ class Place:
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class Watched:
     """One object that can change. `shapes.read` gives the form of its contents."""
 
     value: Any
@@ -68,7 +68,7 @@ class Node:
 class _Batch:
     """Some nodes whose contents are compared at once, which is many times quicker."""
 
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Watched]) -> None:
         self.nodes = nodes
         backings = [shapes.backing(node.value, node.shape) for node in nodes]
         self._plain = OwnList(it for it in backings if it is not None)
@@ -76,7 +76,7 @@ class _Batch:
         self._others = [node for node, it in zip(nodes, backings, strict=True) if it is None]
         self._seen: tuple[list[int], OwnList, OwnList] | None = None
 
-    def changed(self) -> list[Node]:
+    def changed(self) -> list[Watched]:
         sizes, values = list(map(len, self._plain)), gc.get_referents(*self._plain)
         keys = list(itertools.chain.from_iterable(self._dicts))
         seen = self._seen
@@ -90,7 +90,7 @@ class _Batch:
         return changed
 
 
-def _has_changed(node: Node) -> bool:
+def _has_changed(node: Watched) -> bool:
     return not shapes.are_same(shapes.read(node.value, node.shape), node.seen)
 
 
@@ -102,7 +102,7 @@ class Watcher:
 
         `others` are the attempt's watchers that are at work.
         """
-        self.nodes: dict[int, Node] = {}
+        self.nodes: dict[int, Watched] = {}
         """By the `id` of the object."""
         self.names: dict[int, str] = {}
         """The same, for all that has a name. That includes what is live, or shared."""
@@ -142,17 +142,17 @@ class Watcher:
             waiting += self._roots_of(name, member, survey)
         self._walk(waiting, survey, is_new=False)
         if self._script is not None and self._script_names:
-            view = View(self._script, only=frozenset(self._script_names))
+            view = Namespace(self._script, only=frozenset(self._script_names))
             self._walk(deque([("__main__", view, Place())]), survey, is_new=False)
         self._built = _batches(self.nodes.values())
 
-    def changed(self) -> list[Node]:
+    def changed(self) -> list[Watched]:
         if self._made is None:
             self._made = _batches(it for it in self.nodes.values() if it.built is None)
         changed = [node for batch in [*self._built, *self._made] for node in batch.changed()]
         return [node for node in changed if id(node.value) in self.nodes]
 
-    def own(self, nodes: list[Node]) -> list[Node]:
+    def own(self, nodes: list[Watched]) -> list[Watched]:
         """Those of `nodes` that are the run's own. The others are no longer watched."""
         shared: set[int] = set()
         for survey in {node.doubt for node in nodes if node.doubt}:
@@ -166,7 +166,7 @@ class Watcher:
             self._built = _batches(it for it in self.nodes.values() if it.built is not None)
         return [node for node in nodes if id(node.value) not in shared]
 
-    def take(self, changed: list[Node]) -> list[Node]:
+    def take(self, changed: list[Watched]) -> list[Watched]:
         """Note the contents of nodes that have changed, and return the new nodes among those."""
         backings = OwnList(shapes.backing(node.value, node.shape) for node in changed)
         starts = [*(node.value for node in changed), *(it for it in backings if it is not None)]
@@ -184,7 +184,7 @@ class Watcher:
         self.own([node for node in doubtful if id(node.value) not in said])
         return [node for node in new if id(node.value) in self.nodes]
 
-    def adopt(self, name: str, value: Any, place: Place) -> Node:
+    def adopt(self, name: str, value: Any, place: Place) -> Watched:
         """Watch an object that was made from the record, under the name that it has there."""
         return self._add(name, value, shapes.shape_of(value), place, is_new=True, doubt=None)
 
@@ -192,7 +192,7 @@ class Watcher:
         taken = [int(name[1:]) for name in names if name.startswith(NEW)]
         self._numbers = itertools.count(max([next(self._numbers), *taken]) + 1)
 
-    def forget(self, nodes: Iterable[Node]) -> None:
+    def forget(self, nodes: Iterable[Watched]) -> None:
         for node in nodes:
             del self.nodes[id(node.value)]
             self._items -= len(node.seen)
@@ -247,13 +247,13 @@ class Watcher:
         if isinstance(member, Agent):
             for name in ("state", "messages", "event_loop_metrics"):
                 self._name(f"{prefix}:{name}", fields[name])
-            view = View(fields, without=holders.agent_fields() - {"model"})
+            view = Namespace(fields, without=holders.agent_fields() - {"model"})
             yield f"{start}agent", view, Place(member=id(member))
             self.added_tools[id(member)] = OwnDict()
-            yield f"{start}tools", View(self.added_tools[id(member)]), Place()
+            yield f"{start}tools", Namespace(self.added_tools[id(member)]), Place()
         # A node that is no `MultiAgentBase`, such as a remote agent, may serve many runs.
         elif not holders.is_left_alone(type(member)) and (not survey or self._is_own(member)):
-            yield f"{start}node", View(fields), Place(member=id(member))
+            yield f"{start}node", Namespace(fields), Place(member=id(member))
         for label, holder in holders.holders_of(member):
             if id(holder) not in met:
                 met.add(id(holder))
@@ -269,7 +269,7 @@ class Watcher:
 
     def _walk(
         self, waiting: deque[tuple[str, Any, Place]], survey: Survey | None, *, is_new: bool
-    ) -> list[Node]:
+    ) -> list[Watched]:
         added, met = [], OwnDict()
         while waiting:
             name, value, place = waiting.popleft()
@@ -296,7 +296,10 @@ class Watcher:
                 self.unwatched.append(self._name(name, value))
                 continue
             is_own = (
-                survey is None or type(value) is View or place.in_config or survey.is_own(value)
+                survey is None
+                or type(value) is Namespace
+                or place.in_config
+                or survey.is_own(value)
             )
             doubt = None if is_own and not (is_new and place.in_config) else survey
             added.append(node := self._add(name, value, shape, place, is_new=is_new, doubt=doubt))
@@ -323,7 +326,7 @@ class Watcher:
             yield name, config, Place(in_config=True)
         yield from self._script_globals(value)
 
-    def _inside(self, node: Node) -> Iterator[tuple[str, Any, Place]]:
+    def _inside(self, node: Watched) -> Iterator[tuple[str, Any, Place]]:
         name, place = node.name, node.place
         if node.shape is Shape.SEQUENCE:
             if not SCALARS.issuperset(map(type, node.seen)):
@@ -361,9 +364,9 @@ class Watcher:
 
     def _add(
         self, name: str, value: Any, shape: Shape, place: Place, *, is_new: bool, doubt: Any
-    ) -> Node:
+    ) -> Watched:
         seen = OwnList(shapes.read(value, shape))
-        node = Node(
+        node = Watched(
             value, self._name(name, value), shape, place, None if is_new else seen, seen, doubt
         )
         self.nodes[id(value)] = node
@@ -400,7 +403,7 @@ def pairs(contents: list[Any]) -> Iterator[tuple[Any, Any]]:
     return zip(contents[::2], contents[1::2], strict=True)
 
 
-def step_to(node: Node, key: Any, number: int = 0) -> str:
+def step_to(node: Watched, key: Any, number: int = 0) -> str:
     """What a name gains from a node to the value under `key`."""
     if node.shape is Shape.FIELDS:
         return f".{key}" if key else ""
@@ -416,6 +419,6 @@ def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from codes_in(constant)
 
 
-def _batches(nodes: Iterable[Node]) -> list[_Batch]:
+def _batches(nodes: Iterable[Watched]) -> list[_Batch]:
     every = list(nodes)
     return [_Batch(every[start : start + _BATCH]) for start in range(0, len(every), _BATCH)]
