@@ -22,6 +22,7 @@ from strands.storage import LocalFileStorage
 
 from strands_belay import BelayPlugin, UnavailableError
 from strands_belay.client import deleting
+from strands_belay.contract import names
 from strands_belay.testing import Gate, ToolUse
 from tests.endings import contents, result_of, stop_at
 from tests.programs.support import Rows, Work, serving, text
@@ -338,6 +339,18 @@ async def test_a_session_belongs_to_the_first_owner_who_uses_it(env, manager):
             assert said(await run.messages()) == ["hello"]
         assert (await turn(ann, "again", conversation="help")).text == "agent(my pin+again)"
     assert len(work.requests) == 2 and said(stored(manager, "help")) == ["my pin", "again"]
+
+
+@pytest.mark.parametrize("manager", ["append"], indirect=True)
+async def test_a_claim_that_temporal_keeps_never_expires(env, manager):
+    async with env.worker({"a": lambda: Work().agent(session_manager=manager("belay"))}) as belay:
+        await turn(belay.as_owner("ann"), "my pin")
+    id = names.session_claim_id(belay.task_queue, "AppendOnly", "belay")
+    claim = await env.client.get_workflow_handle(id).describe()
+    times = claim.raw_description.workflow_extended_info
+    assert claim.close_time is None
+    # For no expiry, Temporal leaves the time out or gives the year 1.
+    assert times.execution_expiration_time.seconds <= 0 and times.run_expiration_time.seconds <= 0
 
 
 @pytest.mark.parametrize("manager", ["snapshot", "append"], indirect=True)

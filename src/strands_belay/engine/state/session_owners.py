@@ -67,19 +67,19 @@ async def _first_in_temporal(claim: Source, mine: str) -> str:
         found = await claim.describe()
         if found and found.close_time is None:
             return str(await found.memo_value(_NOTE, ""))
-        if await _start(claim, mine, NEVER):
+        if await _start(claim, mine, None):
             return mine
 
 
-async def _start(source: Source, mine: str, lasts: timedelta) -> bool:
-    """Start a workflow that no worker runs. False if it is open already."""
+async def _start(source: Source, mine: str, lasts: timedelta | None) -> bool:
+    """Start a workflow that no worker runs, for a time or for good. False if it is open already."""
     with suppress(WorkflowAlreadyStartedError), translate_rpc_errors(source.what):
         await source.client.start_workflow(
             names.SESSION_CLAIM_WORKFLOW,
             id=source.workflow_id,
             task_queue=names.SESSION_CLAIM_WORKFLOW,
-            start_delay=lasts,
-            execution_timeout=timedelta(seconds=1),  # It counts from the end of the delay.
+            start_delay=None if lasts else NEVER,
+            execution_timeout=lasts,
             memo={_NOTE: mine},
             static_summary="Keeps a session to one owner, and never runs.",
             rpc_timeout=RPC_TIMEOUT,
