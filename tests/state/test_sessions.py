@@ -28,6 +28,9 @@ from tests.endings import contents, result_of, stop_at
 from tests.programs.support import Rows, Work, serving, text
 from tests.support import assert_valid, blocks, needing_approval, said, scripted, unique
 
+WORK = Work()
+"""For agents whose requests no test reads. A global spares each attempt a search of the heap."""
+
 
 class AppendOnly(SessionManager):
     def __init__(self, id, log):
@@ -88,7 +91,7 @@ def stored(manager, id="belay"):
     if isinstance(made, RepositorySessionManager):
         rows = [it.to_message() for it in made.session_repository.list_messages(id, "default")]
         return [it for it in rows if it.get("tracking_id") != "belay-removed"]
-    return Work().agent(session_manager=made).messages
+    return WORK.agent(session_manager=made).messages
 
 
 def outline(messages):
@@ -101,7 +104,7 @@ def outline(messages):
 
 async def plain(manager, *prompts, **options):
     for prompt in prompts:
-        agent = Work().agent(
+        agent = WORK.agent(
             uses_tool=True, session_manager=manager("plain"), **copy.deepcopy(options)
         )
         await agent.invoke_async(prompt)
@@ -124,7 +127,7 @@ async def test_a_conversation_with_a_window_stores_what_plain_strands_does(env, 
         return {"conversation_manager": SlidingWindowConversationManager(window_size=4)}
 
     def build():
-        return Work().agent(uses_tool=True, session_manager=manager("belay"), **window())
+        return WORK.agent(uses_tool=True, session_manager=manager("belay"), **window())
 
     async with env.worker({"a": build}, move_after_every_step=True) as belay:
         name = unique()
@@ -155,7 +158,7 @@ async def test_a_stop_leaves_a_valid_store_and_a_resume_completes_it(env, manage
 
 def waiting_before_its_tool(manager, gate):
     def build():
-        agent = Work().agent(uses_tool=True, session_manager=manager("belay"))
+        agent = WORK.agent(uses_tool=True, session_manager=manager("belay"))
         agent.add_hook(wait, BeforeToolCallEvent)
         return agent
 
@@ -190,15 +193,13 @@ async def test_a_new_run_follows_a_stop_in_the_middle_of_a_tool(env, manager):
 @stores()
 async def test_an_approval_leaves_no_question_in_the_store(env, manager):
     def build():
-        return needing_approval(
-            Work().agent(uses_tool=True, session_manager=manager("belay")), "act"
-        )
+        return needing_approval(WORK.agent(uses_tool=True, session_manager=manager("belay")), "act")
 
     async with env.worker({"a": build}) as belay:
         assert (await result_of(await belay.start("a", "x"))).text == "agent(x)"
     assert outline(stored(manager)) == await plain(manager, "x")
     assert (
-        text(await Work().agent(session_manager=manager("belay")).invoke_async("y")) == "agent(x+y)"
+        text(await WORK.agent(session_manager=manager("belay")).invoke_async("y")) == "agent(x+y)"
     )
 
 
@@ -221,7 +222,7 @@ async def test_a_run_is_not_over_until_the_store_has_its_answer(env):
 
 async def test_runs_of_an_object_take_turns_on_its_session(env, manager, caplog):
     with caplog.at_level(logging.WARNING):
-        plugin = BelayPlugin({"a": Work().agent(uses_tool=True, session_manager=manager("belay"))})
+        plugin = BelayPlugin({"a": WORK.agent(uses_tool=True, session_manager=manager("belay"))})
     assert "all its runs share one session" in caplog.text
     async with env.worker(plugin) as belay:
         await asyncio.gather(*[result_of(await belay.start("a", "x")) for _ in range(2)])
@@ -302,7 +303,7 @@ def noting_prompts(manager, id="belay"):
             event.agent.state.set("heard", [*(event.agent.state.get("heard") or []), *texts])
 
     def build():
-        agent = Work().agent(uses_tool=True, session_manager=manager(id))
+        agent = WORK.agent(uses_tool=True, session_manager=manager(id))
         agent.add_hook(note, MessageAddedEvent)
         return agent
 
@@ -311,7 +312,7 @@ def noting_prompts(manager, id="belay"):
 
 def found_by_plain_strands(manager):
     """The prompts in the messages that a new agent is restored with, and those in its state."""
-    agent = Work().agent(session_manager=manager("belay"))
+    agent = WORK.agent(session_manager=manager("belay"))
     assert_valid(agent.messages)
     return said(agent.messages), agent.state.get("heard") or []
 
@@ -343,7 +344,7 @@ async def test_a_session_belongs_to_the_first_owner_who_uses_it(env, manager):
 
 @pytest.mark.parametrize("manager", ["append"], indirect=True)
 async def test_a_claim_that_temporal_keeps_never_expires(env, manager):
-    async with env.worker({"a": lambda: Work().agent(session_manager=manager("belay"))}) as belay:
+    async with env.worker({"a": lambda: WORK.agent(session_manager=manager("belay"))}) as belay:
         await turn(belay.as_owner("ann"), "my pin")
     id = names.session_claim_id(belay.task_queue, "AppendOnly", "belay")
     claim = await env.client.get_workflow_handle(id).describe()
@@ -355,7 +356,7 @@ async def test_a_claim_that_temporal_keeps_never_expires(env, manager):
 
 @pytest.mark.parametrize("manager", ["snapshot", "append"], indirect=True)
 async def test_of_owners_who_come_at_once_only_one_gets_a_session(env, manager):
-    async with env.worker({"a": lambda: Work().agent(session_manager=manager("belay"))}) as belay:
+    async with env.worker({"a": lambda: WORK.agent(session_manager=manager("belay"))}) as belay:
         results = await asyncio.gather(*(turn(belay.as_owner(it), it) for it in "abcd"))
     assert sorted(it.status for it in results) == ["completed", "failed", "failed", "failed"]
 
@@ -363,7 +364,7 @@ async def test_of_owners_who_come_at_once_only_one_gets_a_session(env, manager):
 async def test_owners_with_stores_of_their_own_can_use_one_id(env, tmp_path):
     def build(run):
         storage = LocalFileStorage(str(tmp_path / run.owner))
-        return Work().agent(session_manager=SnapshotSessionManager("main", storage=storage))
+        return WORK.agent(session_manager=SnapshotSessionManager("main", storage=storage))
 
     async with env.worker({"a": build}) as belay:
         texts = [(await turn(belay.as_owner(it), it)).text for it in "ab"]
@@ -386,7 +387,7 @@ async def test_the_session_of_an_agent_that_a_tool_builds_is_kept_to_its_owner(e
     @tool
     def ask() -> str:
         """Ask a helper."""
-        return text(Work().agent(session_manager=manager("belay"))("pin"))
+        return text(WORK.agent(session_manager=manager("belay"))("pin"))
 
     async with env.worker({"a": scripted(ToolUse("ask"), "Done.", tools=[ask])}) as belay:
         results = [await turn(belay.as_owner(it), "x") for it in ("ann", "bob")]
@@ -500,7 +501,7 @@ async def test_a_fork_leaves_the_store_alone(env, manager):
 @pytest.mark.parametrize("moves", [False, True])
 async def test_a_message_is_stored_as_it_was_before_later_hooks(env, manager, moves):
     def build(id):
-        agent = Work().agent(uses_tool=True, session_manager=manager(id))
+        agent = WORK.agent(uses_tool=True, session_manager=manager(id))
         agent.add_hook(amend, BeforeToolCallEvent)
         agent.add_hook(amend, AfterToolCallEvent)
         return agent
@@ -519,7 +520,7 @@ async def test_a_resumed_turn_that_a_tool_ends_leaves_no_made_up_reply(env, mana
     gate = Gate()
 
     def build(id):
-        agent = Work().agent(uses_tool=True, session_manager=manager(id))
+        agent = WORK.agent(uses_tool=True, session_manager=manager(id))
         agent.add_hook(end_the_turn, BeforeToolCallEvent)
         return agent
 
