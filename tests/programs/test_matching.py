@@ -12,7 +12,7 @@ import pytest
 from strands import Agent, tool
 
 from strands_belay import InvalidRequestError, once
-from strands_belay.engine.programs.asked import Ask
+from strands_belay.engine.programs.asked import Asked
 from strands_belay.engine.state import call_records
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.endings import result_of, stop_at
@@ -301,8 +301,8 @@ async def test_records_with_the_digests_of_format_2_are_found(env, monkeypatch):
 
     async with serving(env, program, moves=False) as belay:
         with monkeypatch.context() as format_2:
-            format_2.setattr(Ask, "digest", property(lambda ask: ask.in_format_2()))
-            format_2.setattr(Ask, "stored", lambda *args, **kwargs: {})
+            format_2.setattr(Asked, "digest", property(lambda ask: ask.in_format_2()))
+            format_2.setattr(Asked, "stored", lambda *args, **kwargs: {})
             await stop_at(run := await belay.start("program", "go"), end)
         end.open()
         assert (await result_of(await run.resume())).status == "completed"
