@@ -32,7 +32,6 @@ from strands_belay.engine.attempt.link import heartbeating, own_workflow, send_e
 from strands_belay.history import format1, log, turns
 from strands_belay.history.conversations import (
     is_being_deleted,
-    is_open,
     is_still_open_to,
     join_conversation,
     memo_of,
@@ -42,7 +41,7 @@ from strands_belay.history.conversations import (
 from strands_belay.history.pages import ORPHANED, LostPageError, Pages
 from strands_belay.history.payloads import in_order
 from strands_belay.history.runs import RunReader, describe_run
-from strands_belay.history.source import Source, translate_rpc_errors
+from strands_belay.history.source import Source, is_open, translate_rpc_errors
 
 _LEAVING_SECONDS = 5
 _TRY_ANOTHER_WORKER = timedelta(milliseconds=200)

@@ -11,7 +11,6 @@ import hashlib
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from itertools import count
 
 from temporalio.api.common.v1 import Payload
@@ -21,9 +20,8 @@ from temporalio.common import RawValue, WorkflowIDConflictPolicy
 from strands_belay.contract import names, sizes
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.stores import PAGES_MEMO, Bundle, Holders, Part
-from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
+from strands_belay.history.source import NEVER, RPC_TIMEOUT, Source, translate_rpc_errors
 
-NEVER = timedelta(days=36_500)
 # Just under the size at which Temporal starts to warn of a payload.
 _PART_BYTES = 480 * sizes.KIB
 # A read fetches a page's events until it meets its own, so pages are small.
@@ -120,9 +118,7 @@ async def read(client: Client, bundle: Bundle) -> bytes:
         async for event in source.events_newest_first(part.run_id):
             signal = event.workflow_execution_signaled_event_attributes
             if signal.signal_name in missing:
-                converter = client.data_converter.with_context(
-                    source.context_of(source.workflow_id)
-                )
+                converter = client.data_converter.with_context(source.context)
                 [value] = await converter.decode(signal.input.payloads, [RawValue])
                 pieces[signal.signal_name] = value.payload.data
                 missing.remove(signal.signal_name)

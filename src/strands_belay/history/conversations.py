@@ -17,7 +17,13 @@ from strands_belay.contract.protocol import TASK_TIMEOUT_SECONDS, Join
 from strands_belay.history import format1
 from strands_belay.history.log import Context, read_context
 from strands_belay.history.pages import Pages
-from strands_belay.history.source import RPC_TIMEOUT, Source, not_found, translate_rpc_errors
+from strands_belay.history.source import (
+    RPC_TIMEOUT,
+    Source,
+    is_open,
+    not_found,
+    translate_rpc_errors,
+)
 
 
 @dataclass(frozen=True)
@@ -114,13 +120,6 @@ async def _send_join(source: Source, join: Join) -> bool:
             raise
         return False
     return True
-
-
-def is_open(execution: WorkflowExecution) -> bool:
-    return execution.status in (
-        WorkflowExecutionStatus.RUNNING,
-        WorkflowExecutionStatus.CONTINUED_AS_NEW,
-    )
 
 
 async def start_conversation(

@@ -30,9 +30,8 @@ from strands_belay.contract.journal.entries import Chunk, Unpack
 from strands_belay.contract.journal.state import Position
 from strands_belay.contract.wire import to_bytes
 from strands_belay.history.payloads import in_order
-from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
+from strands_belay.history.source import NEVER, RPC_TIMEOUT, Source, translate_rpc_errors
 
-_NEVER = timedelta(days=36_500)
 # Temporal warns of a history at 10 MB, and allows a workflow 10,000 signals.
 _PAGE_BYTES = 8 * sizes.MIB
 _PAGE_EVENTS = 1000
@@ -202,7 +201,7 @@ class Pages:
                 names.PAGE_WORKFLOW,
                 id=source.workflow_id,
                 task_queue=self.task_queue,
-                start_delay=_NEVER,
+                start_delay=NEVER,
                 task_timeout=_TASK_TIMEOUT,
                 memo={_COPY_MEMO: copy_of} if copy_of else None,
                 static_summary="Holds a conversation's turns, and never runs. Do not terminate it.",

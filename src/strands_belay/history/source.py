@@ -29,6 +29,8 @@ from strands_belay.history import decoding
 from strands_belay.retries import is_retryable, retry
 
 RPC_TIMEOUT = timedelta(seconds=10)
+NEVER = timedelta(days=36_500)
+"""The start delay of a workflow that only holds data, and that no worker is to run."""
 LONGEST_PAUSE_SECONDS = 0.5
 """Between retries of a call to Temporal. It bounds the delay after a server restart."""
 _EVENTS_IN_A_ROW = 32
@@ -67,6 +69,13 @@ def _is_about_the_namespace(error: RPCError) -> bool:
     # The message cannot tell, because it quotes the workflow id.
     missing = NamespaceNotFoundFailure.DESCRIPTOR
     return any(detail.Is(missing) for detail in error.grpc_status.details)
+
+
+def is_open(execution: ListedWorkflow) -> bool:
+    return execution.status in (
+        WorkflowExecutionStatus.RUNNING,
+        WorkflowExecutionStatus.CONTINUED_AS_NEW,
+    )
 
 
 def is_throttling(error: BaseException) -> bool:

@@ -27,7 +27,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio import activity
-from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from strands_belay.contract import names, sizes
@@ -42,13 +41,13 @@ from strands_belay.engine.attempt.journal import BUFFER_SECONDS
 from strands_belay.engine.attempt.lifecycle import Attachment, ExitReason
 from strands_belay.engine.attempt.link import Refused, own_workflow, update
 from strands_belay.engine.attempt.parent_stops import hearing_from
+from strands_belay.history.source import is_open
 
 # A step that gets this near Temporal's limits is cut short, as if its worker had been lost.
 _LAST_WRITE = 1950
 _LAST_BYTES = 18 * sizes.MIB
 _DRAIN_SECONDS = 25.0
 """With no `drain_timeout`, work that can be repeated gets this long to finish its step."""
-_STILL_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 _draining: weakref.WeakSet[Attempt] = weakref.WeakSet()
 _process_is_exiting = threading.Event()
@@ -178,7 +177,7 @@ class ExitWatcher:
         if may_have_closed and any(call.note is not None for call in calls):
             with suppress(RPCError):
                 described = await self._workflow.describe(rpc_timeout=timedelta(seconds=2))
-                if described.status not in _STILL_OPEN:
+                if not is_open(described):
                     attempt.request_exit(ExitReason.STOPPED)
         attempt.request_exit(ExitReason.FENCED, urgent=True)
 

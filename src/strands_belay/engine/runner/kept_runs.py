@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract.journal.state import State
@@ -20,11 +20,11 @@ from strands_belay.engine.attempt.lifecycle import ExitReason
 from strands_belay.engine.runner.driver import Driver
 from strands_belay.engine.runner.own_queue import OwnQueue
 from strands_belay.engine.runner.shutdown import shut_down
+from strands_belay.history.source import is_open
 
 CHECK_SECONDS = 10.0
 """A terminated workflow runs no code, so the worker asks this often whether its runs are open."""
 _SECONDS_BETWEEN_CHECKS = 0.5
-_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class KeptRuns:
 
     async def _has_ended(self, id: str) -> bool:
         try:
-            return (await self._client.get_workflow_handle(id).describe()).status not in _OPEN
+            return not is_open(await self._client.get_workflow_handle(id).describe())
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise

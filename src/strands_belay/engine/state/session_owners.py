@@ -15,8 +15,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from strands_belay.contract import names, owners
 from strands_belay.contract.errors import ConflictError
 from strands_belay.engine.state.session_stores import SessionStore
-from strands_belay.history.archives import NEVER
-from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
+from strands_belay.history.source import NEVER, RPC_TIMEOUT, Source, translate_rpc_errors
 from strands_belay.retries import Backoff
 
 _NOTE = "owner"
