@@ -16,6 +16,7 @@ from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.programs import asked, function_calls
 from strands_belay.engine.programs.call import ProgramCall, tool_calls_around
 from strands_belay.engine.steps.pause import ActivePause
+from strands_belay.engine.steps.policies import may_run_again
 from strands_belay.engine.steps.scope import Scope, active_scope
 from strands_belay.engine.steps.tool_call import ActiveToolCall
 
@@ -50,7 +51,7 @@ class RunRecorder:
         if scope and await _go_on_with_a_format_2_sleep(scope):
             return
         around = tool_calls_around(scope) if scope else []
-        runs_once = next((it for it in around if not _may_run_again(it.policy)), None)
+        runs_once = next((it for it in around if not may_run_again(it.policy)), None)
         if scope and scope.runs_again and not runs_once:
             await _Sleep(scope, asked.of_a_sleep()).run(wakes_at)
             return
@@ -80,10 +81,6 @@ class RunRecorder:
                     "Attach this one by its url instead."
                 )
             attempt.journal.add(entry.model_copy(update={"source": scope.source}))
-
-
-def _may_run_again(policy: ToolPolicy) -> bool:
-    return policy.on_crash == "retry" and policy.on_stop != "finish"
 
 
 async def _go_on_with_a_format_2_sleep(scope: Scope) -> bool:

@@ -26,6 +26,11 @@ def policy_for(spec: AgentSpec, tool: AgentTool | None, path: str) -> ToolPolicy
     return policy if policy.on_crash else dataclasses.replace(policy, on_crash=default.on_crash)
 
 
+def may_run_again(policy: ToolPolicy) -> bool:
+    """Whether a call may be left half way, to run again from its top in a later attempt."""
+    return policy.on_crash == "retry" and policy.on_stop != "finish"
+
+
 def check(spec: AgentSpec, tools: Mapping[str, AgentTool]) -> None:
     """`tools` holds every tool of the tree, by its path."""
     for name, policy in spec.tools.items():

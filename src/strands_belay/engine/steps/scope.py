@@ -26,6 +26,7 @@ from strands_belay.engine.state.sessions import Sessions
 from strands_belay.engine.state.shared_agents import SharedAgents
 from strands_belay.engine.state.snapshots import SnapshotTracker, replace_state
 from strands_belay.engine.state.values import Values
+from strands_belay.engine.steps.policies import may_run_again
 from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind, ToolPhase
 
 _MAX_OPEN_CHILDREN = 5000
@@ -319,8 +320,7 @@ current_scope: ContextVar[Scope | None] = ContextVar("belay_scope", default=None
 
 def scope_of_call(tree: Tree, call: ActiveToolCall, source: str) -> Scope:
     # A call that is in no reply is not made again, and a protected one is not left half way.
-    may_be_repeated = call.kind is CallKind.LOCAL and call.policy.on_crash == "retry"
-    runs_again = may_be_repeated and call.policy.on_stop != "finish"
+    runs_again = call.kind is CallKind.LOCAL and may_run_again(call.policy)
     is_sub_agent = call.kind is CallKind.SUB_AGENT
     # A `once` function that runs again is a part of its program, whose agents ask people.
     is_of_a_program = runs_again and call.tool is None

@@ -24,6 +24,7 @@ from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
 from strands_belay.engine.attempt.lifecycle import Attachment, ExitReason, Standing
 from strands_belay.engine.internals import mcp_clients, tool_kinds
 from strands_belay.engine.steps.pause import ActivePause
+from strands_belay.engine.steps.policies import may_run_again
 from strands_belay.engine.steps.tool_task import ToolTask, YieldsAsProgress
 
 
@@ -415,8 +416,7 @@ class ActiveToolCall(ActiveCall):
     @property
     def can_be_repeated(self) -> bool:
         is_under_way = self.phase in (ToolPhase.RUNNING, ToolPhase.RETURNED) and not self.is_paused
-        runs_again = self.policy.on_crash == "retry" and self.policy.on_stop != "finish"
-        return not is_under_way or self.kind in REATTACHED or runs_again
+        return not is_under_way or self.kind in REATTACHED or may_run_again(self.policy)
 
     def notice_attachment(self) -> None:
         """While the run has no activity, a call that waits for work elsewhere shows as paused."""
