@@ -17,6 +17,12 @@ SYNC_CALLS = "strands._async"
 TOOL_PROVIDERS = "_tool_providers"
 """The field of a `ToolRegistry` that lists what it closes, such as MCP clients."""
 _CYCLES_PER_RECURSION = 4
+_STATE_KEYS = {"agent", "messages", "model", "request_state", "system_prompt", "tool_config"}
+
+
+def is_added_by_strands(key: object) -> bool:
+    """Whether Strands itself puts this key in the `invocation_state` that it is given."""
+    return key in _STATE_KEYS or str(key).startswith("event_loop_")
 
 
 def agent_of_tool_caller(caller: Any) -> Any:

@@ -27,10 +27,6 @@ from strands_belay.engine.state.held_texts import HeldTexts
 from strands_belay.engine.steps.scope import active_scope
 
 _NOT_ASKED = ("cancel_signal", "invocation_context", "idempotency_token", "callback_handler")
-_ADDED_BY_STRANDS = re.compile(
-    "event_loop_.*|request_state|agent|model|messages|system_prompt|tool_config"
-)
-"""Keys of the `invocation_state` that it is given."""
 _LONGEST_SHOWN = 200
 _MOST_READINGS = 20
 """Of the clock, in one part. Any further ones must be the same."""
@@ -260,8 +256,8 @@ def _without_ids(prompt: Any) -> Any:
 
 def _apps_own(state: Mapping[str, Any]) -> tuple[Json]:
     """In a tuple, so that `HeldTexts` knows the variable by `state` and not by this new dict."""
-    own = {key: it for key, it in list(state.items()) if not _ADDED_BY_STRANDS.fullmatch(str(key))}
-    return (own,)
+    items = list(state.items())
+    return ({key: it for key, it in items if not agent_internals.is_added_by_strands(key)},)
 
 
 def _names(models: Iterable[Any]) -> set[str]:

@@ -4,17 +4,10 @@ import itertools
 import zlib
 from typing import Any
 
+from strands_belay.engine.internals.agent_internals import is_added_by_strands
 from strands_belay.engine.state.held.ownership import OwnDict
 from strands_belay.engine.state.held.shapes import Shape, shape_of
 
-_STRANDS_KEYS = {
-    "agent",
-    "messages",
-    "model",
-    "request_state",
-    "system_prompt",
-    "tool_config",
-}
 _MAX_DEPTH = 6
 _MAX_ITEMS = 1000
 
@@ -43,7 +36,7 @@ class Withheld:
                 waiting += [
                     (f"{path}/{key}", item, depth + 1)
                     for key, item in list(itertools.islice(items, _MAX_ITEMS))
-                    if depth or not (key in _STRANDS_KEYS or str(key).startswith("event_loop_"))
+                    if depth or not is_added_by_strands(key)
                 ]
 
     def has(self, value: Any) -> bool:
