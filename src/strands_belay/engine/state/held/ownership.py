@@ -235,17 +235,19 @@ class Boundary:
             if not level or len(seen) > _MAX_HOLDERS:
                 break
             held, level = level, OwnDict()
-            for holder in _referrers(held):
-                key = id(holder)
-                if survey.is_own(holder) or self._is_of_the_run(holder):
+            for referrer in _referrers(held):
+                if self._is_of_the_run(referrer):
                     continue
-                below.setdefault(key, []).extend(held.keys() & map(id, gc.get_referents(holder)))
-                if key not in seen:
-                    seen[key] = holder
-                    if self._outlasts_the_run(holder):
-                        shared.add(key)
-                    else:
-                        level[key] = holder
+                leads_to = held.keys() & map(id, gc.get_referents(referrer))
+                # Each level reads the whole heap, so the ways that the survey knows are skipped.
+                for holder in OwnList(survey.suspects_above(referrer)):
+                    below.setdefault(key := id(holder), []).extend(leads_to)
+                    if key not in seen:
+                        seen[key] = holder
+                        if self._outlasts_the_run(holder):
+                            shared.add(key)
+                        else:
+                            level[key] = holder
             _spread(shared, below)
             if shared >= suspects.keys():
                 break
