@@ -7,6 +7,7 @@ is forwarded.
 
 import copy
 import functools
+import gc
 import sys
 import threading
 import weakref
@@ -103,6 +104,8 @@ def keep_as_it_is(member: Any) -> Template:
 def keep_before_first_use(member: Any) -> None:
     """An agent that one run built may be cached, and met by the next. That run must not see it."""
     if TEMPLATE not in vars(member):
+        # Building an agent leaves garbage that refers to its tools, and makes them look shared.
+        gc.collect(1)
         built = copies.built if (copies := current_copies.get()) else ()
         for part in _keep(member, lambda it: id(it) in built and _has_no_template(it)).parts:
             part.fields.update(vars(part.original).pop(_AS_BUILT, {}))

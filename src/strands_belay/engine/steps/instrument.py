@@ -61,10 +61,7 @@ def tools_of(members: dict[str, Any]) -> dict[str, AgentTool]:
 def instrument_tree(root: Any, tree: Tree) -> None:
     """Make `root` and all inside it recorded, and restore them from the run's checkpoint."""
     members, checkpoint = members_of(root), tree.attempt.state.checkpoint
-    policies.check(tree.attempt.spec, tools := tools_of(members))
-    client_tools.check_names(
-        {it.tool_name for it in tools.values()}, tree.attempt.state.client_tools
-    )
+    _check_tools(tools_of(members), tree)
     earlier_turns = swarms.remind_of_earlier_turns(root, checkpoint)
     tree.shared.leave_out(members.values())
     for member in members.values():
@@ -77,6 +74,13 @@ def instrument_tree(root: Any, tree: Tree) -> None:
         # An invocation that is under way restores its agent when it is reached.
         if source in tree.trackers and (source != ROOT or ROOT not in checkpoint.invocations):
             tree.trackers[source].restore()
+
+
+def _check_tools(tools: dict[str, AgentTool], tree: Tree) -> None:
+    """`tools` must not outlive this call: a tool that something else refers to looks shared."""
+    policies.check(tree.attempt.spec, tools)
+    names = {it.tool_name for it in tools.values()}
+    client_tools.check_names(names, tree.attempt.state.client_tools)
 
 
 @contextmanager

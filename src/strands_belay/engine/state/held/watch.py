@@ -216,7 +216,7 @@ class Watcher:
     def _survey(self, starts: list[Any]) -> Survey | None:
         if self._script is not None:
             return None
-        templates = {_own_template(it) for it in starts if is_member(it)}
+        templates = {key for it in starts if is_member(it) for key in _own_template(it)}
 
         def enters(value: Any) -> bool:
             if id(value) in self._outside or id(value) in self.names:
@@ -224,7 +224,7 @@ class Watcher:
             if is_member(value):
                 if is_own := self._boundary.is_own_member(value):
                     self._meet(value)
-                    templates.add(_own_template(value))
+                    templates.update(_own_template(value))
                 return is_own
             is_a_provider = (
                 id(value) in self._providers and shapes.shape_of(value) is Shape.CLOSABLE
@@ -393,10 +393,13 @@ class Watcher:
         return said
 
 
-def _own_template(member: Any) -> int | None:
-    """The `id` of the template of an agent that the run built. It refers to the agent's hooks."""
+def _own_template(member: Any) -> list[int]:
+    """The `id` of the template of an agent that the run built, and that of the agent's part in it.
+
+    They refer to the agent's hooks, which would look shared if those references were not counted.
+    """
     template = vars(member).get(TEMPLATE)
-    return id(template) if template and template.part_of(member) else None
+    return [id(template), id(part)] if template and (part := template.part_of(member)) else []
 
 
 def pairs(contents: list[Any]) -> Iterator[tuple[Any, Any]]:
