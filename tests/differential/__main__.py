@@ -10,7 +10,7 @@ import sys
 import time
 import warnings
 
-from strands_belay.testing import Environment
+from strands_belay.testing import Environment, Server
 from tests.differential.checking import reports_on, shrink
 from tests.differential.generating import FEATURES, example_of, story_of
 from tests.differential.running import Workers
@@ -41,10 +41,11 @@ def chosen(options):
 
 async def main(options):
     def show(name, report):
-        if report:
-            print(f"\n{name} differs: {report}", flush=True)
+        print(f"\n{name} differs: {report}" if report else f"{name} is the same", flush=True)
 
-    async with Environment() as env, Workers.on(env) as workers:
+    # No story restarts the server, so it need not wait for the disk.
+    server = Server(options=["--sqlite-pragma", "synchronous=off"])
+    async with Environment(server) as env, Workers.on(env) as workers:
         reports = await reports_on(workers, chosen(options), show)
         differing = [name for name, report in reports.items() if report]
         for name in differing if options.shrink else ():
