@@ -17,9 +17,12 @@ from strands_belay.contract.wire import Json, Wire, decode, size_of
 IfBusy = Literal["queue", "reject", "interrupt", "steer"]
 StopMode = Literal["now", "after_step"]
 OnLimit = Literal["stop", "ask", "wrap_up"]
+Role = Literal["owner", "operator"]
 Prompt = str | list[Json]
 """Text, Strands content blocks, or Strands messages."""
 
+DEFAULT_PRIORITY = 3
+"""As in Temporal, 1 goes first and 5 last."""
 MAX_NAME = 200
 MAX_REASON = 2000
 MAX_SECONDS = 100 * 365 * 86400
@@ -57,6 +60,21 @@ class Limits(Wire):
     """Left out, it is what the agent's spec says, or else "stop"."""
 
 
+class SharedBudget(Wire):
+    """The budget of a pipeline, or of a run with background runs, as those that draw know it."""
+
+    id: str
+    """That of the workflow that keeps its ledger."""
+    task_queue: str
+    holder: str
+    """The id of the run whose budget it is."""
+    limits: dict[str, float]
+    spent: dict[str, float] = {}
+    """What a pipeline had spent before it had a ledger."""
+    asks: bool = False
+    """When it is spent, the run asks its pipeline what to do. Otherwise the run stops."""
+
+
 class Request(Wire):
     """The input of the `BelayRun` workflow."""
 
@@ -86,8 +104,15 @@ class Request(Wire):
     """With `resume`: start a separate run, which does not count as that run's one resume."""
     upload: str | None = None
     """The digest of a prompt that is too large for one payload and follows in chunks."""
+    priority: int = Field(default=DEFAULT_PRIORITY, ge=1, le=5, strict=True)
+    limits_by: Role | None = None
+    """Who gave `limits`. In an owner's run, only the operator's can be above the agent's."""
+    running: int | None = Field(default=None, gt=0)
+    """From a gateway's quota: how many of the owner's runs may work at once."""
+    budgets: list[SharedBudget] = []
+    """From the pipeline or the run that started it. The outermost comes first."""
     share: dict[str, float] | None = None
-    """From a pipeline with a budget: what the run may spend before it must ask for more."""
+    """From a pipeline in format 2: what the run may spend before it must ask for more."""
     asked: str | None = None
     """From a resumed pipeline: the digest of what it first asked of this child."""
 
@@ -162,9 +187,8 @@ class Request(Wire):
     def fingerprint(self) -> str:
         """Equal for requests that ask for the same thing."""
         # Whether a resume stays in its conversation depends on when it is asked for.
-        fields = self.model_dump(
-            exclude_defaults=True, exclude={"conversation"} if self.resume else None
-        )
+        unasked = {"limits_by", "running", "budgets", *(["conversation"] if self.resume else [])}
+        fields = self.model_dump(exclude_defaults=True, exclude=unasked)
         # The same credentials are encrypted differently each time.
         fields.get("notify", {}).pop("encrypted_headers", None)
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]
@@ -204,6 +228,18 @@ def prompt_of(blocks: list[Json]) -> Prompt:
     return blocks if text is None else text
 
 
+class Author(Wire):
+    """Who sends an answer or a steer. It is the second argument of those updates."""
+
+    name: Name | None = None
+    role: Role = "operator"
+
+    @classmethod
+    def of_update(cls, args: Sequence[Any]) -> "Author":
+        """Whoever can send an update with no client of Belay's is the operator."""
+        return cls.parse(args[1], "author") if len(args) > 1 else cls()
+
+
 class StopRequest(Wire):
     """The input of the `stop` signal."""
 
@@ -212,6 +248,7 @@ class StopRequest(Wire):
     reason: str | None = None
     mode: StopMode = "now"
     cause: Literal["request", "superseded"] = "request"
+    by: Name | None = None
 
     @classmethod
     def from_signal(cls, args: Sequence[Any]) -> "StopRequest":
