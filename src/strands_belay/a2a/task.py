@@ -195,7 +195,7 @@ class TaskView:
             parts.append(data_part(result.output))
         updates = [self._file_update(it) for it in result.files if it not in self._files]
         self._files = result.files
-        if parts or self._has_artifact or result.status == "completed":
+        if parts or self._has_artifact or (result.status == "completed" and not result.files):
             self._parts = parts or [text_part("")]
             updates.append(self._chunk(self._parts, last=True))
         why = _ending_text(result)

@@ -1,6 +1,7 @@
 """Checks what people send to an open run: by its workflow, or by a client while no worker is up."""
 
 import math
+from enum import StrEnum
 from typing import Any
 
 from strands_belay.contract import budget, sizes
@@ -14,6 +15,22 @@ from strands_belay.contract.wire import decode, size_of
 RETRY, UNKNOWN = "retry", "unknown"
 SETTLEMENTS = '{"result": ...}, "retry" or "unknown"'
 USE_RECORDED, RUN_AGAIN, STOP = "use_recorded", "run_again", "stop"
+
+
+class Denial(StrEnum):
+    """The answer "no" as a hook gets it. It is false, since `if not answer` would pass a word."""
+
+    NO = "no"
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def for_a_hook(answer: Any) -> Any:
+    return Denial.NO if isinstance(answer, str) and answer == Denial.NO else answer
 
 
 def check_answers(state: State, answers: Any, now: float) -> None:
@@ -34,7 +51,9 @@ def check_answers(state: State, answers: Any, now: float) -> None:
             raise InvalidRequestError(f"The answer to {id!r} must not be null.")
         if (expiry := open[id].expires_at) and expiry.timestamp() <= now:
             raise ConflictError(f"The question {id!r} has expired.")
-    sizes.check_note(size_of(answers), "The answer")
+    results = {id: it for id, it in answers.items() if open[id].kind == "client_tool"}
+    sizes.check_message(size_of(results), "The tool result")
+    sizes.check_note(size_of({id: answers[id] for id in answers.keys() - results}), "The answer")
     for id, answer in answers.items():
         _check_shape(open[id], answer)
 
