@@ -11,8 +11,9 @@ from tests import production
 from tests.guarantees import Required
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-# Temporal's server is written in Go, and with this it spends less time on garbage.
+# Temporal's server is written in Go. With these it spends less time on garbage and idle threads.
 os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOMAXPROCS", "1")
 for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
     del os.environ[name]
 
@@ -60,11 +61,12 @@ def pytest_runtest_protocol(item):
 
 @pytest.fixture(scope="session")
 async def env():
-    # Otherwise deleting a workflow, which stands in for the end of its retention, takes a minute.
-    quick_deletes = [
-        "--dynamic-config-value",
-        "history.transferProcessorEnsureCloseBeforeDelete=false",
+    # Each test has task queues of its own, and the server works to load every partition of each.
+    cheap = [
+        *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
+        *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
+        *("--sqlite-pragma", "synchronous=OFF"),
     ]
-    options = production.server_options() or quick_deletes
+    options = production.server_options() or cheap
     async with Environment(Server(options=options)) as environment:
         yield environment
