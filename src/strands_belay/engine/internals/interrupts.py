@@ -7,6 +7,7 @@ from urllib.parse import quote
 from strands import Agent
 from strands.interrupt import Interrupt
 
+from strands_belay.contract.requests.answers import Denial, for_a_hook
 from strands_belay.contract.wire import Json
 
 BEFORE_TOOLS = "v1:before_tools:"
@@ -37,6 +38,9 @@ def save(agent: Agent) -> Json | None:
         "open": {id: interrupt.to_dict() for id, interrupt in list(state.interrupts.items())},
         "active": state.activated,
     }
+    # A denial is stored as the plain word, which a script can also give as its own answer.
+    if denied := [id for id, it in saved["open"].items() if it["response"] is Denial.NO]:
+        saved["denied"] = denied
     # Strands' sub-agent, graph and swarm tools keep their interrupted agents here. Each takes its
     # own out when it has the answer, but needs it again if the run moves before the tool ends.
     seen = vars(state).setdefault("_belay_turns", {})
@@ -59,7 +63,9 @@ def load(agent: Agent, saved: Json | None, pending: tuple[Any, list[Any]] | None
     """With `pending`, Strands goes straight to the tools of that reply that have no result."""
     from strands.interrupt import PendingToolExecution, _InterruptState
 
-    interrupts = saved["open"] if saved else {}
+    interrupts = dict(saved["open"]) if saved else {}
+    for id in saved.get("denied", ()) if saved else ():
+        interrupts[id] = interrupts[id] | {"response": Denial.NO}
     agent._interrupt_state = _InterruptState(
         interrupts=_Watched({id: Interrupt(**fields) for id, fields in interrupts.items()}),
         context={_TURNS: saved["turns"]} if saved and "turns" in saved else {},
@@ -106,6 +112,6 @@ def responses_among(prompt: Any, ids: Iterable[str]) -> list[Json]:
 def responses(answers: dict[str, Any]) -> list[Json]:
     """The prompt that gives answers, by Strands' ids, to an interrupted agent, graph or swarm."""
     return [
-        {"interruptResponse": {"interruptId": id, "response": answer}}
+        {"interruptResponse": {"interruptId": id, "response": for_a_hook(answer)}}
         for id, answer in answers.items()
     ]
