@@ -73,6 +73,8 @@ def open_state(
     state.conversation, state.owner = request.conversation, request.owner
     state.context, state.limits = request.context, request.limits
     state.client_tools, state.share = request.client_tools, request.share
+    state.limits_by, state.budgets = request.limits_by, request.budgets
+    state.priority, state.running = request.priority, request.running
     state.shared_state = request.shared_state
     state.webhooks = {webhooks.OWN: request.notify} if request.notify else {}
     state.deadline = now + request.timeout_seconds if request.timeout_seconds else None

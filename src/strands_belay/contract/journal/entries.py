@@ -14,7 +14,7 @@ from strands_belay.contract.journal.state import (
     Position,
 )
 from strands_belay.contract.requests.client_tools import ClientTool
-from strands_belay.contract.requests.request import Limits, Prompt, StopMode
+from strands_belay.contract.requests.request import Limits, Prompt, Role, SharedBudget, StopMode
 from strands_belay.contract.requests.webhooks import Webhook
 from strands_belay.contract.views.models import (
     Cause,
@@ -125,6 +125,16 @@ class Spend(Entry, tag="spend"):
     """A model call that is no step, such as one for a summary."""
 
     usage: Usage
+
+
+class ShareBudget(Entry, tag="share"):
+    """From here on the run's own budget is in a ledger, on which its background runs draw too."""
+
+    budget: SharedBudget
+
+
+class Enqueue(Entry, tag="enqueue"):
+    """The run's owner has as many runs at work as they may."""
 
 
 class WrapUp(Entry, tag="wrap_up"):
@@ -277,6 +287,7 @@ class Wait(Entry, tag="wait"):
     expires_at: float | None = None
     """For the questions that people have not been shown before."""
     default: Any = None
+    answered_by: Role = "owner"
 
 
 class BeginPause(Entry, tag="pause"):
@@ -339,12 +350,14 @@ class TakeStop(Entry, tag="stop"):
     cause: Cause
     reason: str | None = None
     mode: StopMode = "now"
+    by: str | None = None
 
 
 class Answer(Entry, tag="answer"):
     answers: Json
     id: str = ""
     """Of the update or signal that brought it."""
+    by: str | None = None
 
 
 class EarlierChildren(Entry, tag="children"):
@@ -356,6 +369,7 @@ class EarlierChildren(Entry, tag="children"):
 class Steer(Entry, tag="steer"):
     id: str
     text: str
+    by: str | None = None
 
 
 class SetWebhook(Entry, tag="webhook"):

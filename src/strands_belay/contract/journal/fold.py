@@ -181,7 +181,7 @@ def _drop_drafts(state: State, reason: str) -> Json:
 
 @_apply.register
 def _attempt_started(entry: e.AttemptStarted, state: State) -> Events:
-    state.begun, state.max_attempts = True, entry.max_attempts
+    state.begun, state.queued, state.max_attempts = True, False, entry.max_attempts
     if state.failure and state.failure.type in WAITS_FOR_A_WORKER:
         state.failure = None
     state.checkpoint.format = max(state.checkpoint.format, entry.format)
@@ -244,6 +244,18 @@ def _step(entry: e.Step, state: State) -> Events:
 @_apply.register
 def _spend(entry: e.Spend, state: State) -> Events:
     state.usage += entry.usage
+    return []
+
+
+@_apply.register
+def _share_budget(entry: e.ShareBudget, state: State) -> Events:
+    state.budgets = [*(it for it in state.budgets if it.id != entry.budget.id), entry.budget]
+    return []
+
+
+@_apply.register
+def _enqueue(entry: e.Enqueue, state: State) -> Events:
+    state.queued = True
     return []
 
 
@@ -460,14 +472,14 @@ def _answer(entry: e.Answer, state: State) -> Events:
     events = pauses.answer(state, entry)
     if asked := pauses.asks_to_stop(state):
         reason = asked.interrupt.reason["message"]
-        events += _take_stop(e.TakeStop(cause="budget", reason=reason, mode="after_step"), state)
+        stop = e.TakeStop(cause="budget", reason=reason, mode="after_step", by=entry.by)
+        events += _take_stop(stop, state)
     return events
 
 
 def _early_answers(state: State) -> Events:
     early, state.early_answers = state.early_answers, {}
-    answers = [e.Answer(id=id, answers=answers) for id, answers in early.items()]
-    return [event for answer in answers for event in _answer(answer, state)]
+    return _apply_all(list(early.values()), state)
 
 
 @_apply.register
@@ -476,7 +488,7 @@ def _steer(entry: e.Steer, state: State) -> Events:
         return []
     state.steer_ids = [*state.steer_ids, entry.id][-_REMEMBERED:]
     state.steers[entry.id] = entry.text
-    return [{"type": "steered", "text": entry.text}]
+    return [{"type": "steered", "text": entry.text, "by": entry.by}]
 
 
 @_apply.register
@@ -524,8 +536,8 @@ def _take_stop(entry: e.TakeStop, state: State) -> Events:
         return []
     first = state.stop is None
     reason = entry.reason and entry.reason[:MAX_REASON]
-    state.stop, state.stop_mode = Stop(cause=entry.cause, reason=reason), entry.mode
-    return [{"type": "stopping", "stop": state.stop}] if first else []
+    state.stop, state.stop_mode = Stop(cause=entry.cause, reason=reason, by=entry.by), entry.mode
+    return [{"type": "stopping", "stop": state.stop, "by": entry.by}] if first else []
 
 
 @_apply.register
@@ -547,7 +559,10 @@ def _end(entry: e.End, state: State) -> Events:
     if entry.cause:
         same = state.stop is not None and state.stop.cause == entry.cause
         reason = (state.stop.reason if state.stop and same else None) or entry.reason
-        state.stop = Stop(cause=entry.cause, reason=reason, still_running=state.still_running)
+        by = state.stop.by if state.stop and same else None
+        state.stop = Stop(
+            cause=entry.cause, reason=reason, still_running=state.still_running, by=by
+        )
     else:
         state.stop = None
     state.failure, state.steered_into = entry.failure, entry.steered_into

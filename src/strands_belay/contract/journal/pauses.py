@@ -103,7 +103,7 @@ def answer(state: State, entry: e.Answer) -> list[Json]:
     questions = [state.checkpoint.questions.get(id) for id in entry.answers]
     if entry.id and not all(questions) and entry.id not in state.answer_ids:
         # A workflow task takes its signals before its activity results.
-        state.early_answers[entry.id] = entry.answers
+        state.early_answers[entry.id] = entry.wire()
     if not questions or not all(it and it.answer is None for it in questions):
         return []
     if entry.id:
@@ -114,7 +114,7 @@ def answer(state: State, entry: e.Answer) -> list[Json]:
     told = {
         id: it for id, it in entry.answers.items() if state.checkpoint.questions[id].is_for_people
     }
-    return [{"type": "answered", "input": told, **_open(state)}] if told else []
+    return [{"type": "answered", "input": told, "by": entry.by, **_open(state)}] if told else []
 
 
 def asks_to_stop(state: State) -> Question | None:

@@ -5,7 +5,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from strands_belay.contract.requests.client_tools import ClientTool
-from strands_belay.contract.requests.request import Limits, Prompt, StopMode
+from strands_belay.contract.requests.request import (
+    DEFAULT_PRIORITY,
+    Limits,
+    Prompt,
+    Role,
+    SharedBudget,
+    StopMode,
+)
 from strands_belay.contract.requests.webhooks import Webhook
 from strands_belay.contract.views.models import (
     Child,
@@ -215,6 +222,11 @@ class State(Record):
     owner: str | None = None
     context: Any = None
     limits: Limits | None = None
+    limits_by: Role | None = None
+    """None if the run has inherited them."""
+    priority: int = DEFAULT_PRIORITY
+    running: int | None = None
+    """How many of its owner's runs a gateway lets work at once."""
     client_tools: list[ClientTool] = Field(default_factory=list)
     shared_state: Json | None = None
     webhooks: dict[str, Webhook] = Field(default_factory=dict)
@@ -255,6 +267,8 @@ class State(Record):
     """Attempts that failed since the last progress."""
     max_attempts: int = DEFAULT_MAX_ATTEMPTS
     begun: bool = False
+    queued: bool = False
+    """It waits until fewer of its owner's runs are at work."""
     kept: Kept | None = None
     """Until the next attempt starts, on whichever worker."""
     woken: str = ""
@@ -276,7 +290,9 @@ class State(Record):
     granted: dict[str, float] = Field(default_factory=dict)
     """What people have added to the budget."""
     share: dict[str, float] | None = None
-    """What its pipeline lets it spend in all, so far."""
+    """What a pipeline in format 2 lets it spend in all, so far."""
+    budgets: list[SharedBudget] = Field(default_factory=list)
+    """Those that it draws on together with other runs. The outermost comes first."""
     wrapped_up: list[str] | None = None
     """Once the run is wrapping up: the keys of the invocations that have had their last reply."""
     children: dict[str, Child] = Field(default_factory=dict)
@@ -297,4 +313,4 @@ class State(Record):
             return "stopping"
         if self.waiting:
             return "waiting"
-        return "running" if self.begun else "queued"
+        return "running" if self.begun and not self.queued else "queued"

@@ -69,6 +69,8 @@ class Stop(Wire):
     cause: Cause
     reason: str | None = None
     still_running: list[str] = []
+    by: str | None = None
+    """The name of the owner or the operator who asked for it."""
 
 
 class ToolCall(Wire):
@@ -100,6 +102,8 @@ class Interrupt(Wire):
     expires_at: Time | None = None
     call: str | None = None
     """The key of the tool call that it is about, if there is one."""
+    answered_by: Literal["owner", "operator"] = "owner"
+    """With "operator", the run's owner cannot answer it. The operator can answer any."""
 
 
 class AskedCall(Wire):
@@ -232,6 +236,8 @@ class Event(View):
     pauses: list[Pause] | None = None
     child: Child | None = None
     stop: Stop | None = None
+    by: str | None = None
+    """The name of the owner or the operator who answered, steered or stopped."""
     result: RunResult | None = None
 
     def wire(self) -> Json:

@@ -41,6 +41,7 @@ from strands_belay.engine.attempt.journal import BUFFER_SECONDS
 from strands_belay.engine.attempt.lifecycle import Attachment, ExitReason
 from strands_belay.engine.attempt.link import Refused, own_workflow, update
 from strands_belay.engine.attempt.parent_stops import hearing_from
+from strands_belay.history.runs import RunReader
 from strands_belay.history.source import is_open
 
 # A step that gets this near Temporal's limits is cut short, as if its worker had been lost.
@@ -126,7 +127,7 @@ class ExitWatcher:
                 raise Refused(FENCED)
             self._attempt.journal.writes += 2 if reply.steers else 1
             self._on_reply(reply)
-            take_answers(self._attempt, reply.answers)
+            take_answers(self._attempt, await _with_large_answers(reply.answers))
             # A protected tool may still be waiting for its activity.
             if reply.stop == "now" and not self._attempt.state.checkpoint.questions:
                 return
@@ -214,6 +215,14 @@ class ExitWatcher:
             logger.info("Run %r waits for %r, which cannot be repeated.", attempt.state.id, names)
             await attempt.until(lambda: not needed())
         attempt.request_exit(exit, urgent=True)
+
+
+async def _with_large_answers(answers: Json) -> Json:
+    """The workflow sends None in place of an answer that only its history can carry."""
+    if all(answer is not None for answer in answers.values()):
+        return answers
+    state = await RunReader(activity.client(), own_workflow().id).state(whole=False)
+    return {id: it.answer for id, it in state.checkpoint.questions.items() if id in answers}
 
 
 def take_answers(attempt: Attempt, answers: Json) -> None:
