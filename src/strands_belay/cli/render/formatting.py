@@ -1,6 +1,8 @@
 """The words for runs, tools, questions and messages. `output` makes them safe to show."""
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 from strands_belay.cli import output
@@ -53,6 +55,11 @@ def question(asked: Interrupt) -> str:
     asker = f" from {asked.source}" if asked.source else ""
     reason = "" if asked.reason is None else f": {output.as_text(asked.reason)}"
     until = f", until {local_time(asked.expires_at)}" if asked.expires_at else ""
+    if asked.name == "strands:human-in-the-loop":
+        # Strands writes the call's input as JSON with every letter outside ASCII escaped.
+        head, label, input = reason.rpartition("\n  Input: ")
+        with suppress(ValueError):
+            reason = head + label + json.dumps(json.loads(input), ensure_ascii=False)
     if asked.kind in ("budget", "changed_course"):
         reason = f": {asked.reason['message']}"
     hint = _HINTS.get(asked.kind, "")
