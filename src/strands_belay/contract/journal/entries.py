@@ -38,6 +38,14 @@ _TOKENS = (
 )
 
 
+Timing = list[float] | None
+"""When a call began by its worker's clock, and how many seconds it took."""
+
+
+def timing(began: float, ended: float) -> Timing:
+    return [round(began, 3), round(max(ended - began, 0), 3)]
+
+
 class Entry(Wire):
     tag: ClassVar[str]
 
@@ -64,6 +72,9 @@ class AttemptStarted(Entry, tag="hello"):
     format: int = 1
     kept_alive: bool = False
     """It goes on with the live objects of the attempt before."""
+    worker: str = ""
+    version: str | None = None
+    """That of the app, from `BelayPlugin(version=)`."""
 
 
 class Stay(Entry, tag="stay"):
@@ -86,11 +97,61 @@ class Text(Entry, tag="text"):
     reasoning: bool = False
 
 
+class Told(Entry, tag="told"):
+    """How an agent's next request to its model differs from its last. See `told.py`."""
+
+    source: str = ""
+    uses: dict[str, str] | None = None
+    """The digest of each part, by its name. They hold until the source's next `uses`."""
+    parts: Json = {}
+    """By digest: those that the segment lacks."""
+    messages: list[Any] | None = None
+    """For this request alone: an edit of the family's last such messages, then the record's."""
+    before: int = 0
+    """How many the first of those two lists has."""
+
+
+class FailedTry(Entry, tag="failed_try"):
+    """A request to a model gave no reply."""
+
+    source: str = ""
+    at: Timing = None
+    error: str | None = None
+    """Its class, as `module:name`. None if the request was cut short, as by a stop."""
+    message: str = ""
+    retryable: bool = False
+
+
+class Summary(Entry, tag="summary"):
+    """The reply to a model call that is no step. A `Spend` has its usage."""
+
+    content: Any
+    stop_reason: str = "end_turn"
+    at: Timing = None
+
+
+class LiveReply(Entry, tag="live"):
+    """Readers can get the text of an agent's next reply under this id, ahead of the journal."""
+
+    id: str
+    source: str = ""
+
+
+class ModelWait(Entry, tag="model_wait"):
+    """A call waits for its turn at a model. With no `model`, it has stopped waiting."""
+
+    id: str
+    source: str = ""
+    model: str | None = None
+
+
 class Discard(Entry, tag="discard"):
     """Strands threw a reply away and is asking the model again."""
 
     source: str = ""
     usage: Usage = Usage()
+    at: Timing = None
+    """Set if the reply was whole."""
 
 
 class Rewrite(Entry, tag="rewrite"):
@@ -110,6 +171,9 @@ class Step(Entry, tag="step"):
     cost: float | None = None
     wraps_up: str | None = None
     """The key of its invocation, if this is the last reply that the budget allows that."""
+    at: Timing = None
+    edited: bool = False
+    """The agent's hooks or middleware have changed the reply."""
 
     @classmethod
     def of(cls, usage: Usage, **fields: Any) -> "Step":
@@ -218,6 +282,7 @@ class Withdraw(Entry, tag="withdraw"):
     key: str
     status: ToolStatus | None = None
     """What it goes back to, if it was open before."""
+    at: Timing = None
 
 
 class Report(Entry, tag="report"):
@@ -251,6 +316,7 @@ class CallInterrupted(Entry, tag="halt"):
 
     key: str
     status: Literal["stopped", "paused"] = "stopped"
+    at: Timing = None
 
 
 class CutShort(Entry, tag="cut"):
@@ -258,6 +324,7 @@ class CutShort(Entry, tag="cut"):
 
     key: str
     by: CutBy
+    at: Timing = None
 
 
 class Result(Entry, tag="result"):
@@ -270,6 +337,11 @@ class Result(Entry, tag="result"):
     """It was cut short, and the agents inside it carry on if the model asks the same again."""
     slot: str | None = None
     """Left out, it is the id of the tool use in `result`."""
+    at: Timing = None
+    edited: bool = False
+    """The agent's hooks or middleware have changed what the tool returned."""
+    error: str | None = None
+    """The class of what the tool raised, as `module:name`."""
 
 
 class Ask(Entry, tag="ask"):
@@ -406,6 +478,7 @@ class LoadedCheckpoint(Entry, tag="seed"):
     limits: Limits | None = None
     client_tools: list[ClientTool] = []
     files: list[File] = []
+    labels: dict[str, str] = {}
     is_fork: bool = False
     checkpoint: Checkpoint | None = stored_as("work", default=None)
     change: Change = Change()

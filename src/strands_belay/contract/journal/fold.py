@@ -8,6 +8,7 @@ A turn's workflow folds over an outline of the earlier turns (see `changes.outli
 that the workflow acts on may depend on the content of an earlier turn's messages or values.
 """
 
+from datetime import UTC, datetime
 from functools import singledispatch
 from typing import Any
 
@@ -20,6 +21,7 @@ from strands_belay.contract.journal import (
     repairs,
     replies,
     streamed,
+    told,
 )
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal.state import (
@@ -36,7 +38,7 @@ from strands_belay.contract.journal.state import (
 from strands_belay.contract.requests.request import MAX_REASON, as_text
 from strands_belay.contract.requests.webhooks import MAX_WEBHOOKS
 from strands_belay.contract.views import readings
-from strands_belay.contract.views.models import ENDINGS, Child, Status, Stop, ToolCall
+from strands_belay.contract.views.models import ENDINGS, Child, Pause, Status, Stop, ToolCall
 from strands_belay.contract.views.transcript import Transcript
 from strands_belay.contract.wire import Json
 
@@ -58,6 +60,13 @@ def check_format(version: int) -> None:
             f"This run's journal has format {version}, and this Belay reads up to {FORMAT}. "
             "Upgrade strands-belay."
         )
+
+
+def times(at: e.Timing) -> Json:
+    if at is None:
+        return {}
+    began, ended = (datetime.fromtimestamp(it, UTC) for it in (at[0], round(sum(at), 3)))
+    return {"started_at": began, "ended_at": ended}
 
 
 @singledispatch
@@ -121,6 +130,7 @@ def _loaded_checkpoint(entry: e.LoadedCheckpoint, state: State) -> Events:
     if entry.how == "resume":
         state.agent = state.agent or entry.agent
         state.limits = state.limits or entry.limits
+        state.labels = state.labels or entry.labels
         state.context = entry.context if state.context is None else state.context
         state.client_tools = state.client_tools or entry.client_tools
         state.files = entry.files if prompt is None else []
@@ -150,7 +160,7 @@ def _loaded_checkpoint(entry: e.LoadedCheckpoint, state: State) -> Events:
 @_apply.register
 def _claim(entry: e.Claim, state: State) -> Events:
     if entry.claim != state.claim:
-        state.checkpoint.queue = ""
+        state.checkpoint.queue, state.model_waits = "", {}
     state.claim, state.seq = entry.claim, 0
     events = _answer(e.Answer(answers=entry.answers), state) if entry.answers else []
     state.waiting, state.early_answers = False, {}
@@ -182,6 +192,10 @@ def _drop_drafts(state: State, reason: str) -> Json:
 @_apply.register
 def _attempt_started(entry: e.AttemptStarted, state: State) -> Events:
     state.begun, state.queued, state.max_attempts = True, False, entry.max_attempts
+    if entry.worker:
+        state.version = entry.version
+        if state.told_in != state.segment:
+            state.told, state.told_in = [], state.segment
     if state.failure and state.failure.type in WAITS_FOR_A_WORKER:
         state.failure = None
     state.checkpoint.format = max(state.checkpoint.format, entry.format)
@@ -212,6 +226,34 @@ def _text(entry: e.Text, state: State) -> Events:
 
 
 @_apply.register
+def _told(entry: e.Told, state: State) -> Events:
+    state.told = [*state.told, *entry.parts][-told.REMEMBERED_PARTS :]
+    return []
+
+
+@_apply.register
+def _for_readers_only(entry: e.FailedTry | e.Summary, state: State) -> Events:
+    return []
+
+
+@_apply.register
+def _live_reply(entry: e.LiveReply, state: State) -> Events:
+    """Its event is for `history/live_replies.py`, and people never get it."""
+    id = replies.draft_id(state, entry.source)
+    return [{"type": "live", "source": entry.source, "id": entry.id, "message_id": id}]
+
+
+@_apply.register
+def _model_wait(entry: e.ModelWait, state: State) -> Events:
+    state.model_waits.pop(entry.id, None)
+    if entry.model is not None:
+        fields: Json = {"id": entry.id, "name": entry.model, "source": entry.source}
+        state.model_waits[entry.id] = Pause(kind="rate_limit", **fields)
+    waits = list(state.model_waits.values())
+    return [{"type": "rate_limited", "source": entry.source, "pauses": waits}]
+
+
+@_apply.register
 def _discard(entry: e.Discard, state: State) -> Events:
     state.usage += entry.usage
     state.checkpoint.transcript.drop(entry.source)
@@ -238,7 +280,8 @@ def _step(entry: e.Step, state: State) -> Events:
     state.checkpoint.transcript.keep(entry.source)
     if record := state.checkpoint.agents.get(entry.source):
         record.stop_reason = entry.stop_reason
-    return [*_mark_child(state, entry.source, "running", steps=1), _step_event(state, entry.source)]
+    events = _mark_child(state, entry.source, "running", steps=1)
+    return [*events, _step_event(state, entry.source) | times(entry.at)]
 
 
 @_apply.register
@@ -395,7 +438,8 @@ def _remote_handle(entry: e.RemoteHandle, state: State) -> Events:
 def _call_interrupted(entry: e.CallInterrupted, state: State) -> Events:
     if not (call := state.checkpoint.calls.get(entry.key)):
         return []
-    return _tool_event(call, "tool_finished", status=entry.status)
+    [event] = _tool_event(call, "tool_finished", status=entry.status)
+    return [event | times(entry.at)]
 
 
 @_apply.register
@@ -421,7 +465,7 @@ def _result(entry: e.Result, state: State) -> Events:
     [event] = _tool_event(call, "tool_finished", status=entry.status)
     if entry.status == "unknown":
         state.unknown = [*state.unknown, call.tool][-_REMEMBERED:]
-    return [event | {"tool_result": entry.result}]
+    return [event | {"tool_result": entry.result} | times(entry.at)]
 
 
 def _refusal(state: State, entry: e.Result) -> Events:

@@ -19,6 +19,7 @@ from strands_belay.contract.views.models import (
     Ending,
     File,
     Interrupt,
+    Pause,
     RunResult,
     Status,
     Stop,
@@ -220,6 +221,9 @@ class State(Record):
     agent: str = ""
     conversation: str | None = None
     owner: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    version: str | None = None
+    """That of the app on the worker of the latest attempt."""
     context: Any = None
     limits: Limits | None = None
     limits_by: Role | None = None
@@ -278,7 +282,12 @@ class State(Record):
     """How many timers, activities and requests to its pipeline it has begun."""
     waiting_on: list[str] = Field(default_factory=list)
     """The ids of the questions at which the last attempt left off."""
+    model_waits: dict[str, Pause] = Field(default_factory=dict)
+    """The calls that wait for their turn at a model, by id."""
 
+    told: list[str] = Field(default_factory=list)
+    """The digests of the latest parts that the segment `told_in` holds. See `told.py`."""
+    told_in: int = 0
     steps: int = 0
     replies: dict[str, str] = Field(default_factory=dict)
     """The `message_id` of the latest recorded reply of each source that spoke lately."""

@@ -23,6 +23,7 @@ PauseKind = Literal[
     "timer",
     "activity",
     "pipeline",
+    "rate_limit",
 ]
 """What a run can wait for. A person or the caller answers the first five."""
 Attention = Literal["question", "unknown_calls", "failed"]
@@ -189,6 +190,9 @@ class Progress(View):
     status: Status
     conversation: str | None = None
     owner: str | None = None
+    labels: dict[str, str] = {}
+    version: str | None = None
+    """That of the app on the worker of the latest attempt."""
     steps: int = 0
     attempt: int = 0
     text: str = ""
@@ -197,7 +201,7 @@ class Progress(View):
     usage: Usage = Usage()
     interrupts: list[Interrupt] = []
     pauses: list[Pause] = []
-    """All that it waits for: those questions, and its timers and activities."""
+    """All that it waits for: those questions, timers, activities and turns at a model."""
     children: list[Child] = []
     files: list[File] = []
     stop: Stop | None = None
@@ -230,6 +234,9 @@ class Event(View):
     state: Json | None = None
     step: int | None = None
     usage: Usage | None = None
+    started_at: Time | None = None
+    """With `ended_at`: the model call's or tool call's own times, by its worker's clock."""
+    ended_at: Time | None = None
     attempt: int | None = None
     reason: str | None = None
     interrupts: list[Interrupt] | None = None
@@ -262,6 +269,70 @@ class RunSummary(View):
     """The id of the pipeline, or other workflow, that started it."""
     attention: Attention | None = None
     """Why a person should look at it."""
+    labels: dict[str, str] = {}
+    cost: float | None = None
+    """In US dollars, once the run has ended, if any of its models has a price."""
+    version: str | None = None
+    """That of the app on the worker of the latest attempt."""
+
+
+class ModelInfo(Wire):
+    """A model, as a request found it. Its settings hold no credential."""
+
+    provider: str
+    """The name of its class."""
+    id: str | None = None
+    settings: Json = {}
+
+
+class AttemptInfo(Wire):
+    """One stretch of a run on one worker. Formats 1 and 2 name neither worker nor version."""
+
+    attempt: int
+    started_at: Time
+    worker: str | None = None
+    version: str | None = None
+
+
+class Span(Wire):
+    """One try of a model call or a tool call, with its own times by its worker's clock."""
+
+    kind: Literal["model", "tool"]
+    source: str = ""
+    name: str | None = None
+    """The model's id, or the tool's name."""
+    status: Literal["success", "error", "unknown", "stopped", "paused", "discarded"]
+    """A try is "discarded" if a hook asked for it to be made again."""
+    started_at: Time
+    ended_at: Time
+    attempt: int
+    step: int | None = None
+    """The step that a model's reply became."""
+    key: str | None = None
+    """That of a tool call."""
+    error: str | None = None
+    usage: Usage | None = None
+
+
+class Timeline(View):
+    """Where a run's time went. Calls in formats 1 and 2 have no times, and so no spans."""
+
+    attempts: list[AttemptInfo]
+    spans: list[Span]
+    """In the order of their ends."""
+
+
+class ModelInput(View):
+    """What a model was told for one step. Formats 1 and 2 have only the messages."""
+
+    step: int
+    source: str = ""
+    messages: list[Json] = Field(description='Strands messages. Bytes are {"$base64": "..."}.')
+    model: ModelInfo | None = None
+    system_prompt: str | list[Json] | None = None
+    tools: list[Json] | None = None
+    """Strands' tool specs."""
+    tool_choice: Json | None = None
 
 
 class ConversationSummary(View):

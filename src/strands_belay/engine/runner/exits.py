@@ -61,6 +61,7 @@ class Settings:
     max_attempts: int
     rollover_after: int
     missing_agent_timeout: timedelta
+    version: str | None = None
     move_after_every_step: bool = False
 
 

@@ -92,6 +92,7 @@ def _take_up(attempt: Attempt, input: AttemptInput, recorded: State) -> Attempt:
     answers = {id: it.answer for id, it in questions.items() if it.answer is not None}
     with attempt.lock:
         attempt.journal.attach(own_workflow(), input.writes)
+        attempt.state.segment = recorded.segment
         for id, text in recorded.steers.items():
             fold.apply(attempt.state, Steer(id=id, text=text))
         take_answers(attempt, answers)
@@ -140,7 +141,11 @@ class AttemptRunner:
     async def _steps(self) -> AttemptResult:
         attempt, is_kept = self._attempt, self._driver is not None
         started = AttemptStarted(
-            max_attempts=self._settings.max_attempts, format=FORMAT, kept_alive=is_kept
+            max_attempts=self._settings.max_attempts,
+            format=FORMAT,
+            kept_alive=is_kept,
+            worker=activity.client().identity,
+            version=self._settings.version,
         )
         lost = [] if is_kept else _lost_nested_calls(attempt.state.checkpoint)
         attempt.journal.add(started, *lost)

@@ -163,6 +163,8 @@ class ActiveToolCall(ActiveCall):
         self.own_result: Any = None
         """The error that Belay gives the model in place of the tool's result."""
         self._task: ToolTask | None = None
+        self._began: float | None = None
+        self._ended: float | None = None
         self._permit: e.Call | None = None
         """Set once it has been asked for."""
         self._yields = YieldsAsProgress(lambda text: self.report(text, None, None))
@@ -172,6 +174,8 @@ class ActiveToolCall(ActiveCall):
         """False if the call is in no phase for `event`, which then changes nothing."""
         with self.attempt.lock:
             accepted, self.phase = accepts(self.phase, event), transition(self.phase, event)
+            if self._began and self._ended is None and self.phase is not ToolPhase.RUNNING:
+                self._ended = self.attempt.now()
             if self.phase in (ToolPhase.RECORDED, ToolPhase.PAUSED, ToolPhase.RETRIED):
                 self.attempt.end_call(self)
         self.attempt.notify()
@@ -231,7 +235,7 @@ class ActiveToolCall(ActiveCall):
             assigned: dict[ContextVar[Any], Any] = {}
             events = _noting_assignments(events, assigned)
             task = ToolTask(self.attempt, self.name, events, on_start, self._on_event)
-            self._task = task
+            self._task, self._began = task, self.attempt.now()
         timeout, timer, expired = self.policy.timeout, None, object()
         if timeout:
             loop = asyncio.get_running_loop()
@@ -264,6 +268,13 @@ class ActiveToolCall(ActiveCall):
             if self.own_result is None:
                 await task.wait()
 
+    @property
+    def timing(self) -> e.Timing:
+        """None if the tool was never started. The agent's hooks are no part of it."""
+        if self._began is None:
+            return None
+        return e.timing(self._began, self._ended or self.attempt.now())
+
     def cut_short(self, tool_use_id: Any, reason: str) -> Json:
         """The result of a call that was ended before it could give its own."""
         return error_result(tool_use_id, reason)
@@ -294,7 +305,8 @@ class ActiveToolCall(ActiveCall):
     def pause(self) -> None:
         with self.attempt.lock:
             if self.advance(ToolEvent.QUESTION_ASKED) and self._permit:
-                self.attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+                paused = e.CallInterrupted(key=self.key, status="paused", at=self.timing)
+                self.attempt.journal.add(paused)
 
     async def _time_out(self, task: ToolTask) -> str:
         """Cancel the tool, and return what the model is to be told."""
@@ -460,19 +472,20 @@ class ActiveToolCall(ActiveCall):
                     attempt.journal.add(e.Withdraw(key=self.key, status=self.earlier_status))
                 return
             self.advance(ToolEvent.EXITED if self.has_exited else ToolEvent.GAVE_UP_WAITING)
+            paused = e.CallInterrupted(key=self.key, status="paused", at=self.timing)
             if self.is_paused:
-                attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+                attempt.journal.add(paused)
             elif lifecycle.stopped or lifecycle.failure or not lifecycle.is_interrupted:
-                attempt.journal.add(e.CallInterrupted(key=self.key))
+                attempt.journal.add(e.CallInterrupted(key=self.key, at=self.timing))
                 # Its agent may carry on in this attempt, if the tool around it has timed out.
                 attempt.calls_left_open[self.key] = "stopped"
                 if self.kind is CallKind.REMOTE and self.note is None:
                     attempt.journal.add(e.StillRunning(names=[self.name]))
             elif self.kind in REATTACHED:
-                attempt.journal.add(e.CallInterrupted(key=self.key, status="paused"))
+                attempt.journal.add(paused)
             elif causes := [by for exit, by in _CUT_BY.items() if exit in lifecycle.exits]:
                 # The call stays "running", as after a crash, since its outcome is as unknown.
-                attempt.journal.add(e.CutShort(key=self.key, by=causes[0]))
+                attempt.journal.add(e.CutShort(key=self.key, by=causes[0], at=self.timing))
 
     # What code inside the tool can ask of it.
 

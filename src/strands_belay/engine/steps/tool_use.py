@@ -51,6 +51,10 @@ class UseCall(JournaledCall):
         self.is_unknown = False
         self.input: Any = None
         """What the tool is given, once the agent's hooks and middleware have chosen it."""
+        self.returned: Any = None
+        """The tool's own result, encoded. It is only compared, since a hook may redact it."""
+        self.error: str | None = None
+        """See `Result.error`."""
         self.keeps_records = False
         """It was cut short, and the agents inside it can carry on."""
 
@@ -79,13 +83,17 @@ class UseCall(JournaledCall):
 
     def result_entry(self, result: Any) -> e.Result:
         succeeded = result.get("status") == "success"
+        stored = encode(result, exact=True) if self.slot else None
         return e.Result(
             key=self.key,
             source=self.invocation.source,
             status="unknown" if self.is_unknown else "success" if succeeded else "error",
-            result=encode(result, exact=True) if self.slot else None,
+            result=stored,
             slot=self.stored_slot(result.get("toolUseId")),
             keeps_records=self.keeps_records,
+            at=self.timing,
+            edited=None not in (stored, self.returned) and stored != self.returned,
+            error=self.error,
         )
 
     def stored_slot(self, tool_use_id: Any) -> str | None:
