@@ -28,6 +28,19 @@ ARCHIVE_PAGE_WORKFLOW: Final = "BelayArchivePage"
 SESSION_CLAIM_WORKFLOW: Final = "BelaySessionClaim"
 SESSION_REMOVAL_WORKFLOW: Final = "BelaySessionRemoval"
 RESUMED_WORKFLOW: Final = "BelayResumed"
+OTHER_WORKFLOWS: Final = (
+    ARCHIVE_PAGE_WORKFLOW,
+    ARCHIVE_WORKFLOW,
+    CATALOG_WORKFLOW,
+    CONVERSATION_WORKFLOW,
+    NOTICE_WORKFLOW,
+    PAGE_WORKFLOW,
+    RESUMED_WORKFLOW,
+    SESSION_CLAIM_WORKFLOW,
+    SESSION_REMOVAL_WORKFLOW,
+    WATCHER_WORKFLOW,
+)
+"""Every type above that is not a run. A listing of runs leaves them out."""
 
 # For people and their programs.
 STOP: Final = "stop"
@@ -70,6 +83,21 @@ OWN_QUEUE_PREFIX: Final = "belay-worker:"
 PAGE_PREFIX: Final = "belay-page:"
 NOTICE_PREFIX: Final = "belay-notice:"
 RESUMED_PREFIX: Final = "belay-resumed:"
+_ARCHIVE_PREFIX: Final = "belay-archive:"
+_SESSION_PREFIX: Final = "belay-session:"
+_SESSION_REMOVAL_PREFIX: Final = "belay-session-removal:"
+_WATCHER_PREFIX: Final = "belay-watcher:"
+RESERVED_PREFIXES: Final = (
+    CONVERSATION_PREFIX,
+    NOTICE_PREFIX,
+    PAGE_PREFIX,
+    RESUMED_PREFIX,
+    _ARCHIVE_PREFIX,
+    _SESSION_PREFIX,
+    _SESSION_REMOVAL_PREFIX,
+    _WATCHER_PREFIX,
+)
+"""No run's id may start with one of these, or it could take the place of another workflow."""
 MAX_ID_BYTES: Final = 255
 """What many clusters allow in the id of a workflow or an update, and in a task queue's name."""
 
@@ -126,20 +154,20 @@ def resumed_workflow_id(run: str, started_at: float) -> str:
 
 def watcher_workflow_id(segment: str) -> str:
     """`segment` is the Temporal run id of the conversation's segment that it watches."""
-    return f"belay-watcher:{segment}"
+    return _WATCHER_PREFIX + segment
 
 
 def archive_workflow_id(holder: str) -> str:
     """`holder` is the workflow id of the conversation, or of the lone run, that writes to it."""
-    return f"belay-archive:{_digest(holder)}"
+    return _ARCHIVE_PREFIX + _digest(holder)
 
 
 def session_claim_id(*parts: str) -> str:
-    return "belay-session:" + _digest("\n".join(parts))
+    return _SESSION_PREFIX + _digest("\n".join(parts))
 
 
 def session_removal_id(conversation_workflow: str) -> str:
-    return f"belay-session-removal:{_digest(conversation_workflow)}"
+    return _SESSION_REMOVAL_PREFIX + _digest(conversation_workflow)
 
 
 def notice_workflow_id(*parts: str) -> str:
