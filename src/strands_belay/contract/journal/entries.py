@@ -444,6 +444,13 @@ class Steer(Entry, tag="steer"):
     by: str | None = None
 
 
+class Pin(Entry, tag="pin"):
+    """From here on, only the worker that polls `queue` may run the agent. Empty, any worker may."""
+
+    queue: str = ""
+    id: str = ""
+
+
 class SetWebhook(Entry, tag="webhook"):
     id: str
     webhook: Webhook | None = None

@@ -211,6 +211,12 @@ def _stay(entry: e.Stay, state: State) -> Events:
 
 
 @_apply.register
+def _pin(entry: e.Pin, state: State) -> Events:
+    state.pinned_to = entry.queue
+    return []
+
+
+@_apply.register
 def _wake(entry: e.Wake, state: State) -> Events:
     pauses.wake(state, entry.id)
     return []

@@ -275,6 +275,8 @@ class State(Record):
     """It waits until fewer of its owner's runs are at work."""
     kept: Kept | None = None
     """Until the next attempt starts, on whichever worker."""
+    pinned_to: str = ""
+    """See `entries.Pin`."""
     woken: str = ""
     """The id of the latest stay whose attempt has asked for an activity."""
     waiting: bool = False

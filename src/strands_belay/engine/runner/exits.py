@@ -62,6 +62,8 @@ class Settings:
     rollover_after: int
     missing_agent_timeout: timedelta
     version: str | None = None
+    takes: Callable[[str], Awaitable[bool]] | None = None
+    """Under `--worker`: whether the run with that workflow id is this worker's to run."""
     move_after_every_step: bool = False
 
 

@@ -132,7 +132,8 @@ def _record_request(attempt: Attempt, source: str, request: InvokeModelContext) 
         if not attempt.state.told:
             _last_requests.pop(attempt, None)  # A segment must not refer to the one before it.
         recent = _last_requests.setdefault(attempt, {})
-        last = recent[family] = recent.pop(family := told.family(source), _LastRequest())
+        family = told.family(source)
+        last = recent[family] = recent.pop(family, _LastRequest())
         if len(recent) > _REMEMBERED_AGENTS:
             del recent[next(iter(recent))]
         record = attempt.state.checkpoint.agents.get(source)
