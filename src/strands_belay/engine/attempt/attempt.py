@@ -30,6 +30,7 @@ from strands_belay.engine.attempt.lifecycle import (
     Standing,
     transition,
 )
+from strands_belay.engine.attempt.replaying import Replaying
 
 logger = logging.getLogger("strands_belay")
 
@@ -132,6 +133,8 @@ class Attempt:
         self.heartbeat_seconds = heartbeat_seconds
         self.task_queue = task_queue
         """That of the run's workflow."""
+        self.replay: Replaying | None = None
+        """Set if a recording stands in for the models, the tools and the workflow."""
         self.attachment = Attachment.ATTACHED
         self._may_go_on: Future[None] | None = None
         """Steps wait for this while the attempt is not attached."""

@@ -16,6 +16,7 @@ from strands_belay.engine.attempt.attempt import ActiveCall, Attempt, wait_until
 from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.internals.botocore_sockets import Sockets, current_sockets
 from strands_belay.engine.runtime.threads import Threads, current_threads
+from strands_belay.engine.steps.model_tries import ModelTry
 from strands_belay.engine.steps.prices import Meter
 
 
@@ -84,6 +85,7 @@ class ModelCall(ActiveCall):
         self.meter: Meter | None = None
         self.wraps_up: str | None = None
         """The key of its invocation, if this is the last reply that the budget allows that."""
+        self.tried = ModelTry(attempt, source)
         self._agent, self.source = agent, source
         self._streamed: list[str] = []
         self._has_streamed = False
@@ -149,14 +151,16 @@ class ModelCall(ActiveCall):
     def step(self) -> Step:
         assert self.reply
         reason = self.reply.stop_reason
-        return Step.of(self._usage, source=self.source, stop_reason=reason, wraps_up=self.wraps_up)
+        fields = {"wraps_up": self.wraps_up, **self.tried.of_the_step(self.message)}
+        return Step.of(self._usage, source=self.source, stop_reason=reason, **fields)
 
     def discard(self) -> None:
         """The agent has gone on without this reply, so watchers must drop its text."""
         if self.phase in (ModelPhase.RECORDED, ModelPhase.DISCARDED):
             return
         if self._has_streamed or self.reply:
-            self.attempt.journal.add(Discard(source=self.source, usage=self._usage))
+            discard = Discard(source=self.source, usage=self._usage, at=self.tried.at)
+            self.attempt.journal.add(discard)
         self.advance(ModelEvent.ABANDONED)
 
     def interrupt(self) -> None:
@@ -177,6 +181,8 @@ class BackOff(ActiveCall):
         return Standing.BETWEEN_CALLS
 
     async def wait(self, until: float, agent: Agent) -> None:
+        if self.attempt.replay and not self.attempt.replay.is_live:
+            return
         self.attempt.begin_call(self)
         try:
             # Strands' cancel signal is a `threading.Event`, which asyncio cannot wait for.

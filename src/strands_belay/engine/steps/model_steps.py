@@ -97,8 +97,10 @@ async def _call(
         await invocation.halt()
     if invocation.moves_steers_into_results:
         request = request.replace(messages=_inside_results(context.messages))
+    replay = invocation.attempt.replay
+    send = replay.model(invocation, next_fn) if replay else next_fn
     try:
-        async for event in call.stream(next_fn(request)):
+        async for event in call.tried.watch(request, call.stream(send(request))):
             yield event
     except Exception as error:
         refused = refuses_content(error) and not isinstance(error, ContextWindowOverflowException)
