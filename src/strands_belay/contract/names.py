@@ -28,6 +28,8 @@ ARCHIVE_PAGE_WORKFLOW: Final = "BelayArchivePage"
 SESSION_CLAIM_WORKFLOW: Final = "BelaySessionClaim"
 SESSION_REMOVAL_WORKFLOW: Final = "BelaySessionRemoval"
 RESUMED_WORKFLOW: Final = "BelayResumed"
+LEDGER_WORKFLOW: Final = "BelayLedger"
+SPEND_WORKFLOW: Final = "BelaySpend"
 OTHER_WORKFLOWS: Final = (
     ARCHIVE_PAGE_WORKFLOW,
     ARCHIVE_WORKFLOW,
@@ -58,6 +60,9 @@ TURN: Final = "belay.turn"
 LEAVE: Final = "belay.leave"
 DELIVER: Final = "belay.deliver"
 SHARE: Final = "belay.share"
+DRAW: Final = "belay.draw"
+ADMIT: Final = "belay.admit"
+LEDGER: Final = "belay.ledger"
 HOLD: Final = "belay.hold"
 SWEEP: Final = "belay.sweep"
 
@@ -73,6 +78,8 @@ LOG_ACTIVITY: Final = "belay.log"
 CATALOG_ACTIVITY: Final = "belay.catalog"
 CHILDREN_ACTIVITY: Final = "belay.children"
 POST_ACTIVITY: Final = "belay.post"
+AUDIT_ACTIVITY: Final = "belay.audit"
+SPEND_ACTIVITY: Final = "belay.spend"
 SWEEP_ACTIVITY: Final = "belay.sweep"
 SESSION_REMOVAL_ACTIVITY: Final = "belay.remove_from_sessions"
 
@@ -83,6 +90,7 @@ OWN_QUEUE_PREFIX: Final = "belay-worker:"
 PAGE_PREFIX: Final = "belay-page:"
 NOTICE_PREFIX: Final = "belay-notice:"
 RESUMED_PREFIX: Final = "belay-resumed:"
+LEDGER_PREFIX: Final = "belay-ledger:"
 _ARCHIVE_PREFIX: Final = "belay-archive:"
 _SESSION_PREFIX: Final = "belay-session:"
 _SESSION_REMOVAL_PREFIX: Final = "belay-session-removal:"
@@ -150,6 +158,15 @@ def page_workflow_id(task_queue: str, conversation: str, page: int) -> str:
 def resumed_workflow_id(run: str, started_at: float) -> str:
     """The start time is part of it, because a later run can take the id of one that has gone."""
     return RESUMED_PREFIX + owners.prefix_of(run) + _digest(f"{run}\n{started_at}")
+
+
+def owners_ledger_id(task_queue: str, owner: str | None) -> str:
+    return LEDGER_PREFIX + owners.prefix(owner) + _digest(task_queue)
+
+
+def runs_ledger_id(run: str, started_at: float) -> str:
+    # A workflow and the readers of its history can differ in the last digits of its start time.
+    return LEDGER_PREFIX + owners.prefix_of(run) + _digest(f"{run}\n{started_at:.3f}")
 
 
 def watcher_workflow_id(segment: str) -> str:
