@@ -34,12 +34,6 @@ from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 _ADMISSION_TIMEOUT_SECONDS = 10
-_RESERVED = (
-    names.CONVERSATION_PREFIX,
-    names.PAGE_PREFIX,
-    names.NOTICE_PREFIX,
-    names.RESUMED_PREFIX,
-)
 
 
 class Run:
@@ -210,7 +204,7 @@ async def launch(
     run = Run(client, task_queue, id, owner)
     check_id(run.workflow_id, "run id")
     check_id(task_queue, "task queue")
-    for reserved in _RESERVED:
+    for reserved in names.RESERVED_PREFIXES:
         if id.startswith(reserved):
             raise InvalidRequestError(f"A run id must not start with {reserved!r}.")
     fields["timeout_seconds"] = None if timeout is None else timeout.total_seconds()

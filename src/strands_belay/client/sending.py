@@ -22,6 +22,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract import errors, names, sizes
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError
+from strands_belay.contract.journal import chunks
 from strands_belay.contract.journal.entries import Answer, SetWebhook, Steer
 from strands_belay.contract.journal.state import State
 from strands_belay.contract.requests import answers
@@ -38,7 +39,7 @@ class Sender:
         self._handle, self._reader = handle, reader
 
     async def answer(self, given: Json) -> None:
-        sizes.check_note(size_of(given), "The answer")
+        sizes.check_message(size_of(given), "The answer")
         id = uuid.uuid4().hex
         async with self._unless_taken(id):
             await self._answer(given, id)
@@ -66,7 +67,7 @@ class Sender:
     async def _answer(self, given: Json, id: str) -> None:
         # A watcher sees a question before the workflow does, so after a refusal history decides.
         with suppress(ConflictError):
-            if await self._update(names.RESPOND, given, id):
+            if size_of(given) <= sizes.NOTE and await self._update(names.RESPOND, given, id):
                 return
         state = await self._reader.state(whole=False)
         if id in state.answer_ids:
@@ -124,11 +125,17 @@ class Sender:
         return True
 
     async def _signal(self, entry: Answer | Steer | SetWebhook, name: str) -> None:
+        sent = [(names.DELIVER, in_order(entry.wire()))]
+        parts, [unpack], _ = await asyncio.to_thread(chunks.pack, [entry.wire()])
+        if parts:
+            # Readers note deliveries and not chunks, so an empty one tells that these have come.
+            end = Answer(id=entry.id, answers={}).wire()
+            sent = [(names.PART, part.wire()) for part in parts]
+            sent += [(names.PART, unpack), (names.DELIVER, end)]
         try:
             with translate_rpc_errors(describe_run(self._handle.id)):
-                await self._handle.signal(
-                    names.DELIVER, in_order(entry.wire()), rpc_timeout=RPC_TIMEOUT
-                )
+                for signal, value in sent:
+                    await self._handle.signal(signal, value, rpc_timeout=RPC_TIMEOUT)
         except NotFoundError:
             raise _too_late(name) from None
 

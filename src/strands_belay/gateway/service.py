@@ -179,15 +179,26 @@ class Service:
         context: Any,
         replace: str | None = None,
         stop_on_disconnect: bool = False,
+        owner: str | None = None,
         **options: Any,
     ) -> Run:
-        """`options` are those of `Belay.start`. Starting a run gives no right to read it."""
+        """`options` are those of `Belay.start`. Starting a run gives no right to read it.
+
+        The operator gives `owner` to add a turn to that owner's conversation, with qualified names.
+        """
         await self._check_new_run(id, conversation)
         if conversation and replace:
             await self._access.require("conversation.replace", conversation)
         if stop_on_disconnect:
             await self._access.require("stop", id)
         await self.find_agent(agent)
+        if owner is not None and self.client.owner is None:
+            # The context is the owner's, so what is true of the operator must not override it.
+            options |= {"id": owners.unqualified(id), "context": context}
+            options["conversation"] = conversation and owners.unqualified(conversation)
+            options["replace"] = replace and owners.unqualified(replace)
+            run = await asyncio.shield(self.client.as_owner(owner).start(agent, prompt, **options))
+            return self.client.get(run.workflow_id)
         options |= {"conversation": conversation, "replace": replace}
         options["context"] = _overridden(context, self._access.caller.context)
         await self._check_notify(id, options.get("notify"))

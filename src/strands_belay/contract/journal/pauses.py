@@ -11,9 +11,10 @@ from strands_belay.contract.budget import BUDGET, SHARE, STOP, WRAP_UP
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.state import AgentRecord, Checkpoint, Question, State
+from strands_belay.contract.sizes import NOTE
 from strands_belay.contract.views import readings
 from strands_belay.contract.views.models import Interrupt
-from strands_belay.contract.wire import Json
+from strands_belay.contract.wire import Json, size_of
 
 CUT_SHORT: Json = {"cut_short": True}
 """The answer of an activity that was cancelled. Otherwise it has a `result` or an `error`."""
@@ -136,7 +137,12 @@ def unsent_answers(state: State, sent: list[str] | None) -> Json:
         for id, it in questions
         if it.answer is not None and it.interrupt.kind != "timer" and id not in (sent or ())
     ]
-    return {id: it.answer for id, it in unsent[:1]}
+    return {id: None if _is_only_in_history(it) else it.answer for id, it in unsent[:1]}
+
+
+def _is_only_in_history(question: Question) -> bool:
+    """A client tool's result can be larger than a payload, so the attempt has to read it there."""
+    return question.interrupt.kind == "client_tool" and size_of(question.answer) > NOTE
 
 
 def after_expiry(question: Question) -> e.Answer | e.TakeStop:

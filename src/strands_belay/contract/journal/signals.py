@@ -39,11 +39,11 @@ def read(kind: type[W], args: Sequence[Any]) -> W | None:
 
 
 def read_part(state: State, args: Sequence[Any]) -> Chunk | Unpack | None:
-    """The entry in a run's `belay.part` signal: a chunk, or the end of the prompt's upload."""
+    """The entry in a run's `belay.part` signal: a chunk, or the end of a prompt or an answer."""
     if chunk := read(Chunk, args):
         return chunk
     unpack = read(Unpack, args)
-    return unpack if unpack and _holds_a_prompt(state, unpack) else None
+    return unpack if unpack and _holds_an_upload(state, unpack) else None
 
 
 def read_delivery(args: Sequence[Any]) -> Answer | Steer | SetWebhook | Wake | None:
@@ -59,11 +59,11 @@ def entries_of(verdict: Verdict, state: State) -> list[Entry]:
     return [base, LoadedCheckpoint(steers=base.steers)]
 
 
-def _holds_a_prompt(state: State, unpack: Unpack) -> bool:
+def _holds_an_upload(state: State, unpack: Unpack) -> bool:
     try:
-        upload = read(Upload, chunks.unpack(state.parts[unpack.key], unpack.count))
-        if upload is None:
-            return False
+        entries = chunks.unpack(state.parts[unpack.key], unpack.count)
+        if (upload := read(Upload, entries)) is None:
+            return read(Answer, entries) is not None
         Request(agent="any", prompt=upload.prompt)
     except (KeyError, ValueError, RecursionError, zlib.error):
         return False
