@@ -170,6 +170,11 @@ def runs_ledger_id(run: str, started_at: float) -> str:
     return LEDGER_PREFIX + owners.prefix_of(run) + _digest(f"{run}\n{started_at:.3f}")
 
 
+def pinned_queue(run: str) -> str:
+    """The task queue that only the command with `--worker` for this run polls."""
+    return f"belay-run:{_digest(run)}"
+
+
 def watcher_workflow_id(segment: str) -> str:
     """`segment` is the Temporal run id of the conversation's segment that it watches."""
     return _WATCHER_PREFIX + segment
