@@ -144,7 +144,7 @@ MANIFEST = {
         "strands.background_tasks._errors": "BackgroundTaskNotFoundError",
         "strands.background_tasks._runtime": "get_background_task_runtime",
         "strands.background_tasks.in_process._engine:InProcessTaskEngine": (
-            "_schedule_task self._tasks"
+            "_schedule_task _timeout_task self._active_executions self._tasks self._timeout"
         ),
         "strands.background_tasks.in_process._manager": "_LiveToolExecution",
         "strands.background_tasks.in_process._manager:_BackgroundToolContext": "self._task_id",
