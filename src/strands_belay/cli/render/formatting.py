@@ -68,6 +68,8 @@ def question(asked: Interrupt) -> str:
 
 def pause(it: Pause) -> str:
     path = f"{it.source}/{it.name}" if it.source else it.name
+    if it.kind == "rate_limit":
+        return f"{f'the turn of {it.source}' if it.source else 'its turn'} at the model {it.name}"
     if it.until:
         return f"a timer in {path}, until {local_time(it.until)}"
     return (

@@ -51,6 +51,9 @@ class EventPrinter:
             case "paused":
                 for pause in event.pauses or []:
                     screen.note(output.one_line(f"Waits for {formatting.pause(pause)}."))
+            case "rate_limited":
+                for pause in [it for it in event.pauses or [] if it.source == source][:1]:
+                    screen.note(output.one_line(f"Waits for {formatting.pause(pause)}."))
             case "steered":
                 screen.note(output.one_line(f"Steered: {event.text}", formatting.BRIEF))
             case "finished" if event.result:

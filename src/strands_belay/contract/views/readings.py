@@ -59,7 +59,7 @@ def progress(state: State) -> Progress:
         tools=_running_tools(state),
         usage=state.usage,
         interrupts=shown_questions(state),
-        pauses=pauses(state),
+        pauses=[*pauses(state), *([] if state.ending else state.model_waits.values())],
         children=list(state.children.values()),
         files=state.files,
         stop=state.stop,

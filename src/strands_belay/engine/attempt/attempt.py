@@ -31,6 +31,7 @@ from strands_belay.engine.attempt.lifecycle import (
     transition,
 )
 from strands_belay.engine.attempt.replaying import Replaying
+from strands_belay.engine.queues.model_queue import current_model_queues
 
 logger = logging.getLogger("strands_belay")
 
@@ -153,6 +154,7 @@ class Attempt:
         """The ids of the questions at which parts of the run are held up."""
         self.replies_due = 0
         """Model calls that will count as steps, so that parallel agents keep to the budget."""
+        self.model_queues = current_model_queues.get()
         self.worker_loop = asyncio.get_running_loop()
         self._move_after_every_step = move_after_every_step
         self._changed = asyncio.Event()

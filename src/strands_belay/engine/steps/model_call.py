@@ -6,7 +6,8 @@ from enum import Enum, auto
 from typing import Any
 
 from strands import Agent
-from strands.middleware import ModelStopReason
+from strands.middleware import InvokeModelContext, ModelStopReason
+from strands.models import Model
 
 from strands_belay.contract.errors import InvalidRequestError, ModelTimeoutError
 from strands_belay.contract.journal.entries import Discard, Spend, Step
@@ -17,6 +18,7 @@ from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.internals.botocore_sockets import Sockets, current_sockets
 from strands_belay.engine.runtime.threads import Threads, current_threads
 from strands_belay.engine.steps.model_tries import ModelTry
+from strands_belay.engine.steps.model_turns import QueuedCall
 from strands_belay.engine.steps.prices import Meter
 
 
@@ -87,6 +89,7 @@ class ModelCall(ActiveCall):
         """The key of its invocation, if this is the last reply that the budget allows that."""
         self.tried = ModelTry(attempt, source)
         self._agent, self.source = agent, source
+        self._queued: QueuedCall | None = None
         self._streamed: list[str] = []
         self._has_streamed = False
         self._threads, self._sockets = Threads(attempt.notify), Sockets()
@@ -113,17 +116,25 @@ class ModelCall(ActiveCall):
             self.attempt.replies_due += is_due(self.phase) - is_due(before)
             if self.phase in (ModelPhase.RECORDED, ModelPhase.DISCARDED):
                 self.attempt.end_call(self)
+        if self._queued and self.phase is not ModelPhase.STREAMING:
+            self._queued.leave()
+
+    async def wait_for_a_turn(self, request: InvokeModelContext) -> None:
+        """This comes before `stream`, so the wait counts towards no `model_timeout`."""
+        self._queued = QueuedCall(self.attempt, request.model, self.source)
+        await self._queued.wait(request.projected_input_tokens or 0, self._agent.cancel_signal)
 
     async def stream(self, events: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
         """Pass the model's events on, and send its text to the journal."""
         attempt, streams = self.attempt, self.attempt.spec.text_interval is not None
+        assert self._queued
         self.advance(ModelEvent.REQUEST_SENT)
         self._threads.task = asyncio.current_task()
         outer = current_threads.get(), current_sockets.get()
         current_threads.set(self._threads)
         current_sockets.set(self._sockets)
         try:
-            async for event in _unless_silent(events, attempt):
+            async for event in self._queued.watch(_unless_silent(events, attempt)):
                 if attempt.lifecycle.is_interrupted:
                     await wait_until_cancelled()
                 if isinstance(event, ModelStopReason):
@@ -143,6 +154,7 @@ class ModelCall(ActiveCall):
                 raise cause from None
             raise
         finally:
+            self._queued.leave()
             if self.reply is None and self.phase is not ModelPhase.FAILED:
                 self._sockets.close()
             current_threads.set(outer[0])
@@ -193,15 +205,17 @@ class BackOff(ActiveCall):
 
 
 async def auxiliary_call(
-    attempt: Attempt, model: Any, events: AsyncGenerator[Any, None]
+    attempt: Attempt, model: Any, events: AsyncGenerator[Any, None], messages: Any = ()
 ) -> AsyncGenerator[Any, None]:
     """Count a call that Strands makes for a summary or the like. It is no step."""
+    queued = QueuedCall(attempt, model)
     try:
         meter = await Meter.before_a_call(attempt, model)
+        await queued.wait(await Model.count_tokens(model, list(messages)), None)
     except InvalidRequestError as error:
         attempt.fail(error)  # Strands would go on without the summary.
         raise
-    async for event in _unless_silent(events, attempt):
+    async for event in queued.watch(_unless_silent(events, attempt)):
         if isinstance(event, ModelStopReason):
             attempt.journal.add(Spend(usage=meter.usage(event.usage)))
         yield event

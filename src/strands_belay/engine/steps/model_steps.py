@@ -100,6 +100,10 @@ async def _call(
     replay = invocation.attempt.replay
     send = replay.model(invocation, next_fn) if replay else next_fn
     try:
+        await call.wait_for_a_turn(request)
+    except InvalidRequestError as error:
+        await invocation.fail(error)
+    try:
         async for event in call.tried.watch(request, call.stream(send(request))):
             yield event
     except Exception as error:

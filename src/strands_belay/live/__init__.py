@@ -1,0 +1,1 @@
+"""What passes between processes outside Temporal. Nothing here has to last."""
