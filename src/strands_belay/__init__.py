@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from strands_belay.app.files import attach_file
+    from strands_belay.app.rate_limits import RateLimit
     from strands_belay.app.recorded import once, sleep, sleep_until
     from strands_belay.app.spec import AgentSpec, RunContext, ToolPolicy
     from strands_belay.app.toolcall import idempotency_key, report_progress
@@ -44,6 +45,7 @@ __all__ = [
     "Limits",
     "NotFoundError",
     "Progress",
+    "RateLimit",
     "Run",
     "RunContext",
     "RunResult",
@@ -70,6 +72,7 @@ _HOMES = (
     "contract.views.models",
     "contract.views.transcript",
     "app.spec",
+    "app.rate_limits",
     "app.recorded",
     "app.files",
     "client",
