@@ -15,14 +15,17 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from strands_belay.activities import conversation, pipeline, stores
 from strands_belay.activities.agents import AgentActivities
 from strands_belay.activities.webhooks import PostActivity
+from strands_belay.app.rate_limits import RateLimit, check_rate_limits
 from strands_belay.app.spec import AgentSpec, check_duration
 from strands_belay.app.webhooks import Webhooks
+from strands_belay.client.starting import checked_name
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests.request import check_name
 from strands_belay.contract.views.models import AgentInfo
 from strands_belay.engine.attempt.overload import ActivitySlots
 from strands_belay.engine.internals.temporal import activity_type, workflow_type
+from strands_belay.engine.queues.model_queue import queueing
 from strands_belay.engine.runner.exits import Settings
 from strands_belay.engine.runner.gauges import measuring
 from strands_belay.engine.runner.kept_runs import KeptRuns
@@ -87,6 +90,8 @@ class BelayPlugin(SimplePlugin):
         conversation_idle_timeout: A conversation that has had no turn for this long is closed.
         missing_agent_timeout: How long a run whose agent this worker lacks waits for a worker
             that has it, as in a rolling deploy. With zero, it fails at once.
+        version: The app's version, such as a commit. Each attempt records it, and listings show it.
+        rate_limits: By a pattern of model ids. The first that matches applies, over all workers.
         webhooks: The addresses that runs may post to, and the key that signs. Without it, none.
     """
 
@@ -105,8 +110,12 @@ class BelayPlugin(SimplePlugin):
         rollover_after: int = 500,
         conversation_idle_timeout: timedelta | None = None,
         missing_agent_timeout: timedelta = timedelta(minutes=2),
+        version: str | None = None,
+        rate_limits: Mapping[str, RateLimit] | None = None,
         webhooks: Webhooks | None = None,
     ) -> None:
+        if version is not None:
+            checked_name(version, "version")
         if missing_agent_timeout != timedelta(0):
             check_duration("missing_agent_timeout", missing_agent_timeout)
         for function in activities:
@@ -130,6 +139,7 @@ class BelayPlugin(SimplePlugin):
         if not 5 <= rollover_after <= 1000:
             raise InvalidRequestError(f"rollover_after must be 5 to 1000, not {rollover_after}.")
         self.heartbeat_timeout = heartbeat_timeout
+        self._rate_limits = {} if rate_limits is None else check_rate_limits(rate_limits)
         specs = register(agents or {}, programs or {})
         named = {_workflow_type(it): it for it in pipelines}
         self._long_workflows = {names.RUN_WORKFLOW, names.CONVERSATION_WORKFLOW, *named}
@@ -143,6 +153,7 @@ class BelayPlugin(SimplePlugin):
         settings = Settings(
             heartbeat_timeout, drain_timeout, max_attempts, rollover_after, missing_agent_timeout
         )
+        self._specs, settings = specs, dataclasses.replace(settings, version=version)
         self._activities = own = AgentActivities(specs, named, settings, webhooks)
         super().__init__(
             "strands_belay",
@@ -177,6 +188,10 @@ class BelayPlugin(SimplePlugin):
         settings = self._activities.settings
         self._activities.settings = dataclasses.replace(settings, move_after_every_step=enabled)
 
+    def _take_only(self, takes: Callable[[str], Awaitable[bool]]) -> None:
+        """The switch behind the CLI's `--worker`. Any other run waits for another worker."""
+        self._activities.settings = dataclasses.replace(self._activities.settings, takes=takes)
+
     def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
         config = super().configure_worker(config)
         # At Temporal's defaults a dead worker's runs wait 10 s more, and a worker holds 100 runs.
@@ -203,7 +218,7 @@ class BelayPlugin(SimplePlugin):
             return await super().run_worker(worker, next)
         speed_up_replays(worker, self._long_workflows)
         if not self._keep_alive:
-            async with measuring(worker):
+            async with queueing(worker, self._rate_limits), measuring(worker):
                 return await super().run_worker(worker, next)
         slots = worker.config().get("max_concurrent_activities") or _ACTIVITY_SLOTS
         queue = OwnQueue(worker, [self._activities.run, self._activities.release], slots)
@@ -216,7 +231,8 @@ class BelayPlugin(SimplePlugin):
 
         # Temporal tells a plugin nothing when a shutdown begins, and both queues drain together.
         setattr(worker, "shutdown", shut_down_both)  # noqa: B010
-        async with measuring(worker, kept_runs), kept_runs.serving():
+        queues = queueing(worker, self._rate_limits)
+        async with queues, measuring(worker, kept_runs), kept_runs.serving():
             await super().run_worker(worker, next)
 
 

@@ -48,6 +48,10 @@ class AgentActivities:
     @activity.defn(name=names.AGENT_ACTIVITY)
     async def run(self, input: Any) -> Any:
         attempt = AttemptInput.model_validate(input)
+        if (takes := self.settings.takes) and not await takes(activity.info().workflow_id or ""):
+            message = "The only worker that took this run is there for one other run."
+            failure = Failure(type=MISSING_AGENT, message=message, retryable=True)
+            return in_order(AttemptResult(kind="error", failure=failure).wire())
         if attempt.agent not in self._agents and attempt.agent not in self._pipelines:
             return in_order(self._lacks_the_agent(attempt).wire())
         try:
@@ -59,10 +63,10 @@ class AgentActivities:
                 result = await run_attempt(attempt, self._spec(attempt.agent), self.settings)
         except BelayError as error:
             result = AttemptResult(kind="error", failure=failures.describe(error))
-        if failure := result.failure:
+        if result.failure:
             private = activity.client().data_converter.payload_codec is not None
-            _log(failure, private=private)
-            failure = failure.model_copy(update={"private": private})
+            _log(result.failure, private=private)
+            failure = result.failure.model_copy(update={"private": private})
             result = result.model_copy(update={"failure": failure})
         return in_order(result.wire())
 

@@ -89,7 +89,7 @@ async def _earlier_work(load: Load) -> tuple[Base | None, LoadedCheckpoint, Json
         return None, copy or LoadedCheckpoint(), memos
     inherited = {
         name: getattr(resumed, name)
-        for name in ("agent", "context", "limits", "client_tools", "files", "is_fork")
+        for name in ("agent", "context", "limits", "client_tools", "files", "is_fork", "labels")
     }
     loaded = _checkpoint_of(resumed).model_copy(update={"how": "resume", **inherited})
     return *_relative_to(context, loaded), memos

@@ -97,6 +97,7 @@ class Belay:
         context: Any = None,
         client_tools: Sequence[Json] = (),
         shared_state: Json | None = None,
+        labels: dict[str, str] | None = None,
         notify: str | None = None,
     ) -> Run:
         """Start a run, or attach to the one that this `id` and this same request started.
@@ -108,7 +109,7 @@ class Belay:
         of one becomes a question, and the answer its result.
 
         `shared_state` becomes the agent's `state["shared"]`. The address `notify` gets a webhook
-        when the run asks a question, and when it ends.
+        when the run asks a question, and when it ends. A listing can filter by its `labels`.
         """
         return await launch(
             self.client,
@@ -125,6 +126,7 @@ class Belay:
             context=context,
             client_tools=client_tools,
             shared_state=encode(shared_state),
+            labels={} if labels is None else labels,
             notify=notify,
         )
 
@@ -179,8 +181,9 @@ class Belay:
     ) -> AsyncIterator[RunSummary]:
         """Runs that match every filter: open ones first, then by their end, newest first.
 
-        The other `filters` are `owner`, `search` (a part of the id), `started_after`,
-        `started_before`, `needs_attention`, `parent` and `resumes`.
+        The other `filters` are `owner`, `labels`, `search` (a part of the id or of a label's
+        value), `version`, `started_after`, `started_before`, `needs_attention`, `parent` and
+        `resumes`.
         """
         filters |= {"status": status, "agent": agent, "conversation": conversation}
         return listing.everything(partial(self.list_page, **filters))

@@ -135,6 +135,8 @@ class Run:
         client_tools: Sequence[Json] = (),
         fork: bool = False,
         from_step: int | None = None,
+        labels: dict[str, str] | None = None,
+        pinned: bool = False,
         notify: str | None = None,
     ) -> "Run":
         """Start a new run from where this one ended, with a budget and a timeout of its own.
@@ -145,11 +147,14 @@ class Run:
         `fork` starts a separate run, in no conversation, as often as it is asked for. So does
         `from_step`, which keeps that many steps with their tools' results. What followed is
         dropped, and may run again.
+
+        `labels` take the place of those that it would inherit. `pinned` is for the CLI's
+        `--worker`: no other worker may run it.
         """
         state = await self._reader.state(whole=False)
         given = {"prompt": prompt, "timeout": timeout, "limits": limits, "context": context}
         given |= {"client_tools": client_tools, "notify": notify}
-        given |= {"fork": fork, "from_step": from_step}
+        given |= {"fork": fork, "from_step": from_step, "labels": labels, "pinned": pinned}
 
         async def start(id: str | None, **arguments: Any) -> tuple[str, bool]:
             run = await launch(self._client, self._task_queue, self._owner, id, **arguments)

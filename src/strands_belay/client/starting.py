@@ -51,7 +51,12 @@ async def start_workflow(
     request.check_owner(id)
     if request.replace and request.conversation:
         await _check_exists(client, task_queue, request.conversation, request.replace)
-    memo = Memo(agent=request.agent or "", conversation=request.conversation, owner=request.owner)
+    memo = Memo(
+        agent=request.agent or "",
+        conversation=request.conversation,
+        owner=request.owner,
+        labels=request.labels,
+    )
     seconds = protocol.LARGE_TASK_TIMEOUT_SECONDS if upload else protocol.TASK_TIMEOUT_SECONDS
     handle = client.get_workflow_handle(id)
     is_new = True

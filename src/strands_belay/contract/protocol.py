@@ -75,7 +75,8 @@ def open_state(
     state.client_tools, state.share = request.client_tools, request.share
     state.limits_by, state.budgets = request.limits_by, request.budgets
     state.priority, state.running = request.priority, request.running
-    state.shared_state = request.shared_state
+    state.shared_state, state.labels = request.shared_state, request.labels
+    state.pinned_to = names.pinned_queue(id) if request.pinned else ""
     state.webhooks = {webhooks.OWN: request.notify} if request.notify else {}
     state.deadline = now + request.timeout_seconds if request.timeout_seconds else None
     state.resumes, state.origin = request.resume is not None, request.resume
@@ -86,7 +87,7 @@ def open_state(
 
 
 class Memo(Wire):
-    """What a listing knows of a run. It holds no text from a person, a model or a tool."""
+    """What a listing knows of a run. Its only text from a person is the labels."""
 
     agent: str = ""
     status: Status = "queued"
@@ -97,6 +98,10 @@ class Memo(Wire):
     """It is waiting, and has no question for people."""
     unknown_calls: int = 0
     """Counted only at its end."""
+    cost: float | None = None
+    """The same: a memo that changed with each step would double the history."""
+    labels: dict[str, str] = {}
+    version: str | None = None
 
 
 class ParentRun(Wire):

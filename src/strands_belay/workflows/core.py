@@ -135,6 +135,9 @@ class RunCore:
             # Format 1 replays only because these two never change there unless the status does.
             paused=state.status == "waiting" and not readings.shown_questions(state),
             unknown_calls=len(state.unknown) if state.ending else 0,
+            cost=state.usage.cost if state.ending else None,
+            labels=state.labels,
+            version=state.version,
         ).wire()
         if memo != self._memo:
             self._memo = memo

@@ -13,6 +13,7 @@ from strands_belay.contract.journal.entries import (
     Chunk,
     Entry,
     LoadedCheckpoint,
+    Pin,
     SetWebhook,
     Steer,
     Unpack,
@@ -46,9 +47,10 @@ def read_part(state: State, args: Sequence[Any]) -> Chunk | Unpack | None:
     return unpack if unpack and _holds_an_upload(state, unpack) else None
 
 
-def read_delivery(args: Sequence[Any]) -> Answer | Steer | SetWebhook | Wake | None:
+def read_delivery(args: Sequence[Any]) -> Answer | Steer | SetWebhook | Wake | Pin | None:
     """The entry in a `belay.deliver` signal. Its sender has checked it as an update would."""
-    return read(Answer, args) or read(Steer, args) or read(SetWebhook, args) or read(Wake, args)
+    of_people = read(Answer, args) or read(Steer, args) or read(SetWebhook, args)
+    return of_people or read(Wake, args) or read(Pin, args)
 
 
 def entries_of(verdict: Verdict, state: State) -> list[Entry]:

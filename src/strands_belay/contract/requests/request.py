@@ -10,6 +10,7 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_v
 from strands_belay.contract import names, owners, sizes
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests.client_tools import ClientTool, check_client_tools
+from strands_belay.contract.requests.labels import Labels
 from strands_belay.contract.requests.validity import check_messages
 from strands_belay.contract.requests.webhooks import Webhook
 from strands_belay.contract.wire import Json, Wire, decode, size_of
@@ -93,6 +94,9 @@ class Request(Wire):
     """The id of the turn whose place this one takes."""
     owner: Name | None = None
     """With an owner, the run's id and every id and name above must be qualified for that owner."""
+    labels: Labels = {}
+    pinned: bool = False
+    """Only a worker on `names.pinned_queue` may run its agent."""
     client_tools: list[ClientTool] = []
     notify: Webhook | None = None
     """Where to post when the run asks a question, and when it ends."""
@@ -189,6 +193,7 @@ class Request(Wire):
         # Whether a resume stays in its conversation depends on when it is asked for.
         unasked = {"limits_by", "running", "budgets", *(["conversation"] if self.resume else [])}
         fields = self.model_dump(exclude_defaults=True, exclude=unasked)
+        fields.pop("pinned", None)
         # The same credentials are encrypted differently each time.
         fields.get("notify", {}).pop("encrypted_headers", None)
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]

@@ -53,6 +53,8 @@ def progress(state: State) -> Progress:
         status=state.status,
         conversation=state.conversation,
         owner=state.owner,
+        labels=state.labels,
+        version=state.version,
         steps=state.steps,
         attempt=state.attempt,
         text=(result(state).text if state.ending else state.checkpoint.transcript.text)[-_TAIL:],

@@ -39,14 +39,19 @@ def start(
     *,
     retry_policy: RetryPolicy | None = ONCE,
     own_queue: str = "",
+    pinned_to: str = "",
 ) -> Activity:
-    """With `own_queue`, only one worker can take the activity, and only for a moment."""
+    """With `own_queue`, only one worker can take the activity, and only for a moment.
+
+    With `pinned_to`, only one can, and the activity waits for it.
+    """
+    own_queue = "" if pinned_to else own_queue
     # The plugin's interceptor sets the heartbeat timeout, which is the worker's to choose.
     return workflow.start_activity(
         name,
         in_order(input.wire()),
         result_type=RawValue,
-        task_queue=own_queue or None,
+        task_queue=pinned_to or own_queue or None,
         schedule_to_start_timeout=_OWN_QUEUE_TIMEOUT if own_queue else None,
         start_to_close_timeout=timeout,
         retry_policy=retry_policy,

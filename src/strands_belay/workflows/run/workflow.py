@@ -299,14 +299,19 @@ class BelayRun:
             notify=own.url if own else None,
             agent=state.agent,
             claim=claim,
-            task_queue=workflow.info().task_queue if own_queue else "",
+            task_queue=workflow.info().task_queue if own_queue or state.pinned_to else "",
             snapshot=snapshot if size_of(snapshot) <= _SMALL_STATE else None,
             writes=self._updates,
             room=self._segment_start().room(),
             missing_for=workflow.time() - self._missing_since if self._missing_since else 0,
         )
         return activities.start(
-            names.AGENT_ACTIVITY, input, _FOREVER, names.summary(state.agent), own_queue=own_queue
+            names.AGENT_ACTIVITY,
+            input,
+            _FOREVER,
+            names.summary(state.agent),
+            own_queue=own_queue,
+            pinned_to=state.pinned_to,
         )
 
     async def _wait_for_agent_activity(
