@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.requests.request import MAX_SECONDS, Limits
+from strands_belay.contract.requests.request import MAX_SECONDS, Limits, Role
 from strands_belay.contract.wire import encode, size_of
 
 OnCrash = Literal["report", "retry", "ask"] | Callable[[dict[str, Any], str], Any]
@@ -78,6 +78,9 @@ class AgentSpec:
     tools: Mapping[str, ToolPolicy] = field(default_factory=dict)
     """By tool name, or by `sub-agent/tool` to single one out."""
     limits: Limits | None = None
+    """The budget of each run. An owner can lower it, and only the operator can raise it."""
+    answered_by: Role = "owner"
+    """With "operator", a run's owner cannot answer its questions, such as an approval."""
     description: str | None = None
     """For listings and A2A cards. Left out, it is the factory's docstring."""
     text_interval: timedelta | None = timedelta(milliseconds=250)
@@ -113,6 +116,10 @@ class AgentSpec:
         if self.default_answer is not None and self.answer_timeout is None:
             raise InvalidRequestError("default_answer needs an answer_timeout.")
         sizes.check_note(size_of(encode(self.default_answer)), "default_answer")
+        if self.answered_by not in ("owner", "operator"):
+            raise InvalidRequestError(
+                f"answered_by is 'owner' or 'operator', not {self.answered_by!r}."
+            )
         if self.limits is not None:
             object.__setattr__(self, "limits", Limits.parse(self.limits, "limits"))
 

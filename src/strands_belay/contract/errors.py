@@ -21,6 +21,10 @@ class ConflictError(BelayError):
     """The request is well formed, but the run or conversation is in no state to take it."""
 
 
+class ForbiddenError(BelayError):
+    """An owner has asked for what only the operator may do."""
+
+
 class UnavailableError(BelayError):
     """Temporal, or a worker that the call needs, did not answer."""
 
@@ -35,7 +39,14 @@ class ModelTimeoutError(TimeoutError):
 
 _BY_NAME = {
     kind.__name__: kind
-    for kind in (InvalidRequestError, TooLargeError, NotFoundError, ConflictError, UnavailableError)
+    for kind in (
+        InvalidRequestError,
+        TooLargeError,
+        NotFoundError,
+        ConflictError,
+        ForbiddenError,
+        UnavailableError,
+    )
 }
 
 
