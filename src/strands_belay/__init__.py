@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from strands_belay.app.toolcall import idempotency_key, report_progress
     from strands_belay.app.webhooks import Webhooks
     from strands_belay.client import Belay, Conversation, Run
+    from strands_belay.contract.allowances import OwnerLimits, Spending
     from strands_belay.contract.errors import (
         BelayError,
         ConflictError,
+        ForbiddenError,
         InvalidRequestError,
         NotFoundError,
         TooLargeError,
@@ -41,15 +43,18 @@ __all__ = [
     "Conversation",
     "ConversationSummary",
     "Event",
+    "ForbiddenError",
     "InvalidRequestError",
     "Limits",
     "NotFoundError",
+    "OwnerLimits",
     "Progress",
     "RateLimit",
     "Run",
     "RunContext",
     "RunResult",
     "RunSummary",
+    "Spending",
     "TooLargeError",
     "ToolPolicy",
     "Transcript",
@@ -71,6 +76,7 @@ _HOMES = (
     "app.toolcall",
     "contract.views.models",
     "contract.views.transcript",
+    "contract.allowances",
     "app.spec",
     "app.rate_limits",
     "app.recorded",

@@ -36,11 +36,13 @@ OTHER_WORKFLOWS: Final = (
     ARCHIVE_WORKFLOW,
     CATALOG_WORKFLOW,
     CONVERSATION_WORKFLOW,
+    LEDGER_WORKFLOW,
     NOTICE_WORKFLOW,
     PAGE_WORKFLOW,
     RESUMED_WORKFLOW,
     SESSION_CLAIM_WORKFLOW,
     SESSION_REMOVAL_WORKFLOW,
+    SPEND_WORKFLOW,
     WATCHER_WORKFLOW,
 )
 """Every type above that is not a run. A listing of runs leaves them out."""
@@ -98,6 +100,7 @@ _SESSION_REMOVAL_PREFIX: Final = "belay-session-removal:"
 _WATCHER_PREFIX: Final = "belay-watcher:"
 RESERVED_PREFIXES: Final = (
     CONVERSATION_PREFIX,
+    LEDGER_PREFIX,
     NOTICE_PREFIX,
     PAGE_PREFIX,
     RESUMED_PREFIX,
