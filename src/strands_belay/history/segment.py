@@ -20,7 +20,7 @@ from strands_belay.contract.protocol import (
     open_state,
     read_result,
 )
-from strands_belay.contract.requests.request import Prompt, StopRequest
+from strands_belay.contract.requests.request import Author, Prompt, StopRequest
 from strands_belay.contract.views.models import RunResult
 from strands_belay.history import outcomes
 from strands_belay.history.children import Children, result_in
@@ -154,11 +154,13 @@ class Segment:
             return []
         if name == names.COMMIT:
             return [e.Batch.model_validate(await self._one(payloads))]
+        if name not in (names.RESPOND, names.STEER):
+            return []
+        args = await self._source.decode(payloads)
+        id, by = request.meta.update_id, Author.of_update(args).name
         if name == names.RESPOND:
-            return [e.Answer(id=request.meta.update_id, answers=await self._one(payloads))]
-        if name == names.STEER:
-            return [e.Steer(id=request.meta.update_id, text=await self._one(payloads))]
-        return []
+            return [e.Answer(id=id, answers=args[0], by=by)]
+        return [e.Steer(id=id, text=args[0], by=by)]
 
     async def _signal(self, name: str, payloads: Sequence[Payload]) -> list[e.Entry]:
         is_a_turn = name == names.TURN and self._workflow == names.RUN_WORKFLOW

@@ -19,6 +19,7 @@ from strands_belay.contract.journal.entries import Enter, Result, TakeStop, Wait
 from strands_belay.contract.journal.state import Failure
 from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt import clock, failures
+from strands_belay.engine.attempt.budget import AttemptBudget
 from strands_belay.engine.attempt.journal import Journal
 from strands_belay.engine.attempt.lifecycle import (
     Attachment,
@@ -155,6 +156,7 @@ class Attempt:
         self.replies_due = 0
         """Model calls that will count as steps, so that parallel agents keep to the budget."""
         self.model_queues = current_model_queues.get()
+        self.budget = AttemptBudget(journal, spec.limits, self.fail)
         self.worker_loop = asyncio.get_running_loop()
         self._move_after_every_step = move_after_every_step
         self._changed = asyncio.Event()
@@ -175,6 +177,7 @@ class Attempt:
         with self.lock:
             self.attachment = attachment
             if attachment is Attachment.ATTACHED:
+                self.budget.attach()
                 self._let_steps_go_on()
             elif self._may_go_on is None and self.lifecycle.exit is None:
                 self._may_go_on = Future()
@@ -241,7 +244,7 @@ class Attempt:
 
     @property
     def limits(self) -> budget.Amount:
-        return budget.allowed(self.state.limits, self.spec.limits, self.state.granted)
+        return self.budget.own_limits
 
     def stop_after_step(self, stop: TakeStop) -> None:
         with self.lock:
@@ -254,7 +257,13 @@ class Attempt:
         timeout = self.spec.answer_timeout
         expires_at = self.now() + timeout.total_seconds() if timeout else None
         default = encode(self.spec.default_answer)
-        self.journal.add(Wait(on=sorted(ids), expires_at=expires_at, default=default))
+        wait = Wait(
+            on=sorted(ids),
+            expires_at=expires_at,
+            default=default,
+            answered_by=self.spec.answered_by,
+        )
+        self.journal.add(wait)
 
     def notify(self) -> None:
         """Wake `until`. While the attempt simply runs, nothing is waiting for a change."""
