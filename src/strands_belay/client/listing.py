@@ -3,7 +3,7 @@
 import base64
 import json
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,6 +17,7 @@ from strands_belay.contract import names, owners
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
 from strands_belay.contract.journal import signals
 from strands_belay.contract.protocol import Join, Memo
+from strands_belay.contract.requests.labels import check_labels
 from strands_belay.contract.views.models import (
     ENDINGS,
     Attention,
@@ -33,17 +34,7 @@ _MAX_PAGE = 1000
 _SCAN_SIZE = 250
 _MAX_SCANS = 4
 """For one page. Temporal allows a namespace ten listing requests a second by default."""
-_ONLY_RUNS = [
-    f"WorkflowType != '{workflow}'"
-    for workflow in (
-        names.CATALOG_WORKFLOW,
-        names.CONVERSATION_WORKFLOW,
-        names.WATCHER_WORKFLOW,
-        names.NOTICE_WORKFLOW,
-        names.PAGE_WORKFLOW,
-        names.RESUMED_WORKFLOW,
-    )
-]
+_ONLY_RUNS = [f"WorkflowType != '{workflow}'" for workflow in names.OTHER_WORKFLOWS]
 # For endings that the workflow had no chance to put in its memo.
 _IMPOSED_ENDINGS: dict[Temporal | None, Status] = {
     Temporal.TERMINATED: "stopped",
@@ -78,14 +69,22 @@ class RunFilter:
     conversation: str | None = None
     owner: str | None = None
     search: str | None = None
-    """A part of its id, in any case."""
+    """A part of its id or of a label's value, in any case."""
     started_after: datetime | None = None
     started_before: datetime | None = None
     needs_attention: bool = False
     parent: str | None = None
     resumes: str | None = None
+    version: str | None = None
+    labels: Mapping[str, str] | None = None
+    """It must have each of these, and may have others."""
 
     def __post_init__(self) -> None:
+        if self.labels is not None:
+            try:
+                check_labels(self.labels)
+            except InvalidRequestError as error:
+                raise InvalidRequestError(f"Invalid filter: {error}.") from None
         if self.status not in (None, *(known := get_args(Status))):
             raise InvalidRequestError(f"No status {self.status!r}. Use: {', '.join(known)}.")
         for time in (self.started_after, self.started_before):
@@ -104,10 +103,16 @@ class RunFilter:
         return found
 
     def matches(self, row: RunSummary) -> bool:
-        exact = ("status", "agent", "conversation", "owner", "parent", "resumes")
+        exact = ("status", "agent", "owner", "parent", "resumes", "version")
+        chats = (None, row.conversation, row.conversation and owners.unqualified(row.conversation))
+        sought = (self.search or "").strip().casefold()
+        # Any few hex digits would match the digest that an owner's ids start with.
+        id = row.id if owners.prefix_of(sought) else owners.unqualified(row.id)
         return (
             all(getattr(self, name) in (None, getattr(row, name)) for name in exact)
-            and (self.search or "").casefold() in row.id.casefold()
+            and (self.labels or {}).items() <= row.labels.items()
+            and any(sought in text.casefold() for text in (id, *row.labels.values()))
+            and self.conversation in chats
             and (row.attention is not None or not self.needs_attention)
         )
 
@@ -125,7 +130,34 @@ async def runs(
         return row if row and wanted.matches(row) else None
 
     prefix = owners.prefix(owner or wanted.owner)
-    return await _page(client, task_queue, prefix, wanted.clauses(), match, size, token)
+    rows, token = await _page(client, task_queue, prefix, wanted.clauses(), match, size, token)
+    rows = await _with_resumes(client, task_queue, owner, rows)
+    return [row for row in rows if row.attention or not wanted.needs_attention], token
+
+
+async def _with_resumes(
+    client: Client, task_queue: str, owner: str | None, rows: list[RunSummary]
+) -> list[RunSummary]:
+    """A run that has ended cannot change its memo, so only a marker tells of its resume."""
+    ends = [
+        it.ended_at for it in rows if it.ended_at and (it.attention or it.status != "completed")
+    ]
+    if not ends:
+        return rows
+    prefix, by_id = owners.prefix(owner), {row.id: row for row in rows}
+    query = (
+        f"TaskQueue = {json.dumps(task_queue, ensure_ascii=False)} "
+        f"AND WorkflowType = '{names.RESUMED_WORKFLOW}' "
+        f"AND WorkflowId STARTS_WITH '{names.RESUMED_PREFIX}{prefix}' "
+        f"AND StartTime >= '{min(ends).replace(microsecond=0).isoformat()}'"
+    )
+    with translate_rpc_errors("runs"):
+        async for marker in client.list_workflows(query, rpc_timeout=RPC_TIMEOUT):
+            id = (await marker.memo_value(names.RESUMED_RUN_MEMO, "")).removeprefix(prefix)
+            if (row := by_id.get(id)) and row.started_at <= marker.start_time:
+                resume = (await marker.memo_value(names.RESUMED_AS_MEMO)).removeprefix(prefix)
+                by_id[id] = row.model_copy(update={"resumed_as": resume, "attention": None})
+    return list(by_id.values())
 
 
 async def row_of(client: Client, task_queue: str, owner: str | None, id: str) -> RunSummary | None:
@@ -258,6 +290,9 @@ async def _summary(owner: str | None, execution: WorkflowExecution) -> RunSummar
         resumes=await execution.memo_value(names.RESUMES_MEMO, None),
         fork=lineage is not None and lineage.fork,
         parent=execution.parent_id,
+        labels=memo.labels,
+        cost=memo.cost,
+        version=memo.version,
     )
     return owners.seen_by(owner, row)
 

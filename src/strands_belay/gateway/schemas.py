@@ -16,6 +16,7 @@ from pydantic.json_schema import SkipJsonSchema
 from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests.client_tools import ClientTool
+from strands_belay.contract.requests.labels import Labels
 from strands_belay.contract.requests.request import (
     MAX_NAME,
     IfBusy,
@@ -125,12 +126,19 @@ class RunOptions(Body):
     notify: Url | None = Field(
         default=None, description="Gets a webhook when the run asks a question, and when it ends."
     )
+    labels: Labels | None = Field(
+        default=None, description="Up to ten texts of your own, by which a listing finds the run."
+    )
 
     def arguments(self) -> dict[str, Any]:
         seconds = self.timeout_seconds
         timeout = None if seconds is None else timedelta(seconds=seconds)
         fields = {"timeout": timeout, "limits": self.limits, "context": self.context}
-        return fields | {"client_tools": self.client_tools, "notify": self.notify}
+        return fields | {
+            "client_tools": self.client_tools,
+            "notify": self.notify,
+            "labels": self.labels,
+        }
 
 
 class StartRun(RunOptions):

@@ -17,14 +17,6 @@ async def tool_result(reader: RunReader, key: str) -> Json:
     return dict(found["tool_result"])
 
 
-async def model_input(reader: RunReader, step: int) -> list[Json]:
-    """The messages that came before a step's reply."""
-    found = await reader.latest(lambda it: it.get("step") == step, whole=True)
-    if found is None:
-        raise NotFoundError(f"The run has no step {step}.")
-    return list(found["said"][:-1])
-
-
 async def file(reader: RunReader, id: str) -> tuple[File, bytes | None]:
     """A resume lists the files of the run before it, and leaves their bytes there."""
     if found := await reader.latest(lambda it: "file" in it and it["file"].id == id):

@@ -101,7 +101,7 @@ class Resumes:
                     task_queue=self._task_queue,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     start_delay=_MARKER_DELAY,
-                    memo={names.RESUMED_AS_MEMO: resume},
+                    memo={names.RESUMED_AS_MEMO: resume, names.RESUMED_RUN_MEMO: run.id},
                     static_summary="Keeps a run from being resumed twice. Do not delete it.",
                     rpc_timeout=RPC_TIMEOUT,
                 )

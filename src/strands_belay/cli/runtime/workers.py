@@ -11,7 +11,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from strands_belay.cli.runtime.queues import is_a_scripts
 from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.contract import names
-from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
 
 Shortage = Literal["absent", "full"]
 
@@ -60,7 +60,7 @@ async def a_worker_is_alive(session: CommandSession) -> bool:
             execution_timeout=_PROBE_TIMEOUT,
             rpc_timeout=RPC_TIMEOUT,
         )
-        async for event in probe.fetch_history_events(wait_new_event=True, rpc_timeout=RPC_TIMEOUT):
+        async for event in Source(client, probe.id, "probe").events(follow=True, probe=True):
             if event.HasField("workflow_task_completed_event_attributes"):
                 return True
     return False

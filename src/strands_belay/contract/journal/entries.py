@@ -125,6 +125,7 @@ class FailedTry(Entry, tag="failed_try"):
 class Summary(Entry, tag="summary"):
     """The reply to a model call that is no step. A `Spend` has its usage."""
 
+    source: str = ""
     content: Any
     stop_reason: str = "end_turn"
     at: Timing = None
@@ -342,6 +343,8 @@ class Result(Entry, tag="result"):
     """The agent's hooks or middleware have changed what the tool returned."""
     error: str | None = None
     """The class of what the tool raised, as `module:name`."""
+    of_a_task: Any = None
+    """The result of a background task, which only a replay reads."""
 
 
 class Ask(Entry, tag="ask"):

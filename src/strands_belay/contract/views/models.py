@@ -265,6 +265,8 @@ class RunSummary(View):
     """The id of the run that it carries on from."""
     fork: bool = False
     """It is a fork of that run, and not its one resume."""
+    resumed_as: str | None = None
+    """The id of its one resume. A run that has had it needs no attention."""
     parent: str | None = None
     """The id of the pipeline, or other workflow, that started it."""
     attention: Attention | None = None

@@ -16,7 +16,7 @@ class Replaying(Protocol):
     def model(self, invocation: Any, send: Send) -> Send:
         """What is to answer an agent's request in place of `send`."""
 
-    def auxiliary_model(self, messages: Any, events: Any) -> AsyncGenerator[Any, None]:
+    def auxiliary_model(self, scope: Any, events: Any) -> AsyncGenerator[Any, None]:
         """The events of a call for a summary or the like. `events` would call the real model."""
 
     def tool(self, call: Any, send: Send) -> Send:

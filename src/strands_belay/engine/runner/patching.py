@@ -43,6 +43,7 @@ from strands_belay.engine.steps.invocation import (
     invocation_of,
 )
 from strands_belay.engine.steps.model_call import auxiliary_call
+from strands_belay.engine.steps.model_tries import recording_a_summary
 from strands_belay.engine.steps.multiagent import MultiAgentInvocation
 from strands_belay.engine.steps.scope import Scope, active_scope, current_scope
 from strands_belay.engine.steps.stopped_work import may_finish_its_work
@@ -161,7 +162,9 @@ async def _fire_hooks(original: Callable[..., Any], registry: Any, event: Any) -
     call, invocation = _scope().call, invocation_of(getattr(event, "agent", None))
     if invocation and registry is invocation.agent.hooks:
         with _in_hooks(invocation.scope, _name_of(event)):
-            return event, await _fire_agents_hooks(invocation, event)
+            fire = functools.partial(_fire_agents_hooks, invocation, event)
+            replay = invocation.attempt.replay
+            return event, await (replay.around_hooks(invocation, event, fire) if replay else fire())
     if isinstance(call, MultiAgentInvocation) and registry is call.multi_agent.hooks:
         with _in_hooks(call.scope, _name_of(event)):
             asked = await call.fire_hooks(event)
@@ -192,6 +195,8 @@ async def _get_structured_output(
     if not scope.runs_again:
         if not may_finish_its_work(scope.tree.attempt):
             raise asyncio.CancelledError
+        if replay := scope.tree.attempt.replay:
+            replay.unrecorded_function("structured_output")
         return await body()
     digest = asked.of_invocation({"": agent}, prompt, {"output_model": output_model})
     policy = ToolPolicy(on_crash="retry")
@@ -201,7 +206,13 @@ async def _get_structured_output(
 
 def _stream_from_model(original: Callable[..., Any], proxy: Any, *args: Any, **kwargs: Any) -> Any:
     events, model = original(*args, **kwargs), auxiliary_model(proxy)
-    return events if model is None else auxiliary_call(_scope().tree.attempt, model, events)
+    if model is None:
+        return events
+    scope, messages = _scope(), args[0] if args else kwargs["messages"]
+    if replay := (attempt := scope.tree.attempt).replay:
+        events = replay.auxiliary_model(scope, events)
+    counted = auxiliary_call(attempt, model, events, messages)
+    return recording_a_summary(attempt, scope.source, counted)
 
 
 async def _execute_task(

@@ -70,14 +70,15 @@ def name_of_class(error: BaseException) -> str:
 
 
 async def recording_a_summary(
-    attempt: Attempt, events: AsyncGenerator[Any, None]
+    attempt: Attempt, source: str, events: AsyncGenerator[Any, None]
 ) -> AsyncGenerator[Any, None]:
     """Strands calls a model for itself, as for a summary. A replay needs that reply too."""
     began = attempt.now()
     async for event in events:
         if isinstance(event, ModelStopReason):
             content, at = encode(event.message["content"], exact=True), timing(began, attempt.now())
-            attempt.journal.add(Summary(content=content, stop_reason=event.stop_reason, at=at))
+            reason = event.stop_reason
+            attempt.journal.add(Summary(source=source, content=content, stop_reason=reason, at=at))
         yield event
 
 

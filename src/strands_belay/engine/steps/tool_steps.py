@@ -27,6 +27,7 @@ from strands_belay.engine.runtime.isolation import IsolatedTool
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.steps import client_tools, policies
 from strands_belay.engine.steps.invocation import AgentInvocation, Invocation, invocation_of
+from strands_belay.engine.steps.model_tries import name_of_class
 from strands_belay.engine.steps.scope import Scope, active_scope, path
 from strands_belay.engine.steps.tool_call import (
     CallKind,
@@ -107,6 +108,8 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
     )
     if call.policy.isolate and context.tool:
         context = context.replace(tool=IsolatedTool(context.tool))
+    if replay := invocation.attempt.replay:
+        next_fn = replay.tool(call, next_fn)
     # Middleware that asks again for a call that was only reported gets the same report.
     if call.phase is not ToolPhase.REPORTED:
         making = call.make(dict(context.tool_use), permit, lambda: next_fn(context))
@@ -115,9 +118,16 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
                 if call.slot and call.kind in _ASKING and tool_kinds.is_interrupt(event):
                     entries = call.before_it_runs_again()
                     _record_interrupts(invocation, call.slot, event.interrupts, *entries)
-                yield event
+                yield _noted(call, event)
     if call.phase is ToolPhase.REPORTED:
-        yield ToolResultEvent(call.own_result)
+        yield _noted(call, ToolResultEvent(call.own_result))
+
+
+def _noted(call: UseCall, event: Any) -> Any:
+    if isinstance(event, ToolResultEvent):
+        call.returned = encode(event.tool_result, exact=True)
+        call.error = name_of_class(event.exception) if event.exception else None
+    return event
 
 
 async def after_tool_call(
@@ -147,7 +157,7 @@ async def after_tool_call(
         current_use.set(use)
     try:
         if hooks.will_retry(event) and _retry(call):
-            invocation.record(e.Withdraw(key=call.key))
+            invocation.record(e.Withdraw(key=call.key, at=call.timing))
         else:
             event.retry = False  # A call that was only reported must not be made after all.
             event.result = _within_limits(call, event.result)

@@ -83,12 +83,13 @@ class UseCall(JournaledCall):
 
     def result_entry(self, result: Any) -> e.Result:
         succeeded = result.get("status") == "success"
-        stored = encode(result, exact=True) if self.slot else None
+        stored = encode(result, exact=True) if self.slot or self.is_in_the_background else None
         return e.Result(
             key=self.key,
             source=self.invocation.source,
             status="unknown" if self.is_unknown else "success" if succeeded else "error",
-            result=stored,
+            result=stored if self.slot else None,
+            of_a_task=None if self.slot else stored or None,
             slot=self.stored_slot(result.get("toolUseId")),
             keeps_records=self.keeps_records,
             at=self.timing,

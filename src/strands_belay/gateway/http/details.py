@@ -1,18 +1,24 @@
 """The routes that read one part of a run. Their docstrings are in the OpenAPI document."""
 
+import asyncio
 from urllib.parse import quote
 
 from fastapi import APIRouter, Response
+from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse
 
 from strands_belay.contract.views import readings
+from strands_belay.contract.views.models import ModelInput, Timeline
 from strands_belay.contract.wire import encode
 from strands_belay.gateway import schemas
 from strands_belay.gateway.middleware.paths import Segment
 from strands_belay.gateway.parameters import REFUSED, Gateway
 from strands_belay.gateway.responses import JsonResponse
-from strands_belay.history import lookups
+from strands_belay.gateway.service import Service
+from strands_belay.history import exporting, lookups, timeline
 from strands_belay.history.events import as_json
+from strands_belay.history.runs import describe_run
+from strands_belay.history.source import Source
 
 api = APIRouter(responses=REFUSED)
 
@@ -43,12 +49,48 @@ async def get_questions(gateway: Gateway, id: Segment) -> JsonResponse:
     return JsonResponse(schemas.Questions(questions=questions))
 
 
-@api.get("/runs/{id}/steps/{step}", response_model=schemas.Messages)
+@api.get("/runs/{id}/steps/{step}", response_model=ModelInput)
 async def get_model_input(gateway: Gateway, id: Segment, step: int) -> JsonResponse:
-    """The messages that a step's reply followed."""
-    reader = gateway.reader(await gateway.run("read", id))
-    said = await lookups.model_input(reader, step)
-    return JsonResponse(schemas.Messages(messages=as_json(said)))
+    """What a model was told for a step. An owner gets only the messages of the agent's own."""
+    source = await _source_of(gateway, id)
+    is_operator = gateway.client.owner is None
+    return JsonResponse(await timeline.model_input(source, step, in_full=is_operator))
+
+
+@api.get("/runs/{id}/timeline", response_model=Timeline)
+async def get_timeline(gateway: Gateway, id: Segment) -> JsonResponse:
+    """The run's attempts, and each try of a model or a tool. An owner is not told the workers."""
+    found = await timeline.timeline(await _source_of(gateway, id))
+    if gateway.client.owner is not None:
+        attempts = [it.model_copy(update={"worker": None}) for it in found.attempts]
+        found = found.model_copy(update={"attempts": attempts})
+    return JsonResponse(found)
+
+
+@api.get(
+    "/runs/{id}/export",
+    response_class=Response,
+    responses={200: {"content": {"application/json": {}}, "description": "As a download."}},
+)
+async def export_run(gateway: Gateway, id: Segment) -> Response:
+    """The file that `belay export` writes. It holds system prompts, so it is the operator's."""
+    source = await _source_of(gateway, id)
+    if gateway.client.owner is not None:
+        raise HTTPException(403, "Only the operator can export a run.")
+    file = await exporting.export(source.client, source.workflow_id, gateway.may_read)
+    text = await asyncio.to_thread(file.text)
+    headers = {"Content-Disposition": _attachment(f"{file.run.id}.json")}
+    return Response(text, media_type="application/json", headers=headers)
+
+
+async def _source_of(gateway: Service, id: str) -> Source:
+    run = await gateway.run("read", id)
+    await gateway.reader(run).check()
+    return Source(gateway.client.client, run.workflow_id, describe_run(run.workflow_id))
+
+
+def _attachment(name: str) -> str:
+    return f"attachment; filename*=UTF-8''{quote(name, safe='')}"
 
 
 @api.get("/runs/{id}/messages", response_model=schemas.Messages)
@@ -79,8 +121,7 @@ async def download_file(gateway: Gateway, id: Segment, file: str) -> Response:
     if found.url:
         return RedirectResponse(found.url, 303)
     # As an attachment, a page that a tool made cannot run its script under the gateway's origin.
-    disposition = f"attachment; filename*=UTF-8''{quote(found.name, safe='')}"
-    headers = {"Content-Type": found.media_type, "Content-Disposition": disposition}
+    headers = {"Content-Type": found.media_type, "Content-Disposition": _attachment(found.name)}
     return Response(data, headers=headers)
 
 

@@ -13,6 +13,7 @@ from pydantic import AwareDatetime, BeforeValidator
 from strands_belay.client import Run
 from strands_belay.client.selection import BulkAction
 from strands_belay.contract.errors import BelayError, UnavailableError
+from strands_belay.contract.requests.labels import parse_labels
 from strands_belay.contract.views.models import Status
 from strands_belay.contract.wire import to_json
 from strands_belay.gateway import schemas, sse
@@ -63,14 +64,21 @@ async def _filters(
     agent: str | None = None,
     conversation: str | None = None,
     owner: str | None = None,
-    search: Annotated[str | None, Query(description="A part of the id.")] = None,
+    search: Annotated[
+        str | None, Query(description="A part of the id, or of a label's value.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, Query(description="`KEY=VALUE`. Repeat it for more.")
+    ] = None,
+    version: str | None = None,
     started_after: AwareDatetime | None = None,
     started_before: AwareDatetime | None = None,
     needs_attention: bool = False,
     parent: str | None = None,
     resumes: str | None = None,
 ) -> dict[str, Any]:
-    return locals()
+    given = {name: it for name, it in locals().items() if name != "label"}
+    return given | {"labels": parse_labels(label or ())}
 
 
 Filters = Annotated[dict[str, Any], Depends(_filters)]
