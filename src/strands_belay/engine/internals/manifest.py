@@ -34,7 +34,8 @@ MANIFEST = {
             "self._current_attempt self._first_failure_at self._last_delay self._max_attempts "
             "self._backwards_compatible_event_to_yield"
         ),
-        "strands._async": "",
+        "strands._async": "is_run_async_bridge",
+        "strands.multiagent.base:MultiAgentBase": "self._invocation_start_time",
         "strands.agent._agent_as_tool:_AgentAsTool": "agent 'agent'",
         "strands._context_manager": "",
         "strands.agent._agent_delegation": "AgentDelegation",
