@@ -5,11 +5,18 @@ from typing import NamedTuple
 
 from strands_belay.contract.errors import InvalidRequestError
 
-_FORM = re.compile(r"([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})")
+MOST_LIVE_REPLIES = 16
+"""A reader follows no more replies ahead of the journal at once, so that cursors stay short."""
+
+_NUMBER = "[0-9]{1,9}"
+_LIVE = re.compile(rf"~(m{_NUMBER}-{_NUMBER})\.({_NUMBER})")
+_FORM = re.compile(
+    rf"({_NUMBER})-({_NUMBER})-({_NUMBER})((?:{_LIVE.pattern}){{0,{MOST_LIVE_REPLIES}}})"
+)
 
 
 class Cursor(NamedTuple):
-    """Cursors compare as tuples, in the order of their events."""
+    """Those with no `live` part compare as tuples, in the order of their events."""
 
     segment: int
     """How many rollovers came before."""
@@ -17,9 +24,17 @@ class Cursor(NamedTuple):
     """The Temporal history event."""
     offset: int
     """Which of the events that it gave rise to."""
+    live: tuple[tuple[str, int], ...] = ()
+    """For each reply of which its reader has more than the journal: the id, and how much."""
 
     def __str__(self) -> str:
-        return f"{self.segment}-{self.event_id}-{self.offset}"
+        live = "".join(f"~{id}.{length}" for id, length in self.live)
+        return f"{self.segment}-{self.event_id}-{self.offset}{live}"
+
+    @property
+    def stored(self) -> "Cursor":
+        """The place in the journal alone."""
+        return self._replace(live=()) if self.live else self
 
     @classmethod
     def parse(cls, text: str) -> "Cursor":
@@ -27,4 +42,5 @@ class Cursor(NamedTuple):
             raise InvalidRequestError(
                 f"{text[:40]!r} is not a cursor. Pass the cursor of an event of this run."
             )
-        return cls(*map(int, match.groups()))
+        live = tuple((id, int(length)) for id, length in _LIVE.findall(match[4]))
+        return cls(int(match[1]), int(match[2]), int(match[3]), live)
