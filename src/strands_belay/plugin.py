@@ -14,6 +14,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from strands_belay.activities import conversation, pipeline, stores
 from strands_belay.activities.agents import AgentActivities
+from strands_belay.activities.budgets import BudgetActivities, LimitsOfOwner
 from strands_belay.activities.webhooks import PostActivity
 from strands_belay.app.rate_limits import RateLimit, check_rate_limits
 from strands_belay.app.spec import AgentSpec, check_duration
@@ -38,6 +39,7 @@ from strands_belay.workflows.conversation import (
     BelayConversationPage,
     BelayConversationWatcher,
 )
+from strands_belay.workflows.ledger import BelayLedger, BelaySpend
 from strands_belay.workflows.notices import BelayNotice
 from strands_belay.workflows.pipeline import Pipeline
 from strands_belay.workflows.run import BelayRun
@@ -50,6 +52,8 @@ _WORKFLOWS: list[type] = [
     BelayConversationPage,
     BelayConversationWatcher,
     BelayCatalog,
+    BelayLedger,
+    BelaySpend,
     BelayNotice,
     BelayResumed,
     BelayArchive,
@@ -91,6 +95,8 @@ class BelayPlugin(SimplePlugin):
         missing_agent_timeout: How long a run whose agent this worker lacks waits for a worker
             that has it, as in a rolling deploy. With zero, it fails at once.
         version: The app's version, such as a commit. Each attempt records it, and listings show it.
+        owner_limits: A function, sync or async, from an owner's name to their `OwnerLimits`, or to
+            None for no allowance. It is called each time that one of their runs gets to work.
         rate_limits: By a pattern of model ids. The first that matches applies, over all workers.
         webhooks: The addresses that runs may post to, and the key that signs. Without it, none.
     """
@@ -111,6 +117,7 @@ class BelayPlugin(SimplePlugin):
         conversation_idle_timeout: timedelta | None = None,
         missing_agent_timeout: timedelta = timedelta(minutes=2),
         version: str | None = None,
+        owner_limits: LimitsOfOwner | None = None,
         rate_limits: Mapping[str, RateLimit] | None = None,
         webhooks: Webhooks | None = None,
     ) -> None:
@@ -154,7 +161,8 @@ class BelayPlugin(SimplePlugin):
             heartbeat_timeout, drain_timeout, max_attempts, rollover_after, missing_agent_timeout
         )
         self._specs, settings = specs, dataclasses.replace(settings, version=version)
-        self._activities = own = AgentActivities(specs, named, settings, webhooks)
+        budgets = BudgetActivities(owner_limits)
+        self._activities = own = AgentActivities(specs, named, settings, webhooks, budgets)
         super().__init__(
             "strands_belay",
             activities=[
@@ -162,6 +170,8 @@ class BelayPlugin(SimplePlugin):
                 own.run,
                 own.abandon,
                 own.catalog,
+                budgets.audit,
+                budgets.spend,
                 PostActivity(webhooks).run,
                 pipeline.earlier_children,
                 conversation.load,

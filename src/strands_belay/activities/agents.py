@@ -3,13 +3,15 @@
 import asyncio
 import inspect
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from temporalio import activity
 
+from strands_belay.activities.budgets import BudgetActivities
 from strands_belay.app.spec import AgentSpec, ProgramSpec
 from strands_belay.app.webhooks import Webhooks
-from strands_belay.contract import names
+from strands_belay.contract import budget, names
 from strands_belay.contract.errors import BelayError, NotFoundError
 from strands_belay.contract.journal.state import MISSING_AGENT, Failure, State
 from strands_belay.contract.protocol import AttemptInput, AttemptResult
@@ -40,7 +42,9 @@ class AgentActivities:
         pipelines: Mapping[str, type],
         settings: Settings,
         webhooks: Webhooks | None,
+        budgets: BudgetActivities,
     ) -> None:
+        self._budgets = budgets
         self._allowed_webhooks = list(webhooks.allowed if webhooks else ())
         self._webhook_key = webhooks.public_key if webhooks else ""
         self._agents, self._pipelines, self.settings = agents, pipelines, settings
@@ -57,10 +61,12 @@ class AgentActivities:
         try:
             if attempt.notify:
                 check_allowed(attempt.notify, self._allowed_webhooks)
-            if attempt.agent in self._pipelines:
-                return AttemptResult(kind="pipeline", workflow=attempt.agent).wire()
+            spec = self._agents.get(attempt.agent)
+            if spec and attempt.spender:
+                budget.check_within(attempt.spender.asks_for, spec.limits)
+            work = partial(run_attempt, attempt, spec, self.settings) if spec else None
             async with heartbeating():
-                result = await run_attempt(attempt, self._spec(attempt.agent), self.settings)
+                result = await self._budgets.within_budgets(attempt, work)
         except BelayError as error:
             result = AttemptResult(kind="error", failure=failures.describe(error))
         if result.failure:

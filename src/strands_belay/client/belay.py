@@ -1,6 +1,8 @@
 """The entry point of the client."""
 
 import builtins
+import copy
+import dataclasses
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
@@ -12,6 +14,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import ApplicationError
 
 from strands_belay.app.spec import check_duration
 from strands_belay.client import listing
@@ -20,8 +23,14 @@ from strands_belay.client.run import Run, launch
 from strands_belay.client.selection import BulkAction, Selection, select
 from strands_belay.client.starting import checked_name
 from strands_belay.contract import names, owners
-from strands_belay.contract.errors import InvalidRequestError, UnavailableError
-from strands_belay.contract.requests.request import IfBusy, Limits, Prompt
+from strands_belay.contract.allowances import Spending
+from strands_belay.contract.errors import (
+    BelayError,
+    ForbiddenError,
+    InvalidRequestError,
+    UnavailableError,
+)
+from strands_belay.contract.requests.request import DEFAULT_PRIORITY, IfBusy, Limits, Prompt
 from strands_belay.contract.views.models import AgentInfo, ConversationSummary, RunSummary, Status
 from strands_belay.contract.wire import Json, encode
 from strands_belay.history.source import RPC_TIMEOUT, is_throttling, translate_rpc_errors
@@ -29,6 +38,7 @@ from strands_belay.retries import retry
 
 _DEFAULT_ADDRESS = "localhost:7233"
 _CATALOG_TIMEOUT = timedelta(seconds=5)
+_SPEND_TIMEOUT = timedelta(seconds=15)
 
 
 class Belay:
@@ -41,6 +51,9 @@ class Belay:
         self.task_queue = checked_name(task_queue, "task queue")
         self.owner = None if owner is None else checked_name(owner, "owner")
         """None for the operator, who sees the work of every owner."""
+        self._operator: str | None = None
+        self._running: int | None = None
+        """From a gateway's quota. See `Request.running`."""
 
     def as_owner(self, owner: str) -> "Belay":
         """A client that sees only this owner's work, under ids and names of the owner's own."""
@@ -48,7 +61,23 @@ class Belay:
         checked_name(owner, "owner")
         if self.owner not in (None, owner):
             raise InvalidRequestError("This client acts for one owner, and cannot act for another.")
-        return Belay(self.client, task_queue=self.task_queue, owner=owner)
+        acting = copy.copy(self)
+        acting.owner, acting._operator = owner, None
+        return acting
+
+    def as_operator(self, name: str) -> "Belay":
+        """An operator's client whose answers, stops and steers are recorded as `by` this name."""
+        if self.owner is not None:
+            raise InvalidRequestError("This client acts for an owner, and cannot be the operator.")
+        acting = copy.copy(self)
+        acting._operator = checked_name(name, "operator's name")
+        return acting
+
+    def _with_running(self, running: int | None) -> "Belay":
+        """A client whose runs are queued while their owner has this many at work."""
+        acting = copy.copy(self)
+        acting._running = running
+        return acting
 
     @classmethod
     async def connect(
@@ -94,6 +123,7 @@ class Belay:
         if_busy: IfBusy = "queue",
         replace: str | None = None,
         limits: Limits | None = None,
+        priority: int = DEFAULT_PRIORITY,
         context: Any = None,
         client_tools: Sequence[Json] = (),
         shared_state: Json | None = None,
@@ -101,6 +131,8 @@ class Belay:
         notify: str | None = None,
     ) -> Run:
         """Start a run, or attach to the one that this `id` and this same request started.
+
+        `priority` is 1 to 5. Where runs or model calls wait, those with 1 go first.
 
         `replace` names a turn of the conversation. That turn and all later ones are dropped from
         the context, and stopped if they are open. Their tool calls are not undone.
@@ -123,6 +155,9 @@ class Belay:
             if_busy=if_busy,
             replace=self._qualified(replace, "run id to replace"),
             limits=limits,
+            priority=priority,
+            running=self._running,
+            operator=self._operator,
             context=context,
             client_tools=client_tools,
             shared_state=encode(shared_state),
@@ -132,11 +167,13 @@ class Belay:
 
     def get(self, id: str) -> Run:
         """A handle on a run. Whether it exists shows at the first call."""
-        return Run(self.client, self.task_queue, id, self.owner)
+        run = Run(self.client, self.task_queue, id, self.owner, self._operator)
+        run._running = self._running
+        return run
 
     def conversation(self, name: str) -> Conversation:
         """A handle on a conversation. A first turn, or `create`, makes it exist."""
-        return Conversation(self.client, self.task_queue, name, self.owner)
+        return Conversation(self.client, self.task_queue, name, self.owner, self._operator)
 
     def conversations(self, *, agent: str | None = None) -> AsyncIterator[ConversationSummary]:
         """Open conversations first, then closed ones. Sort by `updated_at` for the most recent."""
@@ -169,7 +206,8 @@ class Belay:
         wanted = listing.RunFilter(status=status, agent=agent, conversation=conversation, **filters)
         if since is not None:
             check_duration("since", since)
-        return await select(self.client, self.task_queue, self.owner, wanted, since, action)
+        found = await select(self.client, self.task_queue, self.owner, wanted, since, action)
+        return dataclasses.replace(found, _get=self.get)
 
     def list(
         self,
@@ -209,24 +247,43 @@ class Belay:
 
     async def agents(self) -> builtins.list[AgentInfo]:
         """Ask a worker which agents and pipelines it offers."""
+        offered = await self._ask_a_worker("agents", names.CATALOG_WORKFLOW, _CATALOG_TIMEOUT)
+        return [AgentInfo.model_validate(info) for info in offered]
+
+    async def spend(self, owner: str | None = None) -> Spending:
+        """What an owner has used in this period, their limit, and when it starts afresh.
+
+        An owner's client needs no name. It asks a worker, which has the app's `owner_limits`.
+        """
+        owner = self.owner if owner is None else checked_name(owner, "owner")
+        if owner is None:
+            raise InvalidRequestError("Name the owner. The operator's own runs have no allowance.")
+        if self.owner not in (None, owner):
+            raise ForbiddenError("Only the operator can read another owner's spending.")
+        found = await self._ask_a_worker("spending", names.SPEND_WORKFLOW, _SPEND_TIMEOUT, owner)
+        return Spending.model_validate(found)
+
+    async def _ask_a_worker(self, what: str, workflow: str, timeout: timedelta, *args: Any) -> Any:
         try:
-            with translate_rpc_errors("agents"):
+            with translate_rpc_errors(what):
                 handle = await self.client.start_workflow(
-                    names.CATALOG_WORKFLOW,
+                    workflow,
+                    args=args,
                     id=f"belay-catalog:{uuid.uuid4().hex}",
                     task_queue=self.task_queue,
-                    execution_timeout=_CATALOG_TIMEOUT,
+                    execution_timeout=timeout,
                     rpc_timeout=RPC_TIMEOUT,
                 )
-                offered = await retry(
+                return await retry(
                     handle.result, when=is_throttling, give_up_after=RPC_TIMEOUT.total_seconds()
                 )
         except WorkflowFailureError as error:
+            if isinstance(cause := getattr(error.cause, "cause", None), ApplicationError):
+                raise BelayError(f"The worker cannot read the {what}: {cause.message}") from error
             raise UnavailableError(
                 f"No Belay worker answered on the task queue {self.task_queue!r}. "
                 "Start one with `belay worker APP`."
             ) from error
-        return [AgentInfo.model_validate(info) for info in offered]
 
     async def workers(self) -> builtins.list[str]:
         """Who has polled the task queue lately. Temporal remembers a worker for five minutes."""

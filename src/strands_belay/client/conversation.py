@@ -22,6 +22,7 @@ from strands_belay.contract.journal.state import (
     Checkpoint,
     Position,
 )
+from strands_belay.contract.requests.request import Author
 from strands_belay.contract.requests.validity import read_import
 from strands_belay.contract.views import readings
 from strands_belay.contract.views.models import Turn
@@ -50,12 +51,17 @@ class Conversation:
     """
 
     def __init__(
-        self, client: Client, task_queue: str, name: str, owner: str | None = None
+        self,
+        client: Client,
+        task_queue: str,
+        name: str,
+        owner: str | None = None,
+        operator: str | None = None,
     ) -> None:
         self.name = checked_name(name, "conversation")
         self._client = client
         self._task_queue = task_queue
-        self._owner = owner
+        self._owner, self._operator = owner, operator
         self._qualified = owners.qualify(owner, name)
 
     def __repr__(self) -> str:
@@ -123,7 +129,7 @@ class Conversation:
         if (id := (await self._read()).memo.latest) is None:
             return None
         id = id.removeprefix(owners.prefix(self._owner))
-        return Run(self._client, self._task_queue, id, self._owner)
+        return Run(self._client, self._task_queue, id, self._owner, self._operator)
 
     async def shared_state(self) -> Json:
         """The agent's `state["shared"]`, as the turns that have ended left it."""
@@ -140,7 +146,8 @@ class Conversation:
         source = (await self._read()).source
         handle = self._client.get_workflow_handle(source.workflow_id)
         with suppress(NotFoundError), translate_rpc_errors(source.what):
-            await handle.signal(names.CLOSE, Close(stop=stop).wire(), rpc_timeout=RPC_TIMEOUT)
+            close = Close(stop=stop, by=Author.of_client(self._owner, self._operator).name)
+            await handle.signal(names.CLOSE, close.wire(), rpc_timeout=RPC_TIMEOUT)
 
     async def delete(self, *, wait: bool = True) -> bool:
         """Stop its turns, then remove it, its runs and theirs. False if there was nothing.

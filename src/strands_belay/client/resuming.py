@@ -104,7 +104,7 @@ class Resume:
         """The load passes on the rest of what a resume inherits."""
         run, own = self._run, self._run.webhooks.get(webhooks.OWN)
         inherited = {name: decode(it) if name == "prompt" else it for name, it in unsent.items()}
-        inherited["labels"] = run.labels
+        inherited |= {"labels": run.labels, "priority": run.priority}
         if run.deadline:
             inherited["timeout"] = timedelta(seconds=round(run.deadline - run.started_at, 6))
         if own and own.format == "belay":

@@ -19,6 +19,7 @@ from strands_belay.contract.errors import ConflictError, InvalidRequestError, No
 from strands_belay.contract.journal import repairs
 from strands_belay.contract.requests.request import (
     MAX_REASON,
+    Author,
     Limits,
     Prompt,
     StopMode,
@@ -39,18 +40,28 @@ _ADMISSION_TIMEOUT_SECONDS = 10
 class Run:
     """Any number of processes can have a handle on the same run."""
 
-    def __init__(self, client: Client, task_queue: str, id: str, owner: str | None = None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        task_queue: str,
+        id: str,
+        owner: str | None = None,
+        operator: str | None = None,
+    ) -> None:
         self.id = checked_name(id, "run id")
         self.workflow_id = owners.qualify(owner, id)
         """Its id in Temporal, and for the operator. It is `id` unless the client is an owner's."""
         self.is_new = False
         """This handle comes from the call that started the run, and not from a repeat of it."""
-        self._owner = owner
+        self._owner, self._operator = owner, operator
+        self._author = Author.of_client(owner, operator)
+        self._running: int | None = None
+        """From a gateway's quota, for a resume. See `Request.running`."""
         self._client = client
         self._task_queue = task_queue
         self._reader = RunReader(client, self.workflow_id, task_queue)
         self._handle = client.get_workflow_handle(self.workflow_id)
-        self._sender = Sender(self._handle, self._reader)
+        self._sender = Sender(self._handle, self._reader, self._author)
         self._what = describe_run(self.workflow_id)
         self._read_progress = self._reader.progress
 
@@ -100,7 +111,7 @@ class Run:
 
     async def stop(self, reason: str | None = None, *, mode: StopMode = "now") -> bool:
         """Ask the run to stop, and return once Temporal has that. False if it had ended."""
-        fields = {"reason": reason and reason[:MAX_REASON], "mode": mode}
+        fields = {"reason": reason and reason[:MAX_REASON], "mode": mode, "by": self._author.name}
         stop = StopRequest.parse(fields, "stop")
         await self._reader.check()
         try:
@@ -136,6 +147,7 @@ class Run:
         fork: bool = False,
         from_step: int | None = None,
         labels: dict[str, str] | None = None,
+        priority: int | None = None,
         pinned: bool = False,
         notify: str | None = None,
     ) -> "Run":
@@ -153,7 +165,11 @@ class Run:
         """
         state = await self._reader.state(whole=False)
         given = {"prompt": prompt, "timeout": timeout, "limits": limits, "context": context}
-        given |= {"client_tools": client_tools, "notify": notify}
+        given |= {"client_tools": client_tools, "notify": notify, "priority": priority}
+        given["running"] = self._running
+        if limits is None and self._owner is None and state.limits_by == "operator":
+            # An owner's resume inherits these too, but only as far as the agent's own.
+            given["limits"] = state.limits
         given |= {"fork": fork, "from_step": from_step, "labels": labels, "pinned": pinned}
 
         async def start(id: str | None, **arguments: Any) -> tuple[str, bool]:
@@ -163,7 +179,9 @@ class Run:
         resume = Resume(self._client, self._task_queue, state, given)
         begin = resume.fork if fork or from_step is not None else resume.once
         workflow_id, is_new = await begin(start, None if id is None else checked_name(id, "run id"))
-        run = Run(self._client, self._task_queue, self._known_as(workflow_id), self._owner)
+        run = Run(
+            self._client, self._task_queue, self._known_as(workflow_id), self._owner, self._operator
+        )
         run.is_new = is_new
         run._reader.trust()
         return run
@@ -195,6 +213,7 @@ async def launch(
     timeout: timedelta | None,
     inherited_owner: str | None = None,
     memos: Json | None = None,
+    operator: str | None = None,
     **fields: Any,
 ) -> Run:
     """Start a run through `owner`'s client. The ids and names in `fields` are qualified already.
@@ -206,7 +225,7 @@ async def launch(
     id = f"run-{uuid.uuid4().hex[:16]}" if id is None else checked_name(id, "run id")
     if owner is None and not owners.prefix_of(id):
         id = owners.qualify(inherited_owner, id)
-    run = Run(client, task_queue, id, owner)
+    run = Run(client, task_queue, id, owner, operator)
     check_id(run.workflow_id, "run id")
     check_id(task_queue, "task queue")
     for reserved in names.RESERVED_PREFIXES:
@@ -214,6 +233,8 @@ async def launch(
             raise InvalidRequestError(f"A run id must not start with {reserved!r}.")
     fields["timeout_seconds"] = None if timeout is None else timeout.total_seconds()
     fields["owner"] = owner or inherited_owner
+    if fields["owner"] and fields.get("limits"):
+        fields.setdefault("limits_by", "owner" if owner else "operator")
     run.is_new = await start_workflow(client, task_queue, run.workflow_id, fields, memos or {})
     run._reader.trust()
     if fields.get("if_busy") not in ("reject", "steer") and not fields.get("replace"):
@@ -225,7 +246,7 @@ async def launch(
         if state.ending:
             result = owners.seen_by(owner, readings.result(state))
             if result.steered_into:
-                return Run(client, task_queue, result.steered_into, owner)
+                return Run(client, task_queue, result.steered_into, owner, operator)
             if result.error_type == ConflictError.__name__:
                 raise ConflictError(result.error)
     return run

@@ -25,7 +25,8 @@ from strands_belay.contract.errors import BelayError, ConflictError, NotFoundErr
 from strands_belay.contract.journal import chunks
 from strands_belay.contract.journal.entries import Answer, SetWebhook, Steer
 from strands_belay.contract.journal.state import State
-from strands_belay.contract.requests import answers
+from strands_belay.contract.requests import answers, authority
+from strands_belay.contract.requests.request import Author
 from strands_belay.contract.wire import Json, size_of, to_bytes
 from strands_belay.history.payloads import in_order
 from strands_belay.history.runs import RunReader, describe_run
@@ -35,8 +36,8 @@ _WORKER_SECONDS = 2.0
 
 
 class Sender:
-    def __init__(self, handle: WorkflowHandle[Any, Any], reader: RunReader) -> None:
-        self._handle, self._reader = handle, reader
+    def __init__(self, handle: WorkflowHandle[Any, Any], reader: RunReader, author: Author) -> None:
+        self._handle, self._reader, self._author = handle, reader, author
 
     async def answer(self, given: Json) -> None:
         sizes.check_message(size_of(given), "The answer")
@@ -76,7 +77,8 @@ class Sender:
         if not state.checkpoint.asked and await self._reader.is_pipeline():
             raise _of_a_pipeline(names.RESPOND)
         answers.check_answers(state, given, time.time())
-        await self._signal(Answer(id=id, answers=given), names.RESPOND)
+        authority.check_may_answer(state, given, self._author)
+        await self._signal(Answer(id=id, answers=given, by=self._author.name), names.RESPOND)
         if id not in (state := await self._reader.after_delivery(id)).answer_ids:
             self._check_open(state, names.RESPOND)
             raise ConflictError("The question has been answered already.")
@@ -90,7 +92,7 @@ class Sender:
             if await self._reader.is_pipeline():
                 raise _of_a_pipeline(names.STEER)
             answers.check_steer(state, text)
-            await self._signal(Steer(id=id, text=text), names.STEER)
+            await self._signal(Steer(id=id, text=text, by=self._author.name), names.STEER)
 
     async def _update(self, name: str, value: Any, id: str) -> bool:
         """False if no worker has taken it in time."""
@@ -99,7 +101,10 @@ class Sender:
             with translate_rpc_errors(describe_run(self._handle.id)):
                 await asyncio.wait_for(
                     self._handle.execute_update(
-                        name, in_order(value), id=id, rpc_timeout=RPC_TIMEOUT
+                        name,
+                        args=[in_order(value), self._author.wire()],
+                        id=id,
+                        rpc_timeout=RPC_TIMEOUT,
                     ),
                     _WORKER_SECONDS,
                 )
@@ -125,7 +130,7 @@ class Sender:
         return True
 
     async def _signal(self, entry: Answer | Steer | SetWebhook, name: str) -> None:
-        sent = [(names.DELIVER, in_order(entry.wire()))]
+        sent: list[tuple[str, Any]] = [(names.DELIVER, in_order(entry.wire()))]
         parts, [unpack], _ = await asyncio.to_thread(chunks.pack, [entry.wire()])
         if parts:
             # Readers note deliveries and not chunks, so an empty one tells that these have come.

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio.client import Client
-from temporalio.common import WorkflowIDReusePolicy
+from temporalio.common import Priority, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -22,7 +22,7 @@ from strands_belay.contract.errors import (
 from strands_belay.contract.journal import chunks
 from strands_belay.contract.journal.entries import Upload
 from strands_belay.contract.protocol import Join, Memo
-from strands_belay.contract.requests.request import Request, check_name
+from strands_belay.contract.requests.request import DEFAULT_PRIORITY, Request, check_name
 from strands_belay.contract.wire import Json, encode, to_bytes
 from strands_belay.history.conversations import join_conversation, source_of
 from strands_belay.history.payloads import in_order
@@ -70,6 +70,7 @@ async def start_workflow(
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 task_timeout=timedelta(seconds=seconds),
                 memo={names.MEMO: memo.wire(), **memos},
+                priority=_priority_of(request),
                 static_summary=names.summary(request.agent),
                 rpc_timeout=RPC_TIMEOUT,
             )
@@ -106,6 +107,12 @@ async def start_workflow(
                     f"The conversation {owners.unqualified(request.conversation)!r} {IS_CLOSED}."
                 )
     return is_new
+
+
+def _priority_of(request: Request) -> Priority:
+    """Its activities and children inherit this. The key is a digest, as in the run's id."""
+    key = None if request.priority == DEFAULT_PRIORITY else request.priority
+    return Priority(priority_key=key, fairness_key=owners.prefix(request.owner) or None)
 
 
 def _prepare(client: Client, fields: dict[str, Any]) -> tuple[Request, list[Json]]:

@@ -13,7 +13,7 @@ from strands_belay.contract.journal.changes import Change
 from strands_belay.contract.journal.entries import Base
 from strands_belay.contract.journal.state import Position, Record
 from strands_belay.contract.protocol import Join
-from strands_belay.contract.requests.request import Prompt
+from strands_belay.contract.requests.request import Name, Prompt
 from strands_belay.contract.views.models import File, Status, ToolCall, Usage
 from strands_belay.contract.wire import Wire
 
@@ -107,6 +107,7 @@ class TurnQueue(Record):
     closed: bool = False
     stop_turns: bool = False
     """A close has asked for the open turns to be stopped, and they have yet to be told."""
+    stopped_by: str | None = None
 
     def memo(self, *, waiting: int = 0) -> ConversationMemo:
         running = [self.current] if self.current and not self.dropped else []
@@ -128,6 +129,7 @@ class Close(Wire):
     """The input of the `close` signal, which may also have none."""
 
     stop: bool = False
+    by: Name | None = None
 
 
 class LogRequest(Wire):

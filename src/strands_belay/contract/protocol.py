@@ -6,13 +6,20 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from strands_belay.contract import names
+from strands_belay.contract import budget, names
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.journal.entries import Base, Claim, Entry, parse_entry
 from strands_belay.contract.journal.fold import check_format
 from strands_belay.contract.journal.state import FORMAT, Checkpoint, Failure, State
 from strands_belay.contract.requests import webhooks
-from strands_belay.contract.requests.request import IfBusy, Request, StopMode
+from strands_belay.contract.requests.request import (
+    DEFAULT_PRIORITY,
+    IfBusy,
+    Limits,
+    Request,
+    SharedBudget,
+    StopMode,
+)
 from strands_belay.contract.views.models import Cause, Status
 from strands_belay.contract.wire import Json, Wire
 
@@ -111,6 +118,37 @@ class ParentRun(Wire):
     run_id: str
 
 
+class Spender(Wire):
+    """What the agent activity needs, to apply the run's budgets before it reads the run's state."""
+
+    owner: str | None = None
+    asks_for: Limits | None = None
+    """Until the run has begun: the limits that its owner gave."""
+    budgets: list[SharedBudget] = []
+    spent: dict[str, float] = {}
+    running: int | None = None
+    priority: int = DEFAULT_PRIORITY
+    started_at: float = 0
+    kept: str = ""
+    """The id of the attempt that is kept alive, which a wait in the queue must not lose."""
+
+    @classmethod
+    def of(cls, state: State) -> "Spender | None":
+        """None for a run that has only limits of its own."""
+        if not (state.owner or state.budgets or state.running):
+            return None
+        return cls(
+            owner=state.owner,
+            asks_for=state.limits if state.limits_by == "owner" and not state.begun else None,
+            budgets=state.budgets,
+            spent=budget.used_by(state),
+            running=state.running,
+            priority=state.priority,
+            started_at=state.started_at,
+            kept=state.kept.id if state.kept else "",
+        )
+
+
 class AttemptInput(Wire):
     """The input of the agent activity."""
 
@@ -129,6 +167,7 @@ class AttemptInput(Wire):
     notify: str | None = None
     """Until the run has begun: its webhook's address, which the worker may have to refuse."""
     parent: ParentRun | None = None
+    spender: Spender | None = None
     task_queue: str = ""
     """The workflow's, if the activity is on a worker's own queue."""
 
@@ -141,7 +180,9 @@ class AttemptInput(Wire):
 class AttemptResult(Wire):
     """The result of an activity that writes to a run's journal."""
 
-    kind: Literal["done", "stopped", "waiting", "rollover", "handover", "error", "pipeline"]
+    kind: Literal[
+        "done", "stopped", "waiting", "queued", "rollover", "handover", "error", "pipeline"
+    ]
     entries: list[Json] = []
     """What it had yet to write. They ride here because a draining worker runs no workflows."""
     failure: Failure | None = None
@@ -247,11 +288,13 @@ class Forward(Retryable):
 
 
 class ShareRequest(Wire):
-    """A run has spent its share of its pipeline's budget, and asks for another."""
+    """A run tells its pipeline that a budget is spent, and asks what to do."""
 
     run: str
     question: str
     spent: dict[str, float]
+    budget: SharedBudget | None = None
+    """As the run knows it. Format 2 leaves this out, and asks for another share."""
 
 
 class Collect(Wire):

@@ -5,7 +5,7 @@ import hmac
 import re
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from starlette.requests import HTTPConnection
@@ -28,6 +28,8 @@ class Caller:
     owner: str | None
     context: Any = None
     agents: Collection[str] | None = None
+    name: str = field(init=False)
+    """What the caller's answers, stops and steers are recorded as `by`."""
 
     def __post_init__(self) -> None:
         # A user id that is missing must not pass for the operator.
@@ -36,14 +38,16 @@ class Caller:
                 "A Caller needs an owner. Return None to refuse the request, or "
                 "Caller.operator() for someone who may see every owner's work."
             )
-        checked_name(self.owner, "owner")
+        object.__setattr__(self, "name", checked_name(self.owner, "owner"))
         if isinstance(self.agents, str):
             raise InvalidRequestError("Give a Caller's agents as a list, not as one string.")
 
     @classmethod
-    def operator(cls, *, context: Any = None, agents: Collection[str] | None = None) -> Self:
+    def operator(
+        cls, name: str = "operator", *, context: Any = None, agents: Collection[str] | None = None
+    ) -> Self:
         """A caller whose `owner` is None, and who sees the work of every owner."""
-        caller = cls("operator", context, agents)
+        caller = cls(checked_name(name, "operator's name"), context, agents)
         object.__setattr__(caller, "owner", None)
         return caller
 

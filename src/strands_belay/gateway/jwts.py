@@ -1,5 +1,6 @@
 """An `identify` function that takes the owner from a signed JSON Web Token."""
 
+import json
 import logging
 import math
 import threading
@@ -41,6 +42,8 @@ class JwtVerifier:
         issuer: What the token's `iss` must be, if anything.
         owner_claim: The claim that names the owner.
         context_claims: Claims to put in the caller's `context`. A missing one is None there.
+        operator_claim: `NAME=VALUE`. A token whose claim is that, or is a list with that in it, is
+            an operator's. Its `owner_claim` is then the operator's name.
         operator_token: A plain bearer token whose holder is the operator.
     """
 
@@ -53,6 +56,7 @@ class JwtVerifier:
         issuer: str | None = None,
         owner_claim: str = "sub",
         context_claims: Sequence[str] = (),
+        operator_claim: str | None = None,
         operator_token: str | None = None,
     ) -> None:
         _check_key_source(secret, jwks_url)
@@ -65,6 +69,12 @@ class JwtVerifier:
             raise InvalidRequestError("Give context_claims as a list, not as one string.")
         self._audience, self._issuer, self._secret = audience, issuer, secret or ""
         self._owner_claim, self._context_claims = owner_claim, context_claims
+        name, _, value = (operator_claim or "").partition("=")
+        if operator_claim is not None and not (name and value):
+            raise InvalidRequestError(
+                f"The operator's claim is NAME=VALUE, such as role=admin, not {operator_claim!r}."
+            )
+        self._operator_claim = (name, value) if name else None
         self._operator_token = operator_token
         self._keys = _SigningKeys(jwks_url) if jwks_url else None
 
@@ -81,9 +91,19 @@ class JwtVerifier:
         owner = claims[self._owner_claim]
         context = {name: claims.get(name) for name in self._context_claims}
         try:
-            return Caller(str(owner) if type(owner) is int else owner, context or None)
+            name = str(owner) if type(owner) is int else owner
+            if self._is_an_operator(claims):
+                return Caller.operator(name, context=context or None)
+            return Caller(name, context or None)
         except InvalidRequestError:
             raise _refusal(f"The token's claim {self._owner_claim!r} names no owner.") from None
+
+    def _is_an_operator(self, claims: dict[str, Any]) -> bool:
+        if self._operator_claim is None or self._operator_claim[0] not in claims:
+            return False
+        name, wanted = self._operator_claim
+        values = claims[name] if isinstance(claims[name], list) else [claims[name]]
+        return any((it if isinstance(it, str) else json.dumps(it)) == wanted for it in values)
 
     def _verified_claims(self, token: str) -> dict[str, Any]:
         key = _SigningKey(self._secret, _SECRET_ALGORITHMS)

@@ -4,10 +4,9 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from weakref import WeakValueDictionary
 
 from starlette.exceptions import HTTPException
 
@@ -16,7 +15,8 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.history.source import Source
 
 _BURST_SECONDS = 2
-_LISTING_LAG_SECONDS = 10
+_LISTING_LAG_SECONDS = 1
+_OWNERS_REMEMBERED = 10_000
 _RETRY_SECONDS = 5
 
 Key = tuple[str | None, bool]
@@ -30,12 +30,14 @@ class Quotas:
     Args:
         open_streams: Event streams, sockets and other requests that are open on one replica.
         requests_per_second: On one replica, socket messages included. A burst can be twice that.
-        active_runs: Runs that have not ended, over all replicas. Each start then lists them.
+        active_runs: Runs that are at work, over all replicas. Further runs are queued, not refused.
+        queued_runs: Runs that are queued, for any reason. Each replica can let this many through.
     """
 
     open_streams: int | None = 200
     requests_per_second: int | None = 200
     active_runs: int | None = None
+    queued_runs: int | None = 500
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -52,9 +54,8 @@ class Tally:
         self._open = Counter[Key]()
         self._paid_until: dict[Key, float] = {}
         """When each owner's requests so far would be over, at the allowed rate. Oldest first."""
-        self._started: dict[tuple[str | None, str], tuple[float, str | None]] = {}
-        """The time and conversation of recent runs, which a listing may not show yet."""
-        self._starting = WeakValueDictionary[str | None, asyncio.Lock]()
+        self._queues: dict[str | None, _Queue] = {}
+        """The owner who started a run longest ago comes first."""
 
     def count_request(self, key: Key) -> None:
         if (rate := self._quotas.requests_per_second) is None:
@@ -81,38 +82,47 @@ class Tally:
             if not self._open[key]:
                 del self._open[key]
 
-    @asynccontextmanager
-    async def starting(self, belay: Belay, id: str, supersedes: str | None) -> AsyncIterator[None]:
-        """Neither a repeat of a start nor the turns that a run supersedes count against it."""
-        if (cap := self._quotas.active_runs) is None:
-            yield
+    @property
+    def active_runs(self) -> int | None:
+        return self._quotas.active_runs
+
+    async def count_start(self, belay: Belay, id: str) -> None:
+        """A listing is slow, so the owner's runs are listed only once they could be at the cap."""
+        if (cap := self._quotas.queued_runs) is None:
             return
-        async with self._starting.setdefault(belay.owner, asyncio.Lock()):
-            runs = await self._maybe_active(belay)
-            others = [it for it, chat in runs.items() if not supersedes or chat != supersedes]
-            if len(others) >= cap and await _is_active(belay, id) is None:
-                # A listing trails the runs, so each is looked at before anyone is refused.
-                active = await asyncio.gather(*(_is_active(belay, it) for it in others))
-                if active.count(True) >= cap:
-                    raise _refusal(f"You may have {cap} active runs. Stop one, or wait for one.")
-            yield
-            self._started.pop((belay.owner, id), None)
-            self._started[belay.owner, id] = (time.monotonic(), supersedes)
+        queue = self._queues.pop(belay.owner, None) or _Queue()
+        self._queues[belay.owner] = queue
+        if len(self._queues) > _OWNERS_REMEMBERED:
+            del self._queues[next(iter(self._queues))]
+        async with queue.lock:
+            if len(queue.runs) >= cap and time.monotonic() - queue.listed_at > _LISTING_LAG_SECONDS:
+                await queue.drop_those_not_queued(belay)
+            if len(queue.runs) >= cap and id not in queue.runs and not await _exists(belay, id):
+                raise _refusal(f"You may have {cap} queued runs. Stop some, or wait for them.")
+            queue.runs[id] = time.monotonic()
 
-    async def _maybe_active(self, belay: Belay) -> dict[str, str | None]:
-        """The conversation of each run, by its id."""
-        oldest = time.monotonic() - _LISTING_LAG_SECONDS
-        self._started = {key: it for key, it in self._started.items() if it[0] > oldest}
+
+class _Queue:
+    """The runs of one owner that may be queued, each with the time when that was last known."""
+
+    def __init__(self) -> None:
+        self.runs: dict[str, float] = {}
+        self.listed_at = -math.inf
+        self.lock = asyncio.Lock()
+
+    async def drop_those_not_queued(self, belay: Belay) -> None:
+        """This also adds those that came by other replicas."""
+        unlisted_since = time.monotonic() - _LISTING_LAG_SECONDS
         rows = await listing.open_runs(belay.client, belay.task_queue, belay.owner)
-        recent = self._started.items()
-        own = {id: chat for (owner, id), (_, chat) in recent if owner == belay.owner}
-        return own | {row.id: row.conversation for row in rows}
+        listed = {row.id for row in rows}
+        new = {id: at for id, at in self.runs.items() if at > unlisted_since and id not in listed}
+        self.runs = new | {row.id: -math.inf for row in rows if row.status == "queued"}
+        self.listed_at = time.monotonic()
 
 
-async def _is_active(belay: Belay, id: str) -> bool | None:
-    """None if there is no such run."""
-    found = await Source(belay.client, belay.get(id).workflow_id, "run").describe()
-    return None if found is None else found.close_time is None
+async def _exists(belay: Belay, id: str) -> bool:
+    """A repeat of a start adds no run, so it is never refused."""
+    return await Source(belay.client, belay.get(id).workflow_id, "run").describe() is not None
 
 
 def _refusal(message: str, seconds: float = _RETRY_SECONDS) -> HTTPException:

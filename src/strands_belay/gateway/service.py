@@ -17,9 +17,10 @@ from strands_belay.client import Belay, Conversation, Run, listing, resuming
 from strands_belay.client.selection import BulkAction
 from strands_belay.client.sending import Sender
 from strands_belay.contract import owners
+from strands_belay.contract.allowances import Spending
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError, UnavailableError
 from strands_belay.contract.journal.entries import SetWebhook
-from strands_belay.contract.requests.request import Prompt
+from strands_belay.contract.requests.request import DEFAULT_PRIORITY, Author, Prompt
 from strands_belay.contract.requests.webhooks import MAX_WEBHOOKS, Webhook, check_allowed
 from strands_belay.contract.views.models import (
     ENDINGS,
@@ -59,7 +60,7 @@ class SharedState:
         self.belay, self.access_for = belay, partial(Access, identify, authorize)
         self.catalog = Catalog(belay)
         self.fanout = EventFanout()
-        self._capped, self._free = Tally(quotas or Quotas()), Tally(Quotas(None, None, None))
+        self._capped, self._free = Tally(quotas or Quotas()), Tally(Quotas(None, None, None, None))
         self._caps_the_operator = quotas is not None and identify is None
 
     def tally_for(self, owner: str | None) -> Tally:
@@ -87,8 +88,20 @@ class Service:
     @property
     def client(self) -> Belay:
         """The only way to a run or a conversation. It sees nothing but the caller's own."""
-        owner = self._access.caller.owner
-        return self._belay if owner is None else self._belay.as_owner(owner)
+        caller, belay = self._access.caller, self._belay
+        if caller.owner is not None:
+            belay = belay.as_owner(caller.owner)
+        elif belay.owner is None:
+            belay = belay.as_operator(caller.name)
+        return belay._with_running(self._tally_for(caller.owner).active_runs)
+
+    def who_is_calling(self) -> dict[str, Any]:
+        owner = self.client.owner
+        return {"name": owner or self._access.caller.name, "owner": owner, "operator": not owner}
+
+    async def spend(self, owner: str | None) -> Spending:
+        await self._access.require("spend", owner or self.client.owner)
+        return await self.client.spend(owner)
 
     async def count_workers(self) -> int:
         return len(await self._belay.workers())
@@ -186,7 +199,7 @@ class Service:
 
         The operator gives `owner` to add a turn to that owner's conversation, with qualified names.
         """
-        await self._check_new_run(id, conversation)
+        await self._check_new_run(id, conversation, options.get("priority"))
         if conversation and replace:
             await self._access.require("conversation.replace", conversation)
         if stop_on_disconnect:
@@ -202,11 +215,10 @@ class Service:
         options |= {"conversation": conversation, "replace": replace}
         options["context"] = _overridden(context, self._access.caller.context)
         await self._check_notify(id, options.get("notify"))
-        supersedes = conversation if replace or options.get("if_busy") == "interrupt" else None
-        belay, tally = self.client, self._tally_for(self._access.caller.owner)
-        async with tally.starting(belay, id, supersedes):
-            # A large prompt is sent in chunks, and a client that hangs up must not leave half.
-            return await asyncio.shield(belay.start(agent, prompt, id=id, **options))
+        belay = self.client
+        await self._tally_for(self._access.caller.owner).count_start(belay, id)
+        # A large prompt is sent in chunks, and a client that hangs up must not leave half.
+        return await asyncio.shield(belay.start(agent, prompt, id=id, **options))
 
     async def resume(
         self,
@@ -230,15 +242,15 @@ class Service:
         # Whether the new run stays in the conversation is decided later, so assume that it will.
         conversation = state.conversation
         conversation = conversation and conversation.removeprefix(owners.prefix(belay.owner))
-        await self._check_new_run(new_id, conversation)
+        await self._check_new_run(new_id, conversation, options.get("priority"))
         trusted = self._access.caller.context
         if trusted is not None and context is None:
             # The resume would inherit this context, with what was true of the caller back then.
             context = state.context
         context = _overridden(context, trusted)
         await self._check_notify(new_id, options.get("notify"))
-        async with self._tally_for(self._access.caller.owner).starting(belay, new_id, None):
-            return await asyncio.shield(run.resume(prompt, id=own_id, context=context, **options))
+        await self._tally_for(self._access.caller.owner).count_start(belay, new_id)
+        return await asyncio.shield(run.resume(prompt, id=own_id, context=context, **options))
 
     async def origin(self, id: str) -> RunOrigin:
         run = await self.run("read", id)
@@ -274,7 +286,9 @@ class Service:
         await self._check_notify(id, webhook)
         if webhook and key not in known and len(known) >= MAX_WEBHOOKS:
             raise InvalidRequestError(f"A run can have {MAX_WEBHOOKS} webhooks. Delete one.")
-        sender = Sender(self._belay.client.get_workflow_handle(run.workflow_id), self.reader(run))
+        sender = Sender(
+            self._belay.client.get_workflow_handle(run.workflow_id), self.reader(run), Author()
+        )
         await sender.set_webhook(SetWebhook(id=key, webhook=webhook))
 
     async def _check_notify(self, id: str, notify: str | Webhook | None) -> None:
@@ -317,7 +331,12 @@ class Service:
         allowed = self._access.caller.agents
         return allowed is None or agent in allowed
 
-    async def _check_new_run(self, id: str, conversation: str | None) -> None:
+    async def _check_new_run(self, id: str, conversation: str | None, priority: int | None) -> None:
+        # A higher priority goes before every other owner's runs, so it is not an owner's to take.
+        if self.client.owner is not None and (priority or DEFAULT_PRIORITY) < DEFAULT_PRIORITY:
+            raise HTTPException(
+                403, f"Only the operator can give a priority under {DEFAULT_PRIORITY}."
+            )
         if conversation:
             # A turn is given all the earlier turns, and can stop or steer the one that is running.
             await self._access.require("conversation.join", conversation)

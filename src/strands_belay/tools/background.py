@@ -12,11 +12,13 @@ from temporalio import activity
 
 from strands_belay.app.toolcall import Journaled, current_call
 from strands_belay.client import Belay, Run
-from strands_belay.contract import names
+from strands_belay.client.run import launch
+from strands_belay.contract import names, owners
 from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
 from strands_belay.contract.requests.request import Limits
 from strands_belay.contract.views.models import ENDINGS
 from strands_belay.contract.wire import Json
+from strands_belay.engine.steps.budgets import inherited_by
 
 _STARTED = "belay_background_runs"
 """The key in the agent's state, which its conversation and its resumes inherit."""
@@ -33,7 +35,8 @@ def background_tools(
     """`start_run`, `list_runs`, `check_run` and `stop_run`, for an agent that Belay runs.
 
     It can start only `agents`, and sees only what it started, in this run or in its conversation.
-    `timeout` and `limits` apply to each run that it starts.
+    `timeout` and `limits` apply to each run that it starts. Those runs also spend the budget of
+    the run that starts them.
     """
     if isinstance(agents, str) or not agents:
         raise InvalidRequestError(f"Give a list of the agents that may be started, not {agents!r}.")
@@ -62,12 +65,12 @@ def background_tools(
         client, call = belay(), current_call.get()
         assert isinstance(call, Journaled)
         # The id comes from the call, so a second attempt attaches to the first one's run.
-        run = await client.start(
-            agent_name,
-            prompt,
-            id=names.BACKGROUND_PREFIX + call.key,
-            timeout=timeout,
-            limits=limits,
+        id = names.BACKGROUND_PREFIX + call.key
+        fields = await inherited_by(call, owners.qualify(call.owner, id))
+        # The app's code has chosen these limits, so they may be above the agent's.
+        fields |= {"agent": agent_name, "prompt": prompt, "limits": limits, "limits_by": "operator"}
+        run = await launch(
+            client.client, client.task_queue, call.owner, id, timeout, context=None, **fields
         )
         tool_context.agent.state.set(_STARTED, _started(tool_context) | {run.id: agent_name})
         await call.add_child_run(run.workflow_id, agent_name)

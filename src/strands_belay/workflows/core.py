@@ -182,14 +182,12 @@ class RunCore:
             it = self.state.checkpoint.question(budget.SHARE)
             return it if it and it.answer is None and it is not sent and self.state.loaded else None
 
-        while self.state.share is not None:
+        while self.state.share is not None or any(it.asks for it in self.state.budgets):
             await workflow.wait_condition(lambda: unsent() is not None)
             if (asked := unsent()) is None:
                 continue
             sent, id = asked, asked.interrupt.id
-            request = ShareRequest(
-                run=self.state.id, question=id, spent=asked.interrupt.reason["spent"]
-            )
+            request = ShareRequest(run=self.state.id, question=id, **asked.interrupt.reason)
             try:
                 if parent is None:
                     raise FailureError("It has no pipeline.")

@@ -18,6 +18,8 @@ from strands_belay.cli.runtime.options import (
 )
 from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.client import Run
+from strands_belay.contract.allowances import Spending
+from strands_belay.contract.budget import describe
 
 
 def stop(
@@ -110,6 +112,35 @@ def steer(
         return report_done(json, f"The next model call of {run} will see it.", id=run)
 
     return in_session(connection, work, run=run)
+
+
+def spend(
+    name: str | None = None, /, *, json: AsJson = False, connection: ClientOptions = CLIENT
+) -> int:
+    """Show what an owner has used of their allowance, and when it starts afresh.
+
+    Args:
+        name: The owner. Left out, it is the one that `--owner` gives.
+    """
+
+    async def work(session: CommandSession) -> int:
+        spending = await session.belay.spend(name)
+        return report_done(json, _describe_spending(spending), **spending.wire())
+
+    return in_session(connection, work)
+
+
+def _describe_spending(spending: Spending) -> str:
+    most = f" of {spending.running_limit}" if spending.running_limit else ""
+    runs = f"Runs: {spending.running}{most} at work, {spending.queued} queued"
+    if spending.used is None:
+        return f"{spending.owner} has no allowance, so their spending is not counted.\n{runs}"
+    lines = [f"{spending.owner}, this {spending.per}:"]
+    for unit, used in spending.used:
+        limit = spending.limit.get(unit)
+        lines.append(describe(unit, used) + (f" of {describe(unit, limit)}" if limit else ""))
+    lines += [f"Starts afresh at {spending.resets_at:%Y-%m-%d %H:%M} UTC", runs]
+    return "\n  ".join(lines)
 
 
 def report_done(json: bool, said: str, **fields: Any) -> int:

@@ -62,6 +62,8 @@ class ListenOptions:
     """What a JWT's `iss` must be."""
     jwt_owner_claim: Annotated[str | None, Parameter(env_var="BELAY_JWT_OWNER_CLAIM")] = None
     """The claim that names the owner. Left out, it is `sub`."""
+    jwt_operator_claim: Annotated[str | None, Parameter(env_var="BELAY_JWT_OPERATOR_CLAIM")] = None
+    """`NAME=VALUE`. A JWT with this claim is an operator's."""
     jwt_context_claim: tuple[str, ...] = ()
     """A claim to put in each run's context, over the request's. It can be repeated."""
     max_streams: int | None = None
@@ -69,7 +71,9 @@ class ListenOptions:
     max_rate: int | None = None
     """Requests a second that one owner may send here. For owners it is 200 by default."""
     max_active_runs: int | None = None
-    """Runs that one owner may have open, over all replicas."""
+    """Runs that one owner may have at work, over all replicas. Further runs are queued."""
+    max_queued_runs: int | None = None
+    """Runs that one owner may have queued. For owners it is 500 by default."""
 
     def quotas(self) -> "Quotas | None":
         from strands_belay.gateway import Quotas
@@ -78,6 +82,7 @@ class ListenOptions:
             "open_streams": self.max_streams,
             "requests_per_second": self.max_rate,
             "active_runs": self.max_active_runs,
+            "queued_runs": self.max_queued_runs,
         }
         given = {name: cap for name, cap in caps.items() if cap is not None}
         return Quotas(**given) if given else None
@@ -87,7 +92,8 @@ class ListenOptions:
 
         # An empty variable is a mistake to report. It must not leave the gateway open.
         secret = os.environ.get("BELAY_JWT_SECRET")
-        given = (secret, self.jwks_url, self.jwt_audience, self.jwt_issuer, self.jwt_owner_claim)
+        claims = (self.jwt_audience, self.jwt_issuer, self.jwt_owner_claim, self.jwt_operator_claim)
+        given = (secret, self.jwks_url, *claims)
         if all(value is None for value in given) and not self.jwt_context_claim:
             return None
         if (secret is None) == (self.jwks_url is None) or not self.jwt_audience:
@@ -101,6 +107,7 @@ class ListenOptions:
             issuer=self.jwt_issuer,
             owner_claim=self.jwt_owner_claim or "sub",
             context_claims=self.jwt_context_claim,
+            operator_claim=self.jwt_operator_claim,
             operator_token=operator_token,
         )
 

@@ -7,10 +7,19 @@ goes on when a timer, an activity or its pipeline has answered, or when people h
 from datetime import UTC, datetime
 from typing import Any
 
-from strands_belay.contract.budget import BUDGET, SHARE, STOP, WRAP_UP
+from strands_belay.contract.budget import (
+    ALLOWANCE,
+    BUDGET,
+    QUESTIONS,
+    SHARE,
+    STOP,
+    WRAP_UP,
+    spent_unit,
+)
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.state import AgentRecord, Checkpoint, Question, State
+from strands_belay.contract.requests.request import Role, SharedBudget
 from strands_belay.contract.sizes import NOTE
 from strands_belay.contract.views import readings
 from strands_belay.contract.views.models import Interrupt
@@ -88,7 +97,8 @@ def wait(state: State, entry: e.Wait) -> list[Json]:
     for question in checkpoint.open_questions:
         if question.is_for_people and not question.shown:
             question.shown = True
-            _update(question, expires_at=_time(entry.expires_at))
+            role = _who_answers(question, entry.answered_by)
+            _update(question, expires_at=_time(entry.expires_at), answered_by=role)
             question.default = entry.default if question.interrupt.kind == "interrupt" else None
     state.waiting_on = [it.id for it in checkpoint.unanswered] if entry.on is None else entry.on
     state.waiting = _must_go_on_waiting(state)
@@ -97,6 +107,16 @@ def wait(state: State, entry: e.Wait) -> list[Json]:
         # This names its questions even if a stop has just overtaken them.
         events.append({"type": kind, **_open(state), "interrupts": checkpoint.unanswered})
     return events
+
+
+def _who_answers(question: Question, by_default: Role) -> Role:
+    asked = question.interrupt
+    if asked.kind == "client_tool":
+        return "owner"  # Its answer is a result, and approves nothing.
+    if asked.kind != "budget":
+        return by_default
+    is_at_the_ceiling = spent_unit(asked.reason.get("ceiling", {}), asked.reason["spent"])
+    return "operator" if is_at_the_ceiling or question.invocation == ALLOWANCE else "owner"
 
 
 def answer(state: State, entry: e.Answer) -> list[Json]:
@@ -120,7 +140,7 @@ def answer(state: State, entry: e.Answer) -> list[Json]:
 
 def asks_to_stop(state: State) -> Question | None:
     """The question about the budget, if its answer was to stop."""
-    asked = (state.checkpoint.question(key) for key in (BUDGET, SHARE))
+    asked = (state.checkpoint.question(key) for key in QUESTIONS)
     return next((it for it in asked if it and it.answer == STOP), None)
 
 
@@ -157,7 +177,7 @@ def reopen_for_a_resume(checkpoint: Checkpoint) -> None:
     """A new run has its own budget, activities and time to answer. A timer keeps its time."""
     earlier, checkpoint.questions = checkpoint.questions, {}
     for id, question in earlier.items():
-        if question.invocation in (BUDGET, SHARE):
+        if question.invocation in QUESTIONS:
             continue
         if question.is_for_people:
             question.shown = False
@@ -176,6 +196,9 @@ def _take(state: State, question: Question, value: Any) -> None:
         return
     if value == WRAP_UP:
         state.wrapped_up = state.wrapped_up or []
+    elif isinstance(value, dict) and "budgets" in value:
+        raised = {it["id"]: SharedBudget.model_validate(it) for it in value["budgets"]}
+        state.budgets = [raised.get(it.id, it) for it in state.budgets]
     elif isinstance(value, dict) and question.invocation == SHARE:
         state.share = value
     elif isinstance(value, dict):

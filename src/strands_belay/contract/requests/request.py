@@ -240,6 +240,10 @@ class Author(Wire):
     role: Role = "operator"
 
     @classmethod
+    def of_client(cls, owner: str | None, operator: str | None) -> "Author":
+        return cls(name=owner, role="owner") if owner else cls(name=operator or "operator")
+
+    @classmethod
     def of_update(cls, args: Sequence[Any]) -> "Author":
         """Whoever can send an update with no client of Belay's is the operator."""
         return cls.parse(args[1], "author") if len(args) > 1 else cls()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass
 from datetime import timedelta
@@ -106,4 +107,9 @@ class LedgerLink:
             return [
                 DrawReply(verdict="spent", limits=it.limits, spent=it.limits) for it, _ in batch
             ]
+        finally:
+            # The SDK puts an error here too, and asyncio would log it as never retrieved.
+            with suppress(Exception, asyncio.CancelledError):
+                async with asyncio.timeout(0):
+                    await start.workflow_handle()
         return [DrawReply.model_validate(reply) for reply in replies]

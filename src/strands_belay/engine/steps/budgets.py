@@ -1,11 +1,26 @@
-"""Decides, before each model call, whether the run's budget allows it."""
+"""Decides whether the run's budgets allow a model call, and what happens when one does not.
+
+`enforce` comes before the agent's hooks, and goes by what the run knows. `reserve` comes after
+them, when the request is known, and waits for the calls under way and for the shared budgets.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from strands.middleware import InvokeModelContext
+from temporalio import activity
 
 from strands_belay.contract import budget
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.entries import BeginPause, EndPause, TakeStop, WrapUp
-from strands_belay.engine.attempt.attempt import ActiveCall
+from strands_belay.contract.wire import Json
+from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
+from strands_belay.engine.attempt.budget import Exhausted
 from strands_belay.engine.steps.invocation import AgentInvocation
+from strands_belay.engine.steps.meter import SPENT as SPENT
+from strands_belay.engine.steps.meter import Meter
+from strands_belay.engine.steps.model_call import ModelCall
 from strands_belay.engine.steps.pause import ActivePause
 from strands_belay.engine.steps.tool_call import ActiveToolCall
 
@@ -13,25 +28,21 @@ LAST_REPLY = (
     "The budget for this task is spent, and no more tools can be called. Give your final reply "
     "now: say what you have found, and what is left undone."
 )
-SPENT = "The run's budget is spent, so this was not done."
 
 
-def enforce(invocation: AgentInvocation, *, asked_again: bool) -> ActivePause | None:
+def enforce(
+    invocation: AgentInvocation, *, asked_again: bool, found: Exhausted | None = None
+) -> ActivePause | None:
     """Stop the run if it must stop, or return what to wait for. Call it with the lock held."""
-    attempt, state = invocation.attempt, invocation.attempt.state
-    limits, spent = attempt.limits, budget.used(state.steps + attempt.replies_due, state.usage)
-    # A run that has asked for another share has given back what was left of its last.
-    asked = state.checkpoint.question(budget.SHARE)
-    needs_a_share = state.share is not None and bool(
-        budget.spent_unit(state.share, spent) or (asked and asked.answer is None)
-    )
-    match budget.when_spent(state, limits, spent, attempt.spec.limits, needs_a_share=needs_a_share):
+    attempt = invocation.attempt
+    is_anothers = found is not None and bool(found.allowance or found.shared)
+    match _what_follows(attempt, found):
         case WrapUp() as entry:
             attempt.journal.add(entry)
             return enforce(invocation, asked_again=asked_again)
         case BeginPause() as entry:
             return _pause(invocation, entry)
-        case TakeStop() as stop if state.wrapped_up is None:
+        case TakeStop() as stop if attempt.state.wrapped_up is None or is_anothers:
             attempt.stop_after_step(stop)
         case TakeStop() as stop if asked_again or not _may_wrap_up(invocation):
             if _is_inside_a_tool(invocation):
@@ -39,6 +50,93 @@ def enforce(invocation: AgentInvocation, *, asked_again: bool) -> ActivePause | 
                 raise BelayError(SPENT)
             attempt.stop_after_step(stop)
     return None
+
+
+async def reserve(
+    invocation: AgentInvocation,
+    context: InvokeModelContext,
+    new_call: Callable[[AgentInvocation], ModelCall],
+) -> tuple[ModelCall, Meter]:
+    """The invocation's call, with its meter. It is a new call if a budget ran out meanwhile."""
+    attempt, call, tokens = (
+        invocation.attempt,
+        invocation.model_call,
+        context.projected_input_tokens,
+    )
+    assert call
+
+    def gives_up() -> bool:
+        return not invocation.may_start_a_step or invocation.agent.cancel_signal.is_set()
+
+    while True:
+        meter = Meter(attempt, context.model, tokens or 0, is_a_step=True)
+        setattr(call, "meter", meter)  # noqa: B010
+        if (found := await meter.reserve(invocation, gives_up)) is True:
+            return call, meter
+        call.discard()
+        if found is False and invocation.may_start_a_step:
+            raise BelayError("The agent was cancelled while it waited for its budget.")
+        exhausted = found or None
+        while True:
+            with attempt.lock:
+                pause = enforce(invocation, asked_again=False, found=exhausted)
+                # A stop lets an agent inside a tool go on, but not on a budget that is spent.
+                is_stopped = exhausted is not None and attempt.lifecycle.stopped
+                if pause is None and invocation.may_start_a_step and not is_stopped:
+                    invocation.model_call = call = new_call(invocation)
+                    break
+            if pause is None:
+                await invocation.record_and_halt()
+            invocation.record(with_usage=True)
+            await pause.wait()
+            await invocation.wait_for_an_activity()
+            exhausted = None
+
+
+async def inherited_by(call: object, run: str) -> Json:
+    """The fields of the request of a background run that the tool call is about to start."""
+    assert isinstance(call, ActiveToolCall)
+    attempt = call.attempt
+    sharing = attempt.budget.share_with(run, activity.client(), attempt.task_queue)
+    shared = await asyncio.wrap_future(
+        asyncio.run_coroutine_threadsafe(sharing, attempt.worker_loop)
+    )
+    return {"budgets": shared, "priority": attempt.state.priority, "running": attempt.state.running}
+
+
+def _what_follows(
+    attempt: Attempt, found: Exhausted | None
+) -> TakeStop | WrapUp | BeginPause | None:
+    state = attempt.state
+    spent = attempt.budget.spent | {"steps": state.steps + attempt.replies_due}
+    if found and found.allowance:
+        return _when_the_allowance_is_spent(found)
+    if found and found.shared:
+        if found.shared.asks:
+            return budget.ask_the_pipeline(found.spent, found.shared)
+        return budget.stop("The budget of the run that started it is spent.")
+    if own := budget.at_own_limit(state, found.spent if found else spent, attempt.spec.limits):
+        return own
+    # A pipeline in format 2 gives shares. A run that has asked for another has given its last back.
+    asked = state.checkpoint.question(budget.SHARE)
+    if state.share is not None and (
+        budget.spent_unit(state.share, spent) or (asked and asked.answer is None)
+    ):
+        return budget.ask_the_pipeline(spent, None)
+    return None
+
+
+def _when_the_allowance_is_spent(found: Exhausted) -> TakeStop | BeginPause:
+    unit = budget.spent_unit(found.limits, found.spent)
+    assert unit
+    assert found.allowance
+    amount = budget.describe(unit, found.limits[unit])
+    message = f"Its owner's allowance of {amount} for this {found.allowance.per} is spent."
+    if found.allowance.on_limit == "stop":
+        return budget.stop(message)
+    reason: Json = {"message": message, "limits": found.limits, "spent": found.spent}
+    reason["resets_at"] = found.resets_at
+    return BeginPause(key=budget.ALLOWANCE, kind="budget", name="allowance", reason=reason)
 
 
 def _pause(invocation: AgentInvocation, entry: BeginPause) -> ActivePause | None:

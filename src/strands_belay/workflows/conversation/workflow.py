@@ -162,7 +162,8 @@ class BelayConversation:
     )
     def _on_close(self, *args: Any) -> None:
         self._turns.closed = True
-        self._turns.stop_turns |= (signals.read(Close, args) or Close()).stop
+        if (close := signals.read(Close, args) or Close()).stop:
+            self._turns.stop_turns, self._turns.stopped_by = True, close.by
         self._publish()
 
     def _take_cancellation(self) -> bool:
@@ -336,7 +337,8 @@ class BelayConversation:
         open = [turns.current, *turns.queue, *(join.run for join in turns.inbox)]
         turns.stop_turns, turns.queue, turns.inbox = False, [], []
         for run in filter(None, open):
-            await _tell(run, names.STOP, StopRequest(reason="Its conversation was closed."))
+            stop = StopRequest(reason="Its conversation was closed.", by=self._turns.stopped_by)
+            await _tell(run, names.STOP, stop)
 
     # The log.
 

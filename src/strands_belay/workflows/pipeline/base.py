@@ -11,7 +11,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from strands_belay.contract import names
+from strands_belay.contract import budget, names
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.journal import signals
 from strands_belay.contract.journal.entries import End, Enter, Exit
@@ -22,7 +22,9 @@ from strands_belay.contract.wire import decode, encode
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import MAX_STACK, describe
 from strands_belay.workflows.core import PROGRESS_DESCRIPTION, STOP_DESCRIPTION, RunCore
+from strands_belay.workflows.pipeline.budget import PipelineBudget
 from strands_belay.workflows.pipeline.children import Parent
+from strands_belay.workflows.pipeline.format2 import Shares
 
 
 class Pipeline:
@@ -118,6 +120,10 @@ async def _run_body(parent: Parent, body: Callable[[Any], Awaitable[Any]]) -> En
         return End(status="failed", failure=failure)
     if state.stop:
         return End(status="stopped")
+    has_a_budget = bool(budget.limits_of(state, None))
+    is_in_format_2 = has_a_budget  # not workflow.patched
+    kind = Shares if is_in_format_2 or state.share is not None else PipelineBudget
+    parent.budget = kind(parent.core)
     state.begun = True
     parent.core.publish()
     if state.origin and (end := await _take_over_children(parent, state.origin)):

@@ -1,11 +1,9 @@
-"""Shares one budget out among a pipeline's children.
+"""A pipeline's part in its budget. Its children draw on a ledger, and ask when that is spent.
 
-Each child gets a share of what is left. One that has spent its share gives back the rest, and asks
-for another. The budget is spent when nothing is left, and every open child is asking.
+`on_limit` applies once every open child is asking, so no child's work is cut short.
 """
 
 import asyncio
-import math
 from contextlib import suppress
 
 from temporalio import workflow
@@ -15,91 +13,96 @@ from strands_belay.contract import budget, names
 from strands_belay.contract.budget import Amount
 from strands_belay.contract.journal.entries import Answer, BeginPause, Entry, TakeStop, Wait, WrapUp
 from strands_belay.contract.protocol import ShareRequest
+from strands_belay.contract.requests.request import SharedBudget
+from strands_belay.contract.wire import Json
 from strands_belay.workflows.core import RunCore
 
 
-class SharedBudget:
+class PipelineBudget:
     def __init__(self, core: RunCore) -> None:
         self._core = core
-        self._held: dict[str, Amount] = {}
-        """What each open child has spent, or may spend without asking."""
-        self._asking: dict[str, ShareRequest] = {}
-        self._last_asked: dict[str, str] = {}
+        self._open: dict[str, str | None] = {}
         """The id of each open child's latest question. A child that rolls over may repeat it."""
+        self._asking: dict[str, ShareRequest] = {}
         self._answering: set[asyncio.Task[None]] = set()
-
-    @property
-    def limits(self) -> Amount:
-        """Its own, and the share that it has if it is the child of another pipeline."""
-        own, share = self._own_limits, self._core.state.share or {}
-        return {unit: min(it[unit] for it in (own, share) if unit in it) for unit in own | share}
+        self._spent_before = budget.used_by(core.state)
 
     def open(self, child: str) -> None:
-        self._held[child] = {}
+        self._open[child] = None
 
-    def first_share(self, child: str) -> Amount | None:
-        """It may be nothing, and the child then asks before its first model call."""
-        return self._give(child) if self.limits else None
+    def for_a_child(self, child: str) -> Json:
+        """The fields of its request."""
+        return {"budgets": self._budgets}
 
     def close(self, child: str) -> None:
-        """What the child spent must be in the pipeline's usage by now."""
-        self._held.pop(child, None)
+        self._open.pop(child, None)
         self._asking.pop(child, None)
-        self._last_asked.pop(child, None)
 
-    def take_request(self, request: ShareRequest) -> None:
-        if request.run in self._held and self._last_asked.get(request.run) != request.question:
-            self._last_asked[request.run] = request.question
-            self._held[request.run], self._asking[request.run] = request.spent, request
+    def take_request(self, request: ShareRequest) -> bool:
+        """False if it is a repeat."""
+        if self._open.get(request.run, request.question) == request.question:
+            return False
+        self._open[request.run], self._asking[request.run] = request.question, request
+        return True
 
     async def serve(self) -> None:
         """Answer the children's requests, until cancelled."""
         while True:
-            await workflow.wait_condition(lambda: self._has_some_to_give or self._is_spent)
-            while self._has_some_to_give:
-                self._answer(child := next(iter(self._asking)), self._give(child))
+            await workflow.wait_condition(lambda: bool(self._next_to_get_more()) or self._is_spent)
+            while child := self._next_to_get_more():
+                self._answer(child, self._more_for(child))
             if self._is_spent:
                 await self._on_limit()
 
     @property
-    def _own_limits(self) -> Amount:
-        return budget.allowed(self._core.state.limits, None, self._core.state.granted)
+    def _budgets(self) -> list[SharedBudget]:
+        """Those of the pipelines and runs around it, and then its own."""
+        state = self._core.state
+        if not (limits := budget.limits_of(state, None)):
+            return state.budgets
+        own = SharedBudget(
+            id=names.runs_ledger_id(state.id, state.started_at),
+            task_queue=workflow.info().task_queue,
+            holder=state.id,
+            limits=limits,
+            spent=self._spent_before,
+            asks=True,
+        )
+        return [*state.budgets, own]
 
-    @property
-    def _committed(self) -> Amount:
-        ended = budget.used(self._core.state.steps, self._core.state.usage)
-        held = self._held.values()
-        return {
-            unit: round(it + sum(each.get(unit, 0) for each in held), 12)
-            for unit, it in ended.items()
-        }
+    def _next_to_get_more(self) -> str | None:
+        """A child that has yet to hear that a budget was raised."""
+        asking = {} if self._core.state.stop else self._asking
+        limits = {it.holder: it.limits for it in self._budgets}
+        behind = (
+            id
+            for id, it in asking.items()
+            if it.budget and it.budget.limits != limits.get(it.budget.holder)
+        )
+        return next(behind, None)
 
-    @property
-    def _has_some_to_give(self) -> bool:
-        is_asked = bool(self._asking) and not self._core.state.stop
-        return is_asked and not budget.spent_unit(self.limits, self._committed)
+    def _more_for(self, child: str) -> Json:
+        return {"budgets": [it.wire() for it in self._budgets]}
 
     @property
     def _is_spent(self) -> bool:
-        all_ask = 0 < len(self._asking) == len(self._held)
-        return all_ask and not self._core.state.stop and not self._has_some_to_give
+        all_ask = 0 < len(self._asking) == len(self._open)
+        return all_ask and not self._core.state.stop and not self._next_to_get_more()
 
-    def _give(self, child: str) -> Amount:
-        """Half of what is left is kept for children that need more, or have yet to start."""
-        committed, share = self._committed, {}
-        is_spent = budget.spent_unit(self.limits, committed) is not None
-        for unit, limit in self.limits.items():
-            part = 0 if is_spent else (limit - committed[unit]) / (2 * len(self._held))
-            share[unit] = self._held[child].get(unit, 0) + (
-                part if unit == "cost" else math.ceil(part)
-            )
-        self._held[child] = self._held[child] | share
-        return share
+    def _spent(self) -> tuple[Amount, SharedBudget | None]:
+        """Which budget is spent, and how much has gone. The pipeline's own comes first."""
+        own = self._core.state.id
+        asked = max(
+            self._asking.values(), key=lambda it: bool(it.budget and it.budget.holder == own)
+        )
+        return asked.spent, asked.budget
 
     async def _on_limit(self) -> None:
-        state = self._core.state
+        state, (spent, shared) = self._core.state, self._spent()
         had_last_replies = state.wrapped_up is not None
-        match budget.when_spent(state, self._own_limits, self._committed, None, needs_a_share=True):
+        is_own = shared is None or shared.holder == state.id
+        own = budget.at_own_limit(state, spent if is_own else {}, None)
+        match own or budget.ask_the_pipeline(spent, shared):
             case TakeStop() as stop:
                 self._core.apply(stop)
             case BeginPause() as question:
@@ -123,7 +126,7 @@ class SharedBudget:
         workflow.upsert_memo({names.ENTRIES_MEMO: [entry.wire()]})
         self._core.apply(entry)
 
-    def _answer(self, child: str, answer: Amount | str) -> None:
+    def _answer(self, child: str, answer: Json | str) -> None:
         entry = Answer(answers={self._asking.pop(child).question: answer})
 
         async def send() -> None:

@@ -33,7 +33,7 @@ from strands_belay.contract.wire import encode
 from strands_belay.history.payloads import in_order
 from strands_belay.workflows import patches
 from strands_belay.workflows.core import RunCore
-from strands_belay.workflows.pipeline.budget import SharedBudget
+from strands_belay.workflows.pipeline.budget import PipelineBudget
 
 
 class Parent:
@@ -41,7 +41,7 @@ class Parent:
 
     def __init__(self, core: RunCore, max_children: int | None) -> None:
         self.core = core
-        self.budget = SharedBudget(core)
+        self.budget = PipelineBudget(core)
         self.slots = asyncio.Semaphore(max_children) if max_children else None
         self._earlier: dict[str, list[EarlierChild]] = {}
         self._children: list[tuple[AgentHandle, asyncio.Future[RunResult]]] = []
@@ -152,10 +152,10 @@ class AgentHandle:
     async def _start(
         self, request: Request, task_queue: str | None
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
-        share = self._parent.budget.first_share(self._workflow_id) if self._parent else None
+        budgets = self._parent.budget.for_a_child(self._workflow_id) if self._parent else {}
         child = await workflow.start_child_workflow(
             names.RUN_WORKFLOW,
-            in_order(request.model_copy(update={"share": share}).wire()),
+            in_order(request.model_copy(update=budgets).wire()),
             id=self._workflow_id,
             task_queue=task_queue,
             task_timeout=timedelta(seconds=protocol.TASK_TIMEOUT_SECONDS),
@@ -235,15 +235,18 @@ async def start_agent(
     parent = Parent.current()
     owner = parent.core.state.owner if parent else None
     id = id and owners.qualify(owner, id)
-    fields = {
+    fields: dict[str, Any] = {
         "owner": owner,
         "agent": agent,
         "prompt": encode(prompt),
         "timeout_seconds": None if timeout is None else timeout.total_seconds(),
         "limits": limits,
+        "limits_by": "operator" if limits and owner else None,
         "context": encode(context),
         "conversation": conversation and owners.qualify(owner, conversation),
     }
+    if parent:
+        fields |= {"priority": parent.core.state.priority, "running": parent.core.state.running}
     try:
         request = Request.parse(fields, f"request for {agent!r}")
         for what, given in (("run id", id), ("task queue", task_queue)):

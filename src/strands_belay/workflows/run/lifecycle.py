@@ -9,6 +9,7 @@ A deadline is a stop with the cause `deadline` and the mode `now`.
 | LOADING | The copy of earlier work | Gives the copy a few seconds, so that the run keeps it |
 | READY | Nothing: it picks the next phase | Closes |
 | ATTEMPTING | The agent activity | Tells the activity, and closes when that has ended |
+| QUEUED | A place among its owner's runs | Closes |
 | PAUSED | Answers, a timer or an activity | Closes |
 | BACKING_OFF | A timer | Closes, and the result shows the last failure |
 | ROLLING_OVER | Tools' activities, open updates | Closes |
@@ -38,6 +39,7 @@ class RunPhase(Enum):
     LOADING = auto()
     READY = auto()
     ATTEMPTING = auto()
+    QUEUED = auto()
     PAUSED = auto()
     BACKING_OFF = auto()
     ROLLING_OVER = auto()
@@ -149,7 +151,7 @@ def transition(state: RunLifecycle, event: Event) -> RunLifecycle:
             return _between_attempts(state, event)
         case RunPhase.ATTEMPTING, AttemptEnded():
             return _after_attempt(state, event)
-        case RunPhase.PAUSED, WaitEnded():
+        case RunPhase.QUEUED | RunPhase.PAUSED, WaitEnded():
             return replace(state, phase=RunPhase.READY)
         case RunPhase.BACKING_OFF, WaitEnded():
             return replace(state, phase=state.after_backoff)
@@ -162,7 +164,12 @@ def _after_stop(state: RunLifecycle, stop: StopTaken) -> RunLifecycle:
         stop_mode="now" if state.stop_mode == "now" else stop.mode,
         called_off=state.called_off or stop.cause not in MILD_CAUSES,
     )
-    if state.phase in (RunPhase.PAUSED, RunPhase.BACKING_OFF, RunPhase.ROLLING_OVER):
+    if state.phase in (
+        RunPhase.QUEUED,
+        RunPhase.PAUSED,
+        RunPhase.BACKING_OFF,
+        RunPhase.ROLLING_OVER,
+    ):
         return _close(state, End(status="stopped", failure=state.failure))
     # Each of the other phases may have an activity to wind down, and reports when it has.
     return state
@@ -195,6 +202,8 @@ def _after_attempt(state: RunLifecycle, ended: AttemptEnded) -> RunLifecycle:
     )
     if state.stop_mode:
         return state
+    if result.kind == "queued":
+        return replace(state, phase=RunPhase.QUEUED)
     if result.workflow:
         return replace(state, phase=RunPhase.ROLLING_OVER, pipeline=result.workflow)
     # One idle attempt is ordinary: a worker can begin to shut down just as it takes the activity.

@@ -34,10 +34,11 @@ from strands_belay.contract.protocol import (
     ParentRun,
     PollReply,
     PollRequest,
+    Spender,
     Verdict,
 )
-from strands_belay.contract.requests import answers, webhooks
-from strands_belay.contract.requests.request import Request, StopRequest
+from strands_belay.contract.requests import answers, authority, webhooks
+from strands_belay.contract.requests.request import Author, Request, StopRequest
 from strands_belay.contract.views import readings
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.history.payloads import in_order
@@ -64,6 +65,8 @@ from strands_belay.workflows.run.tool_activities import ToolActivities
 _FOREVER = timedelta(days=3650)
 _ABANDON_TIMEOUT = timedelta(seconds=20)
 _STEER_DELIVERY_TIMEOUT = timedelta(seconds=1)
+_ASK_AGAIN = timedelta(minutes=5)
+"""A queued run asks for a place again, in case its owner's limit is higher or its ledger gone."""
 _SMALL_STATE = 16 * sizes.KIB
 
 
@@ -89,6 +92,8 @@ class BelayRun:
         """When a worker first said that it lacks the agent, unless one has had it since."""
         self._segment: SegmentStart | None = None
         self._updates = 0
+        self._is_admitted = False
+        """Its owner's ledger has given it a place, since the last attempt was scheduled."""
 
     @workflow.run
     async def run(self, *args: Any) -> Any:
@@ -100,6 +105,7 @@ class BelayRun:
             RunPhase.LOADING: self._preparation.load,
             RunPhase.READY: self._read_journal,
             RunPhase.ATTEMPTING: self._run_attempt,
+            RunPhase.QUEUED: self._wait_for_a_place,
             RunPhase.PAUSED: self._wait_for_answers,
             RunPhase.BACKING_OFF: self._back_off,
             RunPhase.ROLLING_OVER: self._roll_over,
@@ -131,20 +137,21 @@ class BelayRun:
         update = workflow.current_update_info()
         assert update
         self._updates += 1
-        self._core.apply(Answer(id=update.id, answers=args[0]))
+        self._core.apply(Answer(id=update.id, answers=args[0], by=Author.of_update(args).name))
         return {"unanswered": [question.id for question in self._core.state.checkpoint.unanswered]}
 
     @_on_respond.validator
     def _check_respond(self, *args: Any) -> None:
         with _refusing():
-            answers.check_answers(self._core.state, _only(args), workflow.time())
+            answers.check_answers(self._core.state, _given(args), workflow.time())
+            authority.check_may_answer(self._core.state, args[0], Author.of_update(args))
 
     @workflow.update(name=names.STEER, description="Give the next model call a line of text.")
     async def _on_steer(self, *args: Any) -> None:
         update = workflow.current_update_info()
         assert update
         self._updates += 1
-        self._core.apply(Steer(id=update.id, text=args[0]))
+        self._core.apply(Steer(id=update.id, text=args[0], by=Author.of_update(args).name))
 
         def is_delivered() -> bool:
             if self._attempt is None or update.id not in self._core.state.steers:
@@ -157,7 +164,8 @@ class BelayRun:
     @_on_steer.validator
     def _check_steer(self, *args: Any) -> None:
         with _refusing():
-            answers.check_steer(self._core.state, _only(args), closing=self._is_closing())
+            answers.check_steer(self._core.state, _given(args), closing=self._is_closing())
+            Author.of_update(args)
 
     @workflow.signal(name=names.DELIVER)
     def _on_delivery(self, *args: Any) -> None:
@@ -172,6 +180,10 @@ class BelayRun:
 
         if verdict := signals.read(Verdict, args):
             self._core.when_open(partial(apply, verdict))
+
+    @workflow.signal(name=names.ADMIT)
+    def _on_admit(self, *args: Any) -> None:
+        self._is_admitted = True
 
     @workflow.signal(name=names.PART)
     def _on_chunk(self, *args: Any) -> None:
@@ -269,6 +281,7 @@ class BelayRun:
             if isinstance(entry := pauses.after_expiry(question), Answer):
                 defaults |= entry.answers
         claim = Claim(claim=state.claim + 1, after=lifecycle.failure, answers=defaults)
+        self._is_admitted = False
         activity = self._start_agent_activity(claim)
         attempt = self._attempt = _OpenAttempt()
         result = AttemptResult(kind="stopped")
@@ -280,7 +293,7 @@ class BelayRun:
             failure = Failure(type=TooLargeError.__name__, message=message)
             return Ended(End(status="failed", failure=failure))
         idle = attempt.idle and not (result.failure or result.workflow or state.stop)
-        idle = idle and result.cause != "away"
+        idle = idle and result.cause != "away" and result.kind != "queued"
         if idle and lifecycle.idle_attempts:
             idle = workflow.patched(patches.COUNT_IDLE_ATTEMPTS)
         tries = Tries(state.attempts_without_progress, state.max_attempts)
@@ -296,6 +309,7 @@ class BelayRun:
         parent = workflow.info().parent
         input = AttemptInput(
             parent=ParentRun(id=parent.workflow_id, run_id=parent.run_id) if parent else None,
+            spender=Spender.of(state),
             notify=own.url if own else None,
             agent=state.agent,
             claim=claim,
@@ -349,6 +363,19 @@ class BelayRun:
             await workflow.wait_condition(is_over)
         return WaitEnded()
 
+    async def _wait_for_a_place(self) -> Event:
+        await activities.wait_at_most(
+            _ASK_AGAIN, lambda: self._is_admitted or self._is_closing(), summary="queued"
+        )
+        return WaitEnded()
+
+    async def _leave_the_queue(self) -> None:
+        state = self._core.state
+        if state.queued:
+            id = names.owners_ledger_id(workflow.info().task_queue, state.owner)
+            with suppress(FailureError):
+                await workflow.get_external_workflow_handle(id).signal(names.LEAVE, state.id)
+
     async def _back_off(self) -> Event:
         pause = timedelta(seconds=self._lifecycle.backoff_seconds)
         await activities.wait_at_most(pause, self._is_closing, summary="back-off")
@@ -378,6 +405,7 @@ class BelayRun:
     async def _close(self) -> None:
         _, told = await asyncio.gather(self._end_what_is_live(), self._stop_background_runs())
         await self._tools.wind_down()
+        await self._leave_the_queue()
         await self._preparation.leave_conversation()
         await workflow.wait_condition(workflow.all_handlers_finished)
         self._core.take_cancellation()
@@ -422,8 +450,9 @@ class BelayRun:
         return True
 
 
-def _only(args: Sequence[Any]) -> Any:
-    return args[0] if len(args) == 1 else None
+def _given(args: Sequence[Any]) -> Any:
+    """The answers or the steer. An author may follow."""
+    return args[0] if len(args) in (1, 2) else None
 
 
 @contextmanager
