@@ -35,7 +35,6 @@ MANIFEST = {
             "self._backwards_compatible_event_to_yield"
         ),
         "strands._async": "is_run_async_bridge",
-        "strands.multiagent.base:MultiAgentBase": "self._invocation_start_time",
         "strands.agent._agent_as_tool:_AgentAsTool": "agent 'agent'",
         "strands._context_manager": "",
         "strands.agent._agent_delegation": "AgentDelegation",
