@@ -16,12 +16,12 @@ from tests.endings import chain, result_of
 from tests.support import Counted, eventually, needing_approval, next_event, unique
 
 
-def slow_tool(calls):
+def slow_tool(calls, seconds=0.4):
     @tool
     async def work() -> str:
         """Work for a while."""
         calls.append(1)
-        await asyncio.sleep(0.4)
+        await asyncio.sleep(seconds)
         return "Worked."
 
     return work
@@ -56,9 +56,9 @@ async def test_the_whole_timeout_goes_on_through_moves_and_a_resume_has_it_again
     def build():
         hand_off = [ToolUse("handoff_to_agent", agent_name="b", message="Yours.")]
         model = ScriptedModel(*[ToolUse("work")] * 3, *hand_off * (kind == "swarm"), "Over.")
-        first = Agent(name="a", model=model, tools=[slow_tool(calls)])
+        first = Agent(name="a", model=model, tools=[slow_tool(calls, 2.4)])
         second = Agent(name="b", model=ScriptedModel("Done."))
-        return limited(kind, [first, second], execution_timeout=1)
+        return limited(kind, [first, second], execution_timeout=7)
 
     async with env.worker({"g": build}, move_after_every_step=True) as belay:
         run = await belay.start("g", "go")
@@ -72,7 +72,7 @@ async def test_a_wait_for_an_answer_counts_against_no_timeout(env, keep_alive):
     def build():
         model = ScriptedModel(ToolUse("pay"), "Paid.")
         payer = needing_approval(Agent(name="a", model=model, tools=[Counted("pay").tool]), "pay")
-        timeouts = {"node_timeout": 2, "execution_timeout": 2}
+        timeouts = {"node_timeout": 7, "execution_timeout": 7}
         graph = chain(
             team=limited("swarm", [payer], **timeouts), b=Agent(model=ScriptedModel("Done."))
         )
@@ -82,7 +82,7 @@ async def test_a_wait_for_an_answer_counts_against_no_timeout(env, keep_alive):
     async with env.worker(BelayPlugin({"g": build}, keep_alive=keep_alive)) as belay:
         run = await belay.start("g", "go")
         await next_event(run, "waiting")
-        await asyncio.sleep(2.2)
+        await asyncio.sleep(7.2)
         result = await result_of(run)
     assert (result.error, result.text) == (None, "Done.")
 
