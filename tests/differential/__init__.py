@@ -9,6 +9,7 @@
     shapes.py      how agents are put together: alone, in graphs, in swarms
     agents.py      builds one agent, with a model and hooks that note all that they see
     running.py     runs a story on each side; the kinds of move are here
+    refusals.py    what is expected of a tool or a hook that a stop or a budget cuts short
     comparing.py   compares the notes
     checking.py    runs many stories, and shrinks one
     generating.py  draws stories, and gives an example for each feature

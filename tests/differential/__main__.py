@@ -15,6 +15,13 @@ from tests.differential.checking import reports_on, shrink
 from tests.differential.generating import FEATURES, example_of, story_of
 from tests.differential.running import Workers
 
+# No story restarts the server, so it need not wait for the disk.
+_CHEAP = [
+    *("--sqlite-pragma", "synchronous=OFF"),
+    *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
+    *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
+]
+
 
 def parse():
     parser = argparse.ArgumentParser(prog="python -m tests.differential", description=__doc__)
@@ -43,9 +50,7 @@ async def main(options):
     def show(name, report):
         print(f"\n{name} differs: {report}" if report else f"{name} is the same", flush=True)
 
-    # No story restarts the server, so it need not wait for the disk.
-    server = Server(options=["--sqlite-pragma", "synchronous=off"])
-    async with Environment(server) as env, Workers.on(env) as workers:
+    async with Environment(Server(options=_CHEAP)) as env, Workers.on(env) as workers:
         reports = await reports_on(workers, chosen(options), show)
         differing = [name for name, report in reports.items() if report]
         for name in differing if options.shrink else ():
@@ -57,6 +62,7 @@ async def main(options):
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOMAXPROCS", "1")
 warnings.simplefilter("ignore")
 logging.disable()
 gc.freeze()

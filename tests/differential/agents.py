@@ -119,6 +119,9 @@ class Plan:
     def count(self, *key):
         return self.world.count(self.name, *key)
 
+    def calls_directly(self, label):
+        return label not in self._calls or self._calls[label][0] is CALLS["direct_call"]
+
     def build(self):
         names = {name for reply in self.replies for name, _ in reply}
         tools = [

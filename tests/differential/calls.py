@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from strands import Agent, tool
 
 from strands_belay.testing import ScriptedModel
+from tests.differential.refusals import refusable
 
 
 @dataclass(frozen=True)
@@ -161,13 +162,13 @@ CALLS = {
     "delete_state": Call(body=delete_state, is_shared=True, follows="set_state"),
     "tool_sets_invocation_state": Call(body=set_invocation_state, is_shared=True),
     "request_state": Call(body=set_request_state, is_shared=True),
-    "direct_call": Call("sync_tool", body=call_directly, is_shared=True),
+    "direct_call": Call("sync_tool", body=refusable(call_directly, "stop"), is_shared=True),
     "set_system_prompt": Call(body=set_system_prompt, is_shared=True),
     "set_system_blocks": Call(body=set_system_blocks, is_shared=True),
     "edit_first_message": Call(body=edit_first_message, is_shared=True),
     "drop_old_messages": Call(body=drop_old_messages, is_shared=True, follows="set_state"),
     "register_tool": Call(body=register_tool, is_shared=True),
-    "agent_built_in_tool": Call("sync_tool", body=build_an_agent),
+    "agent_built_in_tool": Call("sync_tool", body=refusable(build_an_agent, "budget")),
     "hook_counts_before": Call(before=count_in_state, is_shared=True),
     "hook_counts_after": Call(after=count_in_state, is_shared=True),
     "edit_input": Call(before=edit_input),

@@ -23,6 +23,8 @@ async def report_on(workers, story):
     try:
         plain = await in_plain_strands(story)
         belay = await workers.under_belay(story, plain.has_questions)
+        if belay.cut_short:
+            plain = await in_plain_strands(story, belay.cut_short)
     except Exception:
         return f"{story!a}\n{traceback.format_exc()}"
     found = compare(story, plain, belay)

@@ -16,7 +16,7 @@ _UUID_OR_TIME = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\d{4}-\d\d-\
 class World:
     """All that is outside the agents, and so outlives a move: the notes, and services' counts."""
 
-    def __init__(self, *, is_plain=False):
+    def __init__(self, *, is_plain=False, move="", cut_short=()):
         self.is_plain = is_plain
         self.notes = defaultdict(list)
         """By sequence. Things that can happen at the same time are in separate sequences."""
@@ -25,7 +25,9 @@ class World:
         self.sessions = Rows()
         self.errors = []
         """Why runs failed. It is shown with a difference, and not compared."""
-        self._counts = Counter()
+        self.counts = Counter()
+        self.move, self.cut_short, self.marks = move, set(cut_short), {}
+        """See `refusals.py`."""
 
     def note(self, sequence, kind, **fields):
         if kind not in SWITCHED_OFF and not _is_unwinding():
@@ -53,8 +55,8 @@ class World:
 
     def count(self, *key):
         """How many times this was called with that key before."""
-        self._counts[key] += 1
-        return self._counts[key] - 1
+        self.counts[key] += 1
+        return self.counts[key] - 1
 
 
 def answer_to(question):

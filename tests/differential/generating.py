@@ -9,7 +9,7 @@ from tests.differential.features import CALLS, ORDERED_SETUPS, SETUPS
 from tests.differential.running import MOVES
 from tests.differential.shapes import SHAPES
 from tests.differential.story import Script, Story
-from tests.differential.switches import ACCEPTED_TOGETHER, SWITCHED_OFF
+from tests.differential.switches import SWITCHED_OFF
 
 VALUES = {
     "unsorted_keys": [{"z": 1, "a": {"y": 2, "b": 3}}],
@@ -95,7 +95,7 @@ def _is_racy(replies, setups):
 
 
 def is_comparable(story):
-    """Whether plain Strands tells it in one way, and it holds no accepted difference."""
+    """Whether plain Strands tells it in one way."""
     for script in [*story.scripts, story.helper]:
         setups = dict(script.setups)
         if _is_racy(script.replies, setups) and "sequential_executor" not in setups:
@@ -112,18 +112,14 @@ def is_comparable(story):
             helpers = [name for name, _ in reply if CALLS[name].uses_helper]
             if len(helpers) != len(set(helpers)):
                 return False
-    has = features_of(story)
-    if story.has_branches and "cost_estimator_plugin" in has:  # Branches add to one total.
-        return False
-    return not any(all(has & it for it in sets) for sets in ACCEPTED_TOGETHER.values())
+    # Branches add to one total.
+    return not (story.has_branches and "cost_estimator_plugin" in features_of(story))
 
 
 def features_of(story):
     parts = [*story.scripts, story.helper]
     names = {name for part in parts for name, _ in [*part.setups, *part.calls]}
     names |= {name for name, prompt in PROMPTS.items() if prompt in story.prompts}
-    names |= {"second_turn"} if len(story.prompts) > 1 else set()
-    names |= {"any_graph"} if "graph" in story.shape or "parallel" in story.shape else set()
     return {*names, story.shape, story.move, "kept_alive" if story.is_kept_alive else "moved"}
 
 

@@ -32,9 +32,9 @@ def build(story, world):
     return SHAPES[story.shape](Cast(story, weakref.proxy(world)))
 
 
-async def in_plain_strands(story):
+async def in_plain_strands(story, cut_short=()):
     """One long-lived agent takes every turn. A failure ends the story."""
-    world = World(is_plain=True)
+    world = World(is_plain=True, cut_short=cut_short)
     root = build(story, world)
     for prompt in map(copy.deepcopy, story.prompts):
         try:
@@ -111,7 +111,7 @@ class Workers:
         return await self._factory(run)(prompt)
 
     async def under_belay(self, story, expects_questions):
-        world, name = World(), unique("story")
+        world, name = World(move=story.move), unique("story")
         self._stories[name] = (story, world)
         for prompt in story.prompts:
             turn = Turn(story, world, expects_questions)

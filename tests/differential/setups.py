@@ -22,6 +22,7 @@ from strands.tools.executors import SequentialToolExecutor
 from strands.types.exceptions import ContextWindowOverflowException, ModelThrottledException
 
 from strands_belay.testing import ScriptedModel
+from tests.differential import refusals
 from tests.differential.calls import count_in_state
 
 SETUPS = {}
@@ -266,8 +267,13 @@ def resume_from_hook(plan, event, value):
         event.resume = f"Once more, with {value!a}."
 
 
-@hook(BeforeInvocationEvent)
-def direct_call_from_hook(plan, event, value):
-    if event.messages:
-        echoed = event.agent.tool.echo(value=value, record_direct_tool_call=False)
-        event.agent.state.set("echoed", echoed["content"])
+@setup
+def direct_call_from_hook(plan, value):
+    def call(event):
+        if event.messages:
+            with refusals.in_a_hook(plan):
+                echoed = event.agent.tool.echo(value=value, record_direct_tool_call=False)
+            event.agent.state.set("echoed", echoed["content"])
+
+    plan.first_hooks.append((lambda event: refusals.mark(plan, "hooks"), BeforeInvocationEvent))
+    plan.hooks.append((call, BeforeInvocationEvent))

@@ -13,19 +13,6 @@ stories. Or it is a kind of note, such as "BeforeInvocationEvent", or a field of
 "attempt_count", which is then left out of the comparison.
 """
 
-
-ACCEPTED_TOGETHER: dict[str, list[set[str]]] = {
-    "A spent budget refuses the model call of an agent in a tool, and so cuts the tool short.": [
-        {"budget_and_resume"},
-        {"agent_built_in_tool"},
-    ],
-    "A stop that arrives during a direct call refuses its permit, and so cuts its caller short.": [
-        {"stop_and_resume"},
-        {"direct_call", "direct_call_from_hook"},
-    ],
-}
-"""By why: a story is left out if it has a feature from each of the sets."""
-
 SWITCHED_OFF = {
     *ACCEPTED,
     *filter(None, os.environ.get("BELAY_STORIES_WITHOUT", "").split(",")),

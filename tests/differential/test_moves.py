@@ -92,6 +92,16 @@ COMBINATIONS = {
     "a stop before an agent in a tool": story(
         ["agent_built_in_tool"], move="stop_before_the_reply_ends"
     ),
+    "a stop refuses a hook's direct call": story(
+        ["async_tool"],
+        "count_invocations",
+        "direct_call_from_hook",
+        shape="graph",
+        move="stop_and_resume",
+    ),
+    "a budget refuses an agent in a tool": story(
+        ["count_in_state agent_built_in_tool"], move="budget_and_resume"
+    ),
     "what a finished node's hook set up": story(
         ["async_tool"], "invocation_state_from_hook", shape="graph_with_cycle"
     ),

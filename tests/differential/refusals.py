@@ -1,0 +1,55 @@
+"""A stop or a spent budget refuses a call that a tool or a hook makes, and so cuts that short.
+
+Plain Strands has neither, so the expected values come from docs/stopping.md: the model is told that
+the tool was interrupted, and the hooks fire again. All else must be as in plain Strands.
+"""
+
+import asyncio
+from contextlib import contextmanager
+
+from strands_belay.contract.journal.messages import error_result
+
+INTERRUPTED = "This call was interrupted before it finished. It may have partly taken effect."
+
+
+def refusable(body, cause):
+    """A tool's body that a "stop" or a "budget" may cut short. The plain side then does so too."""
+
+    def run(context, value):
+        plan = context.agent.model.plan
+        label = context.tool_use["input"]["label"]
+        call = (plan.name, label, plan.count("refusable", label))
+        if plan.world.is_plain and call in plan.world.cut_short:
+            return error_result(context.tool_use["toolUseId"], INTERRUPTED)
+        mark(plan, label)
+        with _if_refused(plan, label, cause, call):
+            return body(context, value)
+
+    return run
+
+
+def in_a_hook(plan):
+    """If a stop cuts this short, what was noted since `mark(plan, "hooks")` is to come again."""
+    return _if_refused(plan, "hooks", "stop", plan.name)
+
+
+def mark(plan, label):
+    world = plan.world
+    # A direct call's notes have a sequence of their own while other calls can run beside it.
+    names = [plan.name, *[f"{plan.name}, call echo"] * plan.calls_directly(label)]
+    lengths = {name: len(world.notes.get(name, ())) for name in names}
+    world.marks[plan.name, label] = lengths, world.counts[plan.name, "cancel_invocation"]
+
+
+@contextmanager
+def _if_refused(plan, label, cause, call):
+    world = plan.world
+    try:
+        yield
+    except asyncio.CancelledError:
+        if world.move.startswith(cause):
+            world.cut_short.add(call)
+            lengths, world.counts[plan.name, "cancel_invocation"] = world.marks[plan.name, label]
+            for name, length in lengths.items():
+                del world.notes[name][length:]
+        raise
