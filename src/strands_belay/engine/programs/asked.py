@@ -22,6 +22,7 @@ from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
 from strands_belay.engine.programs import format2
 from strands_belay.engine.state import clock, descriptions
+from strands_belay.engine.state.credentials import may_be_credential
 from strands_belay.engine.state.descriptions import Describer, IncomparableError, Variable, digest
 from strands_belay.engine.state.held_texts import HeldTexts
 from strands_belay.engine.steps.scope import active_scope
@@ -34,11 +35,9 @@ _FIRST_MESSAGES = 4
 """Only these are searched for the time. A replay gives an agent the later ones as they were."""
 _IMPORT_SECONDS = 60
 """A module-level agent's system prompt has the time at which its worker started."""
-_SECRET_NAME = r"\w*(?:key|token|secret|passw|auth|credential)\w*"
-_SECRET = re.compile(
-    rf"""(?i)(?<=://)[^/@\s]+(?=@)|(?<=secretstr\()\w+|(?<=secretbytes\()\w+"""
-    rf"""|(\b{_SECRET_NAME}['"]?(?:: |=))('[^']*'?|"[^"]*"?|[^\s&,]+)"""
-)
+_SECRET = re.compile(r"(?i)(?<=://)[^/@\s]+(?=@)|(?<=secretstr\()\w+|(?<=secretbytes\()\w+")
+_NAME = re.compile(r"""\b(\w+)['"]?(?:: |=)""")
+_VALUE = re.compile(r"""'[^']*'?|"[^"]*"?|[^\s&,]+""")
 
 
 class Asked:
@@ -270,9 +269,12 @@ def _same(value: Any) -> Any:
 
 def _excerpt(part: str, text: str) -> str:
     """Passwords and keys are hidden, since nothing else stores a `once` function's arguments."""
-    if re.fullmatch(f"(?i)`{_SECRET_NAME}`", part):
+    if part.startswith("`") and may_be_credential(part):
         return "(hidden)"
-    text = _SECRET.sub(lambda it: f"{it[1] or ''}(hidden)", text[:2000] + text[2000:][-2000:])
+    text = _SECRET.sub("(hidden)", text[:2000] + text[2000:][-2000:])
+    for name in reversed(list(_NAME.finditer(text))):
+        if may_be_credential(name[1]) and (value := _VALUE.match(text, name.end())):
+            text = f"{text[: value.start()]}(hidden){text[value.end() :]}"
     half = _LONGEST_SHOWN // 2
     text = text if len(text) <= _LONGEST_SHOWN else f"{text[:half]} … {text[-half:]}"
     return text.encode(errors="replace").decode()

@@ -39,7 +39,7 @@ from strands.types.tools import AgentTool
 
 from strands_belay.engine.internals import tool_kinds
 from strands_belay.engine.state import clock
-from strands_belay.engine.state.typed_values import is_a_client
+from strands_belay.engine.state.typed_values import can_be_closed, is_a_client
 
 _Steps = Generator[Any, str, str]
 """It yields each value inside another, is sent that one's text, and returns the whole text."""
@@ -258,7 +258,7 @@ class Describer:
             return ", ".join((yield from _each(value)))
         if isinstance(value, io.IOBase):
             return repr(getattr(value, "name", None))
-        is_live = is_live or hasattr(kind, "close")
+        is_live = can_be_closed(kind)
         is_unread = isinstance(value, Iterator) or not (is_live or hasattr(value, "__dict__"))
         if is_unread and not self._is_held:
             raise IncomparableError(kind.__qualname__)

@@ -11,7 +11,6 @@ import enum
 import fractions
 import ipaddress
 import pathlib
-import re
 import sys
 import types
 import uuid
@@ -25,6 +24,7 @@ from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr, TypeAdapter, Val
 from pydantic_core import PydanticCustomError, to_jsonable_python
 
 from strands_belay.contract.wire import decode, encode, size_of
+from strands_belay.engine.state.credentials import may_be_credential
 
 _CONTAINERS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 TEXT_FORMS = (
@@ -39,11 +39,10 @@ TEXT_FORMS = (
     ipaddress.IPv6Address,
     AnyUrl,
 )
-_CLOSES = ("close", "aclose", "dispose", "__enter__", "__aenter__")
+_WAYS_TO_CLOSE = ("close", "aclose", "disconnect", "dispose", "__exit__", "__aexit__")
 _GIVES_STATE = ("__getstate__", "__reduce__", "__reduce_ex__")
 _LARGEST_FIELD = 1024 * 1024
 """In bytes, of an error. One such as a response's body must not make the run too large."""
-_SECRET_HEADER = re.compile("auth|cookie|key|token|secret", re.IGNORECASE)
 
 
 class UnstorableError(TypeError):
@@ -173,11 +172,14 @@ class _Freezer:
         }
 
 
+def can_be_closed(kind: type) -> bool:
+    return any(name in vars(base) for base in kind.__mro__ for name in _WAYS_TO_CLOSE)
+
+
 def is_a_client(kind: type) -> bool:
     """Its objects can be closed, and it does not say which of their fields are data."""
-    closes = any(hasattr(kind, name) for name in _CLOSES)
     says = any(getattr(kind, name) is not getattr(object, name) for name in _GIVES_STATE)
-    return closes and not says and not dataclasses.is_dataclass(kind)
+    return can_be_closed(kind) and not says and not dataclasses.is_dataclass(kind)
 
 
 def _name_of(kind: type) -> str:
@@ -188,7 +190,7 @@ def _without_credentials(state: dict[str, Any]) -> dict[str, Any]:
     """An HTTP response holds its request, whose headers hold the app's keys."""
     if not {"method", "url", "headers"} <= state.keys() or not state["headers"]:
         return state
-    headers = {k: it for k, it in state["headers"].items() if not _SECRET_HEADER.search(str(k))}
+    headers = {k: it for k, it in state["headers"].items() if not may_be_credential(str(k))}
     cookies = {name: None for name, it in state.items() if isinstance(it, CookieJar)}
     return state | {"headers": type(state["headers"])(headers)} | cookies
 

@@ -85,6 +85,10 @@ class Forms:
             return form
         raise UnstorableError(value)
 
+    def is_given(self, value: Any) -> bool:
+        """Whether it is stored as a reference to `invocation_state`."""
+        return self._withheld.reference_to(value) is not None
+
     def _store_all(self, values: Any, tally: Cost) -> list[Any]:
         return [self.store(it, tally) for it in values]
 

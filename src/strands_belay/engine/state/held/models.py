@@ -1,18 +1,15 @@
 """Gives each run its own configuration of a model, while the model and its client stay shared."""
 
-import re
 import threading
 from typing import Any
 
+from strands_belay.engine.state.credentials import may_be_credential
 from strands_belay.engine.state.forwarding import current_copies
 from strands_belay.engine.state.held.shapes import attributes
 
 _ATTRIBUTES = ("config", "_config")
-_CREDENTIAL = re.compile(
-    r"key$|keys$|secret|passw|credential|auth|bearer|cookie|header|token$|client_args|signature",
-    re.IGNORECASE,
-)
 _lock = threading.Lock()
+is_credential = may_be_credential
 
 
 class _PerRun:
@@ -54,11 +51,6 @@ def keep_config_apart(model: Any) -> dict[str, Any] | None:
             configs[id(model)] = (model, copies)
         kept: dict[str, Any] = configs[id(model)][1]
     return kept
-
-
-def is_credential(key: Any) -> bool:
-    """Whether a key in a model's configuration names something that must not be recorded."""
-    return type(key) is str and _CREDENTIAL.search(key) is not None
 
 
 def _copy(value: Any) -> Any:

@@ -16,6 +16,7 @@ not at all. What is not is named under `held.lost`.
 
 import re
 import time
+import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,9 +24,9 @@ from typing import Any
 from strands_belay.contract.sizes import KIB, MIB
 from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import holders
+from strands_belay.engine.state.credentials import is_credential, may_be_credential
 from strands_belay.engine.state.held import shapes
 from strands_belay.engine.state.held.forms import Cost, Forms, made_in
-from strands_belay.engine.state.held.models import is_credential
 from strands_belay.engine.state.held.shapes import Shape
 from strands_belay.engine.state.held.watch import NEW, Watched, Watcher, pairs, step_to
 from strands_belay.engine.state.typed_values import UnstorableError
@@ -85,8 +86,10 @@ class Writer:
         """
         self._watcher, self._forms, self._counts_kept_items = watcher, forms, counts_kept_items
         self._bodies: dict[str, Changes] = {}
+        self._arguments: set[str] | None = None
 
     def update(self, nodes: Iterable[Watched]) -> None:
+        self._arguments = None
         for node in nodes:
             body = self._new_body(node) if node.built is None else self._changed_body(node)
             if body:
@@ -199,13 +202,26 @@ class Writer:
             tally.size += len(key) if is_field else 0
             if value is _GONE:
                 return [stored_key]
-            if node.place.in_config and is_credential(key):
+            if self._is_a_credential(node, key, value):
                 raise UnstorableError(value)
             if is_field and key in times:
                 value = round(value - time.monotonic() + time.time(), 1)
             return [stored_key, store(value, tally)]
 
         return store_pair
+
+    def _is_a_credential(self, node: Watched, key: Any, value: Any) -> bool:
+        if node.place.in_config:
+            return may_be_credential(key) and type(value) not in (bool, type(None))
+        if type(value) not in (str, bytes) or not value or self._forms.is_given(value):
+            return False
+        # A closure's variable is a cell, which has its name from the function that holds it.
+        is_a_cell = type(node.value) is types.CellType
+        if not is_credential(label_of(node.name).rpartition(".")[2] if is_a_cell else key):
+            return False
+        if self._arguments is None:
+            self._arguments = self._watcher.arguments()
+        return value not in self._arguments
 
     def _change(
         self, label: str, values: Iterable[Any], store: Callable[[Any, Cost], Any]

@@ -31,7 +31,7 @@ from strands.multiagent import MultiAgentBase
 from strands.tools.decorator import DecoratedFunctionTool
 
 from strands_belay.engine.internals import holders
-from strands_belay.engine.state.typed_values import TEXT_FORMS
+from strands_belay.engine.state.typed_values import TEXT_FORMS, can_be_closed
 
 SCALARS: frozenset[type] = frozenset({str, int, float, bool, bytes, type(None)})
 
@@ -77,7 +77,6 @@ _VALUES: tuple[type, ...] = (*SCALARS, *TEXT_FORMS, enum.Enum, complex, range, r
 _QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
 _SEALED = (bytearray, array.array, io.StringIO, io.BytesIO, *_QUEUES)
 _NEVER_DATA = (Agent, MultiAgentBase, Secret, SecretStr, SecretBytes, BaseException, type)
-_WAYS_TO_CLOSE = ("close", "aclose", "__exit__", "__aexit__", "disconnect", "dispose")
 _METHODS_OF_STORAGE = ("read", "write", "delete", "list")
 _PLAIN_BASES = ("abc", "collections", "collections.abc", "contextlib", "typing", "argparse")
 _HAS_NO_CONSTRUCTOR, _IS_IMMUTABLE_TYPE = 1 << 7, 1 << 8
@@ -130,7 +129,7 @@ def _shape_of_class(kind: type) -> Shape:
             return shape
     if is_plain(kind):
         is_storage = all(_defines(kind, name) for name in _METHODS_OF_STORAGE)
-        return Shape.CLOSABLE if is_storage or _defines(kind, *_WAYS_TO_CLOSE) else Shape.FIELDS
+        return Shape.CLOSABLE if is_storage or can_be_closed(kind) else Shape.FIELDS
     is_iterator = _defines(kind, "__next__") and not issubclass(kind, io.IOBase)
     is_sealed = issubclass(kind, _SEALED) or is_iterator or _defines(kind, "__array_interface__")
     return Shape.SEALED if is_sealed else Shape.LIVE
@@ -163,8 +162,8 @@ def _is_pythons_own(kind: type) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names and module not in _PLAIN_BASES
 
 
-def _defines(kind: type, *names: str) -> bool:
-    return any(name in vars(base) for base in kind.__mro__ for name in names)
+def _defines(kind: type, name: str) -> bool:
+    return any(name in vars(base) for base in kind.__mro__)
 
 
 def attributes(value: Any) -> dict[str, Any] | None:

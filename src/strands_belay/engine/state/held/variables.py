@@ -9,6 +9,7 @@ from typing import Any
 
 from strands_belay.contract import sizes
 from strands_belay.contract.wire import Json
+from strands_belay.engine.state.credentials import is_credential
 from strands_belay.engine.state.held.shapes import Shape, shape_of
 from strands_belay.engine.state.typed_values import UnstorableError, freeze, thaw
 
@@ -28,6 +29,8 @@ def changed_since(before: Context, is_withheld: Callable[[Any], bool]) -> tuple[
             continue
         with suppress(UnstorableError, RecursionError):
             is_constant = _is_constant(value, is_withheld)
+            if type(value) in (str, bytes) and value:
+                is_constant &= not (is_credential(name) or is_credential(variable.name))
             if name and is_constant and len(repr(frozen := freeze(value))) <= sizes.NOTE:
                 stored[name] = frozen
                 continue

@@ -20,10 +20,12 @@ from strands.models import Model
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
 
+from strands_belay.contract.journal.messages import blocks_of
 from strands_belay.engine.internals import holders
 from strands_belay.engine.state.copying import TEMPLATE
+from strands_belay.engine.state.credentials import may_be_credential
 from strands_belay.engine.state.held import ownership, shapes
-from strands_belay.engine.state.held.models import is_credential, keep_config_apart
+from strands_belay.engine.state.held.models import keep_config_apart
 from strands_belay.engine.state.held.ownership import (
     MAX_OBJECTS,
     Boundary,
@@ -335,7 +337,7 @@ class Watcher:
             for number, (key, item) in enumerate(pairs(node.seen)):
                 if type(key) not in SCALARS:
                     yield f"{name}{{{number}}}", key, place
-                if type(item) not in SCALARS and not (place.in_config and is_credential(key)):
+                if type(item) not in SCALARS and not (place.in_config and may_be_credential(key)):
                     yield name + step_to(node, key, number), item, place
         if (extra := shapes.extra_attributes(node.value, node.shape)) is not None:
             yield f"{name}.__dict__", extra, place
@@ -380,6 +382,18 @@ class Watcher:
             name += "'"
         self.names[id(value)], self.by_name[name] = name, value
         return name
+
+    def arguments(self) -> set[str]:
+        """The texts that the agents' models have given to tools. The history has those already."""
+        agents = [it for it in self.members.values() if isinstance(it, Agent)]
+        blocks = [it for agent in agents for said in agent.messages for it in blocks_of(said)]
+        parts = [it["toolUse"].get("input") for it in blocks if "toolUse" in it]
+        seen = set[int]()
+        for part in parts:
+            if type(part) in (dict, list) and id(part) not in seen:
+                seen.add(id(part))
+                parts += part.values() if type(part) is dict else part
+        return {it for it in parts if type(it) is str}
 
     def _said(self) -> set[int]:
         """The `id` of each part of the agents' latest messages."""
