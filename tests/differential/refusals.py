@@ -7,6 +7,8 @@ the tool was interrupted, and the hooks fire again. All else must be as in plain
 import asyncio
 from contextlib import contextmanager
 
+from strands.telemetry.metrics import ToolMetrics
+
 from strands_belay.contract.journal.messages import error_result
 
 INTERRUPTED = "This call was interrupted before it finished. It may have partly taken effect."
@@ -20,6 +22,10 @@ def refusable(body, cause):
         label = context.tool_use["input"]["label"]
         call = (plan.name, label, plan.count("refusable", label))
         if plan.world.is_plain and call in plan.world.cut_short:
+            # Strands is about to count this result, and it never saw the call that was cut short.
+            counted, use = context.agent.event_loop_metrics.tool_metrics, context.tool_use
+            counts = counted.setdefault(use["name"], ToolMetrics(use))
+            counts.call_count, counts.error_count = counts.call_count - 1, counts.error_count - 1
             return error_result(context.tool_use["toolUseId"], INTERRUPTED)
         mark(plan, label)
         with _if_refused(plan, label, cause, call):

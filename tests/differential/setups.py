@@ -221,10 +221,21 @@ def hook_asks_before_model(plan, event, value):
         event.agent.state.set("answer", event.interrupt("go on?", reason=value))
 
 
-@hook(BeforeModelCallEvent)
-def read_metrics(plan, event, value):
-    metrics = event.agent.event_loop_metrics
-    plan.note("metrics", usage=dict(metrics.accumulated_usage), cycles=metrics.cycle_count)
+@setup
+def read_metrics(plan, value):
+    def note(event):
+        metrics = event.agent.event_loop_metrics
+        tools = {name: (it.call_count, it.error_count) for name, it in metrics.tool_metrics.items()}
+        plan.note(
+            "metrics",
+            usage=metrics.accumulated_usage,
+            of_the_invocation=metrics.latest_agent_invocation.usage,
+            context_size=metrics.latest_context_size,
+            cycles=metrics.cycle_count,
+            tools=sorted(it for it in tools.items() if any(it[1])),
+        )
+
+    plan.hooks += [(note, it) for it in (BeforeModelCallEvent, AfterInvocationEvent)]
 
 
 @hook(AfterModelCallEvent)

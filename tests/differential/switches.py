@@ -4,7 +4,6 @@ import os
 
 ACCEPTED: dict[str, str] = {
     "tool_sets_invocation_state": "It holds live objects, so what a tool puts in it is not stored.",
-    "read_metrics": "`event_loop_metrics` holds traces and timings, and starts again in a move.",
 }
 """Why each is switched off, by name.
 

@@ -114,6 +114,15 @@ COMBINATIONS = {
     "the cost of the steps before a stop": story(
         ["async_tool"] * 2, "cost_estimator_plugin", move="stop_and_resume"
     ),
+    "a context variable from an earlier node": story(
+        ["hook_approves", "tool_sets_context_variable"], "sequential_executor", shape="swarm"
+    ),
+    "the metrics of a second turn": story(
+        ["tool_raises", "hook_approves"],
+        "read_metrics",
+        "structured_output",
+        prompts=["go", "again"],
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

@@ -39,7 +39,9 @@ def test_each_kind_of_extension_is_found():
 
 async def test_an_invocation_gives_an_agent_no_field_that_would_pass_for_the_apps():
     await (agent := agent_of()).invoke_async("go")
-    assert {it for it in vars(agent) if not it.startswith("_belay")} <= holders.agent_fields()
+    assert {it for it in vars(agent) if not it.startswith("_belay")} <= holders.strands_fields(
+        agent
+    )
 
 
 @pytest.mark.parametrize("module", sorted({*holders._LEFT_ALONE, *holders._SERVICES}))

@@ -3,6 +3,7 @@
 Strands keeps them in an engine on a loop of its own, and shows them in `agent.state`.
 """
 
+import asyncio
 from typing import Any
 
 from strands import Agent
@@ -48,6 +49,25 @@ def save(agent: Agent, id: str) -> Json | None:
     return record
 
 
+def timeout_of(agent: Agent) -> float:
+    """In seconds. It is infinite by default."""
+    return float(plugin_of(agent)._manager._engine._timeout)
+
+
+async def time_out_in(agent: Agent, id: str, seconds: float) -> None:
+    """Replace the timer that Strands set when the task began to work."""
+    manager = plugin_of(agent)._manager
+
+    def replace() -> None:
+        engine = manager._engine
+        if (active := engine._active_executions.get(id)) and active.timeout_handle:
+            active.timeout_handle.cancel()
+            loop = asyncio.get_running_loop()
+            active.timeout_handle = loop.call_later(seconds, engine._timeout_task, id, active)
+
+    await manager._runtime.run(replace)
+
+
 async def wait_for(agent: Agent, id: str) -> bool:
     """Wait until `agent.state` shows that the task has ended, or has a question. True if ended."""
     from strands.background_tasks._errors import BackgroundTaskNotFoundError
@@ -66,13 +86,16 @@ async def load(agent: Agent, saved: Json, use: Any, tool: Any, state: Json, cont
 
     `state` and `context` are the invocation's.
     """
+    from strands._async import is_run_async_bridge
     from strands.background_tasks.in_process._manager import _LiveToolExecution
 
     manager, id = plugin_of(agent)._manager, saved["task_id"]
     record = saved | {"status": "queued"} if saved["status"] == "working" else saved
+    # Strands cancels a task's tool, as at its timeout, only if it knows the loop that submitted it.
+    origin = None if is_run_async_bridge() else asyncio.get_running_loop()
 
     def track() -> None:
-        execution = _LiveToolExecution(use, state, tool, None, context)
+        execution = _LiveToolExecution(use, state, tool, origin, context)
         manager._executions[record["invocation_state_id"]] = execution
         manager._task_id_by_submission[id, id] = id
         manager._engine._tasks[id] = record

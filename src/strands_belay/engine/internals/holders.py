@@ -57,6 +57,12 @@ _FIELDS_LEFT_ALONE = {
     # GoalLoop compares this message by identity, so a copy of it would be of no use.
     "_RunState": {"answer_before_pass"},
 }
+_SET_LATER = {
+    "tool_watcher",
+    "_current_invocation_context",
+    "_current_invocation_state",
+    "_invocation_start_time",
+}
 _MONOTONIC_TIMES = {"_RunState": {"start_time"}}
 _PROVIDERS = ("conversation_manager", "tool_executor", "callback_handler", "_retry_strategy")
 
@@ -104,16 +110,22 @@ def callbacks_of(member: Any) -> dict[Any, Any]:
     return registered
 
 
+def strands_fields(member: Any) -> frozenset[str]:
+    """The attributes that Strands itself keeps on every agent, graph or swarm of this kind."""
+    kind = next((it for it in (Agent, Graph, Swarm) if issubclass(type(member), it)), None)
+    # An agent that is built inside a run would count as one of that run's.
+    return Context().run(_fields_by_class)[kind] if kind else frozenset()
+
+
 @functools.cache
-def agent_fields() -> frozenset[str]:
-    """The attributes that Strands itself keeps on every agent."""
+def _fields_by_class() -> dict[type, frozenset[str]]:
     from strands.models import Model
 
     methods: dict[str, Any] = dict.fromkeys(Model.__abstractmethods__, lambda self: {})
-    model = cast(Any, type("NoModel", (Model,), methods))()
-    # An agent that is built inside a run would count as one of that run's.
-    agent = Context().run(Agent, model=model, callback_handler=None)
-    return frozenset(vars(agent)) | {"tool_watcher"}
+    agent = Agent(model=cast(Any, type("NoModel", (Model,), methods))(), callback_handler=None)
+    fields: dict[type, Any] = {Agent: set(vars(agent)), Graph: vars(Graph({}, set(), set()))}
+    fields[Swarm] = vars(Swarm([agent]))
+    return {kind: frozenset(names) | _SET_LATER for kind, names in fields.items()}
 
 
 @by_class

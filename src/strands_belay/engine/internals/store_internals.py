@@ -115,15 +115,13 @@ def references_in(storage: context_offloader.InMemoryStorage) -> dict[str, tuple
 
 def read_ages(plugin: Any, agent: Agent) -> dict[str, Any]:
     """What the plugin needs, beside the contents, to name and evict them as it would have."""
-    ages: dict[str, Any] = {"cycle": agent.event_loop_metrics.cycle_count}
     if isinstance(storage := plugin._storage, context_offloader.InMemoryStorage):
         used = {name: [kind, cycle] for name, (_, kind, cycle) in list(storage._store.items())}
-        return ages | {"count": storage._counter, "now": storage._current_cycle, "types": used}
-    return ages | {"used": dict(plugin._stored_cycles.get(agent, {}))}
+        return {"count": storage._counter, "now": storage._current_cycle, "types": used}
+    return {"used": dict(plugin._stored_cycles.get(agent, {}))}
 
 
 def load_ages(plugin: Any, agent: Agent, ages: dict[str, Any]) -> None:
-    agent.event_loop_metrics.cycle_count = ages["cycle"]
     if not isinstance(storage := plugin._storage, context_offloader.InMemoryStorage):
         plugin._stored_cycles[agent] = dict(ages.get("used", {}))
     elif "types" in ages:

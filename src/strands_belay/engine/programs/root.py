@@ -5,19 +5,18 @@ from contextlib import aclosing
 from typing import Any
 
 from strands import Agent
-from strands.multiagent import MultiAgentResult, Status, Swarm
-from strands.multiagent.graph import Graph
+from strands.multiagent import MultiAgentResult, Status
 
 from strands_belay.contract.journal.entries import Edit, Enter
 from strands_belay.contract.journal.state import ROOT
 from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.programs.answers import exit_entry
 from strands_belay.engine.programs.program import Program
+from strands_belay.engine.state.snapshots import own_entry_points
 from strands_belay.engine.state.values import Values
-from strands_belay.engine.steps import multiagent
+from strands_belay.engine.steps import multiagent, nodes
+from strands_belay.engine.steps.instrument import members_of
 from strands_belay.engine.steps.scope import Scope, Tree, within
-
-_ENTRY_POINTS = ("__call__", "invoke_async", "stream_async")
 
 
 async def invoke_program(function: Callable[[Any], Any], tree: Tree, state: Json | None) -> None:
@@ -34,8 +33,7 @@ async def invoke_program(function: Callable[[Any], Any], tree: Tree, state: Json
 
 
 async def invoke_root(root: Any, tree: Tree, state: Json | None) -> None:
-    base = next(kind for kind in (Agent, Graph, Swarm) if isinstance(root, kind))
-    overridden = [it for it in _ENTRY_POINTS if getattr(type(root), it) is not getattr(base, it)]
+    overridden = own_entry_points(root)
     # In format 1 a subclass's call of `super().stream_async` was itself the root invocation.
     if not overridden or ROOT in tree.attempt.state.checkpoint.invocations:
         await _read(root, tree, state)
@@ -49,11 +47,21 @@ async def invoke_root(root: Any, tree: Tree, state: Json | None) -> None:
         is_sync = overridden[0] == "__call__"
         answer = await program.run(lambda: method(_prompt(tree)), in_a_thread=is_sync)
         exit, is_agent = exit_entry(answer), isinstance(root, Agent)
-        changes = tree.trackers[ROOT].changes({}) if is_agent else []
+        changes = _for_the_next_turn(root, tree)
         shared = tree.shared.changes(at_the_end=True)
         tree.attempt.journal.add(*changes, *shared, Enter(multi_agent=not is_agent), exit)
     finally:
         program.end()
+
+
+def _for_the_next_turn(root: Any, tree: Tree) -> list[Edit]:
+    """What the subclass's calls did is in their own records, which end with the run."""
+    edits: list[Edit] = []
+    for source, member in members_of(root).items():
+        tracker = tree.trackers.get(source)
+        changes = tracker.changes({}) if tracker else nodes.changed_fields(member, tree, source)
+        edits += [it for it in changes if it not in edits]  # Each member gives the held data.
+    return edits
 
 
 async def _read(root: Any, tree: Tree, state: Json | None) -> None:

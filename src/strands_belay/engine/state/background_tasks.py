@@ -24,6 +24,8 @@ class BackgroundTask:
     tool: str
     saved: Json | None = None
     """Strands' record of it from an earlier attempt, until the agent tracks it again."""
+    deadline: tuple[str, float] | None = None
+    """The run in which it began to work, and when Strands' `timeout` ends it."""
 
 
 class BackgroundTasks:
@@ -62,6 +64,7 @@ class BackgroundTasks:
         """Call it before `agent.state` is read, so that a task that ends is in one or the other."""
         return {
             id: {"key": task.key, "use": task.use, "tool": task.tool, "record": record}
+            | ({"deadline": list(task.deadline)} if task.deadline else {})
             for id, task in list(self.by_id.items())
             if task.saved or not background_tasks.has_ended(self._agent, id)
             if (record := task.saved or background_tasks.save(self._agent, id))
@@ -69,7 +72,8 @@ class BackgroundTasks:
 
     def load(self, saved: dict[str, Json]) -> None:
         for id, task in decode(saved).items():
-            self.add(id, BackgroundTask(task["key"], task["use"], task["tool"], task["record"]))
+            fields = [task["key"], task["use"], task["tool"], task["record"], task.get("deadline")]
+            self.add(id, BackgroundTask(*fields))
 
     async def start(self, loop: EventLoop) -> None:
         """Give Strands the tasks that were loaded. They need the invocation's live state."""

@@ -160,15 +160,14 @@ class _Copier:
 
     def fields(self, owner: Any, fields: dict[str, Any]) -> dict[str, Any]:
         copied, kind = {}, type(owner)
-        of_strands = holders.agent_fields() if issubclass(kind, Agent) else ()
-        is_strands = _is_strands(kind) or (is_member(owner) and holders.is_left_alone(kind))
+        of_strands = holders.strands_fields(owner) if is_member(owner) else ()
         for name, value in list(fields.items()):
             if shapes.is_belays(name):
                 continue
             copied[name] = value
             if issubclass(kind, SessionManager) and name in session_internals.STORES:
                 continue
-            is_kept_by_strands = name in of_strands if of_strands else is_strands
+            is_kept_by_strands = name in of_strands if of_strands else _is_strands(kind)
             try:
                 copied[name] = self.copy(value, is_strands=is_kept_by_strands)
             except Exception as error:

@@ -15,6 +15,7 @@ from strands_belay.contract.journal.state import AgentRecord
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.internals import goal_loop, interrupts
 from strands_belay.engine.internals.agent_internals import EventLoop
+from strands_belay.engine.state import metrics
 from strands_belay.engine.state.held import variables
 from strands_belay.engine.state.held.data import held_by
 from strands_belay.engine.state.hook_log import Fired
@@ -64,11 +65,10 @@ class InvocationProgress:
             values.attempt_count = self.attempt_count
         if self.loop:
             values.loop = self.loop.save(with_cancel_signal=with_cancel_signal)
-            values.variables = self._variables()
+            values.variables, values.is_in_a_cycle = self.variables(), True
             # Usage changes on every step, so it is left to orderly moves unless a limit needs it.
             if with_usage or self.loop.has_limits:
-                lifetime = dict(self.agent.event_loop_metrics.accumulated_usage)
-                self._saved.usage = [self.loop.save_usage(), lifetime]
+                self._saved.usage = [self.loop.save_usage()]
         values.stored |= self._saved.stored
         pending = interrupts.pending_tools(self.agent)
         values.interrupts = saved = interrupts.save(self.agent)
@@ -88,6 +88,7 @@ class InvocationProgress:
         self._saved = later = Values()
         later.loop, later.usage, later.goal = values.loop, values.usage, values.goal
         later.is_detached, later.variables = values.is_detached, values.variables
+        later.is_in_a_cycle = values.is_in_a_cycle
         saved, pending = values.interrupts, None
         if saved and saved["active"] and messages.open_tool_uses(self.agent.messages):
             # Format 1 did not note which results came before the interrupt.
@@ -104,12 +105,14 @@ class InvocationProgress:
             goal_loop.load(self.agent, saved.goal)
         if saved.usage:
             loop.load_usage(saved.usage[0])
-            self.agent.event_loop_metrics.accumulated_usage.update(saved.usage[1])
+            self.agent.event_loop_metrics.accumulated_usage.update(*saved.usage[1:])
+        if saved.is_in_a_cycle:
+            metrics.continue_the_cycle(self.agent.event_loop_metrics)
         self._task = asyncio.current_task()
         self._set_variables_again(saved.variables or {})
-        saved.loop = saved.goal = saved.usage = saved.variables = None
+        saved.loop = saved.goal = saved.usage = saved.variables = saved.is_in_a_cycle = None
 
-    def _variables(self) -> Json:
+    def variables(self) -> Json:
         """A tool call has a task of its own, whose variables are not the invocation's."""
         if (held := held_by(self.agent.hooks)) and self._is_in_its_task():
             stored, lost = variables.changed_since(self._context, held.is_withheld)
@@ -126,8 +129,14 @@ class InvocationProgress:
         if saved and (held := held_by(self.agent.hooks)):
             held.look()
             missing = variables.set_again(saved.get("stored", {}))
-            set_up = self._variables().get("lost", ())
+            set_up = self.variables().get("lost", ())
             held.report_dropped(*missing, *(it for it in saved.get("lost", ()) if it not in set_up))
+
+    def replay(self, reply: Json) -> None:
+        """Strands is to get this recorded reply again, in the cycle that first gave it."""
+        if self.agent.event_loop_metrics.agent_invocations:
+            metrics.take_back(self.agent.event_loop_metrics, reply)
+            self._saved.is_in_a_cycle = True
 
     def detach_reply(self) -> None:
         """Take the open reply out of the messages again, if it was not there when recorded."""

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from strands import Agent
+from strands.multiagent import Swarm
+from strands.multiagent.graph import Graph
 from strands.tools.loader import load_tool_from_string
 from strands.types.tools import AgentTool
 
@@ -23,6 +25,7 @@ from strands_belay.contract.journal.state import CALL, AgentRecord
 from strands_belay.contract.wire import Json, decode, encode, is_same, size_of
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
+from strands_belay.engine.state import metrics
 from strands_belay.engine.state.held.data import HeldData
 from strands_belay.engine.state.stores import AgentStores
 from strands_belay.engine.state.values import HELD, Values
@@ -83,7 +86,7 @@ class SnapshotTracker:
         self._seen = decode(record.messages)
         self._sizes = [size_of(message) for message in record.messages]
         self._value_sizes = {k: size_of(it) for k, it in record.values.items() if _is_the_agents(k)}
-        if self._held and runs_own_code(agent):
+        if self._held and own_entry_points(agent):
             # That code has just run again, and the record has what it did the first time.
             self._held.undo(agent)
         if (values := Values(record.values)).is_of_an_agent_that_ran:
@@ -165,10 +168,11 @@ def _is_the_agents(key: str) -> bool:
     return key.partition(".")[0] not in (CALL, HELD, Values.built_by.name)
 
 
-def runs_own_code(agent: Agent) -> bool:
-    """Whether a subclass has its own code around an invocation, which a move runs from its top."""
-    names = ("__call__", "invoke_async", "stream_async")
-    return any(getattr(type(agent), name) is not getattr(Agent, name) for name in names)
+def own_entry_points(member: Any) -> list[str]:
+    """The methods in which a subclass has code around an invocation, which a move runs again."""
+    kind, names = type(member), ("__call__", "invoke_async", "stream_async")
+    bases = [base for base in (Agent, Graph, Swarm) if issubclass(kind, base)]
+    return [it for base in bases for it in names if getattr(kind, it) is not getattr(base, it)]
 
 
 def _split(base: list[Any], current: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -199,6 +203,7 @@ class AgentValues:
         values.model_state = agent.take_snapshot(include=["model_state"]).data["model_state"]
         if agent.system_prompt_content != self._own_prompt:
             values.stored[Values.system_prompt.name] = agent.system_prompt_content
+        values.metrics = metrics.save(agent.event_loop_metrics)
         tools, own = _tools_of(agent), self._own_tools
         added = {name: _origin(tool) for name, tool in tools.items() if own.get(name) is not tool}
         self._held_tools.update({name: tools[name] for name in added if added[name] is None})
@@ -225,6 +230,7 @@ class AgentValues:
         # Tools and hooks may hold the state object that the agent was built with.
         replace_state(state, agent.state.get())
         agent.state = state
+        metrics.load(agent.event_loop_metrics, values.metrics, agent.messages)
         self._stores.load(recorded)
         self._load_tools(values.added_tools or {}, values.removed_tools or [])
 

@@ -86,6 +86,8 @@ class Values:
     added_tools = Key[dict[str, str | None]]("added_tools")
     """By name: the module or file that has the tool."""
     removed_tools = Key[list[str]]("removed_tools")
+    metrics = Keys[Any]("metrics.")
+    """The totals in its `event_loop_metrics`."""
     kept_messages = Key[list[Any]]("kept")
     """The slices of what every attempt builds the same that come before the recorded messages."""
     fields = Keys[Any]("field.")
@@ -100,6 +102,8 @@ class Values:
     raised = Keys[list[str]]("invocation.raised.")
     loop = Key[Json]("invocation.loop")
     usage = Key[list[Any]]("invocation.usage")
+    """That of the request. In formats 1 and 2, that of the agent's life follows it."""
+    is_in_a_cycle = Key[bool]("invocation.cycle")
     goal = Key[Json]("invocation.goal")
     """Only formats 1 and 2 have this. A `GoalLoop`'s attempts are now held data."""
     variables = Key[Json]("invocation.variables")

@@ -5,6 +5,7 @@ the task. The task then goes through the steps of any call, under the key of tha
 """
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -74,11 +75,22 @@ async def _execute(invocation: AgentInvocation, id: str, run: Callable[[], Any])
     try:
         if not allowed:
             await call.give_up()
+        await _keep_the_deadline(invocation, id, task)
         return (result := await run())
     finally:
         if invocation in invocation.attempt.calls:
             ending = _record_ending(use, id, result)
             invocation.tasks.hold(asyncio.create_task(ending))
+
+
+async def _keep_the_deadline(invocation: AgentInvocation, id: str, task: BackgroundTask) -> None:
+    """Strands would give the task its whole timeout again after a move. Only a resume does that."""
+    agent, attempt = invocation.agent, invocation.attempt
+    if task.deadline and task.deadline[0] == attempt.state.id:
+        await background_tasks.time_out_in(agent, id, task.deadline[1] - attempt.now())
+    elif math.isfinite(timeout := background_tasks.timeout_of(agent)):
+        task.deadline = (attempt.state.id, attempt.now() + timeout)
+        invocation.record()
 
 
 async def _record_ending(use: Use, id: str, result: Any) -> None:
@@ -99,6 +111,9 @@ async def _record_ending(use: Use, id: str, result: Any) -> None:
         invocation.record(*call.forget_calls(), *stopped)
     else:
         call.pause()
+        invocation.tasks.by_id[
+            id
+        ].deadline = None  # As in Strands, an answer starts the timer anew.
         invocation.record(*call.before_it_runs_again())
 
 

@@ -19,8 +19,8 @@ from strands_belay.engine.state.copying import copy_tool
 from strands_belay.engine.state.forwarding import BUILT_IN, keep_before_first_use, own
 from strands_belay.engine.state.held.data import HeldData, held_values
 from strands_belay.engine.state.held.models import keep_config_apart
-from strands_belay.engine.state.snapshots import SnapshotTracker
-from strands_belay.engine.steps import client_tools, nodes, policies, swarms
+from strands_belay.engine.state.snapshots import SnapshotTracker, own_entry_points
+from strands_belay.engine.steps import client_tools, nodes, policies, subclasses, swarms
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.model_steps import call_model
 from strands_belay.engine.steps.scope import Scope, Tree, path
@@ -119,6 +119,8 @@ def _instrument(
     is_over: bool = False,
 ) -> None:
     tree.members[source], tree.sources[id(member)] = member, source
+    if "stream_async" in own_entry_points(member):
+        subclasses.record_own_code(member)
     if session_internals.manager_of(member):
         tree.sessions.open(member, None if is_over else source)
     if isinstance(member, Agent):

@@ -24,8 +24,10 @@ from strands_belay.engine.internals import agent_internals, interrupts
 from strands_belay.engine.internals.hooks import fire_all
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.runtime.threads import ThreadPerJob
+from strands_belay.engine.state import metrics
 from strands_belay.engine.state.background_tasks import BackgroundTasks
 from strands_belay.engine.state.forwarding import own
+from strands_belay.engine.state.held import variables
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.progress import InvocationProgress
 from strands_belay.engine.state.sessions import MemberSession
@@ -211,6 +213,7 @@ class AgentInvocation(Invocation):
         self.moves_steers_into_results = False
         self._shown: tuple[Any, str] | None = None
         """The latest recorded reply, and the text that watchers have for it."""
+        self._tokens_before_the_reply = 0
         self._manager: ConversationManager | None = None
         """The agent's own, while Strands unwinds from a move."""
         self.session = self.tree.sessions.by_member.get(id(agent))
@@ -235,6 +238,12 @@ class AgentInvocation(Invocation):
             model = options.get("structured_output_model")
             model = model or agent_internals.structured_output_model(self.agent)
             result: Any = results.agent_result(known, model)
+            totals = Values(self.tree.trackers[self.source].record.values).metrics
+            usage = dict(result.metrics.accumulated_usage) if known.result else {}
+            metrics.load(result.metrics, totals, self.agent.messages)
+            result.metrics.accumulated_usage.update(usage)  # A graph may have invoked it since.
+            # A swarm's nodes run in one task, as may a program and its calls.
+            variables.set_again((known.result or {}).get("variables", {}))
             if self.returns_interrupts:
                 self._restore_interrupts(has_ended=True)
                 result.interrupts = interrupts.unanswered(self.agent) or None
@@ -400,6 +409,7 @@ class AgentInvocation(Invocation):
                 reason = "end_turn" if record.stop_reason == "tool_use" else record.stop_reason
                 self.replayed_reply = (reason, reply := said.pop())
                 self._shown = (reply, messages.text_of(reply))
+                self.progress.replay(reply)
         return None
 
     def _restore_interrupts(self, *, has_ended: bool) -> None:
@@ -429,6 +439,8 @@ class AgentInvocation(Invocation):
         )
         Values(progress).cut_short = self.cut_short
         Values(progress).tasks = self.tasks.save()
+        if reply := self._uncounted_reply():
+            Values(progress).metrics = metrics.save(self.agent.event_loop_metrics, reply)
         changes: list[Entry] = [*tracker.changes(progress, open_reply, self.unrecorded_steers)]
         changes += [edit for outer in self.enclosing for edit in outer.changes_with(self)]
         self.unrecorded_steers = []
@@ -448,6 +460,17 @@ class AgentInvocation(Invocation):
                 )
             )
         return changes
+
+    def _uncounted_reply(self) -> Any:
+        """A reply is recorded among the hooks that hear of it, and Strands counts it afterwards."""
+        call, tokens = (
+            self.model_call,
+            self.agent.event_loop_metrics.accumulated_usage["totalTokens"],
+        )
+        if call and call.phase is ModelPhase.ACCEPTED:
+            return call.reply if tokens == self._tokens_before_the_reply else None
+        self._tokens_before_the_reply = tokens
+        return None
 
     def _rewritten_text(self) -> list[Entry]:
         if self._shown is None:
@@ -487,13 +510,16 @@ class AgentInvocation(Invocation):
     def _exit(self, result: AgentResult) -> Entry:
         said = self.agent.messages
         is_last = bool(said) and said[-1] == result.message
+        details = None if self.key == ROOT else results.details_of(result)
+        if details and (stored := self.progress.variables().get("stored")):
+            details["variables"] = stored
         exit = Exit(
             invocation=self.key,
             source=self.source,
             stop_reason=result.stop_reason,
             message=encode(result.message, exact=True),
             output=results.output_of(result),
-            result=None if self.key == ROOT else results.details_of(result),
+            result=details,
         )
         if self.key != ROOT:
             self.tree.add_for_replay(exit)

@@ -23,7 +23,9 @@ from strands_belay.contract.wire import decode, encode
 from strands_belay.engine.attempt.attempt import ActiveCall
 from strands_belay.engine.internals import interrupts
 from strands_belay.engine.state.forwarding import own
+from strands_belay.engine.state.held.data import held_by
 from strands_belay.engine.state.hook_log import fire_once
+from strands_belay.engine.state.snapshots import own_entry_points
 from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import nodes, results
 from strands_belay.engine.steps.graph_progress import GraphProgress
@@ -44,8 +46,13 @@ class MultiAgentInvocation(Invocation):
         """`invoke` is Strands' own `stream_async`, which is yet to be given its task."""
         journal, known, progress = self.attempt.journal, self.known, self.progress
         replayed = known is not None and known.stop_reason is not None
+        held = held_by(self.multi_agent.hooks) if own_entry_points(self.multi_agent) else None
         if known is None:
-            journal.add(Enter(invocation=self.key, source=self.source, multi_agent=True))
+            changes = held.changes() if held else []
+            journal.add(*changes, Enter(invocation=self.key, source=self.source, multi_agent=True))
+        elif held:
+            # The subclass's code has just run again, and the record has what it did the first time.
+            held.undo(self.multi_agent)
         session = self.tree.sessions.by_member.get(id(self.multi_agent))
         graphs = [it for it in self.enclosing if isinstance(it, MultiAgentInvocation)]
         progress.share_task(task, [it.progress for it in graphs])

@@ -231,7 +231,8 @@ class Watcher:
             is_a_provider = (
                 id(value) in self._providers and shapes.shape_of(value) is Shape.CLOSABLE
             )
-            return id(value) in templates or is_a_provider or ownership.may_hold_data(value)
+            is_watched = id(value) in templates or is_a_provider or _is_a_watched_model(value)
+            return is_watched or ownership.may_hold_data(value)
 
         return Survey(starts, enters, self._is_known_as_own)
 
@@ -249,10 +250,17 @@ class Watcher:
         if isinstance(member, Agent):
             for name in ("state", "messages", "event_loop_metrics"):
                 self._name(f"{prefix}:{name}", fields[name])
-            view = Namespace(fields, without=holders.agent_fields() - {"model"})
+            view = Namespace(fields, without=holders.strands_fields(member) - {"model"})
             yield f"{start}agent", view, Place(member=id(member))
             self.added_tools[id(member)] = OwnDict()
             yield f"{start}tools", Namespace(self.added_tools[id(member)]), Place()
+        elif isinstance(member, Graph | Swarm):
+            view = Namespace(fields, without=holders.strands_fields(member))
+            yield (
+                f"{start}{'graph' if isinstance(member, Graph) else 'swarm'}",
+                view,
+                Place(member=id(member)),
+            )
         # A node that is no `MultiAgentBase`, such as a remote agent, may serve many runs.
         elif not holders.is_left_alone(type(member)) and (not survey or self._is_own(member)):
             yield f"{start}node", Namespace(fields), Place(member=id(member))
@@ -284,6 +292,8 @@ class Watcher:
             if key in self._outside or self.is_withheld(value) or is_the_models:
                 place = replace(place, is_shared=True)
             if shape is Shape.CLOSABLE and key in self._providers:
+                shape = Shape.FIELDS
+            if not (is_new or place.is_shared) and _is_a_watched_model(value):
                 shape = Shape.FIELDS
             if is_new:
                 if shape is Shape.WRAPPER and not place.is_shared:
@@ -324,12 +334,12 @@ class Watcher:
             yield from ((name + step, it, place) for step, it in shapes.wrapped_by(value))
         elif type(value) is types.CellType:
             yield from ((name, it, place) for _, it in shapes.fields_of(value))
-        elif issubclass(type(value), Model) and (config := keep_config_apart(value)):
-            yield name, config, Place(in_config=True)
+        yield from _config_of(name, value)
         yield from self._script_globals(value)
 
     def _inside(self, node: Watched) -> Iterator[tuple[str, Any, Place]]:
         name, place = node.name, node.place
+        yield from _config_of(name, node.value)
         if node.shape is Shape.SEQUENCE:
             if not SCALARS.issuperset(map(type, node.seen)):
                 yield from ((f"{name}[{n}]", it, place) for n, it in enumerate(node.seen))
@@ -405,6 +415,22 @@ class Watcher:
                 said.add(id(part))
                 parts += gc.get_referents(part)
         return said
+
+
+def _is_a_watched_model(value: Any) -> bool:
+    return _is_a_watched_models_class(type(value))
+
+
+@holders.by_class
+def _is_a_watched_models_class(kind: type) -> bool:
+    """A `ScriptedModel` only keeps what it was asked, for a test to look at."""
+    is_a_model = issubclass(kind, Model) and shapes.is_plain(kind)
+    return is_a_model and not any(map(shapes.is_machinery, kind.__mro__))
+
+
+def _config_of(name: str, value: Any) -> Iterator[tuple[str, Any, Place]]:
+    if issubclass(type(value), Model) and (config := keep_config_apart(value)):
+        yield name, config, Place(in_config=True)
 
 
 def _own_template(member: Any) -> list[int]:

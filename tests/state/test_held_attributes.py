@@ -1,0 +1,113 @@
+"""The attributes of models, graphs and swarms last through moves and turns."""
+
+import pytest
+from strands import Agent, tool
+from strands.hooks import AfterNodeCallEvent
+from strands.models import Model
+from strands.multiagent import Swarm
+from strands.multiagent.graph import Graph
+
+from strands_belay.engine.internals import holders
+from strands_belay.testing import ScriptedModel, ToolUse
+from tests.endings import chain, in_plain_strands, result_of
+from tests.state.test_held_data import all_results, calling
+from tests.support import result_texts, stored_bytes, unique
+
+
+async def two_turns(env, given):
+    name, results = unique(), []
+    async with env.worker({"a": given}, move_after_every_step=True) as belay:
+        for _ in range(2):
+            results.append(await result_of(await belay.start("a", "go", conversation=name)))
+    assert [(it.error, it.not_restored) for it in results] == [(None, [])] * 2
+    return [it.text for it in results]
+
+
+class Numbering(Model):
+    """It numbers its requests, and asks for a tool on each odd one."""
+
+    def __init__(self):
+        self.config, self.sent = {}, []
+
+    def get_config(self):
+        return self.config
+
+    update_config = structured_output = None
+
+    def stream(self, messages, *args, **options):
+        self.sent.append(f"sent-{len(self.sent)}")
+        reply = ToolUse("nothing") if len(self.sent) % 2 else str(len(self.sent))
+        return ScriptedModel(reply).stream(messages)
+
+
+SHARED = Numbering()
+
+
+async def test_a_model_that_the_factory_builds_keeps_its_attributes(env):
+    assert await two_turns(env, lambda: Agent(model=Numbering())) == ["2", "4"]
+
+
+async def test_the_attributes_of_a_model_that_runs_share_are_left_alone(env):
+    SHARED.sent.clear()
+    async with env.worker({"a": lambda: Agent(model=SHARED)}, move_after_every_step=True) as belay:
+        for expected in "24":
+            assert (await result_of(run := await belay.start("a", "go"))).text == expected
+            assert b"sent-" not in await stored_bytes(env, run.id)
+
+
+def counting(base, has_own_code):
+    class Counting(base):
+        if has_own_code:
+
+            async def stream_async(self, *args, **options):
+                self.log.append("begin")
+                async for event in super().stream_async(*args, **options):
+                    yield event
+                self.log.append("end")
+
+    def build(said):
+        @tool
+        def work() -> str:
+            """Work."""
+            team.calls += 1
+            return "worked"
+
+        def reply(messages):
+            said.append((team.calls, *team.log))
+            return "Done." if result_texts(messages[-1:]) else ToolUse("work")
+
+        agent = Agent(name="a", model=ScriptedModel(reply), tools=[work], callback_handler=None)
+        if base is Graph:
+            built = chain(a=agent)
+            team = Counting(built.nodes, built.edges, built.entry_points)
+        else:
+            team = Counting([agent])
+        team.calls, team.log = 0, []
+        team.hooks.add_callback(AfterNodeCallEvent, lambda event: team.log.append("node"))
+        return team
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("base", "has_own_code", "is_a_node"),
+    [(Graph, False, False), (Swarm, True, False), (Graph, True, True), (Swarm, False, True)],
+)
+async def test_a_graph_or_a_swarm_keeps_its_attributes(env, base, has_own_code, is_a_node):
+    plain, moved, make = [], [], counting(base, has_own_code)
+
+    def build(said):
+        team = make(said)
+        return chain(team=team, last=calling("nothing")) if is_a_node else team
+
+    root = build(plain)
+    for _ in range(2):
+        await in_plain_strands(root)
+    await two_turns(env, lambda: build(moved))
+    assert moved == plain and plain[-1][0] == 2
+
+
+async def test_strands_keeps_no_attribute_on_a_graph_or_a_swarm_that_belay_takes_for_the_apps():
+    for team in (chain(a=calling()), Swarm([Agent(model=ScriptedModel(all_results))])):
+        await in_plain_strands(team)
+        assert vars(team).keys() <= holders.strands_fields(team)
