@@ -118,7 +118,8 @@ class _FunctionCall(ProgramCall):
             try:
                 with recording if members else self._watching():
                     await self.wait_if_it_was_cancelled()
-                    if self.has_ended:
+                    replay = self.attempt.replay
+                    if self.has_ended or (replay and await replay.function(self, work)):
                         self._load_outcome()
                     else:
                         await self._call(body)
@@ -230,7 +231,8 @@ class _FunctionCall(ProgramCall):
             changes += self.tree.trackers[self.source].changes({})
         for edit in self._held.changes() if self._held else ():
             changes.append(self.tree.add_for_replay(edit))
-        entries = [*tool.forget_calls(), *changes, e.Result(key=tool.key, status=status)]
+        result = e.Result(key=tool.key, status=status, at=tool.timing)
+        entries = [*tool.forget_calls(), *changes, result]
         if not tool.record(lambda: self.record_outcome(outcome, *entries)):
             await self.halt()
         try:

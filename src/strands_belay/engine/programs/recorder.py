@@ -30,6 +30,8 @@ class RunRecorder:
     def call(self, function: Any, policy: ToolPolicy, key: Any, args: Any, kwargs: Any) -> Any:
         scope, name = active_scope(), getattr(function, "__name__", type(function).__name__)
         if scope is None or not scope.runs_again:
+            if scope and scope.tree.attempt.replay:
+                scope.tree.attempt.replay.unrecorded_function(name)
             return function(*args, **kwargs)
         if policy.on_crash is None and (named := scope.tree.attempt.spec.tools.get(name)):
             policy = dataclasses.replace(policy, on_crash=named.on_crash)

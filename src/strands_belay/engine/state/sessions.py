@@ -93,7 +93,7 @@ class MemberSession:
 
     async def enter(self) -> None:
         """Check whose session it is, and take the turns that were replaced out of its store."""
-        if self._has_entered:
+        if self._has_entered or self._attempt.replay:  # A replay holds every write for good.
             return
         attempt, client, state = self._attempt, self._client, self._attempt.state
         token = current_sessions.set(None)
