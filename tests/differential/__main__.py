@@ -11,7 +11,7 @@ import time
 import warnings
 
 from strands_belay.testing import Environment, Server
-from tests.differential.checking import reports_on, shrink
+from tests.differential.checking import AT_ONCE, reports_on, shrink
 from tests.differential.generating import FEATURES, example_of, story_of
 from tests.differential.running import Workers
 
@@ -29,6 +29,7 @@ def parse():
     add("--seed", type=int, default=random.randrange(10**9), help="That of the first story.")
     add("--stories", type=int, default=100, help="How many. Each has the next seed.")
     add("--seconds", type=float, default=float("inf"), help="Begin no story after this long.")
+    add("--at-once", type=int, default=AT_ONCE, help="How many run at the same time.")
     add("--only", nargs="+", default=[], help="These seeds, or these features' examples.")
     add("--shrink", action="store_true", help="Make each story that differs as small as it can be.")
     return parser.parse_args()
@@ -51,7 +52,7 @@ async def main(options):
         print(f"\n{name} differs: {report}" if report else f"{name} is the same", flush=True)
 
     async with Environment(Server(options=_CHEAP)) as env, Workers.on(env) as workers:
-        reports = await reports_on(workers, chosen(options), show)
+        reports = await reports_on(workers, chosen(options), show, options.at_once)
         differing = [name for name, report in reports.items() if report]
         for name in differing if options.shrink else ():
             show(f"{name}, shrunk,", await shrink(workers, story_of(int(name)), reports[name]))

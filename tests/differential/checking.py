@@ -31,7 +31,7 @@ async def report_on(workers, story):
     return "\n".join([ascii(story), *found[:3], *belay.errors]) if found else ""
 
 
-async def reports_on(workers, stories, on_report=lambda name, report: None):
+async def reports_on(workers, stories, on_report=lambda name, report: None, at_once=AT_ONCE):
     """`stories` gives names and stories. The result has every name, with its report."""
     reports, stories = {}, iter(stories)
 
@@ -40,7 +40,7 @@ async def reports_on(workers, stories, on_report=lambda name, report: None):
             reports[name] = await report_on(workers, story)
             on_report(name, reports[name])
 
-    await asyncio.gather(*(take_stories() for _ in range(AT_ONCE)))
+    await asyncio.gather(*(take_stories() for _ in range(at_once)))
     return reports
 
 

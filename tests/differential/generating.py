@@ -103,6 +103,9 @@ def is_comparable(story):
         # A background task ends when it likes, even if the other calls take turns.
         if "background_task" in dict(script.calls) and not ORDERED_SETUPS.isdisjoint(setups):
             return False
+        # Strands refuses to build an agent with a context manager and this kind of session.
+        if "session_manager" in setups and "archived_result" in dict(script.calls):
+            return False
         # Pydantic cannot write a lone surrogate, so such an output fails in plain Strands too.
         outputs = ascii([value for name, value in script.setups if "output" in name])
         if "\\ud800" in outputs or "\\udfff" in outputs:

@@ -24,7 +24,8 @@ MOVES = {
     "budget_and_resume": "A budget of one step, and a resume each time that it runs out.",
     "no_added_move": "Only the moves that every story has: its answers and its turns.",
 }
-_PATIENCE_SECONDS = 100
+_PATIENCE_SECONDS = 400
+"""For a whole turn, which can have dozens of moves, on a machine that is busy."""
 
 
 def build(story, world):
@@ -116,6 +117,7 @@ class Workers:
         for prompt in story.prompts:
             turn = Turn(story, world, expects_questions)
             result = await turn.take(self._clients[story.move, story.is_kept_alive], prompt, name)
+            world.errors += [f"Not restored: {result.not_restored}"] * bool(result.not_restored)
             if result.status != "completed":
                 world.note("caller", "failure", error_type=result.error_type)
                 world.errors.append((result.error_stack or str(result))[-1500:])

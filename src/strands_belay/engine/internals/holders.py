@@ -57,12 +57,6 @@ _FIELDS_LEFT_ALONE = {
     # GoalLoop compares this message by identity, so a copy of it would be of no use.
     "_RunState": {"answer_before_pass"},
 }
-_SET_LATER = {
-    "tool_watcher",
-    "_current_invocation_context",
-    "_current_invocation_state",
-    "_invocation_start_time",
-}
 _MONOTONIC_TIMES = {"_RunState": {"start_time"}}
 _PROVIDERS = ("conversation_manager", "tool_executor", "callback_handler", "_retry_strategy")
 
@@ -123,9 +117,12 @@ def _fields_by_class() -> dict[type, frozenset[str]]:
 
     methods: dict[str, Any] = dict.fromkeys(Model.__abstractmethods__, lambda self: {})
     agent = Agent(model=cast(Any, type("NoModel", (Model,), methods))(), callback_handler=None)
-    fields: dict[type, Any] = {Agent: set(vars(agent)), Graph: vars(Graph({}, set(), set()))}
+    fields: dict[type, Any] = {
+        Agent: {*vars(agent), "tool_watcher"},
+        Graph: vars(Graph({}, set(), set())),
+    }
     fields[Swarm] = vars(Swarm([agent]))
-    return {kind: frozenset(names) | _SET_LATER for kind, names in fields.items()}
+    return {kind: frozenset(names) for kind, names in fields.items()}
 
 
 @by_class

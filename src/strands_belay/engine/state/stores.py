@@ -28,7 +28,6 @@ from strands_belay.engine.internals import store_internals as internals
 from strands_belay.engine.state.memory import MemoryBuffer, is_moving
 from strands_belay.engine.state.recorded_storage import RecordedStorage, archive_named_in
 from strands_belay.engine.state.sessions import unstored_as_added
-from strands_belay.engine.state.values import Values
 from strands_belay.history import archives
 from strands_belay.history.conversations import find_workflow_id
 
@@ -157,10 +156,7 @@ class AgentStores:
         for storage in self._storages:
             storage.load(values)
         if self._offloader and _AGES in values:
-            # Strands counts the cycle that a move cut short again, as it enters that once more.
-            repeats = Values(values).is_in_an_invocation and not Values(values).interrupts
-            ages = values[_AGES] | {"cycle": values[_AGES]["cycle"] - repeats}
-            internals.load_ages(self._offloader, self._agent, ages)
+            internals.load_ages(self._offloader, self._agent, values[_AGES])
         if self._has_a_random_prefix() and _SESSION_ID in values:
             internals.use_session_id(self._agent, values[_SESSION_ID])
         if self._memory:
