@@ -10,16 +10,16 @@ from strands.middleware import InvokeModelContext, ModelStopReason
 from strands.models import Model
 
 from strands_belay.contract.errors import InvalidRequestError, ModelTimeoutError
-from strands_belay.contract.journal.entries import Discard, Spend, Step
+from strands_belay.contract.journal.entries import Discard, Step
 from strands_belay.contract.views.models import Usage
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt, wait_until_cancelled
 from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.internals.botocore_sockets import Sockets, current_sockets
 from strands_belay.engine.runtime.threads import Threads, current_threads
+from strands_belay.engine.steps.meter import Meter
 from strands_belay.engine.steps.model_tries import ModelTry
 from strands_belay.engine.steps.model_turns import QueuedCall
-from strands_belay.engine.steps.prices import Meter
 
 
 class ModelPhase(Enum):
@@ -115,6 +115,7 @@ class ModelCall(ActiveCall):
             before, self.phase = self.phase, transition(self.phase, event)
             self.attempt.replies_due += is_due(self.phase) - is_due(before)
             if self.phase in (ModelPhase.RECORDED, ModelPhase.DISCARDED):
+                self.record_unfinished()
                 self.attempt.end_call(self)
         if self._queued and self.phase is not ModelPhase.STREAMING:
             self._queued.leave()
@@ -164,25 +165,29 @@ class ModelCall(ActiveCall):
         assert self.reply
         reason = self.reply.stop_reason
         fields = {"wraps_up": self.wraps_up, **self.tried.of_the_step(self.message)}
-        return Step.of(self._usage, source=self.source, stop_reason=reason, **fields)
+        return Step.of(self._take_usage(), source=self.source, stop_reason=reason, **fields)
 
     def discard(self) -> None:
         """The agent has gone on without this reply, so watchers must drop its text."""
         if self.phase in (ModelPhase.RECORDED, ModelPhase.DISCARDED):
             return
-        if self._has_streamed or self.reply:
-            discard = Discard(source=self.source, usage=self._usage, at=self.tried.at)
-            self.attempt.journal.add(discard)
-        self.advance(ModelEvent.ABANDONED)
+        with self.attempt.lock:
+            if self._has_streamed or self.reply:
+                discard = Discard(source=self.source, usage=self._take_usage(), at=self.tried.at)
+                self.attempt.journal.add(discard)
+            self.advance(ModelEvent.ABANDONED)
+
+    def record_unfinished(self) -> None:
+        if self.meter:
+            self.meter.close()
 
     def interrupt(self) -> None:
         self._agent.cancel()
         self._sockets.close()
         self.attempt.later(_THREAD_GRACE_SECONDS, self._threads.interrupt)
 
-    @property
-    def _usage(self) -> Usage:
-        return self.meter.usage(self.reply.usage) if self.meter and self.reply else Usage()
+    def _take_usage(self) -> Usage:
+        return self.meter.take() if self.meter else Usage()
 
 
 class BackOff(ActiveCall):
@@ -209,16 +214,20 @@ async def auxiliary_call(
 ) -> AsyncGenerator[Any, None]:
     """Count a call that Strands makes for a summary or the like. It is no step."""
     queued = QueuedCall(attempt, model)
+    tokens = await Model.count_tokens(model, list(messages))
+    meter = Meter(attempt, model, tokens, is_a_step=False)
     try:
-        meter = await Meter.before_a_call(attempt, model)
-        await queued.wait(await Model.count_tokens(model, list(messages)), None)
+        await meter.reserve_or_raise()
+        await queued.wait(tokens, None)
+        async for event in queued.watch(_unless_silent(meter.counting(events), attempt)):
+            if isinstance(event, ModelStopReason):
+                meter.close()
+            yield event
     except InvalidRequestError as error:
         attempt.fail(error)  # Strands would go on without the summary.
         raise
-    async for event in queued.watch(_unless_silent(events, attempt)):
-        if isinstance(event, ModelStopReason):
-            attempt.journal.add(Spend(usage=meter.usage(event.usage)))
-        yield event
+    finally:
+        meter.close()
 
 
 async def _unless_silent(

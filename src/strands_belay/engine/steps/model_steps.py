@@ -18,7 +18,6 @@ from strands_belay.engine.internals.tool_kinds import is_structured_output
 from strands_belay.engine.steps import budgets, client_tools
 from strands_belay.engine.steps.invocation import AgentInvocation, invocation_of
 from strands_belay.engine.steps.model_call import BackOff, ModelCall, ModelEvent, ModelPhase
-from strands_belay.engine.steps.prices import Meter
 from strands_belay.retries import is_retryable, refuses_content
 
 _STEER_LABEL = "The user wrote this while the tool ran:\n"
@@ -87,7 +86,7 @@ async def _call(
         call.discard()
         await invocation.record_and_halt()
     try:
-        call.meter = await Meter.before_a_call(invocation.attempt, context.model)
+        call, meter = await budgets.reserve(invocation, context, _new_call)
         request = _with_tools_for_the_run(invocation, call, context)
         invocation.record()
     except InvalidRequestError as error:
@@ -104,7 +103,7 @@ async def _call(
     except InvalidRequestError as error:
         await invocation.fail(error)
     try:
-        async for event in call.tried.watch(request, call.stream(send(request))):
+        async for event in call.tried.watch(request, call.stream(meter.counting(send(request)))):
             yield event
     except Exception as error:
         refused = refuses_content(error) and not isinstance(error, ContextWindowOverflowException)
