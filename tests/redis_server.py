@@ -1,11 +1,15 @@
 """A real Valkey or Redis on loopback, to kill, freeze and start again empty."""
 
+import os
 import shutil
 import signal
 import socket
 import subprocess
+from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 from strands_belay.devserver.process import HOST, free_port
+from strands_belay.live.redis_link import URL_VARIABLE
 from tests.support import eventually
 
 PROGRAM = shutil.which("valkey-server") or shutil.which("redis-server")
@@ -43,3 +47,11 @@ class RedisServer:
     def _is_listening(self):
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self._port)) == 0
+
+
+@asynccontextmanager
+async def used_by_every_process():
+    """A server that this process, and any that it starts, uses."""
+    async with RedisServer() as server:
+        with patch.dict(os.environ, {URL_VARIABLE: server.url}):
+            yield server
