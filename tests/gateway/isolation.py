@@ -55,6 +55,8 @@ ROUTES = {
     "GET /healthz": public("/healthz"),
     "GET /readyz": public("/readyz"),
     "GET /agents": public("/agents"),
+    "GET /me": public("/me"),
+    "GET /spend": public("/spend"),
     "GET /a2a/{agent}/.well-known/agent-card.json": public("/a2a/a/.well-known/agent-card.json"),
     "POST /runs": [
         start(id="DONE", prompt="file", conversation="CHAT"),
@@ -77,6 +79,8 @@ ROUTES = {
     "GET /runs/{id}/forks": [Http("GET", "/runs/DONE/forks", lists='"forks"')],
     "GET /runs/{id}/questions": [Http("GET", "/runs/OPEN/questions", lists="approve")],
     "GET /runs/{id}/steps/{step}": [Http("GET", "/runs/DONE/steps/1")],
+    "GET /runs/{id}/timeline": [Http("GET", "/runs/DONE/timeline", lists='"spans"')],
+    "GET /runs/{id}/export": [Http("GET", "/runs/DONE/export", lists="Only the operator")],
     "GET /runs/{id}/calls/{key}": [Http("GET", "/runs/DONE/calls/KEY")],
     "GET /runs/{id}/files/{file}": [Http("GET", "/runs/DONE/files/FILE")],
     "POST /runs/{id}/stop": [Http("POST", "/runs/OPEN/stop")],

@@ -206,9 +206,9 @@ class Ledger(Record):
         self.usual = request.needs or self.usual
 
     def _settle(self, account: Account, spent: Amount, *, is_exact: bool) -> None:
-        """A journal can lack a reply that a dead worker had told of. That was still paid for."""
+        """A journal can lack a reply that a dead worker had told of: no step, but paid for."""
         more = budget.minus(spent, account.spent)
-        more = more if is_exact else budget.larger(more, {})
+        more = more if is_exact else budget.larger(more, {}) | {"steps": more.get("steps", 0)}
         self.spent, account.spent = budget.larger(budget.total([self.spent, more]), {}), spent
 
     def _next_in_the_queue(self) -> list[str]:

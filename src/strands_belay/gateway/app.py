@@ -18,7 +18,7 @@ from strands_belay.gateway.access import Authorize
 from strands_belay.gateway.agui import routes as agui
 from strands_belay.gateway.ai_sdk import routes as ai_sdk
 from strands_belay.gateway.callers import Identify, check_token
-from strands_belay.gateway.http import conversations, details, routes
+from strands_belay.gateway.http import conversations, details, owners, routes
 from strands_belay.gateway.jwts import JwtVerifier
 from strands_belay.gateway.middleware.checks import RequestChecks
 from strands_belay.gateway.middleware.limits import MAX_BODY
@@ -74,7 +74,7 @@ def create_app(
     handle_errors(app)
     # This only declares the scheme in the OpenAPI document. `RequestChecks` enforces it.
     declared = [Depends(HTTPBearer(auto_error=False))] if bearer else []
-    for module in (routes, details, conversations, agui, ai_sdk):
+    for module in (routes, details, conversations, owners, agui, ai_sdk):
         app.include_router(module.api, dependencies=declared)
     app.include_router(routes.probes)
     app.router.routes += a2a.routes(bearer=bearer)
