@@ -22,6 +22,9 @@ parser.add_argument("--no-fencing", action="store_true", help="show that the che
 parser.add_argument("--no-keep-alive", action="store_true", help="make every pause a move")
 parser.add_argument("--production", action="store_true", help="imitate a production cluster")
 parser.add_argument("--upgrade", action="store_true", help="begin on the released version")
+parser.add_argument(
+    "--redis", action="store_true", help="send live text through Redis, and harm it"
+)
 parser.add_argument("--fault", action="append", choices=faults.KINDS, help="only these faults")
 parser.add_argument("--story", action="append", choices=stories.KINDS, help="only these stories")
 options = parser.parse_args()
@@ -59,6 +62,7 @@ playing = play(
     kinds=options.fault,
     plots=options.story,
     upgrade=options.upgrade,
+    redis=options.redis or bool(set(options.fault or ()) & set(faults.NEEDING_REDIS)),
 )
 try:
     report = asyncio.run(playing)

@@ -19,6 +19,8 @@ WEIGHTS = {
     ("poison", "run"): 0.3,
     ("kill", "gateway"): 5,
     ("restart", "server"): 1,
+    ("empty", "redis"): 3,
+    ("stall", "redis"): 3,
     **{
         (kind, role): _NETWORK[kind]
         for role in ("worker", "gateway", "client")
@@ -28,6 +30,7 @@ WEIGHTS = {
 """By kind and victim. A freeze outlasts the heartbeat timeout, and a blink may or may not."""
 KINDS = list(dict.fromkeys(kind for kind, _ in WEIGHTS))
 NEEDING_THIS_VERSION = ("skew", "poison")
+NEEDING_REDIS = ("empty", "stall")
 _SKEW_SECONDS = 3600
 _POISON_SECONDS = 180
 _MOST_LINES = 6
@@ -87,7 +90,7 @@ class Saboteur:
             pids = [it.pid for it in self._ledger.read(offset)]
             idle = time.time() > since + _IDLE_SECONDS
             victims = [it for it in self._fleet.healthy if it.role == role]
-            if role in ("server", "run"):
+            if role in ("server", "run", "redis"):
                 victims = [None]
             elif role == "worker" and not idle:
                 victims = [it for it in victims if it.pid in pids[lines - 1 :]]
@@ -144,6 +147,18 @@ class Saboteur:
 
     async def _restart(self, nobody, length):
         await self._fleet.restart_server(after=2 * length)
+
+    async def _empty(self, nobody, length):
+        async with self._fleet.redis_turn:
+            self._fleet.redis.kill()
+            await asyncio.sleep(4 * length)
+            await self._fleet.redis.start()
+
+    async def _stall(self, nobody, length):
+        async with self._fleet.redis_turn:
+            self._fleet.redis.freeze()
+            await asyncio.sleep(0.2 + 3 * length)
+            self._fleet.redis.thaw()
 
     async def _freeze(self, worker, length):
         await self._suspend(worker, 4 + 5 * length)

@@ -34,7 +34,7 @@ class Member:
 
 
 class Fleet:
-    def __init__(self, server, ledger, *, runtime, fencing, keep_alive, release):
+    def __init__(self, server, ledger, *, runtime, fencing, keep_alive, release, redis):
         """`release` is the folder of the source that the first workers run, if not this one."""
         self.healthy: list[Member] = []
         """Those that no fault is harming at present."""
@@ -48,6 +48,7 @@ class Fleet:
             "CHAOS_KEEP_ALIVE": str(keep_alive),
             "BELAY_JWT_SECRET": web.SECRET,
         }
+        self.redis, self.redis_turn = redis, asyncio.Lock()
         self._members: list[Member] = []
         self._server_turn, self._outages = asyncio.Lock(), 0
 

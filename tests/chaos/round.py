@@ -5,7 +5,7 @@ import itertools
 import random
 import time
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from temporalio.runtime import Runtime, TelemetryConfig
 
@@ -17,6 +17,7 @@ from tests.chaos.judge import judge
 from tests.chaos.ledger import Ledger
 from tests.chaos.report import Report
 from tests.chaos.stories.story import Story
+from tests.redis_server import used_by_every_process
 from tests.support import eventually
 
 LANES = 14
@@ -27,7 +28,16 @@ _EXIT_SECONDS = 20
 
 
 async def play(
-    folder, *, seed, count, fencing=True, keep_alive=True, kinds=None, plots=None, upgrade=False
+    folder,
+    *,
+    seed,
+    count,
+    fencing=True,
+    keep_alive=True,
+    kinds=None,
+    plots=None,
+    upgrade=False,
+    redis=False,
 ):
     """Leaves the ledger, the processes' logs and the histories of broken stories in `folder`."""
     source = release.unpack(folder) if upgrade else None
@@ -35,9 +45,9 @@ async def play(
     ledger.write("round", seed=seed)
     plots = plots or (stories.RELEASED_KINDS if upgrade else list(stories.KINDS))
     plots = random.Random(seed).sample(plots, len(plots))
-    kinds = kinds or [
-        it for it in faults.KINDS if not (upgrade and it in faults.NEEDING_THIS_VERSION)
-    ]
+    left_out = faults.NEEDING_THIS_VERSION if upgrade else ()
+    left_out += () if redis else faults.NEEDING_REDIS
+    kinds = kinds or [it for it in faults.KINDS if it not in left_out]
     numbers = itertools.count()
 
     async def lane(belay):
@@ -52,7 +62,10 @@ async def play(
 
     # Each fault would fill the screen with the warnings of the harness's own clients.
     quiet = Runtime(telemetry=TelemetryConfig(logging=None))
-    async with Environment(Server(options=production.server_options()), runtime=quiet) as env:
+    async with (
+        Environment(Server(options=production.server_options()), runtime=quiet) as env,
+        used_by_every_process() if redis else nullcontext() as redis_server,
+    ):
         async with Fleet(
             env.server,
             ledger,
@@ -60,6 +73,7 @@ async def play(
             fencing=fencing,
             keep_alive=keep_alive,
             release=source,
+            redis=redis_server,
         ) as fleet:
             await fleet.set_up()
             saboteur = faults.Saboteur(fleet, ledger)

@@ -11,14 +11,14 @@ pytestmark = [pytest.mark.timeout(600), pytest.mark.alone]
 EACH_KIND_AND_VICTIM = [
     *((kind, "worker") for kind in ("kill", "freeze", "blink", "drain", "partition", "lost_reply")),
     *(("kill", "gateway"), ("one_way", "client"), ("lag", "client"), ("restart", "server")),
-    ("skew", "worker"),
+    *(("skew", "worker"), ("empty", "redis"), ("stall", "redis")),
 ]
 """A poison run takes a minute to use up its attempts, so only the full size has one."""
 
 
 async def test_the_promises_hold_through_a_short_round(tmp_path):
     kinds = sized(EACH_KIND_AND_VICTIM, list(faults.WEIGHTS))
-    report = await play(tmp_path, seed=1, count=len(kinds), kinds=kinds)
+    report = await play(tmp_path, seed=1, count=len(kinds), kinds=kinds, redis=True)
     assert not report.violations, f"{report}\nThe evidence is in {tmp_path}."
     assert set(report.figures["faults"]) == set(faults.KINDS) - sized({"poison"}, set())
     assert set(report.figures["victims"]) >= {"worker", "gateway", "client", "server"}

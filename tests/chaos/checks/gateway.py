@@ -2,6 +2,7 @@
 
 from strands_belay.contract.journal.repairs import UNKNOWN
 from tests.chaos import script
+from tests.chaos.checks import live_text
 from tests.chaos.checks.evidence import repeated, steps_of
 
 
@@ -19,7 +20,7 @@ def clients_got_the_text_once(it):
         expected = replies[-1:] if served.is_answer_alone else replies
         if served.text.split() != "".join(expected).split():
             yield f"a client of {seen.id} ended with the text {served.text!r}"
-        if served.cursors is not None and served.cursors != [e.cursor for e in seen.reread]:
+        if served.cursors is not None and not live_text.cover(served.cursors, seen.reread):
             yield f"a client of {seen.id} got the events {served.cursors}"
         for text in served.shown:
             if not _could_be_shown(it, text, replies):

@@ -1,10 +1,9 @@
 """Checks of how runs end, and of what their watchers and their budgets say."""
 
 import math
-from itertools import pairwise
 
-from strands_belay.contract.views.cursors import Cursor
 from tests.chaos import script
+from tests.chaos.checks import live_text
 from tests.chaos.checks.evidence import repeated
 from tests.support import said, watched_text
 
@@ -58,9 +57,9 @@ def each_watcher_saw_the_result(it):
     answers = {it.requests[id].text for id in it.recorded if it.requests[id].final}
     for seen in it.runs:
         result, text = seen.result, watched_text(seen.events)
-        if seen.events != seen.reread:
+        if live_text.common_part(seen.events) != live_text.common_part(seen.reread):
             yield f"the live watcher of {seen.id} saw other events than a later reader"
-        if any(Cursor.parse(a.cursor) >= Cursor.parse(b.cursor) for a, b in pairwise(seen.events)):
+        if not live_text.rise(event.cursor for event in seen.events):
             yield f"the cursors of {seen.id} do not rise"
         if result.status != "completed":
             if text != result.text:
