@@ -69,8 +69,7 @@ async def reserve(
         return not invocation.may_start_a_step or invocation.agent.cancel_signal.is_set()
 
     while True:
-        meter = Meter(attempt, context.model, tokens or 0, is_a_step=True)
-        setattr(call, "meter", meter)  # noqa: B010
+        call.meter = meter = Meter(attempt, context.model, tokens or 0, is_a_step=True)
         if (found := await meter.reserve(invocation, gives_up)) is True:
             return call, meter
         call.discard()

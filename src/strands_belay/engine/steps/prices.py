@@ -100,11 +100,3 @@ def _estimator(prices: tuple[Any, ...]) -> Any:
     from strands.vended_plugins.cost_estimator import GenAIPricesEstimator
 
     return GenAIPricesEstimator(prices=prices)
-
-
-class Meter(Pricing):
-    @classmethod
-    async def before_a_call(cls, attempt: Any, model: Any) -> "Meter":
-        meter = cls(model, attempt.spec.prices)
-        await meter.load(is_required="cost" in attempt.budget.limited_units)
-        return meter

@@ -121,7 +121,7 @@ async def _run_body(parent: Parent, body: Callable[[Any], Awaitable[Any]]) -> En
     if state.stop:
         return End(status="stopped")
     has_a_budget = bool(budget.limits_of(state, None))
-    is_in_format_2 = has_a_budget  # not workflow.patched
+    is_in_format_2 = has_a_budget and not workflow.patched(patches.PIPELINE_LEDGER)
     kind = Shares if is_in_format_2 or state.share is not None else PipelineBudget
     parent.budget = kind(parent.core)
     state.begun = True
