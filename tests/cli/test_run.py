@@ -24,7 +24,8 @@ async def test_ctrl_c_stops_the_run_and_resume_carries_it_on(sh, latch):
     await running.logged("> hold")
     await running.ended(signal.SIGINT)
     assert (running.code, running.json["text"]) == (3, "One.\n\nTwo.")
-    assert running.json["stop"] == {"cause": "request", "reason": "Ctrl-C", "still_running": []}
+    stop = {"cause": "request", "reason": "Ctrl-C", "still_running": [], "by": "operator"}
+    assert running.json["stop"] == stop
     assert f"belay resume {id} --worker {APP}" in running.err
 
     resumed = await sh("resume", id, "and more", "--worker", APP)

@@ -28,7 +28,7 @@ _COMMANDS: dict[str, list[Callable[..., int]]] = {
     "Serve an app": [serving.dev, serving.worker, serve.serve, doctor.doctor],
     "Direct a run": [
         *(launch.start, control.stop, launch.resume, control.respond, control.steer),
-        *(bulk.stop_all, bulk.resume_all),
+        *(bulk.stop_all, bulk.resume_all, control.spend),
     ],
     "Look": [
         *(reading.watch, reading.status, reading.result),

@@ -16,6 +16,7 @@ from strands_belay.contract.wire import to_json
 _STATUSES = (
     (errors.TooLargeError, 413),
     (errors.InvalidRequestError, 422),
+    (errors.ForbiddenError, 403),
     (errors.NotFoundError, 404),
     (errors.ConflictError, 409),
     (errors.UnavailableError, 503),

@@ -119,6 +119,9 @@ class RunOptions(Body):
     )
     timeout_seconds: float | None = Field(default=None, gt=0, le=100 * 365 * 86400)
     limits: Limits | None = None
+    priority: int | None = Field(
+        default=None, ge=1, le=5, description="1 goes first. It is 3 by default, an owner's best."
+    )
     context: Any = Field(default=None, description="Any JSON. The agent's factory receives it.")
     client_tools: list[ClientTool] = Field(
         default_factory=list, description="Tools that you run. A call of one becomes a question."
@@ -134,6 +137,7 @@ class RunOptions(Body):
         seconds = self.timeout_seconds
         timeout = None if seconds is None else timedelta(seconds=seconds)
         fields = {"timeout": timeout, "limits": self.limits, "context": self.context}
+        fields |= {} if self.priority is None else {"priority": self.priority}
         return fields | {
             "client_tools": self.client_tools,
             "notify": self.notify,

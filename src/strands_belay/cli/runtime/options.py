@@ -110,13 +110,17 @@ class LaunchOptions(LimitOptions):
     """A list of tools that you run. The model's call of one becomes a question."""
     notify: Annotated[str | None, Parameter(metavar="URL")] = None
     """Send a webhook here when the run asks a question, and when it ends."""
+    priority: int | None = None
+    """From 1 to 5. Where runs or model calls wait, 1 goes first. It is 3 by default."""
 
     def arguments(self) -> dict[str, Any]:
         context = None if self.context is None else parse_json(self.context, "--context")
         tools = self.client_tools and {
             "client_tools": parse_json(self.client_tools, "--client-tools")
         }
-        return super().arguments() | {"context": context, "notify": self.notify} | (tools or {})
+        given = {"context": context, "notify": self.notify} | (tools or {})
+        given |= {} if self.priority is None else {"priority": self.priority}
+        return super().arguments() | given
 
 
 @Parameter(name="*", group=Group("The run", sort_key=1))
