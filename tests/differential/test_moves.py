@@ -123,6 +123,9 @@ COMBINATIONS = {
         "structured_output",
         prompts=["go", "again"],
     ),
+    "a plugin beside a class that the factory defines": story(
+        ["async_tool"], "goal_plugin", "own_conversation_manager"
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

@@ -2,7 +2,7 @@
 
 import pytest
 from strands import Agent, tool
-from strands.hooks import AfterNodeCallEvent
+from strands.hooks import AfterNodeCallEvent, BeforeModelCallEvent
 from strands.models import Model
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
@@ -111,3 +111,21 @@ async def test_strands_keeps_no_attribute_on_a_graph_or_a_swarm_that_belay_takes
     for team in (chain(a=calling()), Swarm([Agent(model=ScriptedModel(all_results))])):
         await in_plain_strands(team)
         assert vars(team).keys() <= holders.strands_fields(team)
+
+
+async def test_a_class_that_the_factory_defines_does_not_make_its_variables_shared(env):
+    def build():
+        calls = []
+
+        class Counter:
+            def register_hooks(self, registry):
+                registry.add_callback(BeforeModelCallEvent, self.count)
+
+            def count(self, event):
+                calls.append(1)
+                event.agent.messages[-1]["content"].append({"text": str(len(calls))})
+
+        model = ScriptedModel(lambda messages: messages[-1]["content"][-1]["text"])
+        return Agent(model=model, hooks=[Counter()])
+
+    assert await two_turns(env, build) == ["1", "2"]

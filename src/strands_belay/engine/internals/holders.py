@@ -1,6 +1,7 @@
 """Where a Strands agent, graph or swarm keeps the app's objects, and which fields are Strands'."""
 
 import functools
+import weakref
 from collections.abc import Callable, Iterator
 from contextvars import Context
 from typing import Any, cast
@@ -62,8 +63,20 @@ _PROVIDERS = ("conversation_manager", "tool_executor", "callback_handler", "_ret
 
 
 def by_class(test: Callable[[type], bool]) -> Callable[[type], bool]:
-    """Remember a test's answers, since it is put to each object of each agent that is built."""
-    return functools.lru_cache(maxsize=2048)(test)
+    """Remember a test's answers, since it is put to each object of each agent that is built.
+
+    The classes are not kept. One that a factory defines leads to that factory's variables, which
+    would then look as if runs shared them.
+    """
+    answers: dict[int, bool] = {}
+
+    def remembered(kind: type) -> bool:
+        if (answer := answers.get(id(kind))) is None:
+            answer = answers[id(kind)] = test(kind)
+            weakref.finalize(kind, answers.pop, id(kind), None)
+        return answer
+
+    return remembered
 
 
 def holders_of(member: Any) -> Iterator[tuple[str, Any]]:
