@@ -8,7 +8,7 @@ import asyncio
 import copy
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
 from typing import Any
 
 from strands import Agent
@@ -20,6 +20,7 @@ from strands_belay.contract.wire import Json
 from strands_belay.engine.programs import asked
 from strands_belay.engine.programs.call import ProgramCall
 from strands_belay.engine.runtime.branches import current_branch
+from strands_belay.engine.state.held.data import held_by
 from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.instrument import instrument_call, members_of
 from strands_belay.engine.steps.scope import Scope
@@ -39,9 +40,11 @@ async def call_member(
         try:
             follows = _note_last_message(call, member)
             with instrument_call(members, call, is_over=call.has_ended) as scope:
-                for event in _recorded_events(call, member, follows):
-                    member.callback_handler(**event)
-                    yield event
+                if recorded := list(_recorded_events(call, member, follows)):
+                    with _heard_before(call, member):
+                        for event in recorded:
+                            member.callback_handler(**event)
+                            yield event
                 await call.wait_if_it_was_cancelled()
                 was_over, error = call.has_ended, call.recorded_error()
                 if error is None:
@@ -74,6 +77,19 @@ async def call_member(
             call.calls.failed.append(call.reopen)
             raise error
     yield last
+
+
+@contextmanager
+def _heard_before(call: ProgramCall, agent: Agent) -> Iterator[None]:
+    """The record already has what the call's listeners did to its data, on these same events."""
+    held = held_by(agent.hooks)
+    # If the program has other threads or tasks, a change made meanwhile may be theirs.
+    if not held or not call.branch.is_alone or held.lacks_the_programs_changes:
+        yield
+        return
+    held.look()
+    yield
+    held.undo()
 
 
 async def _end(call: ProgramCall) -> None:

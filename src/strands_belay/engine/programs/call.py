@@ -59,6 +59,7 @@ class ProgramCall(Invocation):
         self.line, self.asked = self.branch.line, asked
         self._began_at, self._has_new_outcome = time.monotonic(), False
         self._helpers = outer.call.helpers if isinstance(outer.call, Program) else None
+        self.runs_beside_its_program = isinstance(outer.call, Program) and not self.branch.is_alone
 
     @property
     def standing(self) -> Standing:

@@ -148,13 +148,9 @@ class _FunctionCall(ProgramCall):
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        if self._work.changes:
-            self._held = self.tree.shared.watch(self.source, arguments=self._work.changes)
-        try:
+        with self.tree.shared.watching(self.source, arguments=self._work.changes) as held:
+            self._held = held if self._work.changes else None
             yield
-        finally:
-            if self._held:
-                self._held.close()
 
     def _load_outcome(self) -> None:
         if self._held:

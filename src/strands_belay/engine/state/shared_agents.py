@@ -8,7 +8,8 @@ import itertools
 import re
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any
 
 from strands import Agent
@@ -50,14 +51,34 @@ class SharedAgents:
         """No held data is to record what is in the run's `invocation_state`."""
         self._holdings.invocation_state = invocation_state or {}
 
-    def watch(
+    @contextmanager
+    def watching(
         self,
         source: str,
         members: dict[str, Any] | None = None,
         arguments: dict[str, Any] | None = None,
-    ) -> HeldData:
-        """The data that `members` hold, and `arguments`, for one call. The caller must close it."""
-        return HeldData(self._holdings, source, members or {}, arguments)
+        *,
+        beside_the_program: bool = False,
+    ) -> Iterator[HeldData]:
+        """The data that `members` hold, and `arguments`, for the length of one call."""
+        with self._counting(1):
+            held = HeldData(self._holdings, source, members or {}, arguments)
+            if beside_the_program:
+                held.run_beside_the_program()
+            with closing(held):
+                yield held
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """Inside, a call that is being watched runs none of the app's code."""
+        return self._counting(-1)
+
+    @contextmanager
+    def _counting(self, calls: int) -> Iterator[None]:
+        self._holdings.count_calls_at_work(calls)
+        try:
+            yield
+        finally:
+            self._holdings.count_calls_at_work(-calls)
 
     def watch_tree(self, members: dict[str, Any]) -> HeldData:
         """Restore the data that the factory's agents hold, and record it from now on."""

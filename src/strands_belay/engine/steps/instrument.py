@@ -1,8 +1,8 @@
 """Finds every agent inside an agent, a graph or a swarm, and prepares each to be recorded."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import ExitStack, aclosing, contextmanager, nullcontext
 from typing import Any
 
 from strands import Agent
@@ -21,7 +21,7 @@ from strands_belay.engine.state.held.data import HeldData, held_values
 from strands_belay.engine.state.held.models import keep_config_apart
 from strands_belay.engine.state.snapshots import SnapshotTracker, own_entry_points
 from strands_belay.engine.steps import client_tools, nodes, policies, subclasses, swarms
-from strands_belay.engine.steps.invocation import Invocation
+from strands_belay.engine.steps.invocation import Invocation, invocation_of
 from strands_belay.engine.steps.model_steps import call_model
 from strands_belay.engine.steps.scope import Scope, Tree, path
 from strands_belay.engine.steps.tool_steps import call_tool
@@ -95,8 +95,12 @@ def instrument_call(members: dict[str, Any], call: Invocation, *, is_over: bool)
         _prepare(member, tree)
     # A call that has ended and changed nothing need not have its data looked at.
     is_watched = not is_over or held_values(call.attempt, call.source)
-    held = tree.shared.watch(call.source, members if is_watched else {})
-    try:
+    watched, beside = members if is_watched else {}, call.runs_beside_its_program
+    with (
+        tree.shared.watching(call.source, watched, beside_the_program=beside) as held,
+        ExitStack() as stack,
+    ):
+        stack.callback(tree.remove, sources)
         held.restore()
         for source, member in sources.items():
             is_rebuilt = isinstance(member, Agent) and not session_internals.manager_of(member)
@@ -105,9 +109,6 @@ def instrument_call(members: dict[str, Any], call: Invocation, *, is_over: bool)
             if source in tree.trackers:
                 tree.trackers[source].restore()
         yield Scope(tree, call.key, call.source, call)
-    finally:
-        tree.remove(sources)
-        held.close()
 
 
 def _instrument(
@@ -133,6 +134,14 @@ def _instrument(
             nodes.instrument_node(member, held)
 
 
+async def _wait_for_the_model(context: Any, next_fn: Any) -> AsyncGenerator[Any, None]:
+    invocation = invocation_of(context.agent)
+    with invocation.waiting() if invocation else nullcontext():
+        async with aclosing(call_model(context, next_fn)) as events:
+            async for event in events:
+                yield event
+
+
 def prepare(member: Any, tree: Tree) -> None:
     """What every member of a run needs before it is first invoked, whether recorded or not."""
     is_new = isinstance(member, Agent) and not vars(member).get(_PREPARED)
@@ -148,7 +157,7 @@ def _prepare(member: Any, tree: Tree) -> None:
         if not isinstance(member, Agent) or vars(member).get(_PREPARED):
             return
         vars(member)[_PREPARED] = True
-        member.add_middleware(InvokeModelStage, call_model)
+        member.add_middleware(InvokeModelStage, _wait_for_the_model)
         member.add_middleware(ExecuteToolStage, call_tool)
     keep_config_apart(member.model)
     tools = member.tool_registry.registry

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, suppress
+from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from typing import Any, NoReturn
 
 from strands import Agent
@@ -48,6 +48,9 @@ _BEFORE_A_REPLY = BeforeModelCallEvent.__name__
 
 class Invocation(ScopedCall):
     """An invocation of an agent, a graph, a swarm or a custom node."""
+
+    runs_beside_its_program = False
+    """It is a program's call, and that program has other threads or tasks."""
 
     def __init__(self, outer: Scope, source: str) -> None:
         super().__init__(outer.tree.attempt, source, outer.call)
@@ -100,6 +103,10 @@ class Invocation(ScopedCall):
 
     async def notice_restored(self, inner: "AgentInvocation") -> None:
         """An agent inside this invocation has just been given its recorded messages."""
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """Inside, it waits for its model or for an answer."""
+        return nullcontext()
 
     def begin(self, *, cancels_own_task: bool = False) -> None:
         """The driver cancels what can carry on, on the agents' loop. Others cancel their task."""
@@ -187,8 +194,9 @@ class Invocation(ScopedCall):
             ids = [question.interrupt.id for question in open]
             with self.attempt.lock:
                 self.attempt.awaited.update(ids)
-            for question in open:
-                await ActivePause(self, question, can_move=True).wait()
+            with self.waiting():
+                for question in open:
+                    await ActivePause(self, question, can_move=True).wait()
             with self.attempt.lock:
                 self.attempt.awaited.difference_update(ids)
         return {question.strands_id: decode(question.answer) for question in questions}
@@ -293,6 +301,11 @@ class AgentInvocation(Invocation):
     def standing(self) -> Standing:
         goes_on = self.tasks.by_id and not (self.tasks.are_awaited or self._has_halted)
         return Standing.WORKING if goes_on and not self.foreground else super().standing
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """Only a call of one agent, with no background task, is sure to do nothing else then."""
+        is_a_call = isinstance(self.parent, Invocation) and self.parent.runs_beside_its_program
+        return self.tree.shared.waiting() if is_a_call and not self.tasks.running else nullcontext()
 
     @property
     def is_moving(self) -> bool:

@@ -23,17 +23,23 @@ from strands_belay.engine.state.held.forms import Forms
 from strands_belay.engine.state.held.ownership import Boundary, OwnDict, OwnList
 from strands_belay.engine.state.held.record import (
     LOST,
+    OVERLAP,
     PREFIX,
     STAMP,
     Reader,
     Writer,
-    difference,
-    is_gone,
     label_of,
     reorder,
 )
 from strands_belay.engine.state.held.shapes import Namespace, Shape
-from strands_belay.engine.state.held.watch import Watched, Watcher, pairs, step_to
+from strands_belay.engine.state.held.watch import (
+    Watched,
+    Watcher,
+    difference,
+    is_gone,
+    pairs,
+    step_to,
+)
 from strands_belay.engine.state.held.withheld import Withheld
 
 _HELD = "_belay_held"
@@ -51,6 +57,18 @@ class Holdings:
         self.watchers: list[Watcher] = []
         self._laid = OwnDict()
         """By an object's `id` and a key: the stamp of the record that last set it, and itself."""
+        self.beside_the_program: list[HeldData] = []
+        """Those of the calls that the program's other threads or tasks can run beside."""
+        self.calls_at_work = 0
+        self._counting = threading.RLock()
+
+    def count_calls_at_work(self, more: int) -> None:
+        """What has changed so far is noted first, whenever that decides whose a change is."""
+        with self._counting:
+            if not (self.calls_at_work and self.calls_at_work + more):
+                for held in list(self.beside_the_program):
+                    held.look()
+            self.calls_at_work += more
 
     @functools.cached_property
     def stamps(self) -> Iterator[int]:
@@ -204,6 +222,14 @@ class HeldData:
                     self._undo(node, before, dropped)
             self.look()
 
+    def run_beside_the_program(self) -> None:
+        """The program's own code can change this call's data meanwhile. See `overlap.py`."""
+        self._holdings.beside_the_program.append(self)
+
+    @property
+    def lacks_the_programs_changes(self) -> bool:
+        return OVERLAP in self._in_the_journal()
+
     def pause(self, member: Any) -> None:
         """Record no change under a member's attributes, because its code would run again."""
         self._paused.add(id(member))
@@ -214,6 +240,8 @@ class HeldData:
     def close(self) -> None:
         """Let go of the objects now. Until the cycle collector ran, they would look shared."""
         self.report_dropped()
+        if self in self._holdings.beside_the_program:
+            self._holdings.beside_the_program.remove(self)
         with self._lock:
             self._is_closed = True
             self._watcher.clear()
@@ -260,7 +288,17 @@ class HeldData:
             (node, node.seen) for node in watcher.own(changed)
         ]
         changed = [node for node, _ in before]
-        self._writer.update([*changed, *watcher.take(changed)])
+        new = watcher.take(changed)
+        if self in (holdings := self._holdings).beside_the_program:
+            others = [it._watcher for it in holdings.beside_the_program if it is not self]
+            for node, contents in before:
+                self._writer.overlap.note(
+                    node,
+                    contents,
+                    by_the_program=not (holdings.calls_at_work or node.place.in_a_model),
+                    is_alone=not any(id(node.value) in it.nodes for it in others),
+                )
+        self._writer.update([*changed, *new])
         for node, contents in before:
             for label, value in _added(node, contents):
                 self.set_ups += any(self._writer.needs_this_attempt(value))

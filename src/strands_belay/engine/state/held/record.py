@@ -14,6 +14,7 @@ A key of an object from the start, with all that the run has made under it, is r
 not at all. What is not is named under `held.lost`.
 """
 
+import functools
 import re
 import time
 import types
@@ -27,20 +28,31 @@ from strands_belay.engine.internals import holders
 from strands_belay.engine.state.credentials import is_credential, may_be_credential
 from strands_belay.engine.state.held import shapes
 from strands_belay.engine.state.held.forms import Cost, Forms, made_in
+from strands_belay.engine.state.held.overlap import WHOLE, Overlap
 from strands_belay.engine.state.held.shapes import Shape
-from strands_belay.engine.state.held.watch import NEW, Watched, Watcher, pairs, step_to
+from strands_belay.engine.state.held.watch import (
+    NEW,
+    Watched,
+    Watcher,
+    difference,
+    is_gone,
+    pairs,
+    step_to,
+)
 from strands_belay.engine.state.typed_values import UnstorableError
 from strands_belay.engine.state.values import HELD
 
 PREFIX = f"{HELD}."
 LOST = f"{PREFIX}lost"
 STAMP = f"{PREFIX}at"
+OVERLAP = f"{PREFIX}overlap"
+"""The program changed some of the data meanwhile, and the record leaves that out."""
 MAX_BYTES = 4 * MIB
 """The most that one record may hold of changed data."""
 MAX_NAMES = 50
 _PAGE_BYTES = KIB
 _ALL = "all"
-_GONE = object()
+_MADE_BY_A_CALL = "(an object that a call made and its program changed)"
 
 
 @dataclass(eq=False)
@@ -67,17 +79,6 @@ def label_of(name: str) -> str:
     return re.sub(r"(?<![\[,])'+(?=[.\[{]|$)", "", name).replace("__main__.", "")[:200]
 
 
-def difference(before: list[Any], after: list[Any]) -> list[tuple[Any, Any]]:
-    """The keys that have gone, each with a marker, and then those that have another value."""
-    old, new = dict(pairs(before)), dict(pairs(after))
-    changed = [(k, it) for k, it in new.items() if not shapes.is_same(old.get(k, _GONE), it)]
-    return [*((key, _GONE) for key in old if key not in new), *changed]
-
-
-def is_gone(value: Any) -> bool:
-    return value is _GONE
-
-
 class Writer:
     def __init__(self, watcher: Watcher, forms: Forms, *, counts_kept_items: bool) -> None:
         """With `counts_kept_items`, a list's record says how many of its first items stay.
@@ -86,12 +87,16 @@ class Writer:
         """
         self._watcher, self._forms, self._counts_kept_items = watcher, forms, counts_kept_items
         self._bodies: dict[str, Changes] = {}
+        self.overlap = Overlap()
+        self._mixed: dict[str, None] = {}
         self._arguments: set[str] | None = None
 
     def update(self, nodes: Iterable[Watched]) -> None:
         self._arguments = None
         for node in nodes:
             body = self._new_body(node) if node.built is None else self._changed_body(node)
+            if self.overlap.is_mixed(node):
+                self._mixed[_MADE_BY_A_CALL if node.built is None else label_of(node.name)] = None
             if body:
                 self._bodies[node.name] = body
             else:
@@ -101,6 +106,7 @@ class Writer:
         """All that is to be recorded. New objects that nothing holds any more are forgotten."""
         stored: Json = {}
         lost = [label_of(name) for name in self._watcher.unwatched[:MAX_NAMES]]
+        lost += self._mixed
         included: dict[str, None] = {}
         reached: set[str] = set()
         room = MAX_BYTES
@@ -126,6 +132,8 @@ class Writer:
             del self._bodies[name]
         by_name, nodes = self._watcher.by_name, self._watcher.nodes
         self._watcher.forget([nodes[id(by_name[name])] for name in unheld if name in by_name])
+        if self.overlap.has_the_programs:
+            stored[OVERLAP] = True
         return stored | ({LOST: lost[:MAX_NAMES]} if lost else {})
 
     def needs_this_attempt(self, value: Any) -> tuple[bool, bool]:
@@ -158,15 +166,23 @@ class Writer:
         built, seen, label = node.built or list[Any](), node.seen, label_of(node.name)
         if shapes.are_same(built, seen):
             return None
+        is_the_programs = functools.partial(self.overlap.is_the_programs, node)
+        if is_the_programs(WHOLE):
+            return None
         if node.shape is Shape.SEALED:
             return Changes({}, [StoredChange(label, is_storable=False)])
         if node.shape is Shape.SEQUENCE:
             grew = shapes.are_same(built, seen[: len(built)])
             keep = len(built) if grew else 0
             head: Json = {"keep": _ALL if grew and not self._counts_kept_items else keep}
-            return Changes(head, [self._change(label, seen[keep:], self._forms.store)])
+            items = [it for at, it in enumerate(seen[keep:], keep) if not is_the_programs(at)]
+            if grew and not items:
+                return None
+            if len(items) < len(seen) - keep:
+                head["keep"] = _ALL  # On a replay the program's items may come before the call.
+            return Changes(head, [self._change(label, items, self._forms.store)])
         store = self._pair_storer(node)
-        changed = difference(built, seen)
+        changed = [it for it in difference(built, seen) if not is_the_programs(it[0])]
         changes = [self._change(label + step_to(node, it[0]), [it], store) for it in changed]
         keys, head = seen[::2], {}
         now = dict.fromkeys(keys)
@@ -200,7 +216,7 @@ class Writer:
             is_field = node.shape is Shape.FIELDS and type(key) is str
             stored_key = key if is_field else store(key, tally)
             tally.size += len(key) if is_field else 0
-            if value is _GONE:
+            if is_gone(value):
                 return [stored_key]
             if self._is_a_credential(node, key, value):
                 raise UnstorableError(value)
@@ -273,7 +289,7 @@ class Reader:
         self._watcher, self._forms = watcher, forms
         self._made: dict[str, Any] = {}
         self._bodies: dict[str, list[Any]] = {}
-        pages = [key.split(".", 2) for key in values if key not in (LOST, STAMP)]
+        pages = [key.split(".", 2) for key in values if key not in (LOST, STAMP, OVERLAP)]
         for _, number, name in sorted(pages, key=lambda it: int(it[1])):
             self._bodies.setdefault(name, []).extend(values[f"{PREFIX}{number}.{name}"])
         watcher.skip_numbers(self._bodies)

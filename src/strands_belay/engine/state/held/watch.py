@@ -40,6 +40,7 @@ MAX_ITEMS = 2_000_000
 """The most keys, values and items that may be watched, in all of the objects together."""
 NEW = "+"
 _BATCH = 256
+_GONE = object()
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Place:
     """The `id` of the agent or node, if the way to it begins with one of that member's fields."""
     in_config: bool = False
     is_shared: bool = False
+    in_a_model: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -294,7 +296,7 @@ class Watcher:
             if shape is Shape.CLOSABLE and key in self._providers:
                 shape = Shape.FIELDS
             if not (is_new or place.is_shared) and _is_a_watched_model(value):
-                shape = Shape.FIELDS
+                shape, place = Shape.FIELDS, replace(place, in_a_model=True)
             if is_new:
                 if shape is Shape.WRAPPER and not place.is_shared:
                     waiting += (("", it, place) for _, it in shapes.wrapped_by(value))
@@ -430,7 +432,7 @@ def _is_a_watched_models_class(kind: type) -> bool:
 
 def _config_of(name: str, value: Any) -> Iterator[tuple[str, Any, Place]]:
     if issubclass(type(value), Model) and (config := keep_config_apart(value)):
-        yield name, config, Place(in_config=True)
+        yield name, config, Place(in_config=True, in_a_model=True)
 
 
 def _own_template(member: Any) -> list[int]:
@@ -444,6 +446,17 @@ def _own_template(member: Any) -> list[int]:
 
 def pairs(contents: list[Any]) -> Iterator[tuple[Any, Any]]:
     return zip(contents[::2], contents[1::2], strict=True)
+
+
+def difference(before: list[Any], after: list[Any]) -> list[tuple[Any, Any]]:
+    """The keys that have gone, each with a marker, and then those that have another value."""
+    old, new = dict(pairs(before)), dict(pairs(after))
+    changed = [(k, it) for k, it in new.items() if not shapes.is_same(old.get(k, _GONE), it)]
+    return [*((key, _GONE) for key in old if key not in new), *changed]
+
+
+def is_gone(value: Any) -> bool:
+    return value is _GONE
 
 
 def step_to(node: Watched, key: Any, number: int = 0) -> str:
