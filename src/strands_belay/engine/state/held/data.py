@@ -164,6 +164,12 @@ class HeldData:
             self._reader = Reader(self._watcher, self._forms, values)
             self._lay_over()
 
+    def take_over(self, values: Json, changed: list[str]) -> None:
+        """For a replay: make the objects under the keys `changed` as another record has them."""
+        with self._lock, self._never_failing():
+            Reader(self._watcher, self._forms, values).lay_over_again(changed)
+            self._look()
+
     def withhold(self, invocation_state: Json) -> None:
         """Nothing in it is to be recorded."""
         with self._lock, self._never_failing():

@@ -19,6 +19,7 @@ import re
 import time
 import types
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -326,7 +327,22 @@ class Reader:
                 pending.remove(change)
         return new
 
-    def _apply(self, node: Watched, change: Pending) -> list[Watched]:
+    def lay_over_again(self, keys: list[str]) -> None:
+        """Make the changes that need any of those pages, on objects that are already in use."""
+        watcher, names = self._watcher, {key.split(".", 2)[-1] for key in keys}
+        for change in self.pending:
+            needed = [change.name, *made_in(change.items)]
+            for name in needed:
+                if name.startswith(NEW):
+                    needed += [it for it in made_in(self._bodies[name]) if it not in needed]
+            node = watcher.nodes.get(id(watcher.by_name.get(change.name)))
+            if node and names.intersection(needed) and watcher.own([node]):
+                if change.head.get("keep") == _ALL:
+                    change.head = {"keep": len(node.built or ())}
+                with suppress(Exception):  # The code under replay can have other classes.
+                    self._apply(node, change, adopts=False)
+
+    def _apply(self, node: Watched, change: Pending, *, adopts: bool = True) -> list[Watched]:
         if ("keep" in change.head) != (node.shape is Shape.SEQUENCE):
             raise TypeError(node.name)
         made = self._make(change.items)
@@ -340,7 +356,7 @@ class Reader:
         else:
             self._put(node.value, node.shape, change.items, every)
         self._made |= made
-        return [self._watcher.adopt(name, it, node.place) for name, it in made.items()]
+        return [self._watcher.adopt(name, it, node.place) for name, it in made.items() if adopts]
 
     def _make(self, forms: list[Any]) -> dict[str, Any]:
         """Build the objects that `forms` need. All exist before any is filled, for cycles."""
