@@ -14,7 +14,7 @@ from strands_belay.contract.journal.entries import FailedTry, Summary, Timing, T
 from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import Attempt
-from strands_belay.engine.state.held.models import is_credential
+from strands_belay.engine.state.credentials import may_be_credential
 
 _MAX_ERROR = 1000
 _REMEMBERED_AGENTS = 50
@@ -119,7 +119,7 @@ def _without_credentials(value: Any) -> Any:
     """An object gives only its class. It may be a client, whose text would show its key."""
     if isinstance(value, dict):
         items = list(value.items())
-        return {str(k): _without_credentials(it) for k, it in items if not is_credential(k)}
+        return {str(k): _without_credentials(it) for k, it in items if not may_be_credential(k)}
     if isinstance(value, list | tuple):
         return [_without_credentials(item) for item in value]
     if isinstance(value, str):
