@@ -24,6 +24,7 @@ from temporalio import activity
 from strands_belay import (
     AgentSpec,
     BelayPlugin,
+    OwnerLimits,
     RunContext,
     ToolPolicy,
     UnknownOutcomeError,
@@ -225,6 +226,10 @@ if skew := float(os.environ["CHAOS_SKEW"]):
     )
 
 
+def allowance_of(owner):
+    return OwnerLimits(steps=script.ALLOWANCE, running=2) if owner.endswith(".thrifty") else None
+
+
 def spec(factory, **policies):
     return AgentSpec(factory, tools=agents.POLICIES | policies)
 
@@ -262,6 +267,7 @@ plugin = BelayPlugin(
         ),
     },
     activities=[render],
+    owner_limits=allowance_of,
     programs={"program": spec(program)},
     keep_alive=timedelta(hours=1 if os.environ["CHAOS_KEEP_ALIVE"] == "True" else 0),
     **agents.PLUGIN_OPTIONS,

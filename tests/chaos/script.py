@@ -7,6 +7,8 @@ from strands.session import FileSessionManager
 from tests.support import blocks
 
 TOKENS = (10, 5)
+ALLOWANCE = 7
+"""The steps that the owner in an `allowance` story may take, over all their runs."""
 MAY_REPEAT = {"lookup", "mcp_put", "nap"}
 """The tools whose policy is `retry`."""
 READ_ONLY = {"peek"}

@@ -11,11 +11,12 @@ from fastapi import FastAPI
 from fastapi.responses import JSONResponse
 from jwt.algorithms import ECAlgorithm, HMACAlgorithm, RSAAlgorithm
 
-from strands_belay import InvalidRequestError
+from strands_belay import AgentSpec, BelayPlugin, InvalidRequestError, OwnerLimits
 from strands_belay.devserver.process import free_port
 from strands_belay.gateway import JwtVerifier
+from strands_belay.testing import ToolUse
 from tests.gateway.support import assert_refused, chatting, hosting, serving, settled, start
-from tests.support import unique
+from tests.support import Counted, needing_approval, next_event, scripted, unique
 
 SECRET = "s" * 64
 
@@ -44,6 +45,34 @@ async def test_a_token_names_the_owner_over_http_and_on_a_socket(belay):
         offer = base64.urlsafe_b64encode(token(uid=17).encode()).decode().rstrip("=")
         async with chatting(http, subprotocols=["belay", f"bearer.{offer}"]) as chat:
             assert (await chat.ask("attach", run=id))["type"] == "attached"
+
+
+async def test_a_claim_says_who_is_an_operator_and_only_they_may_approve(env):
+    def build():
+        agent = scripted(ToolUse("work"), "Done.", tools=[Counted().tool])()
+        return needing_approval(agent, "work")
+
+    verifier = JwtVerifier(audience="belay", secret=SECRET, operator_claim="roles=admin")
+    ann, maria = bearer(token(roles="administrator")), bearer(token(sub="maria", roles=["admin"]))
+    spec = AgentSpec(build, answered_by="operator")
+    plugin = BelayPlugin({"a": spec}, owner_limits=lambda owner: OwnerLimits(steps=9))
+    async with env.worker(plugin) as belay, serving(belay, identify=verifier) as http:
+        http.headers.update(ann)
+        me = {"name": "maria", "owner": None, "operator": True}
+        assert (await http.get("/me", headers=maria)).json() == me
+        first = await http.post("/runs", json={"agent": "a", "prompt": "go", "priority": 1})
+        assert_refused(first, 403, "Only the operator")
+        await settled(http, id := await start(http, "a", priority=5))
+        run, yes = belay.as_owner("ann").get(id), {"answers": {"q1": "yes"}}
+        assert_refused(await http.post(f"/runs/{id}/respond", json=yes), 403, "Only the operator")
+        await http.post(f"/runs/{run.workflow_id}/respond", json=yes, headers=maria)
+        assert (await next_event(run, "answered")).by == "maria"
+        await run.result()
+        assert (await http.get("/spend?owner=ann", headers=maria)).json()["used"]["steps"] == 2
+        assert (await http.get("/spend")).json()["limit"] == {"steps": 9}
+        assert_refused(await http.get("/spend?owner=bob"), 403, "Only the operator")
+    with pytest.raises(InvalidRequestError, match="NAME=VALUE"):
+        JwtVerifier(audience="belay", secret=SECRET, operator_claim="admin")
 
 
 async def test_a_claim_in_the_context_cannot_be_supplied_by_the_request(belay):

@@ -74,37 +74,48 @@ async def test_open_streams_are_capped_until_one_closes(env):
         await eventually(is_served)
 
 
-async def test_active_runs_are_capped_over_replicas(env):
+async def test_runs_past_the_cap_are_queued_over_replicas_and_a_flood_is_refused(env):
     def ask(http, headers=ANN, **fields):
-        return http.post("/runs", json={"agent": "a", "prompt": "pay", **fields}, headers=headers)
+        return http.post("/runs", json={"agent": "a", "prompt": "go", **fields}, headers=headers)
 
-    options = {"identify": by_header, "quotas": Quotas(active_runs=2)}
+    gate, options = Gate(), {"identify": by_header, "quotas": Quotas(active_runs=1, queued_runs=3)}
     async with (
-        env.worker({"a": recalling()}) as belay,
+        env.worker({"a": scripted([gate, "Done."])}) as belay,
         serving(belay, **options) as one,
         serving(belay, **options) as two,
     ):
-        assert (await ask(one, id="turn", conversation="c")).status_code == 202
-        replies = await asyncio.gather(*(ask(one) for _ in range(4)))
-        assert sorted(it.status_code for it in replies) == [202, 429, 429, 429]
+        assert (await ask(one, id="first")).status_code == 202
+        await gate.entered()
+        for id in "abc":
+            assert (await ask(two, id=id)).status_code == 202
 
-        async def both_are_listed():
-            return len([row async for row in belay.list()]) == 2
+        async def all_are_queued():
+            spending = (await one.get("/spend", headers=ANN)).json()
+            return (spending["running"], spending["queued"]) == (1, 3)
 
-        await eventually(both_are_listed)
-        assert_too_many(await ask(two), "2 active runs")
+        await eventually(all_are_queued)
+        assert gate.calls == 1
+
+        async def all_are_listed():
+            return len([row async for row in belay.list(status="queued")]) == 3
+
+        await eventually(all_are_listed)
+        assert_too_many(await ask(two), "3 queued runs")
         message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
         over_a2a = await two.post(
             "/a2a/a", json=rpc("SendMessage", message=message), headers=ANN | V1
         )
         assert over_a2a.status_code == 429 and "retry-after" in over_a2a.headers
         assert (await ask(two, BOB)).status_code == 202
-        assert (await ask(two, id="turn", conversation="c")).status_code == 202
-        assert (await ask(two, id="next", conversation="c", if_busy="interrupt")).status_code == 202
-        await belay.as_owner("ann").get("turn").result()
-        await (last := belay.as_owner("ann").get("next")).stop()
-        await last.result()
-        assert (await ask(two)).status_code == 202
+        assert (await ask(two, id="c")).status_code == 202
+        gate.open()
+        for id in "abc":
+            assert (await belay.as_owner("ann").get(id).result()).status == "completed"
+
+        async def is_taken_again():
+            return (await ask(two)).status_code == 202
+
+        await eventually(is_taken_again)
 
 
 def test_a_bad_quota_is_refused():

@@ -2,7 +2,6 @@
 
 import builtins
 import copy
-import dataclasses
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
@@ -207,7 +206,7 @@ class Belay:
         if since is not None:
             check_duration("since", since)
         found = await select(self.client, self.task_queue, self.owner, wanted, since, action)
-        return dataclasses.replace(found, _get=self.get)
+        return Selection(found.stoppable, found.resumable, self.get)
 
     def list(
         self,

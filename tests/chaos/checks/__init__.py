@@ -10,6 +10,7 @@ CHECKS = (
     runs.no_recorded_reply_was_requested_again,
     runs.each_watcher_saw_the_result,
     runs.usage_and_budgets_add_up,
+    runs.an_allowance_is_used_up_and_not_passed,
     runs.each_steer_was_read_once,
     runs.a_run_is_resumed_once,
     runs.children_end_with_their_pipeline,

@@ -81,11 +81,27 @@ def usage_and_budgets_add_up(it):
         result, limits = seen.result, seen.limits
         owners = it.agents if seen.agent == "pipeline" else [seen]
         steps = sum(owner in owners for owner, _, _ in it.steps)
-        if (result.steps, result.usage.total_tokens) != (steps, steps * cost):
+        # Under a limit on tokens, a reply that was cut short counts as an estimate.
+        cut = [
+            id
+            for id, asked in it.requests.items()
+            if asked.run == seen.id and id not in it.recorded
+        ]
+        may_estimate = cut and it.story.kind == "budget" and (not limits or limits.tokens)
+        estimated = result.usage.total_tokens - steps * cost
+        if result.steps != steps or estimated < 0 or (estimated and not may_estimate):
             yield f"{seen.id} recorded {steps} steps, and reports {result.steps}, {result.usage}"
         allowed = limits and (limits.steps or math.ceil(limits.tokens / cost))
+        if limits and estimated > 0 and result.usage.total_tokens >= limits.tokens:
+            allowed = min(allowed, steps)
         if limits and (result.status, result.steps) != ("stopped", allowed):
             yield f"{seen.id} is {result.status} after {result.steps} steps, with {limits}"
+
+
+def an_allowance_is_used_up_and_not_passed(it):
+    if it.story.allowance not in (None, (script.ALLOWANCE, script.ALLOWANCE)):
+        recorded, counted = it.story.allowance
+        yield f"with {script.ALLOWANCE} steps allowed, {recorded} were taken and {counted} counted"
 
 
 def each_steer_was_read_once(it):

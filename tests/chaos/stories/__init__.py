@@ -12,7 +12,7 @@ _NEWER = (
     *(tools.read_only, tools.isolated, tools.isolated_hang, tools.mcp, tools.remote),
     *map(protocols.chat_in, protocols.PROTOCOLS),
     *(conversations.retention, runs.hand_built),
-    owners.owners,
+    *(owners.owners, owners.allowance),
 )
 KINDS = {story.__name__: story for story in (*_ON_THE_RELEASE, *_NEWER)}
 RELEASED_KINDS = [story.__name__ for story in _ON_THE_RELEASE]

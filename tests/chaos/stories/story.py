@@ -119,6 +119,8 @@ class Story:
         self.deletion: Deletion | None = None
         self.stored: list = []
         """What its session's store holds at the end."""
+        self.allowance: tuple[int, int] | None = None
+        """The steps that its owner's runs recorded in all, and those that `spend` counted."""
         self.told = False
         self.belay, self.gateways, self.ledger, self.chance = belay, gateways, ledger, chance
 
