@@ -7,7 +7,7 @@ import pytest
 
 from strands_belay import InvalidRequestError, OwnerLimits
 from strands_belay.contract.allowances import end_of
-from strands_belay.contract.ledger import DrawRequest, Finding, Grant, Ledger, Terms
+from strands_belay.contract.ledger import Audited, DrawRequest, Grant, Ledger, Terms
 
 NOW = datetime(2026, 12, 31, 8, 30, tzinfo=UTC).timestamp()
 ESTIMATE, LARGEST_REPLY = 10, 7
@@ -78,10 +78,10 @@ def test_an_audit_counts_what_a_run_never_told_and_takes_its_block_back():
         ledger.take(request(run, enters=Terms(per="day"), limits=limits), NOW)
     verdicts = [ledger.take(request(run, needs={"steps": 1}), NOW).verdict for run in "abc"]
     assert verdicts == ["go", "go", "wait"]
-    ledger.take_finding(Finding(run="a", spent={"steps": 1}, has_ended=True), NOW, NOW)
-    ledger.take_finding(Finding(run="b", spent={"steps": 0}), NOW - 1, NOW)
+    ledger.take_audited(Audited(run="a", spent={"steps": 1}, has_ended=True), NOW, NOW)
+    ledger.take_audited(Audited(run="b", spent={"steps": 0}), NOW - 1, NOW)
     assert ledger.take(request("c", needs={"steps": 1}), NOW).verdict == "wait"
-    ledger.take_finding(Finding(run="b", spent={"steps": 0}), NOW, NOW)
+    ledger.take_audited(Audited(run="b", spent={"steps": 0}), NOW, NOW)
     assert ledger.take(request("c", needs={"steps": 1}), NOW).verdict == "go"
     assert ledger.spent["steps"] == 1
 

@@ -101,6 +101,10 @@ def forget_the_expired_turn(it):
     del it.story.remembered[0]
 
 
+def pass_the_allowance(it):
+    it.story.allowance = (script.ALLOWANCE + 1, script.ALLOWANCE + 1)
+
+
 TAMPERINGS = [
     *(
         Tampering(protocol.__name__, check, tamper)
@@ -121,6 +125,7 @@ TAMPERINGS = [
     Tampering("owners", isolation.nothing_crosses_between_runs, show_a_tool_another_runs_state),
     Tampering("owners", isolation.nothing_crosses_between_runs, remember_another_owners_reply),
     Tampering("owners", isolation.another_owner_finds_nothing, find_another_owners_run),
+    Tampering("allowance", runs.an_allowance_is_used_up_and_not_passed, pass_the_allowance),
     Tampering("swarm", messages.a_swarm_follows_its_handoffs, let_the_last_member_speak_first),
     Tampering(
         "read_only", tools.effects_follow_only_recorded_steps, lose_the_step_before_an_effect

@@ -95,6 +95,17 @@ ROUTES = {
     "DELETE /conversations/{name}": [Http("DELETE", "/conversations/CHAT")],
 }
 
+_TURN = {"conversation": "CHAT", "agent": "a", "prompt": "hello"}
+ROUTES |= {
+    "GET /ui/health": public("/ui/health"),
+    "POST /ui/watch": [Http("POST", "/ui/watch", {"runs": ["DONE"]})],
+    "GET /ui/conversation": [Http("GET", "/ui/conversation?name=CHAT", lists='"is_closed"')],
+    "POST /ui/turns": [
+        Http("POST", "/ui/turns", _TURN),
+        Http("POST", "/ui/turns", _TURN | {"replace": "DONE"}),
+    ],
+}
+
 _HELLO = {"id": "u", "role": "user", "content": "hi", "parts": [{"type": "text", "text": "hi"}]}
 _RESUME = {"interruptId": "belay:OPEN:q1", "status": "resolved", "payload": "yes"}
 

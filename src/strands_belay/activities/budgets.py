@@ -17,7 +17,7 @@ from strands_belay.contract import budget, names, owners
 from strands_belay.contract.allowances import OwnerLimits, Spending, Used, end_of
 from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
 from strands_belay.contract.journal.entries import Enqueue, Entry, Stay
-from strands_belay.contract.ledger import Finding, Ledger, Terms
+from strands_belay.contract.ledger import Audited, Ledger, Terms
 from strands_belay.contract.protocol import AttemptInput, AttemptResult, Spender
 from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt import failures
@@ -174,10 +174,10 @@ async def _read_ledger(owner: str) -> Ledger:
     return Ledger()
 
 
-async def _look_up(runs: dict[str, bool], *, even_at_work: bool) -> list[Finding]:
+async def _look_up(runs: dict[str, bool], *, even_at_work: bool) -> list[Audited]:
     client, slots = activity.client(), asyncio.Semaphore(_READ_AT_ONCE)
 
-    async def look_up(run: str) -> Finding:
+    async def look_up(run: str) -> Audited:
         async with slots:
             found = await _standing_of(client, run)
             if runs[run] and (even_at_work or not found.is_at_work):
@@ -189,10 +189,10 @@ async def _look_up(runs: dict[str, bool], *, even_at_work: bool) -> list[Finding
     return await asyncio.gather(*map(look_up, runs))
 
 
-async def _standing_of(client: Client, run: str) -> Finding:
+async def _standing_of(client: Client, run: str) -> Audited:
     described: Any = await Source(client, run, "run").describe()
     if described is None or not is_open(described):
-        return Finding(run=run, has_ended=True)
+        return Audited(run=run, has_ended=True)
     pending = described.raw_description.pending_activities
     is_at_work = any(it.activity_type.name == names.AGENT_ACTIVITY for it in pending)
-    return Finding(run=run, is_at_work=is_at_work)
+    return Audited(run=run, is_at_work=is_at_work)

@@ -81,7 +81,7 @@ class DrawReply(Wire):
     resets_at: float = 0
 
 
-class Finding(Wire):
+class Audited(Wire):
     """What Temporal says of a run that the ledger has not heard from."""
 
     run: str
@@ -178,17 +178,17 @@ class Ledger(Record):
         heard = self.members | {run: it.heard_at for run, it in self.at_work.items()}
         return [(run, run in self.accounts) for run in sorted(heard) if heard[run] <= heard_before]
 
-    def take_finding(self, finding: Finding, heard_before: float, now: float) -> None:
+    def take_audited(self, audited: Audited, heard_before: float, now: float) -> None:
         """Count what a run never told of, and take back what it held."""
         self.turn_to(now)
-        account = self.accounts.get(finding.run)
-        if finding.is_at_work or (account and account.heard_at > heard_before):
+        account = self.accounts.get(audited.run)
+        if audited.is_at_work or (account and account.heard_at > heard_before):
             return
         if account:
-            self._settle(account, finding.spent or account.spent, is_exact=False)
-            del self.accounts[finding.run]
-        if finding.has_ended:
-            self.members.pop(finding.run, None)
+            self._settle(account, audited.spent or account.spent, is_exact=False)
+            del self.accounts[audited.run]
+        if audited.has_ended:
+            self.members.pop(audited.run, None)
 
     def _learn(self, request: DrawRequest, now: float) -> None:
         if request.enters and request.enters.per:

@@ -26,6 +26,7 @@ from strands_belay.gateway.middleware.paths import KeepSlashes
 from strands_belay.gateway.quotas import Quotas
 from strands_belay.gateway.responses import JsonResponse, handle_errors
 from strands_belay.gateway.service import SharedState
+from strands_belay.gateway.ui import routes as ui
 from strands_belay.gateway.websocket.session import WebSocketSession
 
 _CONSOLE = Path(__file__).parent / "console"
@@ -74,7 +75,7 @@ def create_app(
     handle_errors(app)
     # This only declares the scheme in the OpenAPI document. `RequestChecks` enforces it.
     declared = [Depends(HTTPBearer(auto_error=False))] if bearer else []
-    for module in (routes, details, conversations, owners, agui, ai_sdk):
+    for module in (routes, details, conversations, owners, agui, ai_sdk, ui):
         app.include_router(module.api, dependencies=declared)
     app.include_router(routes.probes)
     app.router.routes += a2a.routes(bearer=bearer)

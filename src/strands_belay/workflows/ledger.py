@@ -11,7 +11,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
 from strands_belay.contract import names
-from strands_belay.contract.ledger import DrawRequest, Finding, Ledger
+from strands_belay.contract.ledger import Audited, DrawRequest, Ledger
 from strands_belay.contract.wire import Json
 
 _SILENCE_SECONDS = 10
@@ -98,8 +98,8 @@ class BelayLedger:
                 return
             with suppress(ActivityError):  # The next audit tries again.
                 for found in await auditing:
-                    finding = Finding.model_validate(found)
-                    self._ledger.take_finding(finding, before, workflow.time())
+                    audited = Audited.model_validate(found)
+                    self._ledger.take_audited(audited, before, workflow.time())
             self._admit()
 
     def _admit(self) -> None:
