@@ -29,11 +29,15 @@ from strands_belay.live.redis_link import RedisDownError, redis_link
 
 _LOOK_AGAIN_SECONDS = 0.25
 """The pace, the count of workers and the line in Redis all change with no notice."""
+_LATE_SECONDS = (0.05, 2.0)
+"""A task that is this late to wake is on a busy loop. Past the second, it is not waited for."""
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.002, 0.05
 
 
 class TurnPhase(Enum):
     WAITING = auto()
+    GRANTED = auto()
+    """It may begin, and its task is yet to wake."""
     CALLING = auto()
     ENDED = auto()
 
@@ -71,6 +75,7 @@ class ModelQueue:
         self._slowdown = Slowdown()
         self._last_run = ""
         """The run whose call began last."""
+        self._granted: set[ModelTurn] = set()
         self._output_tokens = 0.0
         """A moving average over recent replies."""
         self._ended: list[ModelTurn] = []
@@ -101,9 +106,17 @@ class ModelQueue:
                 self._order.add(turn, turn.owner, turn.priority)
                 self._wake()
 
+    def take(self, turn: ModelTurn) -> None:
+        """The call has heard that its turn has come."""
+        with self._lock:
+            self._granted.discard(turn)
+            if turn.phase is TurnPhase.GRANTED:
+                turn.phase = TurnPhase.CALLING
+
     def leave(self, turn: ModelTurn, used: tuple[int, int] | None = None) -> None:
         """`used` is the input and output tokens, if the provider said. A repeat does nothing."""
         with self._lock:
+            self.take(turn)
             before, turn.phase = turn.phase, TurnPhase.ENDED
             if before is TurnPhase.WAITING:
                 self._order.remove(turn, turn.owner, had_its_turn=False)
@@ -122,7 +135,8 @@ class ModelQueue:
             self._slowdown.note_429(turn.began_at, time.monotonic())
 
     def _begin(self, turn: ModelTurn) -> None:
-        turn.phase, turn.began_at, self._last_run = TurnPhase.CALLING, time.monotonic(), turn.run_id
+        turn.phase, turn.began_at, self._last_run = TurnPhase.GRANTED, time.monotonic(), turn.run_id
+        self._granted.add(turn)
         self._slowdown.note_call(turn.began_at)
         if self._divided:
             self._divided.begin(turn.id, turn.tokens, self._workers.latest, turn.began_at)
@@ -165,7 +179,11 @@ class ModelQueue:
     async def _offer_a_turn(self) -> float | None:
         """None if the first call has left the queue, or else the least seconds to wait."""
         with self._lock:
-            turn, delay = self._order.first(), self._slowdown.delay(time.monotonic())
+            now, (late, too_late) = time.monotonic(), _LATE_SECONDS
+            turn, delay = self._order.first(), self._slowdown.delay(now)
+            # Turns that were handed to a blocked loop would reach the provider all at once.
+            if any(late < now - it.began_at < too_late for it in self._granted):
+                delay = late
         if turn is None or delay:
             return delay or math.inf
         if self._limit:

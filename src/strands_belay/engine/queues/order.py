@@ -20,7 +20,7 @@ class FairOrder(Generic[T]):
         """Each owner's calls, by priority and then by arrival."""
         self._places: dict[str | None, float] = {}
         self._now = 0.0
-        """The place of the owner who had the latest turn."""
+        """Where an owner who has been quiet is placed."""
         self._arrivals = itertools.count()
 
     def __bool__(self) -> bool:
@@ -41,8 +41,10 @@ class FairOrder(Generic[T]):
         calls = self._waiting[owner]
         priority, _, _ = calls.pop(next(i for i, it in enumerate(calls) if it[2] is call))
         if had_its_turn:
-            self._now = max(self._now, self._places[owner])
-            self._places[owner] += 2.0 ** (priority - DEFAULT_PRIORITY)
+            step = 2.0 ** (priority - DEFAULT_PRIORITY)
+            # It always moves on, or a stream of new owners would keep the others waiting for ever.
+            self._now = max(self._now + step / (2 * len(self._waiting)), self._places[owner])
+            self._places[owner] += step
         if not calls:
             del self._waiting[owner]
         if not self._waiting:

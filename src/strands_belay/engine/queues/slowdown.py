@@ -2,7 +2,7 @@
 
 There is no pace until the first 429. Each one then cuts the rate to below what the provider has
 lately accepted. The rate grows back, slowly at first, and after half a minute with no 429 the
-pace is lifted. Times are those of `time.monotonic`.
+pace is lifted, or after longer if it was under one call a second. Times are `time.monotonic`'s.
 """
 
 import math
@@ -27,7 +27,8 @@ class Slowdown:
 
     def rate(self, now: float) -> float:
         """Calls a second."""
-        if (calm := now - self._cut_at) > _LIFTED_AFTER_SECONDS:
+        # At under one call a second it takes longer to find out whether a rate is too high.
+        if (calm := (now - self._cut_at) * min(1.0, self._rate_at_the_cut)) > _LIFTED_AFTER_SECONDS:
             return math.inf
         return self._rate_at_the_cut * math.exp((calm / _GROWTH_SECONDS) ** 2)
 
@@ -53,10 +54,11 @@ class Slowdown:
         if began_at < self._cut_at:
             return
         recent = [it for it in self._accepted if it > now - _MEASURED_SECONDS]
-        accepted = len(recent) / max(1.0, now - recent[0]) if recent else 0.0
+        seconds = max(1.0, now - recent[0]) if recent else math.inf
         if (rate := self.rate(now)) == math.inf:
-            self._rate_at_the_cut = max(_CUT * accepted, _LOWEST_FIRST_RATE)
+            self._rate_at_the_cut = max(_CUT * len(recent) / seconds, _LOWEST_FIRST_RATE)
         else:
             # A low count may only mean that few calls were made, so one 429 at most halves it.
-            self._rate_at_the_cut = max(_CUT * min(rate, accepted), rate / 2, _LOWEST_RATE)
+            at_most = (len(recent) + 1) / seconds
+            self._rate_at_the_cut = max(_CUT * min(rate, at_most), rate / 2, _LOWEST_RATE)
         self._cut_at = now

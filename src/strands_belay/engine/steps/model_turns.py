@@ -35,7 +35,7 @@ class QueuedCall:
         self._turn = turn = ModelTurn(state.id, state.owner, state.priority, input_tokens)
         self._queue.join(turn)
         if turn.granted.done():
-            return
+            return self._queue.take(turn)
         granted, shown = asyncio.wrap_future(turn.granted), None
         try:
             while not (await asyncio.wait([granted], timeout=_SHOWN_AFTER_SECONDS))[0]:
@@ -45,6 +45,7 @@ class QueuedCall:
                 if shown is None:
                     shown = ModelWait(id=turn.id, source=self._source, model=self._model)
                     self._attempt.journal.add(shown)
+            self._queue.take(turn)
             if self._attempt.lifecycle.is_interrupted:
                 await wait_until_cancelled()
         except BaseException:
