@@ -1,4 +1,4 @@
-# Temporal on PostgreSQL, its UI, Belay's workers and the gateway. See docs/production.md.
+# Temporal on PostgreSQL, its UI, Valkey, Belay's workers and the gateway. See docs/production.md.
 #
 #   BELAY_TOKEN=... docker compose up --build --scale worker=3
 
@@ -15,6 +15,8 @@ x-belay: &belay
   depends_on:
     namespace:
       condition: service_completed_successfully
+    valkey:
+      condition: service_started
 
 services:
   postgres:
@@ -99,11 +101,18 @@ services:
       temporal:
         condition: service_healthy
 
+  # It carries live text and keeps rate limits. Nothing in it must last, so it has no volume.
+  valkey:
+    image: valkey/valkey:9
+    restart: unless-stopped
+    command: [valkey-server, --save, "", --maxmemory, 256mb, --maxmemory-policy, volatile-ttl]
+
   worker:
     <<: *belay
     command: [worker, &app "${BELAY_APP:-examples/pipeline.py}", --json, --metrics, "0.0.0.0:9464"]
     environment:
       BELAY_HEALTH: 8081
+      BELAY_REDIS_URL: &redis redis://valkey:6379
       TEMPORAL_ADDRESS: temporal:7233
     # A drain waits for each call that cannot be repeated. Allow your longest, and 35 s more.
     stop_grace_period: 30m35s
@@ -118,6 +127,7 @@ services:
     environment:
       # The gateway connects with the app's client_options, which hold any codec.
       BELAY_APP: *app
+      BELAY_REDIS_URL: *redis
       # With no token the gateway refuses to start. Requiring one here would also block `down`.
       BELAY_TOKEN: ${BELAY_TOKEN:-}
       TEMPORAL_ADDRESS: temporal:7233

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from strands_belay.client import Belay
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.live.channels import has_readers_in_process
+from strands_belay.live.redis_link import redis_link
 
 # Client commands import this module too, and Strands is slow to load.
 if TYPE_CHECKING:
@@ -60,12 +62,20 @@ def build_worker(app: App, belay: Belay) -> "Worker":
 
 
 @asynccontextmanager
-async def working(app: App, belay: Belay) -> AsyncIterator["Worker"]:
-    """Run a worker. On the way out, each run finishes its step and moves on."""
+async def working(app: App, belay: Belay, *, has_readers: bool = True) -> AsyncIterator["Worker"]:
+    """Run a worker. On the way out, each run finishes its step and moves on.
+
+    With `has_readers`, this process shows the runs too, and their text reaches it directly.
+    """
+    redis_link()  # A bad BELAY_REDIS_URL is reported before anything starts.
     # A wrong namespace or key is one line here, and a traceback from inside the worker.
     await belay.workers()
-    async with build_worker(app, belay) as worker:
-        yield worker
+    token = has_readers_in_process.set(has_readers)
+    try:
+        async with build_worker(app, belay) as worker:
+            yield worker
+    finally:
+        has_readers_in_process.reset(token)
 
 
 def exit_soon(code: int) -> None:
@@ -101,7 +111,7 @@ def calm_collector() -> None:
     gc.set_threshold(10_000, 5, 5)
 
 
-async def serve(app: App, belay: Belay) -> None:
+async def serve(app: App, belay: Belay, *, has_readers: bool = False) -> None:
     """Work until SIGTERM or SIGINT, then drain. A second signal ends the process in a second."""
     told, loop = asyncio.Event(), asyncio.get_running_loop()
     codes: list[int] = []
@@ -118,7 +128,7 @@ async def serve(app: App, belay: Belay) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, on_signal, number)
-    async with working(app, belay):
+    async with working(app, belay, has_readers=has_readers):
         calm_collector()
         offered = ", ".join(info.name for info in app.plugin.agents)
         logger.info("Working on the task queue %r with: %s.", belay.task_queue, offered)

@@ -1,7 +1,8 @@
 """Shares one reader of a run's events among all its watchers.
 
 A shared reader keeps a bounded window of recent events and has no queue for each watcher. A watcher
-that is behind the window reads the backlog, at its own pace, until it is back inside.
+that is behind the window reads the backlog, at its own pace, until it is back inside. One that
+comes from another gateway in mid-reply reads for itself until the two readers agree.
 """
 
 import asyncio
@@ -27,22 +28,47 @@ class _SharedReader:
         self.start = _position(after)
         """The window holds every event after this one that has been read."""
         self.window: deque[Frame] = deque()
+        self.dropped = 0
+        """How many frames have left the window. A frame's number is that plus its index."""
+        self.replaced_before = BEGINNING
+        """Frames before this may hold text that has been taken back, so no watcher joins there."""
         self.changed = asyncio.Event()
         self.task = asyncio.create_task(self._fill(run, after))
         self.task.add_done_callback(lambda _: self.changed.set())
+
+    @property
+    def first_to_join(self) -> Cursor:
+        return max(self.start.stored, self.replaced_before)
+
+    @property
+    def latest(self) -> Cursor:
+        return self.window[-1].cursor if self.window else self.start
 
     def contains(self, position: Cursor) -> bool:
         """Whether `position` is known to be in the run, and short of its end."""
         if not self.window or self.task.done():
             return False
-        last = self.window[-1]
-        return self.start <= position < last.cursor or (
-            position == last.cursor and last.event.type != "finished"
+        last, stored = self.window[-1], position.stored
+        return self.start.stored <= stored < last.cursor.stored or (
+            stored == last.cursor.stored and last.event.type != "finished"
         )
 
-    def following(self, position: Cursor) -> Frame | None:
-        index = bisect_right(self.window, position, key=lambda frame: frame.cursor)
-        return self.window[index] if index < len(self.window) else None
+    def number_after(self, position: Cursor) -> int | None:
+        """The number of the frame that a watcher at `position` needs next, if it can join here.
+
+        Two readers can meet live text and stored events in different orders. So a watcher that
+        has been reading elsewhere joins only where this reader had had exactly the same.
+        """
+        if not self.first_to_join <= position.stored <= self.latest.stored:
+            return None
+        end = bisect_right(self.window, position.stored, key=lambda frame: frame.cursor.stored)
+        for index in range(end, -1, -1):
+            before = self.window[index - 1].cursor if index else self.start
+            if before == position or (index == end and not (before.live or position.live)):
+                return self.dropped + index
+            if before.stored != position.stored:
+                break
+        return None
 
     async def _fill(self, run: Run, after: str | None) -> BelayError | None:
         size = 0
@@ -51,8 +77,11 @@ class _SharedReader:
                 while self.window and size + frame.size > WINDOW:
                     oldest = self.window.popleft()
                     self.start, size = oldest.cursor, size - oldest.size
+                    self.dropped += 1
                 self.window.append(frame)
                 size += frame.size
+                if frame.event.type in ("rewritten", "retrying"):
+                    self.replaced_before = frame.cursor.stored
                 self.changed.set()
                 self.changed = asyncio.Event()
         except BelayError as error:
@@ -85,7 +114,12 @@ class EventFanout:
         self, run: Run, after: str | None = None, *, follow: bool = True
     ) -> AsyncGenerator[Frame]:
         """Every event past `after`, once and in order, to the run's end or else to the present."""
-        return self._follow(run, after) if follow else self._backlog.events(run, _position(after))
+        if follow:
+            return self._follow(run, after)
+        position = _position(after)
+        return (
+            read(run, after, follow=False) if position.live else self._backlog.events(run, position)
+        )
 
     async def _follow(self, run: Run, after: str | None) -> AsyncGenerator[Frame]:
         position, shared = _position(after), self._readers.get(key_of(run))
@@ -93,19 +127,21 @@ class EventFanout:
             shared = self._readers[key_of(run)] = _SharedReader(run, after)
         shared.watchers += 1
         try:
+            number = shared.number_after(position)
             while True:
-                if position < shared.start:
-                    async with aclosing(self._backlog.events(run, position)) as missed:
+                if number is None or number < shared.dropped:
+                    async with aclosing(self._catch_up(run, shared, position)) as missed:
                         async for late in missed:
+                            if late is None:
+                                return
                             yield late
-                            if (position := late.cursor) >= shared.start:
-                                break
-                        else:
-                            return  # Only a reset can leave the present short of the window.
-                elif frame := shared.following(position):
+                            position = late.cursor
+                    number = shared.number_after(position)
+                elif number - shared.dropped < len(shared.window):
+                    frame = shared.window[number - shared.dropped]
                     yield frame
-                    position = frame.cursor
-                    if shared.following(position):
+                    position, number = frame.cursor, number + 1
+                    if number - shared.dropped < len(shared.window):
                         await asyncio.sleep(0)
                 elif not shared.task.done():
                     await shared.changed.wait()
@@ -119,6 +155,30 @@ class EventFanout:
                 shared.task.cancel()
                 if self._readers.get(key_of(run)) is shared:
                     del self._readers[key_of(run)]
+
+    async def _catch_up(
+        self, run: Run, shared: _SharedReader, position: Cursor
+    ) -> AsyncGenerator[Frame | None]:
+        """The frames until the watcher can join the shared reader. None is the run's end."""
+        if not position.live and position < shared.first_to_join:
+            async with aclosing(self._backlog.events(run, position)) as frames:
+                async for frame in frames:
+                    yield frame
+                    if (position := frame.cursor) >= shared.first_to_join:
+                        break
+        while shared.latest.stored < position.stored and not shared.task.done():
+            await shared.changed.wait()
+        if shared.number_after(position) is not None:
+            return
+        after = None if position == BEGINNING else str(position)
+        async with aclosing(read(run, after, follow=True)) as frames:
+            async for frame in frames:
+                # By now the shared reader has had the time to get as far as the frame before.
+                if shared.number_after(position) is not None:
+                    return
+                yield frame
+                position = frame.cursor
+        yield None
 
 
 async def _has_more(run: Run, after: str | None) -> bool | BelayError:

@@ -1,9 +1,9 @@
 """Reads one run, across all its segments."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,10 +18,18 @@ from strands_belay.contract.views import readings
 from strands_belay.contract.views.cursors import Cursor
 from strands_belay.contract.views.models import Event, Progress, RunResult, ToolCall
 from strands_belay.contract.wire import Json
-from strands_belay.history.events import make_event
+from strands_belay.history.following import Replacements, StoredEvent, count_settled, merged
 from strands_belay.history.forks import SegmentUpTo
 from strands_belay.history.segment import Segment
-from strands_belay.history.source import RPC_TIMEOUT, Source, not_found, translate_rpc_errors
+from strands_belay.history.source import (
+    RPC_TIMEOUT,
+    Source,
+    is_durable,
+    let_others_run,
+    not_found,
+    translate_rpc_errors,
+)
+from strands_belay.live.channels import Subscriber
 
 _DELIVERY_SECONDS = 0.25
 
@@ -45,6 +53,7 @@ class RunReader:
     def __init__(self, client: Client, id: str, task_queue: str | None = None) -> None:
         self._source = Source(client, id, describe_run(id))
         self._task_queue = task_queue
+        self._live = Subscriber(client, id)
         self._checked = False
         self._read_so_far: tuple[Segment, HistoryEvent] | None = None
         """What `progress` has folded, and the last event that it folded."""
@@ -175,12 +184,23 @@ class RunReader:
             segment, last = read
             for event in newer:
                 await segment.feed(event)
-                last = event if _is_durable(event) else last
+                last = event if is_durable(event) else last
         else:
             segment, last = await self._read("", whole=False)
         if segment.state.loaded:
             self._read_so_far = segment, last
-        return readings.progress(await self._with_checkpoint(segment, whole=False))
+        state = await self._with_checkpoint(segment, whole=False)
+        if not segment.live.by_source:
+            return readings.progress(state)
+        # An overlapping call may fold further events while this one waits for Redis.
+        progress, text = readings.progress(state), state.checkpoint.transcript.model_copy(deep=True)
+        replies = [replace(it) for it in segment.live.by_source.values()]
+        streamed = await asyncio.gather(*(self._live.so_far(it.channel) for it in replies))
+        for reply, pieces in zip(replies, streamed, strict=True):
+            if pieces and pieces[0].start <= reply.stored:
+                said = (it.after(reply.stored) for it in pieces if not it.is_reasoning)
+                text.add(reply.source, "".join(said))
+        return progress.model_copy(update={"text": text.text[-readings.TAIL :]})
 
     async def _read(self, run_id: str, *, whole: bool) -> tuple[Segment, HistoryEvent]:
         segment, last = Segment(self._source, whole=whole), HistoryEvent()
@@ -188,7 +208,7 @@ class RunReader:
             if event.event_id == 1:
                 await self._check(event)
             await segment.feed(event)
-            last = event if _is_durable(event) else last
+            last = event if is_durable(event) else last
         return segment, last
 
     async def _with_checkpoint(self, segment: Segment, *, whole: bool) -> State:
@@ -259,35 +279,59 @@ class RunReader:
         """The state as the latest segment began, with the checkpoint that it was about to load."""
         return await self._with_checkpoint(await self.opening(), whole=False)
 
-    async def events(self, after: str | None, follow: bool) -> AsyncGenerator[Event]:
+    def events(self, after: str | None, follow: bool) -> AsyncGenerator[Event]:
+        """Only a reader that follows gets text ahead of the journal."""
         start = None if after is None else Cursor.parse(after)
-        history = await self._history_holding(start, follow)
+        return merged(self._stored_events(start, follow), start, self._live if follow else None)
+
+    async def _stored_events(
+        self, start: Cursor | None, follow: bool
+    ) -> AsyncGenerator[list[StoredEvent]]:
+        """Text is held back until the read is at the present: a later event may replace it."""
+        history, run_id = await self._history_holding(start, follow)
+        held: list[StoredEvent] = []
+        replacements = Replacements()
         while True:
             segment = Segment(self._source)
-            async for source_event in history:
-                if await self._is_reset(source_event):
-                    raise ConflictError(
-                        "The run's workflow was reset, so its events and cursors have changed. "
-                        "Read them again without a cursor."
-                    )
-                for offset, fields in enumerate(await segment.feed(source_event)):
-                    cursor = Cursor(segment.state.segment, source_event.event_id, offset)
-                    if start is not None and cursor <= start:
-                        continue
-                    if fields["type"] == "finished" and not segment.state.loaded:
-                        fields["result"] = readings.result(await self.state(whole=False))
-                    time = source_event.event_time.ToDatetime(UTC)
-                    yield make_event(fields, str(cursor), time)
-            if not segment.next:
+            async for page in history:
+                for source_event in page:
+                    if await self._is_reset(source_event):
+                        yield held
+                        raise ConflictError(
+                            "The run's workflow was reset, so its events and cursors have changed. "
+                            "Read them again without a cursor."
+                        )
+                    for event in await self._events_of(source_event, segment):
+                        replacements.feed(event)
+                        held.append(event)
+                ready = count_settled(held)
+                if ready < len(held) and follow and not segment.next:
+                    is_present = await self._source.reaches_the_present(page, run_id)
+                    ready = len(held) if is_present else ready
+                if ready:
+                    yield held[:ready]
+                    del held[:ready]
+            if not (run_id := segment.next):
+                yield held
                 return
-            history = self._source.events(segment.next, follow=follow)
+            history = self._source.pages(run_id, follow=follow)
+
+    async def _events_of(self, source_event: HistoryEvent, segment: Segment) -> list[StoredEvent]:
+        events = []
+        for offset, fields in enumerate(await segment.feed(source_event)):
+            if fields["type"] == "finished" and not segment.state.loaded:
+                fields["result"] = readings.result(await self.state(whole=False))
+            cursor = Cursor(segment.state.segment, source_event.event_id, offset)
+            events.append(StoredEvent(cursor, source_event.event_time.ToDatetime(UTC), fields))
+        await let_others_run(source_event)
+        return events
 
     async def _history_holding(
         self, cursor: Cursor | None, follow: bool
-    ) -> AsyncIterator[HistoryEvent]:
-        """The history to read first: that of the cursor's segment, or of the oldest one kept."""
-        latest = self._source.events(follow=follow, probe=True)
-        first = await anext(latest)
+    ) -> tuple[AsyncIterator[Sequence[HistoryEvent]], str]:
+        """The pages and the id of the cursor's segment, or of the oldest one that is kept."""
+        latest = self._source.pages(follow=follow, probe=True)
+        first = (page := await anext(latest))[0]
         await self._check(first)
         segment, run_id = Segment(self._source), ""
         await segment.feed(first)
@@ -304,7 +348,8 @@ class RunReader:
                     "Read without a cursor to get those that are left."
                 ) from None
             run_id, segment = segment.previous, earlier
-        return self._source.events(run_id, follow=follow) if run_id else _chain(first, latest)
+        pages = self._source.pages(run_id, follow=follow) if run_id else _chain(page, latest)
+        return pages, run_id
 
     async def _check(self, first: HistoryEvent) -> None:
         if self._checked:
@@ -328,14 +373,9 @@ def _is_of_a_call(event: Json) -> bool:
     return "tool" in event and event["type"] != "tool_skipped"
 
 
-def _is_durable(event: HistoryEvent) -> bool:
-    """Temporal can show the events of a workflow task that it then discards."""
-    return not (event.WhichOneof("attributes") or "").startswith("workflow_task")
-
-
 async def _chain(
-    first: HistoryEvent, rest: AsyncIterator[HistoryEvent]
-) -> AsyncIterator[HistoryEvent]:
+    first: Sequence[HistoryEvent], rest: AsyncIterator[Sequence[HistoryEvent]]
+) -> AsyncIterator[Sequence[HistoryEvent]]:
     yield first
-    async for event in rest:
-        yield event
+    async for page in rest:
+        yield page

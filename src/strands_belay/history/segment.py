@@ -24,6 +24,7 @@ from strands_belay.contract.requests.request import Author, Prompt, StopRequest
 from strands_belay.contract.views.models import RunResult
 from strands_belay.history import outcomes
 from strands_belay.history.children import Children, result_in
+from strands_belay.history.live_replies import OpenReplies, abandonment
 from strands_belay.history.log import read_context
 from strands_belay.history.pages import Pages
 from strands_belay.history.source import Source
@@ -56,6 +57,7 @@ class Segment:
         """What the caller sent, if this is the first segment."""
         self._activities: dict[int, SerializationContext] = {}
         self.children = Children(source)
+        self.live = OpenReplies()
         self._tool_activities: dict[int, tuple[str, SerializationContext]] = {}
         self._admitted_updates: dict[str, UpdateRequest] = {}
         """Updates that a reset applied again. The event that accepts one does not repeat it."""
@@ -79,12 +81,18 @@ class Segment:
         if entries:
             self.state.updated_at = seconds_of(event)
         events: fold.Events = []
+        claim = self.state.claim
         for entry in entries:
             events += self._fold(entry)
             if isinstance(entry, e.Base) and self._whole and not self.state.loaded:
                 await self._read_earlier_turns()
         if self.awaits_upload and self.state.checkpoint.prompt is not None:
             self.prompt, self.awaits_upload = self.state.checkpoint.prompt, False
+        for each in events:
+            self.live.feed(each)
+        if self.live.by_source and (self.state.claim != claim or self.state.ending or self.next):
+            self.live = OpenReplies()
+            return [*abandonment(self.state), *events]
         return events
 
     def _fold(self, entry: e.Entry) -> fold.Events:

@@ -82,6 +82,16 @@ def is_throttling(error: BaseException) -> bool:
     return isinstance(error, RPCError) and error.status == RPCStatusCode.RESOURCE_EXHAUSTED
 
 
+def is_durable(event: HistoryEvent) -> bool:
+    """Temporal can show the events of a workflow task that it then discards."""
+    return not (event.WhichOneof("attributes") or "").startswith("workflow_task")
+
+
+async def let_others_run(event: HistoryEvent) -> None:
+    if event.event_id % _EVENTS_IN_A_ROW == 0:
+        await asyncio.sleep(0)
+
+
 class Source:
     def __init__(self, client: Client, workflow_id: str, what: str) -> None:
         self.client = client
@@ -124,15 +134,38 @@ class Source:
         self, request: GetWorkflowExecutionHistoryRequest, *, probe: bool = False
     ) -> AsyncIterator[HistoryEvent]:
         """It moves `request` on after each page, so a later call carries on from that page."""
+        async for page in self._pages_from(request, probe=probe):
+            for event in page:
+                yield event
+                await let_others_run(event)
+
+    def pages(
+        self, run_id: str = "", *, follow: bool, probe: bool = False
+    ) -> AsyncIterator[Sequence[HistoryEvent]]:
+        """The same as `events`, a page at a time."""
+        request = self.start_of(run_id, follow=follow)
+        request.maximum_page_size = _LARGEST_PAGE
+        return self._pages_from(request, probe=probe)
+
+    async def reaches_the_present(self, page: Sequence[HistoryEvent], run_id: str) -> bool:
+        """Whether one of `pages` ends with the latest event, so that a further read would wait."""
+        if len(page) < _LARGEST_PAGE:
+            return True  # Temporal fills a page if it can.
+        with suppress(UnavailableError):
+            async for newest in self.events_newest_first(run_id):
+                if is_durable(newest):
+                    return newest.event_id <= page[-1].event_id
+        return True
+
+    async def _pages_from(
+        self, request: GetWorkflowExecutionHistoryRequest, *, probe: bool
+    ) -> AsyncIterator[Sequence[HistoryEvent]]:
         follow = request.wait_new_event
         waits_out_outage = follow and not probe
         while True:
             page = await self._page(request, wait_out_outage=waits_out_outage)
             decoded = await self._decode_ahead(page.history.events)
-            for event in page.history.events:
-                yield event
-                if event.event_id % _EVENTS_IN_A_ROW == 0:
-                    await asyncio.sleep(0)
+            yield page.history.events
             decoded.clear()
             if not page.next_page_token:
                 return

@@ -65,6 +65,8 @@ class EventPrinter:
             rewritten = output.one_line(text, formatting.BRIEF)
             self._screen.note(f"{source}, as a hook rewrote it: {rewritten}", "yellow")
             return
+        if text == self._last_reply:
+            return  # A reader that came late was given the new text in the first place.
         self._screen.end_line()
         change = "rewrote the last reply. It now reads:" if text else "removed the last reply."
         self._screen.note(f"A hook {change}", "yellow")

@@ -15,7 +15,7 @@ from strands_belay.contract.views.models import (
     ToolCall,
 )
 
-_TAIL = 2000
+TAIL = 2000
 
 
 def result(state: State) -> RunResult:
@@ -57,7 +57,7 @@ def progress(state: State) -> Progress:
         version=state.version,
         steps=state.steps,
         attempt=state.attempt,
-        text=(result(state).text if state.ending else state.checkpoint.transcript.text)[-_TAIL:],
+        text=(result(state).text if state.ending else state.checkpoint.transcript.text)[-TAIL:],
         tools=_running_tools(state),
         usage=state.usage,
         interrupts=shown_questions(state),

@@ -20,6 +20,7 @@ from strands_belay.contract.journal.streamed import StreamedText
 from strands_belay.contract.protocol import STOPPING, PollReply
 from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt.link import Refused, send_entries, update
+from strands_belay.engine.attempt.live_text import LiveText
 from strands_belay.engine.attempt.overload import timing_a_write
 from strands_belay.history.payloads import in_order
 
@@ -63,6 +64,7 @@ class Journal:
         self._pending: list[Entry] = []
         self._streams: dict[tuple[str, str], tuple[int, list[str]]] = {}
         self._streamed = StreamedText()
+        self._live = LiveText(state.id)
         self._waiters: list[Future[bool]] = []
         self._sending: list[Entry] = []
         self._sending_waiters: list[Future[bool]] = []
@@ -115,16 +117,28 @@ class Journal:
             self._schedule(0)
         return waiter
 
+    def begin_reply(self, source: str) -> None:
+        """The source's model is about to stream. Its text goes live, if any reader could get it."""
+        with self.lock:
+            self._add_held(self._live.close(source))
+            if opening := self._live.open(source, self._fall_back):
+                # It goes with the write that is due, which is often done before the first word.
+                self._close_streams()
+                self._pending.append(opening)
+
+    def holds_text(self, source: str) -> bool:
+        """The text that the source is streaming is not being stored."""
+        with self.lock:
+            return self._live.holds(source)
+
     def add_text(self, source: str, text: str, *, reasoning: bool) -> None:
         with self.lock:
-            if ("text" if reasoning else "reasoning", source) in self._streams:
-                self._close_streams()
-            key = ("reasoning" if reasoning else "text", source)
-            if key not in self._streams:
-                self._open_stream(key, Text(source=source, text="", reasoning=reasoning))
-            self._streams[key][1].append(text)
-            if not reasoning:
-                self._streamed.add(source, text)
+            opening = self._live.add(source, text, reasoning=reasoning)
+            if not self._live.holds(source):
+                self._stream_text(source, text, reasoning)
+                self._schedule_text()
+            elif opening and opening in self._pending:
+                self._schedule_text()
 
     def add_report(self, report: Report) -> None:
         """Only the latest report of a call is written."""
@@ -133,6 +147,7 @@ class Journal:
                 self._pending[stream[0]] = report
             else:
                 self._open_stream(("report", report.key), report)
+                self._schedule_text()
 
     async def write(self, on_reply: Callable[[PollReply], None]) -> None:
         """Write until cancelled. Raises `Refused` once this attempt has lost the run."""
@@ -162,6 +177,7 @@ class Journal:
     def take_unsent(self) -> list[list[Entry]]:
         """What `write` did not get to. Cancel that before the worker's loop runs again."""
         with self.lock:
+            self._add_held(self._live.close())
             batches = [self._sending, self._take()[0]]
             self._sending, self._sending_since = [], math.inf
         return batches
@@ -194,6 +210,7 @@ class Journal:
         return Batch(claim=self.state.claim, seq=seq, entries=wire, clears=clears).wire()
 
     def _append(self, entries: tuple[Entry, ...]) -> None:
+        self._add_held(self._live.before(entries))
         self._close_streams()
         if self.on_need:
             self.on_need()
@@ -207,9 +224,31 @@ class Journal:
         self._pending_since = min(self._pending_since, time.monotonic())
         self._pending += map(self._streamed.abridge, entries)
 
+    def _fall_back(self, channel: str) -> None:
+        with self.lock:
+            if held := self._live.fall_back(channel):
+                self._add_held(held)
+                self._schedule_text()
+
+    def _add_held(self, texts: list[Text]) -> None:
+        for each in texts:
+            self._stream_text(each.source, each.text, each.reasoning)
+
+    def _stream_text(self, source: str, text: str, reasoning: bool) -> None:
+        if ("text" if reasoning else "reasoning", source) in self._streams:
+            self._close_streams()
+        key = ("reasoning" if reasoning else "text", source)
+        if key not in self._streams:
+            self._open_stream(key, Text(source=source, text="", reasoning=reasoning))
+        self._streams[key][1].append(text)
+        if not reasoning:
+            self._streamed.add(source, text)
+
     def _open_stream(self, key: tuple[str, str], entry: Entry) -> None:
         self._streams[key] = (len(self._pending), [])
         self._pending.append(entry)
+
+    def _schedule_text(self) -> None:
         if self.writes < _QUIET_FROM:
             soonest = time.monotonic() + max(_FIRST_TEXT, self._busy_delay - BUFFER_SECONDS)
             self._schedule(max(soonest, self._streamed_at + self._interval()))

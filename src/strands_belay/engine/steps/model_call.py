@@ -11,6 +11,7 @@ from strands.models import Model
 
 from strands_belay.contract.errors import InvalidRequestError, ModelTimeoutError
 from strands_belay.contract.journal.entries import Discard, Step
+from strands_belay.contract.journal.messages import text_of
 from strands_belay.contract.views.models import Usage
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt, wait_until_cancelled
@@ -91,7 +92,7 @@ class ModelCall(ActiveCall):
         self._agent, self.source = agent, source
         self._queued: QueuedCall | None = None
         self._streamed: list[str] = []
-        self._has_streamed = False
+        self._streams = self._has_streamed = False
         self._threads, self._sockets = Threads(attempt.notify), Sockets()
         with attempt.lock:
             attempt.replies_due += 1
@@ -101,6 +102,15 @@ class ModelCall(ActiveCall):
     def streamed_text(self) -> str:
         """The text that watchers have been sent."""
         return "".join(self._streamed)
+
+    @property
+    def waits_for_the_last_hooks(self) -> bool:
+        """None of its text is stored, so the hooks at the invocation's end may still redact it."""
+        if self.attempt.spec.text_interval is None:
+            return True
+        # Once a hook has changed it, only the record takes the earlier text back from readers.
+        is_unchanged = text_of(self.message) == self.streamed_text
+        return is_unchanged and self.attempt.journal.holds_text(self.source)
 
     @property
     def standing(self) -> Standing:
@@ -122,12 +132,15 @@ class ModelCall(ActiveCall):
 
     async def wait_for_a_turn(self, request: InvokeModelContext) -> None:
         """This comes before `stream`, so the wait counts towards no `model_timeout`."""
+        self._streams = self.attempt.spec.text_interval is not None and not _redacts(request.model)
         self._queued = QueuedCall(self.attempt, request.model, self.source)
         await self._queued.wait(request.projected_input_tokens or 0, self._agent.cancel_signal)
 
     async def stream(self, events: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
         """Pass the model's events on, and send its text to the journal."""
-        attempt, streams = self.attempt, self.attempt.spec.text_interval is not None
+        attempt, streams = self.attempt, self._streams
+        if streams and not attempt.replay:
+            attempt.journal.begin_reply(self.source)
         assert self._queued
         self.advance(ModelEvent.REQUEST_SENT)
         self._threads.task = asyncio.current_task()
@@ -228,6 +241,12 @@ async def auxiliary_call(
         raise
     finally:
         meter.close()
+
+
+def _redacts(model: Any) -> bool:
+    """Bedrock's guardrail gives its verdict after the text, so none of that may leave before."""
+    config = model.get_config()
+    return isinstance(config, dict) and bool(config.get("guardrail_redact_output"))
 
 
 async def _unless_silent(

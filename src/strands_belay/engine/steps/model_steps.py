@@ -196,8 +196,7 @@ async def message_added(invocation: AgentInvocation, event: MessageAddedEvent) -
     elif call.reply and call.phase is ModelPhase.REPLIED:
         call.message = event.message
         call.advance(ModelEvent.MESSAGE_ADDED)
-        # With no streaming, a last reply waits for the hooks at the end of the invocation too.
-        if invocation.attempt.spec.text_interval or call.reply.stop_reason == "tool_use":
+        if call.reply.stop_reason == "tool_use" or not call.waits_for_the_last_hooks:
             try:
                 # A stop or a crash may come before any other record, and the usage would be lost.
                 invocation.record(with_usage=True)
