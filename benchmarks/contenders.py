@@ -17,7 +17,7 @@ import psutil
 from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.contrib.workflow_streams import WorkflowStreamClient
 
-from benchmarks import belay_app, peer_app
+from benchmarks import belay_app
 from benchmarks.work import Job
 from strands_belay import Belay
 
@@ -124,9 +124,16 @@ class Contender(ABC):
 class OnTemporal(Contender):
     client: Client
 
-    def __init__(self, address: str, queue: str | None = None, *, proxy: str | None = None) -> None:
+    def __init__(
+        self,
+        address: str,
+        queue: str | None = None,
+        *,
+        proxy: str | None = None,
+        variables: dict[str, str] | None = None,
+    ) -> None:
         """The worker reaches the server through `proxy`, if there is one. The client never does."""
-        super().__init__({"TEMPORAL_ADDRESS": proxy or address})
+        super().__init__({"TEMPORAL_ADDRESS": proxy or address, **(variables or {})})
         self.address, self.queue = address, queue or uuid.uuid4().hex
 
     def handle(self, job: Job) -> WorkflowHandle[Any, Any]:
@@ -190,10 +197,15 @@ class Ours(OnTemporal):
 
 
 class Peer(OnTemporal):
+    """Its library is imported only on use, so that the other measures run without it."""
+
     name = "Peer"
     stop_cycle = 0.8
 
     async def _prepare(self) -> list[str]:
+        from benchmarks import peer_app
+
+        self._app = peer_app
         self.client = await peer_app.connect(self.address)
         return ["benchmarks.peer_app", self.queue]
 
@@ -207,7 +219,7 @@ class Peer(OnTemporal):
         stream = WorkflowStreamClient.create(self.client, job.id)
         cooldown = timedelta(milliseconds=1)
         async for item in stream.subscribe(
-            [peer_app.TOPIC], result_type=dict, poll_cooldown=cooldown
+            [self._app.TOPIC], result_type=dict, poll_cooldown=cooldown
         ):
             if "contentBlockDelta" in item.data:
                 yield item

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 import uuid
 from statistics import median
 from typing import Any
@@ -45,6 +46,31 @@ async def stored(ours: Ours) -> int:
 
 def _row(title: str, unit: str, *samples: float) -> Row:
     return Row(title, unit, {"Belay": list(samples)})
+
+
+async def tenth_turn(arena: Arena) -> Rows:
+    """Each turn has 1,000 characters from either side, and a reply that streams for 0.3 s."""
+
+    async def first_token(conversation: str | None) -> float:
+        began, reply = time.perf_counter(), {"size": 1000, "seconds": 0.3}
+        run = await arena.ours.belay.start(
+            "chat", noise(1000), conversation=conversation, context=reply
+        )
+        times = [time.perf_counter() async for event in run.events() if event.type == "text"]
+        await asyncio.sleep(_SETTLE_SECONDS)
+        return (times[0] - began) * 1000
+
+    lone, tenth = [], []
+    await first_token(None)
+    for _ in range(arena.rounds * arena.size(3, 1)):
+        name = uuid.uuid4().hex
+        for _ in range(9):
+            await first_token(name)
+        tenth.append(await first_token(name))
+        lone.append(await first_token(None))
+    yield _row("Start to first token at a watcher, a lone run", "ms", *lone)
+    yield _row("The same, a conversation's tenth turn", "ms", *tenth)
+    yield _row("The tenth turn over the lone run", "times", median(tenth) / median(lone))
 
 
 async def storage(arena: Arena) -> Rows:

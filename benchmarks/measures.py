@@ -43,6 +43,11 @@ class Arena:
     rounds: int
     slow_rounds: int = 1
     """The rounds of the throughput rows, in which one turn can take minutes."""
+    is_quick: bool = False
+
+    def size(self, full: int, quick: int) -> int:
+        """The quick size only shows that a measure works."""
+        return quick if self.is_quick else full
 
     async def compare(
         self, once: Callable[[Any], Awaitable[float]], times: int = 1, *, peer: bool = True
@@ -211,28 +216,34 @@ async def memory(arena: Arena) -> Rows:
     yield Row("Worker memory for each of 500 active runs", "kB", samples)
 
 
-async def actions(arena: Arena) -> Rows:
+async def billed_for(arena: Arena, it: OnTemporal, job: Job, *, watch: bool) -> float:
+    """The actions that the server counts for the job."""
+
     def so_far() -> float:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(arena.metrics_url) as reply:
             lines = reply.read().decode().splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith("action{"))
 
+    await asyncio.sleep(2)  # The server reports its metrics once a second.
+    before = so_far()
+    await it.start(job)
+    if watch:
+        async for _ in it.text(job):
+            pass
+    await it.finish(job)
+    await asyncio.sleep(2)
+    return so_far() - before
+
+
+async def actions(arena: Arena) -> Rows:
     async def count(
         job_of: Callable[[], Job], per: float, watch: bool, *others: OnTemporal
     ) -> dict[str, list[float]]:
-        samples = {}
-        for it in (arena.ours, arena.peer, *others):
-            await asyncio.sleep(2)  # The server reports its metrics once a second.
-            before, job = so_far(), job_of()
-            await it.start(job)
-            if watch:
-                async for _ in it.text(job):
-                    pass
-            await it.finish(job)
-            await asyncio.sleep(2)
-            samples[it.name] = [(so_far() - before) / per]
-        return samples
+        return {
+            it.name: [await billed_for(arena, it, job_of(), watch=watch) / per]
+            for it in (arena.ours, arena.peer, *others)
+        }
 
     quick = await count(lambda: Job(steps=100), 100, False)
     yield Row("Billable actions a step, instant model", "", quick)

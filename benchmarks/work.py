@@ -36,6 +36,8 @@ class Job:
     """Seconds between one word and the next."""
     marks: bool = False
     """The model says on its worker's output when each reply begins and ends."""
+    says_the_time: bool = False
+    """Each word is the time at which the model gave it."""
     heartbeat: float = 10
     """The peer's heartbeat timeout."""
     batch: float | None = None
@@ -117,7 +119,8 @@ async def _script(prompt: str, step: int) -> AsyncGenerator[Any, None]:
     yield {"messageStart": {"role": "assistant"}}
     try:
         for number, word in zip(range(job.words), itertools.cycle(_WORDS)):
-            yield {"contentBlockDelta": {"delta": {"text": f"{word} "}}}
+            said = time.time() if job.says_the_time else word
+            yield {"contentBlockDelta": {"delta": {"text": f"{said} "}}}
             if job.pause:
                 # Like a remote model, it keeps its own time whatever its reader does.
                 await asyncio.sleep(began + (number + 1) * job.pause - time.monotonic())
