@@ -34,6 +34,7 @@ HELPERS = {
     "remembering": {"preserve_context": True},
     "delegate": {"delegate": True},
 }
+_MOST_REPLIES = 100
 
 
 class StoryModel(ScriptedModel):
@@ -66,7 +67,12 @@ class StoryModel(ScriptedModel):
         if plan.world.before_reply:
             await plan.world.before_reply()
         number = plan.count("reply")
-        uses = self._uses(is_forced=bool(options.get("tool_choice")))
+        assert number < _MOST_REPLIES, "The story has no end."
+        # A hook that refuses every second call could refuse the output in every round.
+        was_refused = any(
+            it["name"] == "Verdict" for it in blocks(messages[-2:-1], "toolUse")
+        ) and any(it["status"] == "error" for it in blocks(messages[-1:], "toolResult"))
+        uses = self._uses(is_forced=was_refused or bool(options.get("tool_choice")))
         yield {"messageStart": {"role": "assistant"}}
         answer = [] if uses else [[{"text": f"{plan.name} "}, {"text": f"says {number}."}]]
         for deltas in self.opening_blocks + answer:

@@ -106,6 +106,9 @@ def is_comparable(story):
         # Strands refuses to build an agent with a context manager and this kind of session.
         if "session_manager" in setups and "archived_result" in dict(script.calls):
             return False
+        # The accepted difference of a live value: a replayed call does not set it again.
+        if story.is_program and _can_change(setups.get("hook_sets_context_variable")):
+            return False
         # Pydantic cannot write a lone surrogate, so such an output fails in plain Strands too.
         outputs = ascii([value for name, value in script.setups if "output" in name])
         if "\\ud800" in outputs or "\\udfff" in outputs:
@@ -117,6 +120,10 @@ def is_comparable(story):
                 return False
     # Branches add to one total.
     return not (story.has_branches and "cost_estimator_plugin" in features_of(story))
+
+
+def _can_change(value):
+    return isinstance(value, list | dict)
 
 
 def features_of(story):

@@ -147,6 +147,10 @@ class Turn:
             "stop_and_resume": self._send_a_stop,
             "stop_before_the_reply_ends": self._send_a_stop_and_hear_it,
         }.get(story.move)
+        scripts = [*story.scripts, story.helper]
+        if world.before_reply and any("background_task" in dict(it.calls) for it in scripts):
+            # A stop that arrives later holds a task back, so its result comes a step later too.
+            world.before_reply = self._send_a_stop_and_hear_it
 
     async def take(self, belay, prompt, name):
         conversation = name if self._is_a_conversation else None

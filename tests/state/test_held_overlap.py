@@ -2,10 +2,12 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from types import SimpleNamespace
 
 import pytest
 from strands import Agent, tool
+from strands.hooks import BeforeInvocationEvent
 
 from strands_belay import BelayPlugin
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
@@ -67,3 +69,18 @@ async def test_a_callback_handler_hears_each_word_once(env):
         return str(words)
 
     assert await outcome(env, program) == ("['One', 'two.']", [])
+
+
+tenant = ContextVar("tenant")
+
+
+async def test_a_replayed_call_sets_its_context_variable_again_or_names_it(env):
+    async def program(prompt):
+        for value in (["live"], "ann"):
+            agent = calling()
+            agent.add_hook(lambda event, value=value: tenant.set(value), BeforeInvocationEvent)
+            await agent.invoke_async("go")
+        await calling("nothing").invoke_async("This one moves the run.")
+        return tenant.get()
+
+    assert await outcome(env, program) == ("ann", [f"{__name__}:tenant"])

@@ -23,6 +23,7 @@ from strands_belay.history.source import Source
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.converters import Scrambler
 from tests.endings import result_of, stop_at
+from tests.processes import Fleet
 from tests.programs.support import serving, text
 from tests.support import (
     blocks,
@@ -362,3 +363,15 @@ async def test_a_replayed_call_of_a_program_sends_memory_nothing_again(env):
     async with serving(env, program) as belay:
         await result_of(await belay.start("program", "go"))
     assert notebook.batches == [(["read a 9"], [0, 3]), (["read b 9"], [4, 7])]
+
+
+async def test_a_kill_loses_neither_held_data_nor_what_was_archived(env):
+    async with Fleet(env, "tests.state.library") as fleet:
+        worker = await fleet.start(HOLD="1")
+        run = await fleet.belay.start("a", "read a 12000, read b 90000, find 0, find 1")
+        await worker.logged("<held>")
+        await worker.kill()
+        await fleet.start()
+        result = await run.result()
+    assert (result.text, result.not_restored) == ("NEEDLE-a NEEDLE-b after a b 0 1", [])
+    assert fleet.count("<read>") == 2

@@ -25,6 +25,13 @@ def is_added_by_strands(key: object) -> bool:
     return key in _STATE_KEYS or str(key).startswith("event_loop_")
 
 
+def is_in_a_sync_call() -> bool:
+    """Whether this runs on the loop that Strands starts for one call, such as `agent(prompt)`."""
+    from strands._async import is_run_async_bridge
+
+    return is_run_async_bridge()
+
+
 def agent_of_tool_caller(caller: Any) -> Any:
     return caller._agent
 

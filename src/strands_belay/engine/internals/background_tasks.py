@@ -9,6 +9,7 @@ from typing import Any
 from strands import Agent
 
 from strands_belay.contract.wire import Json
+from strands_belay.engine.internals.agent_internals import is_in_a_sync_call
 
 _ENDED = ("completed", "failed", "cancelled")
 _LOST = "Background task cannot resume after restoring persisted state"
@@ -86,13 +87,12 @@ async def load(agent: Agent, saved: Json, use: Any, tool: Any, state: Json, cont
 
     `state` and `context` are the invocation's.
     """
-    from strands._async import is_run_async_bridge
     from strands.background_tasks.in_process._manager import _LiveToolExecution
 
     manager, id = plugin_of(agent)._manager, saved["task_id"]
     record = saved | {"status": "queued"} if saved["status"] == "working" else saved
     # Strands cancels a task's tool, as at its timeout, only if it knows the loop that submitted it.
-    origin = None if is_run_async_bridge() else asyncio.get_running_loop()
+    origin = None if is_in_a_sync_call() else asyncio.get_running_loop()
 
     def track() -> None:
         execution = _LiveToolExecution(use, state, tool, origin, context)

@@ -13,7 +13,16 @@ from strands.interrupt import Interrupt
 
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal import messages
-from strands_belay.contract.journal.entries import Ask, Edit, Enter, Entry, Exit, Rewrite, Text
+from strands_belay.contract.journal.entries import (
+    Ask,
+    Edit,
+    Enter,
+    Entry,
+    Exit,
+    NotRestored,
+    Rewrite,
+    Text,
+)
 from strands_belay.contract.journal.state import ROOT, SHARED, InvocationRecord
 from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode
@@ -250,8 +259,7 @@ class AgentInvocation(Invocation):
             usage = dict(result.metrics.accumulated_usage) if known.result else {}
             metrics.load(result.metrics, totals, self.agent.messages)
             result.metrics.accumulated_usage.update(usage)  # A graph may have invoked it since.
-            # A swarm's nodes run in one task, as may a program and its calls.
-            variables.set_again((known.result or {}).get("variables", {}))
+            self._set_variables_again((known.result or {}).get("variables", {}))
             if self.returns_interrupts:
                 self._restore_interrupts(has_ended=True)
                 result.interrupts = interrupts.unanswered(self.agent) or None
@@ -425,6 +433,13 @@ class AgentInvocation(Invocation):
                 self.progress.replay(reply)
         return None
 
+    def _set_variables_again(self, changed: Json) -> None:
+        """A swarm's nodes run in one task, as do async code and the agents that it awaits."""
+        missing = variables.set_again(changed.get("stored", {}))
+        is_awaited = self.source == self.outer.source and not agent_internals.is_in_a_sync_call()
+        if is_awaited and (lost := [*missing, *changed.get("lost", ())]):
+            self.attempt.journal.add(NotRestored(names=lost))
+
     def _restore_interrupts(self, *, has_ended: bool) -> None:
         """Its sub-agents hold the interrupts that it passes on, and get the answers from it.
 
@@ -524,8 +539,8 @@ class AgentInvocation(Invocation):
         said = self.agent.messages
         is_last = bool(said) and said[-1] == result.message
         details = None if self.key == ROOT else results.details_of(result)
-        if details and (stored := self.progress.variables().get("stored")):
-            details["variables"] = stored
+        if details and (changed := self.progress.variables()):
+            details["variables"] = changed
         exit = Exit(
             invocation=self.key,
             source=self.source,
