@@ -148,7 +148,7 @@ async def after_model_call(
         return await fire_all(event)
     agent, progress = invocation.agent, invocation.progress
     count_attempts_from(event, progress.attempt_count)
-    with retry_strategy.deferring_delays(agent) as delays:
+    with retry_strategy.deferring_delays(agent, lambda: invocation.may_start_a_step) as delays:
         asked = await fire_all(event)
     progress.attempt_count = next_attempt_count(event)
     if not event.retry:
