@@ -186,6 +186,23 @@ async def test_an_owner_can_lower_an_agents_limits_and_only_the_operator_can_rai
         assert (await run.progress()).steps == 4
 
 
+async def test_last_replies_that_an_owner_asks_for_stay_within_the_agents_limits(env):
+    gate = Gate()
+
+    async def program(prompt):
+        build = scripted(ToolUse("work"), "Done.", tools=[Counted(gate=gate).tool])
+        await asyncio.gather(*(build().invoke_async(f"Part {n}") for n in range(3)))
+
+    plugin = BelayPlugin(programs={"p": AgentSpec(program, limits=Limits(steps=4))})
+    async with env.worker(plugin) as belay:
+        limits = Limits(steps=3, on_limit="wrap_up")
+        run = await belay.as_owner("ann").start("p", "go", limits=limits)
+        await gate.entered(3)
+        gate.open()
+        result = await run.result()
+    assert (result.steps, result.stop.cause) == (4, "budget")
+
+
 async def test_an_approval_can_be_kept_from_its_owner_and_everything_says_who_sent_it(env):
     plugin = BelayPlugin({"a": AgentSpec(asking, answered_by="operator")})
     async with env.worker(plugin) as belay:

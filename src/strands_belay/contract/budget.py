@@ -120,6 +120,18 @@ def at_own_limit(
     return BeginPause(key=BUDGET, kind="budget", name="budget", reason=reason)
 
 
+def ceiling_on_last_replies(state: State, default: Limits | None) -> Amount:
+    """If it was the owner who chose to wrap up, the last replies stay within the ceiling."""
+    asked = state.checkpoint.question(BUDGET)
+    if asked and asked.answer == WRAP_UP:
+        is_the_owners = asked.interrupt.answered_by == "owner"
+    else:
+        is_given = state.limits is not None and state.limits.on_limit == WRAP_UP
+        is_the_agents = default is not None and default.on_limit == WRAP_UP
+        is_the_owners = is_given and state.limits_by != "operator" and not is_the_agents
+    return ceiling(state, default) if is_the_owners and state.wrapped_up is not None else {}
+
+
 def _on_limit(state: State, default: Limits | None, spent: Amount) -> OnLimit:
     given = state.limits and state.limits.on_limit
     # Last replies would pass the ceiling, so there they are not the owner's to ask for.

@@ -15,7 +15,7 @@ from strands_belay.client import Belay, Run
 from strands_belay.client.run import launch
 from strands_belay.contract import names, owners
 from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
-from strands_belay.contract.requests.request import Limits
+from strands_belay.contract.requests.request import Author, Limits
 from strands_belay.contract.views.models import ENDINGS
 from strands_belay.contract.wire import Json
 from strands_belay.engine.steps.budgets import inherited_by
@@ -112,6 +112,7 @@ def background_tools(
             reason: Why, for whoever reads its result.
         """
         run = own(tool_context, id)
+        run._author = Author()  # A model has asked for this stop, and no person.
         await run.stop(reason or None)
         return await _report(run)
 

@@ -52,6 +52,8 @@ class Exhausted:
     """The budget, if it is that of a pipeline or of another run."""
     allowance: OwnerLimits | None = None
     resets_at: float = 0
+    allows_last_replies: bool = True
+    """A run that is wrapping up may pass it."""
 
 
 class Drawing:
@@ -143,10 +145,11 @@ class Drawing:
     def _exhausted(self, reply: DrawReply) -> Exhausted:
         assert self.attempt
         if isinstance(self.of, OwnerLimits):
-            return Exhausted(reply.spent, reply.limits, None, self.of, reply.resets_at)
+            return Exhausted(reply.spent, reply.limits, None, self.of, reply.resets_at, False)
         shared = next(it for it in self.attempt.state.budgets if it.id == self.of.id)
-        is_own = shared.holder == self._told.run
-        return Exhausted(reply.spent, reply.limits, None if is_own else shared)
+        if shared.holder == self._told.run:
+            return Exhausted(reply.spent, reply.limits)
+        return Exhausted(reply.spent, reply.limits, shared, allows_last_replies=shared.asks)
 
     @property
     def _grant(self) -> Grant | None:
@@ -269,7 +272,10 @@ class AttemptBudget:
         # A model that asks an agent would wait for its own reply.
         goes_at_once = any(it.estimate and it.caller in enclosing for it in self._reservations)
         for obstacle in () if goes_at_once else self._obstacles(need, since):
-            if isinstance(obstacle, Exhausted) and not self._is_owed_a_last_reply(obstacle):
+            is_wrapping_up = self.state.wrapped_up is not None
+            if isinstance(obstacle, Exhausted) and not (
+                is_wrapping_up and obstacle.allows_last_replies
+            ):
                 return obstacle
             if obstacle == "wait":
                 if self._changed is None:
@@ -289,12 +295,13 @@ class AttemptBudget:
             yield Exhausted(self.spent, self.own_limits)
         elif not budget.has_room(own, self.spent, self.reserved, self.floor):
             yield "wait"
+        most = budget.ceiling_on_last_replies(self.state, self._default)
+        if budget.spent_unit(most, self.spent):
+            yield Exhausted(self.spent, most, allows_last_replies=False)
+        elif not budget.has_room(most, self.spent, self.reserved, self.floor):
+            yield "wait"
         for drawing in self.drawings:
             yield drawing.obstacle(need, since)
-
-    def _is_owed_a_last_reply(self, found: Exhausted) -> bool:
-        may_allow_one = found.allowance is None and (found.shared is None or found.shared.asks)
-        return may_allow_one and self.state.wrapped_up is not None
 
     def end(self, reservation: Reservation, used: Amount, *, is_reported: bool) -> None:
         """The call is over. `is_reported` says that its provider has told what it `used`."""

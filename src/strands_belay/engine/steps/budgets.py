@@ -35,14 +35,14 @@ def enforce(
 ) -> ActivePause | None:
     """Stop the run if it must stop, or return what to wait for. Call it with the lock held."""
     attempt = invocation.attempt
-    is_anothers = found is not None and bool(found.allowance or found.shared)
+    is_final = found is not None and not found.allows_last_replies
     match _what_follows(attempt, found):
         case WrapUp() as entry:
             attempt.journal.add(entry)
             return enforce(invocation, asked_again=asked_again)
         case BeginPause() as entry:
             return _pause(invocation, entry)
-        case TakeStop() as stop if attempt.state.wrapped_up is None or is_anothers:
+        case TakeStop() as stop if attempt.state.wrapped_up is None or is_final:
             attempt.stop_after_step(stop)
         case TakeStop() as stop if asked_again or not _may_wrap_up(invocation):
             if _is_inside_a_tool(invocation):
@@ -66,15 +66,13 @@ async def reserve(
     assert call
 
     def gives_up() -> bool:
-        return not invocation.may_start_a_step or invocation.agent.cancel_signal.is_set()
+        return not invocation.may_start_a_step
 
     while True:
         call.meter = meter = Meter(attempt, context.model, tokens or 0, is_a_step=True)
         if (found := await meter.reserve(invocation, gives_up)) is True:
             return call, meter
         call.discard()
-        if found is False and invocation.may_start_a_step:
-            raise BelayError("The agent was cancelled while it waited for its budget.")
         exhausted = found or None
         while True:
             with attempt.lock:
