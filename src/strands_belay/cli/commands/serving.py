@@ -98,7 +98,7 @@ def dev(
             logger.info(
                 "Its UI is at %s, its data in %s.", session.server.ui, session.server.folder
             )
-        parts = [workers.serve(loaded, session.belay)]
+        parts = [workers.serve(loaded, session.belay, has_readers=gateway)]
         if gateway and has_gateway():
             parts.append(run_gateway(session, listen))
         elif gateway:
