@@ -59,6 +59,8 @@ def reply(messages):
     command, _, argument = said(messages)[-1].partition(" ")
     if command == "hold":
         return ["First half, ", FileGate(argument), "second half."]
+    if command == "twice":
+        return [ToolUse("pay", cents=1234567890123456789), ToolUse("pay", cents=7)]
     if command == "fail":
         raise ValueError("It broke.")
     if command in ("pay", "chart", "count", "ask", "locate", "helper"):

@@ -1,6 +1,12 @@
 // Drives the real clients. Each line of stdin is a command, and each line of stdout a reply.
 import { createInterface } from "node:readline";
 import { HttpAgent } from "@ag-ui/client";
+import { AISDKChat, AssistantChatTransport } from "@assistant-ui/ai-sdk";
+import { AuiConfig, createAssistantClient } from "@assistant-ui/store/client";
+import { flushTapSync } from "@assistant-ui/tap";
+import { CopilotKitCore } from "@copilotkit/core";
+import { z } from "zod";
+import { BelayAgent } from "./belay-agent.js";
 import {
   AbstractChat,
   DefaultChatTransport,
@@ -258,12 +264,129 @@ class AgUi extends Page {
   }
 }
 
+/** CopilotKit's core, called as its `CopilotChat` component calls it. */
+class CopilotKit extends AgUi {
+  load() {
+    this.client = new BelayAgent({ url: this.base(), threadId: this.id, agentId: "default" });
+    this.core = new CopilotKitCore({
+      agents__unsafe_dev_only: { default: this.client },
+      tools: [{ name: "locate", description: LOCATE.description, parameters: z.object({}), handler: async () => "Oslo" }],
+    });
+    this.core.subscribe({ onError: ({ error }) => void this.problems.push(String(error)) });
+    this.client.subscribe({
+      onEvent: ({ event }) => void this.events.push(event),
+      onMessagesChanged: () => this.changed(),
+    });
+    this.track(this.core.connectAgent({ agent: this.client }));
+  }
+
+  reconnect({ resume } = {}) {
+    this.track(this.core.runAgent({ agent: this.client, resume }));
+  }
+
+  stop() {
+    this.core.stopAgent({ agent: this.client });
+  }
+
+  close() {
+    return this.client.detachActiveRun();
+  }
+}
+
+/** assistant-ui's runtime, called as its composer and its action bar call it. */
+class AssistantUi extends Page {
+  async load() {
+    const api = `${this.url}/ai-sdk/${this.agent}`;
+    const chat = `${api}/${encodeURIComponent(this.id)}`;
+    const threads = AISDKChat({
+      id: this.id,
+      messages: await (await fetch(`${chat}/messages`)).json(),
+      transport: new AssistantChatTransport({ api }),
+      sendAutomaticallyWhen: hasApprovals,
+      onError: (error) => this.problems.push(String(error)),
+      onFinish: async ({ isAbort }) => {
+        if (isAbort) await fetch(`${chat}/stop`, { method: "POST" });
+        this.finished?.();
+      },
+    });
+    const handle = createAssistantClient(AuiConfig({ threads }));
+    handle.subscribe(() => this.changed());
+    this.aui = handle.getClient();
+    if (this.messages().at(-1)?.metadata?.belay?.status === "running")
+      this.act(() => this.chat().resumeStream());
+  }
+
+  chat() {
+    return this.aui.thread.getState().extras.chat;
+  }
+
+  messages() {
+    return this.chat().messages;
+  }
+
+  act(...steps) {
+    this.track(new Promise((done) => (this.finished = done)));
+    steps.forEach((step) => flushTapSync(step));
+  }
+
+  last() {
+    return this.aui.thread.message({ index: this.aui.thread.getState().messages.length - 1 });
+  }
+
+  send({ text }) {
+    this.act(
+      () => this.aui.composer.setText(text),
+      () => this.aui.composer.send(),
+    );
+  }
+
+  edit({ place, text }) {
+    const composer = () => this.aui.thread.message({ index: place }).composer();
+    this.act(
+      () => composer().beginEdit(),
+      () => composer().setText(text),
+      () => composer().send(),
+    );
+  }
+
+  regenerate() {
+    this.act(() => this.last().reload());
+  }
+
+  approve({ yes }) {
+    const index = this.last().getState().parts.findIndex((it) => it.approval);
+    this.act(() => this.last().part({ index }).respondToToolApproval({ approved: yes }));
+  }
+
+  async stop() {
+    // Its Stop button shows only while it reads a stream.
+    while (!this.aui.thread.getState().isRunning) await new Promise((done) => setTimeout(done, 10));
+    this.aui.thread.cancelRun();
+  }
+
+  close() {}
+
+  async settled() {
+    await this.idle;
+    while (this.aui.thread.getState().isRunning) await new Promise((done) => setTimeout(done, 10));
+    return { messages: this.messages(), problems: this.problems };
+  }
+}
+
+const CLIENTS = { agui: AgUi, "ai-sdk": AiSdk, copilotkit: CopilotKit, "assistant-ui": AssistantUi };
 const pages = new Map();
 // The clients only warn of much that is wrong with a stream.
 console.warn = (...words) => pages.forEach((page) => page.problems.push(words.join(" ")));
-for await (const line of createInterface({ input: process.stdin })) {
-  const { page, command, ...fields } = JSON.parse(line);
-  if (command === "load") pages.set(page, new (fields.protocol === "agui" ? AgUi : AiSdk)(fields));
-  const value = await pages.get(page)[command](fields);
-  process.stdout.write(JSON.stringify(value ?? null) + "\n");
-}
+console.log = console.info = console.error;
+createInterface({ input: process.stdin }).on("line", async (line) => {
+  const { page, request, command, ...fields } = JSON.parse(line);
+  const reply = { request };
+  try {
+    if (command === "forget") pages.clear();
+    if (command === "load") pages.set(page, new CLIENTS[fields.protocol](fields));
+    reply.value = await pages.get(page)?.[command](fields);
+  } catch (error) {
+    reply.error = error.stack;
+  }
+  process.stdout.write(`${JSON.stringify(reply)}\n`);
+});

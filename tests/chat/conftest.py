@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 from pathlib import Path
 from subprocess import PIPE
 
@@ -38,11 +39,15 @@ class Page:
 
     def __getattr__(self, command):
         async def send(**fields):
-            line = json.dumps({"page": self._id, "command": command, **fields})
+            request = unique()
+            line = json.dumps({"page": self._id, "request": request, "command": command, **fields})
             self._node.stdin.write(f"{line}\n".encode())
-            reply = await asyncio.wait_for(self._node.stdout.readline(), 60)
-            assert reply, await self._node.stderr.read()
-            return json.loads(reply)
+            # A test that failed may have left a reply unread.
+            while reply := await asyncio.wait_for(self._node.stdout.readline(), 60):
+                if (reply := json.loads(reply))["request"] == request:
+                    assert "error" not in reply, reply["error"]
+                    return reply.get("value")
+            raise AssertionError("Node has exited.")
 
         return send
 
@@ -56,16 +61,29 @@ class Page:
         return seen
 
 
-@pytest.fixture(params=["agui", "ai-sdk"])
-async def open_page(request, http):
-    """Each call is a page load, of one and the same chat."""
+@pytest.fixture(scope="package")
+async def node():
+    """One process serves every test, since the clients take seconds to import."""
     if not (PAGES / "node_modules").exists():
         pytest.skip("The JavaScript clients are not installed. `make clients` needs Node 22.")
-    pipes = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "limit": 1 << 24}
     # Given as text, the script finds its imports where the example pages do.
     script = Path(__file__).with_name("clients.js").read_text()
-    command = ("node", "--input-type=module", "--eval", script)
-    node = await asyncio.create_subprocess_exec(*command, cwd=PAGES, **pipes)
+    node = await asyncio.create_subprocess_exec(
+        *("node", "--input-type=module", "--eval", script),
+        cwd=PAGES,
+        env=os.environ | {"COPILOTKIT_TELEMETRY_DISABLED": "true", "DO_NOT_TRACK": "1"},
+        stdin=PIPE,
+        stdout=PIPE,
+        limit=1 << 24,
+    )
+    yield node
+    node.kill()
+    await node.wait()
+
+
+@pytest.fixture(params=["agui", "ai-sdk"])
+async def open_page(request, http, node):
+    """Each call is a page load, of one and the same chat."""
 
     async def open_page(agent="assistant", http=http, waits=True):
         page = Page(node, request.param)
@@ -76,5 +94,4 @@ async def open_page(request, http):
 
     open_page.chat = unique("a chat/")
     yield open_page
-    node.kill()
-    await node.wait()
+    await Page(node, request.param).forget()

@@ -8,7 +8,8 @@ from strands.types.tools import AgentTool
 
 from strands_belay.app.toolcall import current_call
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.requests.client_tools import ClientTool, as_tool_result
+from strands_belay.contract.journal.state import SHARED
+from strands_belay.contract.requests.client_tools import ClientTool, as_tool_result, shared_state_in
 from strands_belay.contract.wire import decode, encode
 from strands_belay.engine.steps.tool_call import ActiveToolCall
 
@@ -50,9 +51,15 @@ class _AskTheCaller(AgentTool):
     def tool_type(self) -> str:
         return "client"
 
-    async def stream(self, tool_use: Any, *args: Any, **options: Any) -> AsyncGenerator[Any, None]:
+    async def stream(
+        self, tool_use: Any, invocation_state: Any, **options: Any
+    ) -> AsyncGenerator[Any, None]:
         call = current_call.get()
         assert isinstance(call, ActiveToolCall)
         question = call.question("client", "client_tool", reason=encode(tool_use["input"]))
-        result: Any = as_tool_result(decode(await call.wait_for(question)), tool_use["toolUseId"])
+        answer = decode(await call.wait_for(question))
+        # Only the top agent shares its state, and the name of its call has no source before it.
+        if (state := shared_state_in(answer)) is not None and "/" not in call.name:
+            invocation_state["agent"].state.set(SHARED, state)
+        result: Any = as_tool_result(answer, tool_use["toolUseId"])
         yield ToolResultEvent(result)

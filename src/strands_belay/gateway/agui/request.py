@@ -9,10 +9,12 @@ from pydantic import BaseModel, ValidationError
 from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
 from strands_belay.contract.requests import media
-from strands_belay.contract.requests.client_tools import ClientTool
+from strands_belay.contract.requests.client_tools import ClientTool, with_shared_state
+from strands_belay.contract.views.models import Interrupt
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.gateway.chat import inputs
-from strands_belay.gateway.chat.thread import Said
+from strands_belay.gateway.chat.messages import Submission, submission
+from strands_belay.gateway.chat.thread import Regenerate
 from strands_belay.gateway.chat.view import TurnView
 
 M = TypeVar("M", bound=BaseModel)
@@ -25,7 +27,7 @@ class AguiInput:
     input: core.RunAgentInput
     """Less its messages. Only those that are read are checked, as a thread can be long."""
     messages: list[Json]
-    said: list[Said]
+    submission: Submission
     tools: list[ClientTool]
 
     @property
@@ -33,13 +35,18 @@ class AguiInput:
         """Those of `Belay.start`. A client that has no state sends `{}`, which changes nothing."""
         context = [it.model_dump() for it in self.input.context or ()]
         given = {"context": context, "forwarded_props": self.input.forwarded_props}
+        given["run_id"] = self.input.run_id
         state = self.input.state or None
         return {"context": {"agui": given}, "client_tools": self.tools, "shared_state": state}
 
     @property
-    def regenerates(self) -> bool:
+    def regenerate(self) -> Regenerate | None:
+        """CopilotKit regenerates by running the same messages again, and sends no marker."""
         props = self.input.forwarded_props
-        return isinstance(props, dict) and props.get("regenerate") is True
+        marker = props.get("regenerate") if isinstance(props, dict) else None
+        if marker is False or (self.input.resume and marker is not True):
+            return None
+        return Regenerate(key=self.input.run_id, is_implied=marker is not True)
 
     def results(self) -> dict[str, Json]:
         """The client's tool messages, by the ids of their calls."""
@@ -55,15 +62,16 @@ class AguiInput:
             if call and call.key in results:
                 message = _checked(core.ToolMessage, results[call.key])
                 answers[id] = inputs.result_of(_result(message), message.error)
+                if self.input.state and self.input.state != view.state:
+                    answers[id] = with_shared_state(answers[id], self.input.state)
             elif (entry := entries.get(question.id)) and entry.status == "cancelled":
                 return None
             elif entry:
-                is_own = question.interrupt.kind == "interrupt"
-                answers[id] = _as_yes_or_no(entry.payload) if is_own else entry.payload
+                answers[id] = _as_answer(question.interrupt, entry.payload)
         return answers
 
 
-def read(body: Any) -> AguiInput:
+def read(body: Any, *, is_whole: bool) -> AguiInput:
     fields, messages = inputs.check_body(body)
     if (size := size_of(fields)) > _OTHER_FIELDS:
         described = sizes.describe(size, _OTHER_FIELDS)
@@ -71,9 +79,11 @@ def read(body: Any) -> AguiInput:
     input = _checked(core.RunAgentInput, fields | {"messages": []})
     if input.state and not isinstance(input.state, dict):
         raise InvalidRequestError("Invalid request: state must be an object.")
-    users = [_checked(core.UserMessage, it) for it in inputs.last_user_messages(messages)]
+    sent = submission(
+        messages, lambda it: _blocks(_checked(core.UserMessage, it).content), is_whole=is_whole
+    )
     tools = [inputs.client_tool(it.name, it.description, it.parameters) for it in input.tools or ()]
-    return AguiInput(input, messages, [Said(it.id, _blocks(it.content)) for it in users], tools)
+    return AguiInput(input, messages, sent, tools)
 
 
 def _checked(kind: type[M], fields: Json) -> M:
@@ -108,9 +118,17 @@ def _result(message: core.ToolMessage) -> Any:
     return {"status": "success", "content": _blocks(message.content)}
 
 
-def _as_yes_or_no(payload: Any) -> Any:
+def _as_answer(question: Interrupt, payload: Any) -> Any:
     """Clients approve with a boolean, and Strands' hooks read a word."""
+    if question.kind != "interrupt":
+        return payload
     match payload:
-        case bool(yes) | {"approved": bool(yes)}:
-            return "yes" if yes else "no"
+        case False | {"approved": False}:
+            # An object that says no is true to `if not answer`, whatever else it holds.
+            return "no"
+        case {"approved": True, **more} if any(it is not None for it in more.values()):
+            # Strands' own approvals take any object for a denial.
+            return "yes" if question.name.startswith("strands:") else payload
+        case True | {"approved": True}:
+            return "yes"
     return payload

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated
 
 from ag_ui import core
@@ -9,12 +10,13 @@ from fastapi import APIRouter, Request, Response
 
 from strands_belay.client import Run
 from strands_belay.contract.errors import BelayError
+from strands_belay.contract.requests.client_tools import shared_state_in
 from strands_belay.contract.wire import Json
 from strands_belay.gateway import sse
 from strands_belay.gateway.agui.request import AguiInput, read
 from strands_belay.gateway.agui.stream import AguiWriter, dump, user_message
 from strands_belay.gateway.chat import inputs
-from strands_belay.gateway.chat.thread import Regenerate, Thread
+from strands_belay.gateway.chat.thread import Thread
 from strands_belay.gateway.chat.view import TurnView, run_id_in
 from strands_belay.gateway.middleware.paths import Segment
 from strands_belay.gateway.parameters import REFUSED, Gateway, parsed
@@ -35,26 +37,30 @@ async def agui_run(
     agent: Segment,
     body: Annotated[core.RunAgentInput, UNPARSED],
     on_disconnect: OnDisconnect = "continue",
+    history: inputs.History = None,
 ) -> Response:
     """Start a turn, or answer its questions. With nothing new, catch up and follow the last."""
-    sent = await parsed(request, read, body)
+    sent = await parsed(request, partial(read, is_whole=bool(history)), body)
     thread = Thread(gateway, agent, sent.input.thread_id, on_disconnect)
     run = await _turn(thread, sent)
     if run is None:
         finished = core.RunFinishedEvent(thread_id=sent.input.thread_id, run_id=sent.input.run_id)
-        events = [_started(sent), *await _whole_thread(thread, sent, None), dump(finished)]
+        events = [_started(sent), *await _whole_thread(thread, None), dump(finished)]
         return thread.response(None, _each(events))
     view, first = await thread.caught_up(run), [_started(sent)]
     places = (n for n, it in reversed(list(enumerate(sent.messages))) if it["role"] == "user")
     place = next((n for n in places if thread.is_message_of(run.id, sent.messages[n]["id"])), None)
     if place is None:
-        first += await _whole_thread(thread, sent, run)
+        first += await _whole_thread(thread, run)
         earlier = first.pop()["messages"]
     else:
         earlier = sent.messages[: place + 1]
     writer = AguiWriter(view, earlier, sent.results())
-    first += [] if run.is_new else [*writer.snapshot(), *writer.write(view.parts)]
     answers = sent.answers(view)
+    if any(shared_state_in(it) for it in (answers or {}).values()):
+        # A snapshot of the state before the tool ran would undo its change on the page.
+        view.state = sent.input.state
+    first += [] if run.is_new else [*writer.snapshot(), *writer.write(view.parts)]
     has_news = await (thread.abandon(view) if answers is None else thread.answer(view, answers))
     follows = has_news or not view.is_over
     return thread.response(run, _events(thread, run, view, writer, sent, first, follows=follows))
@@ -68,16 +74,15 @@ async def agui_stop(gateway: Gateway, agent: Segment, thread: Segment) -> JsonRe
 
 
 async def _turn(thread: Thread, sent: AguiInput) -> Run | None:
-    if sent.said:
-        regenerate = Regenerate(key=sent.input.run_id) if sent.regenerates else None
-        return await thread.submit(sent.said, regenerate=regenerate, **sent.options)
+    if sent.submission.said:
+        return await thread.submit(sent.submission, regenerate=sent.regenerate, **sent.options)
     for entry in sent.input.resume or ():
         if run_id := run_id_in(entry.interrupt_id):
             return await thread.turn(run_id)
     return await thread.newest(even_if_ended=True)
 
 
-async def _whole_thread(thread: Thread, sent: AguiInput, up_to: Run | None) -> list[Json]:
+async def _whole_thread(thread: Thread, up_to: Run | None) -> list[Json]:
     """For a client that lacks the turn. The last event is a snapshot, up to that turn's prompt."""
     messages: list[Json] = []
     for turn, view in await thread.history():
@@ -85,10 +90,8 @@ async def _whole_thread(thread: Thread, sent: AguiInput, up_to: Run | None) -> l
         if up_to and turn.run_id == up_to.id:
             break
         messages += AguiWriter(view, [], {}).messages()
-    events = [{"type": "MESSAGES_SNAPSHOT", "messages": messages}]
-    if sent.messages:
-        # A snapshot leaves the messages that the client has in their places, whatever its order.
-        events.insert(0, {"type": "MESSAGES_SNAPSHOT", "messages": []})
+    # A snapshot leaves the messages that the client has in their places, so an empty one is first.
+    events = [{"type": "MESSAGES_SNAPSHOT", "messages": it} for it in ([], messages)]
     state = await thread.shared_state()
     return [{"type": "STATE_SNAPSHOT", "snapshot": state}, *events] if state else events
 

@@ -10,7 +10,7 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests.client_tools import ClientTool
 from strands_belay.contract.wire import Json, Wire, size_of
 from strands_belay.gateway.chat import inputs
-from strands_belay.gateway.chat.thread import Said
+from strands_belay.gateway.chat.messages import Submission, submission
 from strands_belay.gateway.chat.view import TurnView
 
 
@@ -37,26 +37,35 @@ class ChatRequest(Wire):
 @dataclass(frozen=True)
 class AiSdkInput:
     request: ChatRequest
-    said: list[Said]
+    submission: Submission
     reply: Json | None
     """The assistant's message that the request carries on, if it has no new user message."""
     tools: list[ClientTool]
 
 
-def read(body: Any) -> AiSdkInput:
+def read(body: Any, *, is_whole: bool) -> AiSdkInput:
     fields, messages = inputs.check_body(body)
     sizes.check_note(size_of(fields), "The request, apart from its messages,")
     request = ChatRequest.parse(fields | {"messages": []}, "request")
-    said = [Said(it["id"], _blocks(it)) for it in inputs.last_user_messages(messages)]
+    is_whole = is_whole or _is_from_assistant_ui(fields, messages)
+    sent = submission(messages, _blocks, is_whole=is_whole)
     replies = [it for it in messages if it["role"] == "assistant"]
     named = [it for it in replies if it["id"] == request.messageId]
-    if not (said or replies):
+    if not (sent.said or replies):
         raise InvalidRequestError("Invalid request: messages must end with one from the user.")
     tools = [
         inputs.client_tool(name, it.get("description"), it.get("inputSchema", it.get("parameters")))
         for name, it in request.tools.items()
     ]
-    return AiSdkInput(request, said, None if said else (named or replies)[-1], tools)
+    return AiSdkInput(request, sent, None if sent.said else (named or replies)[-1], tools)
+
+
+def _is_from_assistant_ui(fields: Json, messages: list[Json]) -> bool:
+    """Its transport writes these. An app that trims the list writes a body of its own."""
+    match fields, messages:
+        case {"tools": dict(), "trigger": str()}, [*_, {"metadata": {"custom": dict()}}]:
+            return True
+    return False
 
 
 def answers_in(reply: Json, view: TurnView, given: Json) -> Json:

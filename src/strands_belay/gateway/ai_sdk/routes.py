@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
@@ -37,18 +38,19 @@ async def ai_sdk_send(
     agent: Segment,
     body: Annotated[ChatRequest, UNPARSED],
     on_disconnect: OnDisconnect = "continue",
+    history: inputs.History = None,
     key: Key = None,
 ) -> Response:
     """Send, edit or regenerate a message, or answer the tool parts of the last reply."""
-    sent = await parsed(request, read, body)
+    sent = await parsed(request, partial(read, is_whole=bool(history)), body)
     thread = Thread(gateway, agent, sent.request.id, on_disconnect)
     if sent.reply:
         return await _carry_on(thread, sent, sent.reply)
     named = sent.request.messageId or ""
     regenerates = sent.request.trigger == "regenerate-message"
-    of_reply = None if named == sent.said[-1].id else run_id_in(named)
+    of_reply = None if named == sent.submission.said[-1].id else run_id_in(named)
     run = await thread.submit(
-        sent.said,
+        sent.submission,
         is_edit=bool(named),
         regenerate=Regenerate(of_reply, key) if regenerates else None,
         context={"ai_sdk": sent.request.model_extra},

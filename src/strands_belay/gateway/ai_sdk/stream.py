@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from strands_belay.contract.views.models import File
-from strands_belay.contract.wire import Json
+from strands_belay.contract.wire import Json, to_json
 from strands_belay.gateway.chat.view import Part, Reply, ShownCall, ShownQuestion, TurnView
 
 _FINISH_REASONS = {
@@ -187,6 +187,8 @@ class AiSdkWriter:
             yield from self._once(call, {"type": "tool-input-available", **ids, **named})
         if (approval := call.approval) and not is_the_clients:
             about = {"name": approval.interrupt.name, "reason": approval.interrupt.reason}
+            # A browser rounds long numbers as it parses them, and an approver must see every digit.
+            about["input"] = to_json(call.input)
             request = {"approvalId": approval.id, "approvalDescriptor": about}
             yield from self._once(call, {"type": "tool-approval-request", **ids, **request})
             if approval.answer is not None and call.output is not None:

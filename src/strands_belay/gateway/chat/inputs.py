@@ -2,17 +2,22 @@
 
 import base64
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote_to_bytes
+
+from fastapi import Query
 
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests import media
 from strands_belay.contract.requests.client_tools import ClientTool
 from strands_belay.contract.views.models import View
 from strands_belay.contract.wire import Json
-from strands_belay.gateway.chat.thread import MAX_UNSENT
 
 MAX_PARTS = 1000
+History = Annotated[
+    Literal["whole"] | None,
+    Query(description="The client always sends its whole list, so it can edit its first message."),
+]
 
 
 class Stopped(View):
@@ -33,17 +38,6 @@ def check_body(body: Any) -> tuple[Json, list[Json]]:
                 continue
         raise InvalidRequestError(f"Invalid request: messages[{place}] needs an id and a role.")
     return {key: value for key, value in body.items() if key != "messages"}, messages
-
-
-def last_user_messages(messages: list[Json]) -> list[Json]:
-    """Those that nothing follows. A client's system messages are passed over, and never read."""
-    found: list[Json] = []
-    for message in reversed(messages):
-        if message["role"] == "user" and len(found) < MAX_UNSENT:
-            found.insert(0, message)
-        elif message["role"] not in ("system", "developer"):
-            break
-    return found
 
 
 def check_parts(parts: Any) -> None:

@@ -1,12 +1,12 @@
 """A conversation as a chat client drives it: by sending its own list of messages again and again.
 
-The conversation is the truth. Of what a client sends, only its last user messages and its answers
-to open questions are read. A turn's run id is derived from the id of its user message, so a request
+The conversation is the truth. A client's list says which turn its last user messages follow, and
+answers open questions. A turn's run id is derived from the id of its user message, so a request
 that is sent twice finds the run that it started.
 """
 
 import hashlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,23 +20,19 @@ from strands_belay.contract.errors import ConflictError, InvalidRequestError, No
 from strands_belay.contract.requests.request import as_blocks, prompt_of
 from strands_belay.contract.views.models import ENDINGS, Turn
 from strands_belay.contract.wire import Json, decode, to_bytes, to_json
+from strands_belay.gateway.chat.messages import (
+    Earlier,
+    Said,
+    Submission,
+    as_import,
+    last_of_the_user,
+)
 from strands_belay.gateway.chat.view import PREFIX, Part, TurnView
 from strands_belay.gateway.middleware.paths import gateway_address
 from strands_belay.gateway.schemas import OnDisconnect, check_addressable
 from strands_belay.gateway.service import Service
 from strands_belay.gateway.sse import EventStream
 from strands_belay.history.conversations import last_to_join
-
-MAX_UNSENT = 20
-"""How many user messages in a row are looked at, in case earlier requests never arrived."""
-
-
-@dataclass(frozen=True)
-class Said:
-    """A user message."""
-
-    id: str
-    blocks: list[Json]
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,8 @@ class Regenerate:
     """The turn whose reply the client has, if it says."""
     key: str | None = None
     """It is the same when the request is retried."""
+    is_implied: bool = False
+    """The client only ran the same messages again, as it would to reconnect."""
 
 
 class Thread:
@@ -64,36 +62,109 @@ class Thread:
 
     async def submit(
         self,
-        said: Sequence[Said],
+        sent: Submission,
         *,
         is_edit: bool = False,
         regenerate: Regenerate | None = None,
         **options: Any,
     ) -> Run:
         """The turn for the user messages that end the client's list, started if need be."""
-        last, first_id = said[-1], self._first_id(said[-1].id)
+        last, first_id = sent.said[-1], self._first_id(sent.said[-1].id)
         start = partial(self._start, options)
-        if len(said) == 1 and not (is_edit or regenerate or last.id.startswith(PREFIX)):
-            # Nearly every request is a new message, which needs no read of the conversation.
+        asks_again = regenerate is not None and not regenerate.is_implied
+        if not (is_edit or asks_again) and await self._only_adds(sent):
             with suppress(ConflictError):
                 if (run := await start(first_id, last.blocks)).is_new:
                     return run
-        blocks = list(last.blocks)
-        for earlier in reversed(said[:-1]):
+        turn, blocks = await self._turn_of(last.id), list(last.blocks)
+        follows = sent.earlier
+        for earlier in reversed(sent.said[:-1]):
             if await self._turn_of(earlier.id):
+                follows = [*follows, Earlier(earlier.id, "user", "")]
                 break
             blocks[:0] = earlier.blocks
-        if (turn := await self._turn_of(last.id)) is None:
-            return await start(first_id, blocks)
+        if turn is None:
+            await self._import(follows)
+            cut = await self._first_turn_cut_from(follows, is_whole=sent.is_whole)
+            return await start(first_id, blocks, replace=cut)
         if as_blocks(turn.prompt or []) != as_blocks(prompt_of(blocks)):
             id = f"{first_id}-edit-{_digest(turn.run_id, repr(blocks))}"
-        elif regenerate and not _is_retried(regenerate, turn):
+        elif regenerate and not await self._is_retried(regenerate, turn, last):
             id = f"{first_id}-again-{_digest(regenerate.key or turn.run_id)}"
         else:
             id = turn.run_id
         if id == turn.run_id:
             return await self._readable(id)
         return await start(id, blocks, replace=turn.run_id)
+
+    async def _only_adds(self, sent: Submission) -> bool:
+        """Nearly every request is one new message after the last turn, and needs no other read."""
+        if len(sent.said) > 1 or sent.said[0].id.startswith(PREFIX):
+            return False
+        if (before := last_of_the_user(sent.earlier)) is None:
+            return not (sent.is_whole or sent.earlier)
+        await self._service.conversation(self.name, "read")
+        with suppress(NotFoundError):
+            newest = await self._last_to_join()
+            return newest is not None and self.is_message_of(newest.id, before.id)
+        return False
+
+    async def _import(self, earlier: list[Earlier]) -> None:
+        """A chat that does not exist yet takes the text of the client's messages as its past."""
+        if not (past := as_import(earlier)):
+            return
+        with suppress(NotFoundError):
+            await (await self._service.conversation(self.name, "read")).latest()
+            return
+        await self._service.find_agent(self._agent)
+        # A retry of this request may be creating it too.
+        with suppress(ConflictError):
+            await (await self._service.conversation(self.name, "create")).create(past)
+
+    async def _first_turn_cut_from(self, earlier: list[Earlier], *, is_whole: bool) -> str | None:
+        """A client edits by cutting its list short, so the turns past its end are replaced."""
+        before = last_of_the_user(earlier)
+        if before is None and not is_whole:
+            return None
+        following = None
+        async with aclosing(self._newest_first()) as turns:
+            async for turn in turns:
+                if before and self._is_prompt_of(turn, before):
+                    return following
+                # A resume has no prompt, and belongs to the turn before it.
+                following = turn.run_id if turn.prompt else following
+        if before is None:
+            return following
+        if following and earlier[-1].id.startswith(PREFIX):
+            raise ConflictError(
+                "This message follows a reply that has since been replaced. Reload the chat."
+            )
+        return None
+
+    def _is_prompt_of(self, turn: Turn, message: Earlier) -> bool:
+        """An imported turn has no run whose id could tell."""
+        is_imported = not turn.agent and bool(message.text) and isinstance(turn.prompt, str)
+        has_its_text = is_imported and str(turn.prompt).endswith(message.text)
+        return has_its_text or self.is_message_of(turn.run_id, message.id)
+
+    async def _is_retried(self, regenerate: Regenerate, turn: Turn, said: Said) -> bool:
+        """Whether the request asks for no new reply. A regenerate with a key has its id to tell."""
+        if regenerate.run:
+            return regenerate.run != turn.run_id
+        is_open = turn.status not in ENDINGS
+        if not regenerate.is_implied:
+            return not regenerate.key and "-again-" in turn.run_id and is_open
+        if is_open or said.id.startswith(PREFIX):
+            return is_open
+        for id in {turn.run_id, self._first_id(said.id)}:
+            with suppress(NotFoundError):
+                opening = await self._service.reader(await self._readable(id)).opening()
+                match opening.state.context:
+                    case {"agui": {"run_id": key}} if key != regenerate.key:
+                        continue
+                # With no record of the request, a second run could repeat a payment.
+                return True
+        return False
 
     async def turn(self, run_id: str) -> Run:
         run = await self._readable(run_id)
@@ -166,26 +237,30 @@ class Thread:
         return await self._service.run_to_watch(id, stop_on_disconnect=stops)
 
     async def _turn_of(self, message_id: str) -> Turn | None:
-        conversation = await self._service.conversation(self.name, "read")
-        newest = await self._newest_request()
-        if (
-            newest
-            and newest.status not in ENDINGS
-            and self.is_message_of(newest.run_id, message_id)
-        ):
-            return newest
-        with suppress(NotFoundError):
-            async for turn in listing.everything(conversation.turns_page, size=50):
+        async with aclosing(self._newest_first()) as turns:
+            async for turn in turns:
                 if self.is_message_of(turn.run_id, message_id):
                     return turn
         return None
+
+    async def _newest_first(self) -> AsyncGenerator[Turn]:
+        conversation = await self._service.conversation(self.name, "read")
+        newest = await self._newest_request()
+        unseen = newest if newest and newest.status not in ENDINGS else None
+        if unseen:
+            yield unseen
+        with suppress(NotFoundError):
+            async for turn in listing.everything(conversation.turns_page, size=50):
+                if not unseen or turn.run_id != unseen.run_id:
+                    yield turn
 
     async def _newest_request(self) -> Turn | None:
         """The conversation lists a turn only once a worker has seen it."""
         with suppress(NotFoundError):
             if run := await self._last_to_join():
                 story = await self._service.reader(run).story(whole=False)
-                return Turn(run_id=run.id, status=story.state.status, prompt=decode(story.prompt))
+                state, prompt = story.state, decode(story.prompt)
+                return Turn(run_id=run.id, agent=state.agent, status=state.status, prompt=prompt)
         return None
 
     async def _last_to_join(self) -> Run | None:
@@ -210,7 +285,7 @@ class Thread:
     # Reading and answering one turn.
 
     def view(self, run: Run) -> TurnView:
-        return TurnView(run.id, self._gateway)
+        return TurnView(run.id, self._gateway, is_operator=self._belay.owner is None)
 
     async def caught_up(self, run: Run) -> TurnView:
         view = self.view(run)
@@ -258,13 +333,6 @@ class Thread:
         stops = self._stops_on_disconnect
         stop = partial(self._service.stop_after_disconnect, run) if run and stops else None
         return EventStream(encoded(), stop, headers)
-
-
-def _is_retried(regenerate: Regenerate, turn: Turn) -> bool:
-    """Whether `turn` is the work of this same request. With a key, its id tells that instead."""
-    if regenerate.run:
-        return regenerate.run != turn.run_id
-    return not regenerate.key and "-again-" in turn.run_id and turn.status not in ENDINGS
 
 
 def _digest(*parts: str, size: int = 10) -> str:

@@ -88,8 +88,8 @@ Part = Reply | ShownQuestion | SubAgent | File
 class TurnView:
     """Feed it a run's events. Each gives the parts that it changed."""
 
-    def __init__(self, run_id: str, gateway: str) -> None:
-        self.run_id, self.gateway = run_id, gateway
+    def __init__(self, run_id: str, gateway: str, *, is_operator: bool = False) -> None:
+        self.run_id, self.gateway, self._is_operator = run_id, gateway, is_operator
         self.id = PREFIX + run_id
         self.parts: list[Part] = []
         self.questions: dict[str, ShownQuestion] = {}
@@ -218,9 +218,11 @@ class TurnView:
         for id, answer in (event.input or {}).items():
             if id in earlier:
                 earlier[id].answer = answer
-        self.questions = {
-            it.id: earlier.get(it.id) or self._ask(it) for it in event.interrupts or ()
-        }
+        # To an owner, a call that waits for the operator is only slow.
+        asked = (
+            it for it in event.interrupts or () if self._is_operator or it.answered_by == "owner"
+        )
+        self.questions = {it.id: earlier.get(it.id) or self._ask(it) for it in asked}
         return list((earlier | self.questions).values())
 
     def _ask(self, interrupt: Interrupt) -> ShownQuestion:
