@@ -15,8 +15,8 @@ from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
 from strands_belay import AgentSpec, Belay, BelayPlugin, ToolPolicy, sleep
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.chat import app
-from tests.gateway.support import assert_refused, by_header, serving
 from tests.console.support import listed
+from tests.gateway.support import assert_refused, by_header, serving
 from tests.support import blocks, eventually, next_event, result_texts, said, unique
 
 both = pytest.mark.parametrize("protocol", ["agui", "ai-sdk"])
