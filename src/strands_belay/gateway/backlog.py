@@ -65,7 +65,11 @@ class Backlog:
                 # The run may be deleted or reset next, so its pages do not outlast its watchers.
                 del self._watchers[key]
                 self._reading.pop(key, None)
-                self._pages = [page for page in self._pages if page.run != key]
+                self.forget(key)
+
+    def forget(self, key: RunKey) -> None:
+        """Drop the run's pages. A watcher that needs one reads it again."""
+        self._pages = [page for page in self._pages if page.run != key]
 
     def _following(self, key: RunKey, position: Cursor) -> Frame | None:
         for page in self._pages:
