@@ -14,7 +14,14 @@ from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import fold, messages, told
 from strands_belay.contract.journal.changes import diff_values
-from strands_belay.contract.journal.state import CALL, AgentRecord, Checkpoint, Question, State
+from strands_belay.contract.journal.state import (
+    CALL,
+    ROOT,
+    AgentRecord,
+    Checkpoint,
+    Question,
+    State,
+)
 from strands_belay.contract.requests.request import as_blocks
 from strands_belay.contract.views import readings
 from strands_belay.contract.views import run_file as f
@@ -86,6 +93,7 @@ class _Exporter(Walker):
         self._attempts: list[AttemptInfo] = []
         self._start: State | None = None
         self._formats: set[int] = set()
+        self._is_program = False
         self._requests = Requests()
         self._inside: dict[str, str | None] = {}
         """By source: the call that its latest invocation is a part of."""
@@ -118,6 +126,7 @@ class _Exporter(Walker):
             status=state.status,
             stored_format=min(self._formats or [state.format]),
             is_pipeline=is_pipeline,
+            is_program=self._is_program,
             lacks_its_start=start.segment > 0 and not is_pipeline,
             started_at=datetime.fromtimestamp(state.started_at, UTC),
             owner=state.owner,
@@ -190,7 +199,7 @@ class _Exporter(Walker):
         self._questions = {id for id, it in questions.items() if it.answer is not None}
         for source, record in state.checkpoint.agents.items():
             if call := record.values.get(CALL):
-                self._functions[call["id"]] = source
+                self._note_call(call, source, state)
         for key in state.checkpoint.invocations:
             # A record does not say which invocation it is in, but a key ends with its agent's name.
             name = key.rpartition("/")[2].rpartition("#")[0]
@@ -200,6 +209,10 @@ class _Exporter(Walker):
                     and not state.checkpoint.invocations[key].stop_reason
                 ):
                     self._inside[source] = key.partition("/")[0] or None
+
+    def _note_call(self, call: Json, source: str, state: State) -> None:
+        self._functions[call["id"]] = source
+        self._is_program |= call["scope"] == ROOT and state.checkpoint.multi_agent
 
     def _add(self, part: Any, source: str, at: e.Timing = None, /, **fields: Any) -> Any:
         times = fold.times(at)
@@ -285,7 +298,7 @@ class _Exporter(Walker):
             if id in state.steers:
                 self._add(f.TakenSteer, entry.source, kind="steer", text=state.steers[id])
         if call := entry.put.get(CALL):
-            self._functions[call["id"]] = entry.source
+            self._note_call(call, entry.source, state)
         keys = [*entry.put, *entry.extend, *entry.drop]
         keys = [it for it in keys if it.startswith(_A_TOOL_CAN_CHANGE) and it != _BACKGROUND_TASKS]
         if any(key.startswith(_HELD) for key in keys):

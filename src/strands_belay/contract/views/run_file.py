@@ -98,6 +98,7 @@ class AboutTheRun(FilePart):
     stored_format: int = FORMAT
     """Formats 1 and 2 did not record what a model was told."""
     is_pipeline: bool = False
+    is_program: bool = False
     lacks_its_start: bool = False
     """Its first segments had left Temporal's retention."""
     started_at: Moment | None = None

@@ -10,8 +10,9 @@ Send = Callable[[Any], AsyncGenerator[Any, None]]
 class Replaying(Protocol):
     """An attempt that has one has no workflow, and must not reach Temporal or any other store."""
 
-    is_live: bool
-    """Real models answer from here on."""
+    @property
+    def is_live(self) -> bool:
+        """Real models answer from here on."""
 
     def model(self, invocation: Any, send: Send) -> Send:
         """What is to answer an agent's request in place of `send`."""

@@ -41,11 +41,11 @@ class DriverPhase(Enum):
 
 
 class Driver:
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, stores: RunStores | None = None) -> None:
         self.tree = Tree(attempt)
         self.phase = DriverPhase.BUILDING
         self._attempt = attempt
-        self._stores = RunStores(attempt)
+        self._stores = stores or RunStores(attempt)
         self._may_close = asyncio.Event()
         self._loop = agent_loop().loop
         self._task: asyncio.Task[None] | None = None

@@ -1,0 +1,105 @@
+"""Makes the changes in an agent that a recorded tool call made, since the tool is not run.
+
+The file cannot tell a tool's changes from those of the hooks after it. So they are made before
+those hooks, which may rely on them, and again afterwards, so that none is made twice.
+"""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from strands import Agent
+from strands.types.tools import AgentTool
+
+from strands_belay.contract.journal.entries import Edit
+from strands_belay.contract.views import run_file as f
+from strands_belay.contract.wire import Json, decode
+from strands_belay.engine.state.held.data import held_by
+from strands_belay.engine.state.held.record import PREFIX
+from strands_belay.engine.state.values import Values
+from strands_belay.engine.steps.invocation import AgentInvocation
+from strands_belay.replay.recording import Recorded, Recording
+
+
+def make_changes(
+    recording: Recording, recorded: Recorded, invocation: AgentInvocation, *, is_first: bool
+) -> None:
+    for change, stored in zip(recorded.event.changes, recorded.values, strict=True):
+        if change.messages is not None and is_first:
+            _change_messages(invocation, change, stored)
+        if change.source == recorded.event.source:
+            _change_values(recording, invocation, change.keys, stored)
+        held, changed = (
+            held_by(invocation.agent.hooks),
+            [it for it in change.keys if it.startswith(PREFIX)],
+        )
+        if held and changed:
+            held.take_over(
+                {key: it for key, it in stored.items() if key.startswith(PREFIX)}, changed
+            )
+
+
+def _change_messages(invocation: AgentInvocation, change: f.RecordChange, stored: Json) -> None:
+    invocation.record()
+    tracker, kept = invocation.tree.trackers[invocation.source], Values.kept_messages.name
+    put = {kept: stored.get(kept, [])} if kept in change.keys else {}
+    invocation.attempt.journal.add(
+        Edit(source=invocation.source, messages=change.messages, put=put)
+    )
+    tracker.restore()
+
+
+def _change_values(
+    recording: Recording, invocation: AgentInvocation, keys: list[str], stored: Json
+) -> None:
+    agent, values = (
+        invocation.agent,
+        Values({key: decode(stored[key]) for key in keys if key in stored}),
+    )
+    for key in keys:
+        name = key.removeprefix(Values.agent_state.prefix)
+        if name != key and key in stored:
+            agent.state.set(name, values.stored[key])
+        elif name != key:
+            agent.state.delete(name)
+    for name in values.deleted_state or ():
+        agent.state.delete(name)
+    if Values.system_prompt.name in values.stored:
+        agent.system_prompt = values.system_prompt
+    for name in values.removed_tools or ():
+        agent.tool_registry.remove(name)
+    add_tools(recording, agent, list(values.added_tools or ()))
+    if values.loop and invocation.progress.loop:
+        asked = {key: it for key, it in values.loop.items() if key in ("request_state", "cancel")}
+        invocation.progress.loop.load(asked)
+
+
+def add_tools(recording: Recording, agent: Agent, names: list[str]) -> None:
+    """The file names the module that each came from, and a replay imports nothing that it names."""
+    for name in names:
+        if name not in agent.tool_registry.registry:
+            setups = (it.setup for it in recording.events if it.setup)
+            specs = (spec for setup in setups for spec in setup.tools if spec["name"] == name)
+            spec = next(specs, {"name": name, "description": name, "inputSchema": {"json": {}}})
+            agent.tool_registry.register_tool(_AddedTool(decode(spec)))
+
+
+class _AddedTool(AgentTool):
+    def __init__(self, spec: Json) -> None:
+        super().__init__()
+        self._spec = spec
+
+    @property
+    def tool_name(self) -> str:
+        return str(self._spec["name"])
+
+    @property
+    def tool_spec(self) -> Any:
+        return self._spec
+
+    @property
+    def tool_type(self) -> str:
+        return "recorded"
+
+    async def stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+        raise RuntimeError("To run this tool in a replay, also run the tool that adds it.")
+        yield
