@@ -18,6 +18,7 @@ from strands_belay.cli.commands import (
     execute,
     launch,
     reading,
+    replaying,
     serve,
     serving,
 )
@@ -34,6 +35,7 @@ _COMMANDS: dict[str, list[Callable[..., int]]] = {
         *(reading.watch, reading.status, reading.result),
         *(reading.messages, reading.list_, reading.agents),
     ],
+    "Replay": [replaying.export, replaying.replay],
 }
 
 

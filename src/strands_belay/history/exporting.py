@@ -1,16 +1,18 @@
 """Turns a run's history into the file that `belay export` writes."""
 
+import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 from temporalio.client import Client
 
 from strands_belay.contract import owners
-from strands_belay.contract.errors import NotFoundError
+from strands_belay.contract.errors import InvalidRequestError, NotFoundError
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import fold, messages, told
 from strands_belay.contract.journal.changes import diff_values
@@ -62,6 +64,14 @@ async def export(
                 await reader.of_run(child).check()
                 children.append(await export(client, child, may_read))
     return exporter.file(state, children, is_pipeline=await reader.is_pipeline())
+
+
+def read_run_file(path: str | os.PathLike[str]) -> f.RunFile:
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidRequestError(f"Cannot read {path}: {error.strerror}.") from None
+    return f.parse_run_file(data, str(path))
 
 
 def _made(part: type[W], /, **fields: Any) -> W:

@@ -21,7 +21,7 @@ from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.tool_call import CallKind
 from strands_belay.engine.steps.tool_use import UseCall
 from strands_belay.history.events import text_of_output
-from strands_belay.replay import comparing as c
+from strands_belay.contract.views import lines as show
 from strands_belay.replay.changes import make_changes
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.models import rebuilt_error
@@ -54,8 +54,8 @@ class Calls:
             if recorded and (is_same or runs):
                 recording.take(recorded)
         if call.kind is not CallKind.NESTED and not is_same:
-            then = c.lines_of_value(decode(recorded.event.input)) if recorded else []
-            diff = c.diff(then, c.lines_of_value(input))
+            then = show.lines_of_value(decode(recorded.event.input)) if recorded else []
+            diff = show.diff(then, show.lines_of_value(input))
             lack = "other arguments than were recorded" if recorded else "no recorded result"
             summary = f"The call of {call.tool_name!r} has {lack}."
             if not runs:
@@ -67,7 +67,7 @@ class Calls:
                 f"{call.tool_name!r} is called directly, and runs do not record the result of such "
                 "a call. Name the tool among those to run."
             )
-            await findings.lacks(lane, "call", source, summary, c.diff([], c.lines_of_value(input)))
+            await findings.lacks(lane, "call", source, summary, show.diff([], show.lines_of_value(input)))
         if recorded:
             self._open[call.key] = (recorded, runs)
         if runs:
@@ -124,7 +124,7 @@ class Calls:
                 [f"{part}: {text}" for part, text in it.items()] for it in (then, work.asked.shown)
             )
             lack = "other arguments than were recorded" if named else "no recorded result"
-            summary, diff = f"The call of {work.name!r} has {lack}.", c.diff(*lines)
+            summary, diff = f"The call of {work.name!r} has {lack}.", show.diff(*lines)
             if not runs:
                 await findings.lacks(lane, "call", call.outer.source, summary, diff)
             findings.differs("call", call.outer.source, summary, diff)

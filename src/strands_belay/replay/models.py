@@ -17,7 +17,8 @@ from strands_belay.engine.state.typed_values import thaw_error
 from strands_belay.engine.steps.invocation import AgentInvocation
 from strands_belay.engine.steps.model_tries import parts_of
 from strands_belay.engine.steps.scope import Scope
-from strands_belay.replay import comparing as c
+from strands_belay.contract.views import lines as show
+from strands_belay.replay.comparing import without_ids
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.recording import Lane, Recorded, Use
 from strands_belay.replay.report import LiveStep
@@ -90,9 +91,9 @@ class Models:
                 yield event
             return
         if recorded is None:
-            last = c.lines_of_messages(request.messages[-1:])
+            last = show.lines_of_messages(request.messages[-1:])
             summary = "The agent asks its model for a reply that the recording lacks."
-            await findings.lacks(lane, "step", source, summary, c.diff([], last))
+            await findings.lacks(lane, "step", source, summary, show.diff([], last))
         if not findings.is_live:
             await recording.wait_for_turn(recorded)
         reply = recorded.event.reply or self._in_place_of_a_discarded_reply(recorded, lane)
@@ -158,21 +159,21 @@ class Models:
         same = findings.comparer.is_same
         if setup and not recorded.event.is_last_reply:
             if not same(decode(setup.system_prompt), now["system_prompt"]):
-                lines = map(c.lines_of_blocks, (decode(setup.system_prompt), now["system_prompt"]))
+                lines = map(show.lines_of_blocks, (decode(setup.system_prompt), now["system_prompt"]))
                 findings.differs(
-                    "system_prompt", source, "The system prompt differs.", c.diff(*lines), at=recorded
+                    "system_prompt", source, "The system prompt differs.", show.diff(*lines), at=recorded
                 )
             # Tools come in the order of their registration, which says nothing of the code.
             then, offered = (
                 sorted(it, key=lambda spec: spec["name"]) for it in (setup.tools, now["tools"])
             )
             if then != offered and not same(decode(then), offered):
-                lines = map(c.lines_of_tools, (then, offered))
-                findings.differs("tools", source, "The tools offered differ.", c.diff(*lines), at=recorded)
+                lines = map(show.lines_of_tools, (then, offered))
+                findings.differs("tools", source, "The tools offered differ.", show.diff(*lines), at=recorded)
             if not same(setup.tool_choice, now["tool_choice"]):
-                lines = map(c.lines_of_value, (setup.tool_choice, now["tool_choice"]))
+                lines = map(show.lines_of_value, (setup.tool_choice, now["tool_choice"]))
                 findings.differs(
-                    "tools", source, "The choice of tool differs.", c.diff(*lines), at=recorded
+                    "tools", source, "The choice of tool differs.", show.diff(*lines), at=recorded
                 )
         if setup and setup.model:
             self._note_other_model(setup.model.model_dump(), encode(now["model"]))
@@ -182,8 +183,8 @@ class Models:
         ):
             self._has_other_messages.add(lane)
             sides = self._sides(recorded, request.messages)
-            lines = map(c.lines_of_messages, sides)
-            findings.differs("messages", source, "The messages differ.", c.diff(*lines), at=recorded)
+            lines = map(show.lines_of_messages, sides)
+            findings.differs("messages", source, "The messages differ.", show.diff(*lines), at=recorded)
 
     def _note_other_model(self, then: Json, now: Json) -> None:
         old, new = ({"model": it["id"] or it["provider"], **it["settings"]} for it in (then, now))
@@ -206,7 +207,7 @@ class Models:
         then, now = self._sides(recorded, said)
         same = self._findings.comparer.is_same
         return len(then) == len(now) and all(
-            old == new or same(c.without_ids(old), c.without_ids(new))
+            old == new or same(without_ids(old), without_ids(new))
             for old, new in zip(then, now, strict=True)
         )
 

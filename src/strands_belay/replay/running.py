@@ -9,7 +9,7 @@ from typing import Any
 
 from temporalio.testing import ActivityEnvironment
 
-from strands_belay.app.spec import AgentSpec
+from strands_belay.app.spec import AgentSpec, ProgramSpec
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
 from strands_belay.contract.journal import fold, messages
 from strands_belay.contract.journal.entries import AttemptStarted, Claim, Steer
@@ -23,8 +23,9 @@ from strands_belay.engine.runner.driver import Driver
 from strands_belay.engine.runner.registration import register
 from strands_belay.engine.runner.shutdown import shut_down
 from strands_belay.engine.state.values import Values
+from strands_belay.history.exporting import read_run_file
 from strands_belay.plugin import BelayPlugin
-from strands_belay.replay import comparing as c
+from strands_belay.contract.views import lines as show
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.offline import NoClient, NoWorkflow, StoresInMemory
 from strands_belay.replay.recording import Recorded, Recording
@@ -39,14 +40,6 @@ _OLD_FORMAT = (
     "calls, questions and the answer were compared."
 )
 _EXCUSED = "Some texts differ only in the time or in a new UUID, which is no difference."
-
-
-def read_run_file(path: str | os.PathLike[str]) -> f.RunFile:
-    try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise InvalidRequestError(f"Cannot read {path}: {error.strerror}.") from None
-    return f.parse_run_file(data, str(path))
 
 
 async def replay(
@@ -112,6 +105,8 @@ async def replay(
 
 def _spec_for(file: f.RunFile, app: Any) -> AgentSpec:
     name = file.run.agent
+    if isinstance(app, ProgramSpec):
+        return app
     if not isinstance(app, BelayPlugin):
         return (register({}, {name: app}) if file.run.is_program else register({name: app}, {}))[
             name
@@ -215,17 +210,17 @@ class _Replay:
             findings.end_with("error", "", f"The run stops now: {state.stop.reason}")
         self._report_what_is_left_over()
         if answer and run.status == "failed":
-            diff = c.diff([recorded.error or ""], c.lines_of_text(text))
+            diff = show.diff([recorded.error or ""], show.lines_of_text(text))
             findings.differs("result", "", "The run had failed, and now gives an answer.", diff)
         elif answer and run.status == "completed":
             same = findings.comparer.is_same
             if not same(recorded.output, answer.output):
-                diff = c.diff(
-                    *map(c.lines_of_value, (decode(recorded.output), decode(answer.output)))
+                diff = show.diff(
+                    *map(show.lines_of_value, (decode(recorded.output), decode(answer.output)))
                 )
                 findings.differs("result", "", "The output differs.", diff)
             elif not same(recorded.text, text):
-                diff = c.diff(*map(c.lines_of_text, (recorded.text, text)))
+                diff = show.diff(*map(show.lines_of_text, (recorded.text, text)))
                 findings.differs("result", "", "The answer differs.", diff)
         return ReplayReport(
             run=run.id,
@@ -256,7 +251,7 @@ class _Replay:
                 input = event.input if isinstance(event, f.ToolRun) else event.asked.get("shown")
                 summary, diff = (
                     f"The call of {event.name!r} is no longer made.",
-                    c.diff(c.lines_of_value(decode(input)), []),
+                    show.diff(show.lines_of_value(decode(input)), []),
                 )
                 findings.differs("call", event.source, summary, diff, at=it)
 

@@ -18,7 +18,7 @@ from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import AgentInvocation
 from strands_belay.engine.steps.model_call import ModelPhase
 from strands_belay.engine.steps.tool_use import current_use
-from strands_belay.replay import comparing as c
+from strands_belay.contract.views import lines as show
 from strands_belay.replay.calls import Calls
 from strands_belay.replay.changes import add_tools
 from strands_belay.replay.findings import Findings
@@ -163,8 +163,8 @@ class StandIn:
         # An answer that was given to one question is not to approve what a real model asks now.
         recorded = same or (named[0] if named and not self.is_live else None)
         if same is None and (recorded or not findings.is_past_the_end(lane)):
-            then = c.lines_of_value(decode(named[0].event.reason)) if named else []
-            diff = c.diff(then, c.lines_of_value(decode(asked.reason)))
+            then = show.lines_of_value(decode(named[0].event.reason)) if named else []
+            diff = show.diff(then, show.lines_of_value(decode(asked.reason)))
             lack = "differs" if recorded else "has no recorded answer"
             report = findings.differs if recorded else findings.end_with
             report("question", asked.source, f"The question {asked.name!r} {lack}.", diff)

@@ -18,11 +18,13 @@ from strands_belay.cli.runtime.options import (
     LIMIT_OPTIONS,
     AsJson,
     ClientOptions,
+    LabelOption,
     LimitOptions,
     parse_duration,
 )
 from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.client.selection import BulkAction, Outcome, Selection
+from strands_belay.contract.requests.labels import parse_labels
 from strands_belay.contract.views.models import RunSummary, Status
 
 _SHOWN = 20
@@ -38,6 +40,8 @@ class Filters:
     """Only runs of this agent."""
     conversation: str | None = None
     """Only turns of this conversation."""
+    label: LabelOption = None
+    """Only runs with this label. Repeat it for more."""
     since: Annotated[str | None, Parameter(metavar="TIME", allow_leading_hyphen=True)] = None
     """Leave out runs that ended longer ago than this, such as `2h`."""
 
@@ -47,6 +51,7 @@ class Filters:
             status=self.status,
             agent=self.agent,
             conversation=self.conversation,
+            labels=parse_labels(self.label or ()),
             since=since,
             action=action,
         )

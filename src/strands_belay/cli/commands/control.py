@@ -4,7 +4,8 @@ from typing import Any
 
 from strands_belay.cli import exits, output
 from strands_belay.cli.commands.reading import show_result
-from strands_belay.cli.interactive.inline_worker import InlineWorker, load, with_inline_worker
+from strands_belay.cli.interactive.inline_worker import load
+from strands_belay.cli.interactive.one_run import OneRunWorker, with_a_worker_for_one_run
 from strands_belay.cli.interactive.questions import as_typed
 from strands_belay.cli.interactive.stalls import reporting_stalls
 from strands_belay.cli.runtime.options import (
@@ -77,12 +78,11 @@ def respond(
         asked = [] if as_json or "{" not in answer else (await handle.progress()).interrupts
         await handle.respond(as_typed(answers, asked))
 
-    async def here(inline: InlineWorker) -> int:
-        async def begin() -> Run:
-            await send(handle := inline.session.belay.get(run))
-            return handle
-
-        return await inline.follow_and_report(begin, json=json)
+    async def here(worker: OneRunWorker) -> Run:
+        state = await worker.state_of(handle := worker.session.belay.get(run))
+        await (worker.take if state.pinned_to else worker.pin)(handle)
+        await send(handle)
+        return handle
 
     async def elsewhere(session: CommandSession) -> int:
         handle = session.belay.get(run)
@@ -92,7 +92,7 @@ def respond(
         return report_done(json, f"Answered {question}.{more}", id=run, unanswered=left)
 
     return (
-        with_inline_worker(load(worker), connection, log_level, here)
+        with_a_worker_for_one_run(load(worker), connection, log_level, here, json=json, for_good=False)
         if worker
         else in_session(connection, elsewhere, run=run)
     )

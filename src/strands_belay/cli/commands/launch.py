@@ -12,6 +12,7 @@ from strands_belay.cli.interactive.inline_worker import (
     load,
     with_inline_worker,
 )
+from strands_belay.cli.interactive.one_run import OneRunWorker, with_a_worker_for_one_run
 from strands_belay.cli.runtime.options import (
     CLIENT,
     LAUNCH_OPTIONS,
@@ -135,13 +136,18 @@ def resume(
     arguments = options.arguments()
     text = None if prompt is None and file is None else read_prompt(prompt, file)
 
-    async def begin(session: CommandSession) -> Run:
+    async def begin(session: CommandSession, *, pinned: bool = False) -> Run:
         return await session.belay.get(run).resume(
-            text, id=id, fork=fork, from_step=from_step, **arguments
+            text, id=id, fork=fork, from_step=from_step, pinned=pinned, **arguments
         )
 
-    async def here(inline: InlineWorker) -> int:
-        return await inline.follow_and_report(lambda: begin(inline.session), json=json)
+    async def here(worker: OneRunWorker) -> Run:
+        state = await worker.state_of(handle := worker.session.belay.get(run))
+        was_left = state.pinned_to and not (state.ending or state.stop)
+        if not (was_left and text is None and not fork and from_step is None):
+            handle = await begin(worker.session, pinned=True)
+        await (worker.take if handle.is_new else worker.pin)(handle)
+        return handle
 
     async def elsewhere(session: CommandSession) -> int:
         offered, resumed = await _offered(session), await begin(session)
@@ -150,7 +156,7 @@ def resume(
         )
 
     return (
-        with_inline_worker(load(worker), connection, log_level, here)
+        with_a_worker_for_one_run(load(worker), connection, log_level, here, json=json, for_good=True)
         if worker
         else in_session(connection, elsewhere, run=run)
     )

@@ -12,6 +12,7 @@ from strands_belay.cli.interactive.stalls import find_shortage, reporting_stalls
 from strands_belay.cli.render import formatting
 from strands_belay.cli.render.formatting import local_time
 from strands_belay.cli.render.screen import Screen
+from strands_belay.cli.runtime.filters import EVERY_RUN, ListFilters
 from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.options import (
     CLIENT,
@@ -26,12 +27,16 @@ from strands_belay.contract.errors import InvalidRequestError, UnavailableError
 from strands_belay.contract.views.models import (
     ENDINGS,
     ConversationSummary,
+    ModelInput,
     Progress,
     RunResult,
     RunSummary,
-    Status,
 )
-from strands_belay.contract.wire import Json, encode
+from strands_belay.contract.views.lines import indented, lines_of_blocks, lines_of_messages
+from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.history import timeline
+from strands_belay.history.runs import RunReader, describe_run
+from strands_belay.history.source import Source
 
 Row = TypeVar("Row", bound=RunSummary | ConversationSummary)
 
@@ -94,47 +99,65 @@ def result(
 
 
 def messages(
-    run: RunId, /, *, source: str = "", json: AsJson = False, connection: ClientOptions = CLIENT
+    run: RunId,
+    /,
+    *,
+    source: str = "",
+    step: int | None = None,
+    json: AsJson = False,
+    connection: ClientOptions = CLIENT,
 ) -> int:
     """Print a run's messages, tool calls included.
 
     Args:
         source: The path of a sub-agent, for its messages instead.
+        step: Print all that the model was told for this step: system prompt, tools and messages.
     """
+    if source and step is not None:
+        raise InvalidRequestError("Steps are numbered across sub-agents, so leave out --source.")
 
     async def work(session: CommandSession) -> int:
-        return show_messages(await session.belay.get(run).messages(source), json)
+        belay, handle = session.belay, session.belay.get(run)
+        if step is None:
+            return show_messages(await handle.messages(source), json)
+        await RunReader(belay.client, id := handle.workflow_id, belay.task_queue).check()
+        told = await timeline.model_input(Source(belay.client, id, describe_run(id)), step)
+        if json:
+            output.write_json(told.wire())
+        else:
+            output.write("\n".join(_lines_of(told)))
+        return exits.OK
 
     return in_session(connection, work, run=run)
 
 
 def list_(
     *,
-    status: Status | None = None,
-    agent: str | None = None,
-    conversation: str | None = None,
     limit: int = 50,
     json: AsJson = False,
+    filters: ListFilters = EVERY_RUN,
     connection: ClientOptions = CLIENT,
 ) -> int:
     """List runs: the open ones, then the most recently ended.
 
     Args:
-        status: Only runs with this status.
-        agent: Only runs of this agent.
-        conversation: Only turns of this conversation.
         limit: The most runs to list.
     """
     check_limit(limit)
 
     async def work(session: CommandSession) -> int:
         return await show_listing(
-            session.belay.list(status=status, agent=agent, conversation=conversation),
+            filters.runs(session.belay),
             ("ID", "AGENT", "STATUS", "STARTED", "CONVERSATION"),
             lambda it: (it.id, it.agent, it.status, local_time(it.started_at), it.conversation),
-            f"No runs on the task queue {connection.task_queue!r} of {session.where}.",
+            f"No {'' if filters == EVERY_RUN else 'such '}runs on the task queue {connection.task_queue!r} of {session.where}.",
             limit=limit,
             json=json,
+            more_of=lambda it: {
+                "COST": None if it.cost is None else formatting.dollars(it.cost),
+                "VERSION": it.version,
+                "LABELS": _labels(it.labels),
+            },
         )
 
     return in_session(connection, work)
@@ -231,7 +254,9 @@ async def show_listing(
     *,
     limit: int,
     json: bool,
+    more_of: Callable[[Row], dict[str, str | None]] = lambda row: {},
 ) -> int:
+    """The owner, and each of the columns in `more_of`, is shown only if some row has it."""
     rows: list[Row] = []
     more = False
     async for row in listing:
@@ -241,9 +266,10 @@ async def show_listing(
     if json:
         output.write_json([row.wire() for row in rows])
     elif rows:
-        table = [(*headings, "OWNER"), *((*cells_of(row), row.owner) for row in rows)]
-        width = len(headings) + any(row.owner for row in rows)
-        output.write_table([[cell or "" for cell in cells[:width]] for cells in table])
+        others = [{"OWNER": row.owner, **more_of(row)} for row in rows]
+        used = [name for name in others[0] if any(it[name] for it in others)]
+        table = [(*cells_of(row), *map(it.get, used)) for row, it in zip(rows, others, strict=True)]
+        output.write_table([[*headings, *used], *([it or "" for it in cells] for cells in table)])
     else:
         output.note(if_empty)
     if more:
@@ -260,6 +286,27 @@ def show_messages(messages: list[Json], json: bool) -> int:
     return exits.OK
 
 
+def _labels(labels: dict[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in labels.items())
+
+
+def _lines_of(told: ModelInput) -> Iterator[str]:
+    yield f"step {told.step}{f', of {told.source}' if told.source else ''}"
+    if told.model is None:
+        yield "The run's format did not record its model, system prompt or tools."
+    else:
+        name = " ".join(filter(None, [told.model.provider, told.model.id]))
+        yield f"model: {name} {output.as_text(told.model.settings)}"
+        yield from ["system:", *indented(lines_of_blocks(told.system_prompt))]
+        yield "tools:"
+        for spec in told.tools or ():
+            rest = {key: it for key, it in spec.items() if key not in ("name", "description")}
+            yield f"  {spec['name']}: {spec.get('description', '')}".replace("\n", "\n    ")
+            yield f"    {output.as_text(rest)}"
+        yield from [f"tool choice: {output.as_text(told.tool_choice)}"] * bool(told.tool_choice)
+    yield from lines_of_messages(decode(told.messages))
+
+
 def _facts(
     progress: Progress, ended: RunResult | None, resumed_as: str | None
 ) -> Iterator[tuple[str, str]]:
@@ -269,6 +316,8 @@ def _facts(
         "status": progress.status,
         "conversation": progress.conversation,
         "owner": progress.owner,
+        "labels": _labels(progress.labels),
+        "version": progress.version,
         "resumed as": resumed_as,
         "stop": progress.stop and formatting.stop(progress.stop),
         "stop reason": ended and formatting.unusual_stop_reason(ended),

@@ -29,6 +29,8 @@ class InlineWorker:
     session: CommandSession
     app: App
     keyboard: Keyboard = field(default_factory=Keyboard)
+    keeps_its_run: bool = False
+    """Its run stays pinned after the command has left."""
 
     async def follow(self, begin: Begin, *, text: bool = True) -> tuple[Run, RunResult | None]:
         """Follow a run and ask its questions. There is no result if one goes unanswered."""
@@ -43,15 +45,20 @@ class InlineWorker:
     async def follow_and_report(self, begin: Begin, *, json: bool) -> int:
         """Follow a command's one run, and report how it ended."""
 
+        begun: list[str] = []
+
         async def announced() -> Run:
-            run = await begin()
+            begun.append((run := await begin()).id)
             output.note(f"Run {run.id}. Ctrl-C stops it and keeps its work.")
             return run
 
         try:
             run, result = await self.follow(announced, text=not json)
         except asyncio.CancelledError:
-            output.note("Leaving. Unless it was stopped, the run carries on with the next worker.")
+            how = "the next worker."
+            if self.keeps_its_run and begun:
+                how = self.session.command("resume", begun[0], "--worker", self.app.target)
+            output.note(f"Leaving. Unless it was stopped, the run carries on with {how}")
             raise
         if json:
             output.write_json((result or await run.progress()).wire())
@@ -96,13 +103,16 @@ def with_inline_worker(
         async with _running_worker(session, app):
             return await work(InlineWorker(session, app))
 
-    if app.agent:
-        queue = script_queue(connection.task_queue, app.file, app.agent)
-        connection = replace(connection, task_queue=queue)
     log_for_inline_worker(log_level)
     # What a tool prints must not end up in the answer, or in the JSON.
     with redirect_stdout(sys.stderr):
-        return in_session(connection, hosted, app.client_options, create=True)
+        return in_session(for_the_app(connection, app), hosted, app.client_options, create=True)
+
+
+def for_the_app(connection: ConnectionOptions, app: App) -> ConnectionOptions:
+    if not app.agent:
+        return connection
+    return replace(connection, task_queue=script_queue(connection.task_queue, app.file, app.agent))
 
 
 @asynccontextmanager

@@ -12,6 +12,7 @@ from strands_belay.cli import output
 from strands_belay.cli.runtime.lifetime import first_of
 from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.cli.runtime.workers import Shortage, a_worker_is_alive, describe_shortage
+from strands_belay.contract import names
 from strands_belay.contract.errors import NotFoundError, UnavailableError
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
@@ -35,12 +36,15 @@ async def find_shortage(session: CommandSession, id: str) -> Shortage | None:
     scheduled = task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED
     if scheduled and _is_overdue(task.scheduled_time):
         return "absent"
-    waits_for_a_slot = any(
-        activity.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+    waits_for_a_slot = [
+        activity.activity_options.task_queue.name
+        for activity in pending.pending_activities
+        if activity.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
         and activity.attempt == 1
         and _is_overdue(activity.scheduled_time)
-        for activity in pending.pending_activities
-    )
+    ]
+    if names.pinned_queue(handle.id) in waits_for_a_slot:
+        return "pinned"
     if not waits_for_a_slot and await session.belay.workers():
         return None
     if not await a_worker_is_alive(session):
@@ -62,7 +66,7 @@ async def report_stalls(
         stall = None
         try:
             shortage = await find_shortage(session, id)
-            if shortage and not (has_worker and shortage == "absent"):
+            if shortage and not (has_worker and shortage != "full"):
                 stall = describe_shortage(session, shortage)
         except UnavailableError:
             stall = f"There is no answer from {session.where}. Still trying."

@@ -12,6 +12,7 @@ from cyclopts import CycloptsError, Group, Parameter, convert
 
 from strands_belay.contract import names
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.requests.labels import parse_labels
 from strands_belay.contract.requests.request import IfBusy, Limits, OnLimit
 
 AppName = Annotated[
@@ -36,8 +37,9 @@ AsJson = Annotated[bool, Parameter(help="Write JSON to stdout.", show_default=Fa
 Watch = Annotated[bool, Parameter(help="Follow the run to its end.", show_default=False)]
 InlineWorkerApp = Annotated[
     str | None,
-    Parameter(metavar="APP", help="Run a worker for this app here, as `belay run` does."),
+    Parameter(metavar="APP", help="Run it here, with this app. No other worker gets it, and this one takes no other run."),
 ]
+LabelOption = Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")]
 LogLevel = Literal["debug", "info", "warning", "error"]
 Logs = Annotated[
     LogLevel | None,
@@ -112,6 +114,8 @@ class LaunchOptions(LimitOptions):
     """Send a webhook here when the run asks a question, and when it ends."""
     priority: int | None = None
     """From 1 to 5. Where runs or model calls wait, 1 goes first. It is 3 by default."""
+    label: LabelOption = None
+    """A label by which `belay list` finds the run. Repeat it for more."""
 
     def arguments(self) -> dict[str, Any]:
         context = None if self.context is None else parse_json(self.context, "--context")
@@ -120,6 +124,7 @@ class LaunchOptions(LimitOptions):
         }
         given = {"context": context, "notify": self.notify} | (tools or {})
         given |= {} if self.priority is None else {"priority": self.priority}
+        given |= {"labels": parse_labels(self.label)} if self.label else {}
         return super().arguments() | given
 
 

@@ -13,13 +13,18 @@ from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.contract import names
 from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
 
-Shortage = Literal["absent", "full"]
+Shortage = Literal["absent", "full", "pinned"]
 
 _PROBE_TIMEOUT = timedelta(seconds=3)
 
 
 def describe_shortage(session: CommandSession, shortage: Shortage) -> str:
     queue = f"the task queue {session.belay.task_queue!r} of {session.where}"
+    if shortage == "pinned":
+        return (
+            "This run was begun with --worker, and no other worker takes it. To carry it on, give "
+            "its id to `belay resume`, with --worker APP."
+        )
     if shortage == "absent" and is_a_scripts(session.belay.task_queue):
         return (
             "This run is a script's, and no command is running that script. To carry it on, give "

@@ -5,6 +5,7 @@ It is stored data. A field added later needs a default, and any other change a n
 
 import difflib
 import json
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Any, Final, Literal
@@ -29,6 +30,8 @@ KIND: Final = "belay-run"
 VERSION: Final = 1
 PROMPT, RESULT = "$prompt", "$result"
 """In a request's messages, these stand for the run's prompt and for a call's result."""
+# A lone surrogate has no UTF-8 form, and the others can control a terminal or reorder its text.
+_TO_ESCAPE = re.compile("[\ud800-\udfff\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def _check_decodes(value: Any) -> Any:
@@ -251,8 +254,7 @@ class RunFile(FilePart):
 
     def text(self) -> str:
         written = json.dumps(self.model_dump(exclude_unset=True), ensure_ascii=False, indent=2)
-        # A lone surrogate has no UTF-8 form, and Python's escape for it is JSON's too.
-        return written.encode(errors="backslashreplace").decode() + "\n"
+        return _TO_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", written) + "\n"
 
     def first_messages(self, family: str) -> list[Json]:
         """What the slices in an agent's first request refer to."""
