@@ -19,7 +19,8 @@ def replay(request: pytest.FixtureRequest) -> "Callable[..., Awaitable[ReplayRep
     from strands_belay.replay import running
 
     async def replay(file: str | os.PathLike[str], app: Any, **options: Any) -> "ReplayReport":
-        beside = request.path.parent / file
-        return await running.replay(beside if beside.exists() else file, app, **options)
+        if isinstance(file, str | os.PathLike) and (request.path.parent / file).exists():
+            file = request.path.parent / file
+        return await running.replay(file, app, **options)
 
     return replay

@@ -170,11 +170,13 @@ class _Exporter(Walker):
                 for text in state.steers.values():
                     self._add(f.TakenSteer, "", kind="steer", text=text, after_the_answer=True)
             case e.Enter():
-                self._inside[entry.source] = entry.invocation.partition("/")[0] or None
+                self._inside[entry.source] = f.call_around(entry.invocation)
             case e.Edit():
                 self._edit(entry, state)
             case e.Step() | e.FailedTry() | e.Discard():
                 self._try(entry, state)
+            case e.Exit(stop_reason="content_filtered" | "refusal") if entry.message:
+                self._restore_refused_reply(entry)
             case e.Summary():
                 reply = _made(f.Reply, content=entry.content, stop_reason=entry.stop_reason)
                 self._add(f.SummaryRequest, entry.source, entry.at, kind="summary", reply=reply)
@@ -218,7 +220,7 @@ class _Exporter(Walker):
                     source.rpartition("/")[2] == name
                     and not state.checkpoint.invocations[key].stop_reason
                 ):
-                    self._inside[source] = key.partition("/")[0] or None
+                    self._inside[source] = f.call_around(key)
 
     def _note_call(self, call: Json, source: str, state: State) -> None:
         self._functions[call["id"]] = source
@@ -287,6 +289,17 @@ class _Exporter(Walker):
             self._wrapped_up.add(entry.source)
         fields = {"step": state.steps + 1, "reply": reply, "edited": entry.edited}
         return fields | {"is_last_reply": entry.wraps_up is not None}
+
+    def _restore_refused_reply(self, entry: e.Exit) -> None:
+        """Strands gives such a reply to its caller, and keeps a placeholder in the messages."""
+        for place, event in reversed(list(enumerate(self._events))):
+            if isinstance(event, f.ModelRequest) and event.source == entry.source and event.reply:
+                said = self._said[told.family(entry.source)]
+                if said[-1]["content"] is event.reply.content:
+                    said[-1] = told.bare(entry.message)
+                    reply = event.reply.model_copy(update={"content": said[-1]["content"]})
+                    self._events[place] = event.model_copy(update={"reply": reply, "edited": False})
+                return
 
     def _short(self, message: Json, source: str) -> Json:
         """What the file has elsewhere is referred to, so that it need be edited only once."""
@@ -366,7 +379,7 @@ class _Exporter(Walker):
                 source,
                 entry.at,
                 kind="function",
-                inside=values[CALL]["scope"].partition("/")[0] or None,
+                inside=f.call_around(values[CALL]["scope"]),
                 name=name,
                 key=entry.key,
                 overlaps=overlaps,
@@ -412,6 +425,7 @@ class _Exporter(Walker):
             f.AnsweredQuestion,
             asked.source,
             kind="question",
+            **({"inside": f.call_around(question.invocation)} if asked.kind == "interrupt" else {}),
             type=asked.kind,
             name=asked.name,
             reason=asked.reason,

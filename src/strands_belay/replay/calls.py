@@ -11,6 +11,7 @@ from strands.middleware import ExecuteToolContext, ToolResultEvent
 from strands_belay.app.toolcall import current_call
 from strands_belay.contract.journal import messages, told
 from strands_belay.contract.journal.entries import Edit
+from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
 from strands_belay.contract.wire import decode
 from strands_belay.engine.attempt.replaying import Send
@@ -21,7 +22,6 @@ from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.tool_call import CallKind
 from strands_belay.engine.steps.tool_use import UseCall
 from strands_belay.history.events import text_of_output
-from strands_belay.contract.views import lines as show
 from strands_belay.replay.changes import make_changes
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.models import rebuilt_error
@@ -67,7 +67,9 @@ class Calls:
                 f"{call.tool_name!r} is called directly, and runs do not record the result of such "
                 "a call. Name the tool among those to run."
             )
-            await findings.lacks(lane, "call", source, summary, show.diff([], show.lines_of_value(input)))
+            await findings.lacks(
+                lane, "call", source, summary, show.diff([], show.lines_of_value(input))
+            )
         if recorded:
             self._open[call.key] = (recorded, runs)
         if runs:

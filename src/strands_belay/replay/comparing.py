@@ -1,7 +1,5 @@
 """Decides whether what the code made is what was recorded, and shows how the two differ."""
 
-import difflib
-import hashlib
 import json
 import re
 import time
@@ -9,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.state import clock
 
 _UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")

@@ -1,6 +1,6 @@
 """Collects what one replay finds, and ends the replay when it can go no further."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from strands_belay.contract.views import run_file as f
 from strands_belay.engine.attempt.attempt import Attempt, wait_until_cancelled
@@ -27,7 +27,12 @@ class Findings:
         """It has come to where the recorded run was stopped, or had got to."""
 
     def differs(
-        self, kind: DifferenceKind, source: str, summary: str, diff: str = "", at: Recorded | None = None
+        self,
+        kind: DifferenceKind,
+        source: str,
+        summary: str,
+        diff: str = "",
+        at: Recorded | None = None,
     ) -> None:
         """A system prompt that differs in the same way at every step is one difference."""
         step = at.step if at else self.step

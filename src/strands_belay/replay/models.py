@@ -9,6 +9,7 @@ from strands.models import Model
 
 from strands_belay.contract.journal import fold, messages, told
 from strands_belay.contract.journal.entries import Steer
+from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
 from strands_belay.contract.views.models import Usage
 from strands_belay.contract.wire import Json, decode, encode
@@ -16,8 +17,8 @@ from strands_belay.engine.attempt.replaying import Send
 from strands_belay.engine.state.typed_values import thaw_error
 from strands_belay.engine.steps.invocation import AgentInvocation
 from strands_belay.engine.steps.model_tries import parts_of
+from strands_belay.engine.steps.prices import Pricing
 from strands_belay.engine.steps.scope import Scope
-from strands_belay.contract.views import lines as show
 from strands_belay.replay.comparing import without_ids
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.recording import Lane, Recorded, Use
@@ -87,7 +88,7 @@ class Models:
         if self._live_from is not None and (
             (step or 0) >= self._live_from or (findings.is_live and not recorded)
         ):
-            async for event in self._live(invocation, lane, recorded, send(request)):
+            async for event in self._live(invocation, lane, recorded, send, request):
                 yield event
             return
         if recorded is None:
@@ -120,7 +121,7 @@ class Models:
         yield _stop_of(recorded[0].event.reply)
 
     async def _live(
-        self, invocation: AgentInvocation, lane: Lane, recorded: Recorded | None, events: Any
+        self, invocation: AgentInvocation, lane: Lane, recorded: Recorded | None, send: Send, request: InvokeModelContext
     ) -> AsyncGenerator[Any, None]:
         findings, most = self._findings, len(self._recording.every(f.ModelRequest))
         findings.is_live = True
@@ -130,14 +131,14 @@ class Models:
         if len(self.live_steps) >= most + _MORE_LIVE_STEPS:
             summary = f"The real model has taken {len(self.live_steps)} steps, and given no answer."
             await findings.lacks(lane, "step", invocation.source, summary)
-        async for event in events:
+        pricing = Pricing(request.model, invocation.attempt.spec.prices)
+        async for event in send(request):
             if isinstance(event, ModelStopReason):
                 asked = messages.asked_calls([event.message])
                 calls = [{"name": it.name, "input": encode(it.input)} for it in asked]
                 text = messages.text_of(event.message)
                 self.live_steps.append(LiveStep(source=invocation.source, text=text, calls=calls))
-                if invocation.model_call and invocation.model_call.meter:
-                    self.live_usage += invocation.model_call.meter.usage(event.usage)
+                self.live_usage += pricing.usage(event.usage)
             yield event
 
     def _in_place_of_a_discarded_reply(self, recorded: Recorded, lane: Lane) -> f.Reply:
@@ -159,9 +160,15 @@ class Models:
         same = findings.comparer.is_same
         if setup and not recorded.event.is_last_reply:
             if not same(decode(setup.system_prompt), now["system_prompt"]):
-                lines = map(show.lines_of_blocks, (decode(setup.system_prompt), now["system_prompt"]))
+                lines = map(
+                    show.lines_of_blocks, (decode(setup.system_prompt), now["system_prompt"])
+                )
                 findings.differs(
-                    "system_prompt", source, "The system prompt differs.", show.diff(*lines), at=recorded
+                    "system_prompt",
+                    source,
+                    "The system prompt differs.",
+                    show.diff(*lines),
+                    at=recorded,
                 )
             # Tools come in the order of their registration, which says nothing of the code.
             then, offered = (
@@ -169,7 +176,9 @@ class Models:
             )
             if then != offered and not same(decode(then), offered):
                 lines = map(show.lines_of_tools, (then, offered))
-                findings.differs("tools", source, "The tools offered differ.", show.diff(*lines), at=recorded)
+                findings.differs(
+                    "tools", source, "The tools offered differ.", show.diff(*lines), at=recorded
+                )
             if not same(setup.tool_choice, now["tool_choice"]):
                 lines = map(show.lines_of_value, (setup.tool_choice, now["tool_choice"]))
                 findings.differs(
@@ -184,7 +193,9 @@ class Models:
             self._has_other_messages.add(lane)
             sides = self._sides(recorded, request.messages)
             lines = map(show.lines_of_messages, sides)
-            findings.differs("messages", source, "The messages differ.", show.diff(*lines), at=recorded)
+            findings.differs(
+                "messages", source, "The messages differ.", show.diff(*lines), at=recorded
+            )
 
     def _note_other_model(self, then: Json, now: Json) -> None:
         old, new = ({"model": it["id"] or it["provider"], **it["settings"]} for it in (then, now))

@@ -91,8 +91,8 @@ class Recording:
                 it.step = following = it.event.step or following or (it.step or 0) + 1
 
     def lane(self, scope_key: str, source: str) -> Lane:
-        inside = scope_key.partition("/")[0]
-        return self._entered.get(inside, inside) or None, told.family(source)
+        inside = f.call_around(scope_key)
+        return inside and self._entered.get(inside, inside), told.family(source)
 
     def enter(self, key: str, recorded: Recorded | None) -> None:
         """The replay really makes this call, so it is to come to the events inside it."""

@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import os
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from temporalio.testing import ActivityEnvironment
@@ -14,6 +13,7 @@ from strands_belay.contract.errors import InvalidRequestError, NotFoundError
 from strands_belay.contract.journal import fold, messages
 from strands_belay.contract.journal.entries import AttemptStarted, Claim, Steer
 from strands_belay.contract.journal.state import FORMAT, Checkpoint, Failure, State
+from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
 from strands_belay.contract.wire import decode
 from strands_belay.engine.attempt.attempt import Attempt
@@ -25,7 +25,6 @@ from strands_belay.engine.runner.shutdown import shut_down
 from strands_belay.engine.state.values import Values
 from strands_belay.history.exporting import read_run_file
 from strands_belay.plugin import BelayPlugin
-from strands_belay.contract.views import lines as show
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.offline import NoClient, NoWorkflow, StoresInMemory
 from strands_belay.replay.recording import Recorded, Recording

@@ -9,6 +9,7 @@ from strands import hooks
 
 from strands_belay.contract.journal import told
 from strands_belay.contract.journal.state import Question
+from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
 from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.attempt.replaying import Send
@@ -18,7 +19,6 @@ from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import AgentInvocation
 from strands_belay.engine.steps.model_call import ModelPhase
 from strands_belay.engine.steps.tool_use import current_use
-from strands_belay.contract.views import lines as show
 from strands_belay.replay.calls import Calls
 from strands_belay.replay.changes import add_tools
 from strands_belay.replay.findings import Findings

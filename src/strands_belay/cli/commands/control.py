@@ -92,7 +92,9 @@ def respond(
         return report_done(json, f"Answered {question}.{more}", id=run, unanswered=left)
 
     return (
-        with_a_worker_for_one_run(load(worker), connection, log_level, here, json=json, for_good=False)
+        with_a_worker_for_one_run(
+            load(worker), connection, log_level, here, json=json, for_good=False
+        )
         if worker
         else in_session(connection, elsewhere, run=run)
     )

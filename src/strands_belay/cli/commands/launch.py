@@ -156,7 +156,9 @@ def resume(
         )
 
     return (
-        with_a_worker_for_one_run(load(worker), connection, log_level, here, json=json, for_good=True)
+        with_a_worker_for_one_run(
+            load(worker), connection, log_level, here, json=json, for_good=True
+        )
         if worker
         else in_session(connection, elsewhere, run=run)
     )

@@ -24,6 +24,7 @@ from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.cli.runtime.workers import describe_shortage, explain_silence
 from strands_belay.client import Run
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
+from strands_belay.contract.views.lines import indented, lines_of_blocks, lines_of_messages
 from strands_belay.contract.views.models import (
     ENDINGS,
     ConversationSummary,
@@ -32,7 +33,6 @@ from strands_belay.contract.views.models import (
     RunResult,
     RunSummary,
 )
-from strands_belay.contract.views.lines import indented, lines_of_blocks, lines_of_messages
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.history import timeline
 from strands_belay.history.runs import RunReader, describe_run
@@ -144,13 +144,14 @@ def list_(
         limit: The most runs to list.
     """
     check_limit(limit)
+    runs = "runs" if filters == EVERY_RUN else "such runs"
 
     async def work(session: CommandSession) -> int:
         return await show_listing(
             filters.runs(session.belay),
             ("ID", "AGENT", "STATUS", "STARTED", "CONVERSATION"),
             lambda it: (it.id, it.agent, it.status, local_time(it.started_at), it.conversation),
-            f"No {'' if filters == EVERY_RUN else 'such '}runs on the task queue {connection.task_queue!r} of {session.where}.",
+            f"No {runs} on the task queue {connection.task_queue!r} of {session.where}.",
             limit=limit,
             json=json,
             more_of=lambda it: {

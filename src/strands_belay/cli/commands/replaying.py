@@ -56,7 +56,9 @@ def export(
 
     async def work(session: CommandSession) -> int:
         if to is not None:
-            return await _export_to(to, session, [run] if run else await _ids(session, filters, limit))
+            return await _export_to(
+                to, session, [run] if run else await _ids(session, filters, limit)
+            )
         output.stdout.buffer.write(await _exported(session, run or ""))
         output.stdout.flush()
         return exits.OK
@@ -89,7 +91,11 @@ def replay(
     if from_step is not None and not live:
         raise InvalidRequestError("--from-step needs --live.")
     options: Any = {"live": live, "from_step": from_step, "run_tools": run_tool or ()}
-    files = sorted(it for it in path.rglob("*") if it.suffix.lower() == ".json") if path.is_dir() else None
+    files = (
+        sorted(it for it in path.rglob("*") if it.suffix.lower() == ".json")
+        if path.is_dir()
+        else None
+    )
     if files == []:
         raise InvalidRequestError(f"There is no .json file in {path}.")
     # A bad file is reported before the app is imported, which can take seconds.
@@ -177,7 +183,9 @@ def _show(report: "ReplayReport") -> None:
         if step.text:
             output.write(f"{who} says: {step.text}".replace("\n", "\n  "))
         for call in step.calls:
-            output.write(output.one_line(f"{who} calls {call['name']} {output.as_text(call['input'])}"))
+            output.write(
+                output.one_line(f"{who} calls {call['name']} {output.as_text(call['input'])}")
+            )
     for note in report.notes:
         output.write(output.one_line(f"Note: {note}"))
     count = len(report.differences)
@@ -188,11 +196,15 @@ def _show(report: "ReplayReport") -> None:
         steps += f" and {len(report.live_steps):,} live"
         steps += "" if cost is None else f" ({formatting.dollars(cost)})"
     ran = ", ".join(dict.fromkeys(report.tools_run))
-    output.write(output.one_line(f"{found} in {steps}. {f'It ran {ran}.' if ran else 'No tool was run.'}"))
+    output.write(
+        output.one_line(f"{found} in {steps}. {f'It ran {ran}.' if ran else 'No tool was run.'}")
+    )
 
 
 def _show_difference(heading: str, diff: str) -> None:
-    console = Console(file=output.stdout, highlight=False, markup=False, emoji=False, soft_wrap=True)
+    console = Console(
+        file=output.stdout, highlight=False, markup=False, emoji=False, soft_wrap=True
+    )
     console.print(output.one_line(heading), style="bold")
     for line in output.escape_controls(diff).split("\n") if diff else ():
         console.print(f"  {line}", style=_COLOURS.get(line[:1]))
@@ -219,7 +231,10 @@ def _summarize(reports: "dict[Path, ReplayReport | BelayError]", json: bool) -> 
             _show_difference(f"{summary} In {formatting.count(len(files), 'run')}: {shown}", diff)
         for note in dict.fromkeys(note for it in replayed.values() for note in it.notes):
             output.write(output.one_line(f"Note: {note}"))
-        same, unread = len(replayed) - len(differing), f", {len(errors):,} not replayed" * bool(errors)
+        same, unread = (
+            len(replayed) - len(differing),
+            f", {len(errors):,} not replayed" * bool(errors),
+        )
         runs = formatting.count(len(reports), "run")
         output.write(f"{runs}: {same:,} the same, {len(differing):,} different{unread}.")
     for file, error in errors.items():

@@ -9,7 +9,6 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, redirect_stdout, suppress
-from dataclasses import replace
 
 from strands_belay.cli.interactive.claims import claim_queue
 from strands_belay.cli.interactive.inline_worker import InlineWorker, for_the_app
@@ -33,7 +32,9 @@ _LOOK_AGAIN_SECONDS = 5
 
 
 class OneRunWorker:
-    def __init__(self, session: CommandSession, app: App, stack: AsyncExitStack, *, for_good: bool) -> None:
+    def __init__(
+        self, session: CommandSession, app: App, stack: AsyncExitStack, *, for_good: bool
+    ) -> None:
         self._for_good = for_good
         self.session, self._app, self._stack = session, app, stack
         self._run: Run | None = None
@@ -44,7 +45,9 @@ class OneRunWorker:
 
     async def state_of(self, run: Run) -> State:
         """Raises if this worker could not run it, before anything has been changed."""
-        reader = RunReader(self.session.belay.client, run.workflow_id, self.session.belay.task_queue)
+        reader = RunReader(
+            self.session.belay.client, run.workflow_id, self.session.belay.task_queue
+        )
         state, offered = await reader.state(whole=False), self._app.plugin.agents
         if (info := next((it for it in offered if it.name == state.agent), None)) is None:
             known = ", ".join(it.name for it in offered)

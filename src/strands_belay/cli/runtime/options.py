@@ -37,7 +37,10 @@ AsJson = Annotated[bool, Parameter(help="Write JSON to stdout.", show_default=Fa
 Watch = Annotated[bool, Parameter(help="Follow the run to its end.", show_default=False)]
 InlineWorkerApp = Annotated[
     str | None,
-    Parameter(metavar="APP", help="Run it here, with this app. No other worker gets it, and this one takes no other run."),
+    Parameter(
+        metavar="APP",
+        help="Run it here with this app, on a worker that takes no other run.",
+    ),
 ]
 LabelOption = Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")]
 LogLevel = Literal["debug", "info", "warning", "error"]

@@ -32,6 +32,7 @@ PROMPT, RESULT = "$prompt", "$result"
 """In a request's messages, these stand for the run's prompt and for a call's result."""
 # A lone surrogate has no UTF-8 form, and the others can control a terminal or reorder its text.
 _TO_ESCAPE = re.compile("[\ud800-\udfff\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_HALF_A_WORD = re.compile(r"[\w.+\\-]*\s*")
 
 
 def _check_decodes(value: Any) -> Any:
@@ -262,12 +263,18 @@ class RunFile(FilePart):
         return [told.bare(it) for it in record.messages] if record else []
 
 
+def call_around(key: str) -> str | None:
+    """The `inside` of what happens under this key of an invocation, a hook or a question."""
+    return re.split("[/?]", key)[0] or None
+
+
 def parse_run_file(data: bytes, name: str) -> RunFile:
     """It only reads JSON. Each error says where in the file the fault is."""
     try:
         value = json.loads(data, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        is_cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
+        # Nothing follows the fault, except perhaps the first half of one word or text.
+        is_cut = error.msg.startswith("Unterminated") or _HALF_A_WORD.fullmatch(error.doc, error.pos)
         fault = (
             "it is cut short" if is_cut else f"this is not JSON ({error.msg.removesuffix(' at')})"
         )
@@ -275,7 +282,8 @@ def parse_run_file(data: bytes, name: str) -> RunFile:
         raise InvalidRequestError(f"{name}, {place}: {fault}.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidRequestError(f"{name}, line {line}: this is not UTF-8 text.") from None
+        fault = "it is cut short" if error.end == len(data) else "this is not UTF-8 text"
+        raise InvalidRequestError(f"{name}, line {line}: {fault}.") from None
     except (ValueError, RecursionError) as error:
         raise InvalidRequestError(f"{name}: {error}.") from None
     if not isinstance(value, dict) or value.get("format") != KIND:
