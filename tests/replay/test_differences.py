@@ -58,7 +58,7 @@ async def test_a_new_hook_on_a_result_shows_in_the_next_request(replay):
 
     report = await replay(SAMPLE, with_hook(shorten, AfterToolCallEvent))
     assert places(report) == [("messages", 2)]
-    assert '-      "für": "Zoë",' in report.differences[0].diff
+    assert '-        "für": "Zoë",' in report.differences[0].diff
     assert "+    Hidden." in report.differences[0].diff
 
 

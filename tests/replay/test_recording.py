@@ -13,7 +13,8 @@ from strands_belay.client.listing import RunFilter
 from strands_belay.history import timeline
 from strands_belay.history.source import Source
 from strands_belay.testing import ScriptedModel, ToolUse
-from tests.support import Counted, eventually, own_worker, scripted, segments, stored_bytes
+from tests.converters import scrambling
+from tests.support import Counted, all_events, eventually, own_worker, scripted, segments, stored_bytes
 
 
 def source_of(env, run):
@@ -89,7 +90,7 @@ async def test_each_try_has_its_own_times_and_each_attempt_its_worker(env):
     replies = [lambda said: errors.pop() if errors else ToolUse("slow"), "Done."]
     build = scripted(*replies, delay=0.1, tools=[slow], retry_strategy=retries)
     async with env.worker(BelayPlugin({"a": build}, version="1.2")) as belay:
-        events = [it async for it in (run := await belay.start("a", "go")).events()]
+        events = await all_events(run := await belay.start("a", "go"))
     found = await timeline.timeline(source_of(env, run))
     assert [(it.name, it.status, it.step, it.attempt, it.error) for it in found.spans] == [
         ("scripted", "error", None, 1, "ModelThrottledException: Slow down."),
@@ -144,7 +145,7 @@ async def test_bad_labels_are_refused(env, labels, error):
 
 async def test_a_codec_covers_labels_and_what_the_model_was_told(env):
     plugin = BelayPlugin({"a": scripted("Done.", system_prompt="The-system-prompt")})
-    async with own_worker(env, plugin, {"data_converter": CODEC}) as belay:
+    async with own_worker(env, plugin, {"data_converter": scrambling()}) as belay:
         await (run := await belay.start("a", "go", labels={"order": "The-order"})).result()
         await eventually(lambda: has_a_row(belay, labels={"order": "The-order"}))
     described = await env.client.get_workflow_handle(run.id).describe()

@@ -195,11 +195,11 @@ async def test_a_failure_and_a_budgets_last_reply_are_no_difference(env, replay)
 
 async def test_a_pipelines_children_are_replayed_one_by_one(env, replay):
     async with env.worker(released.plugin) as belay:
-        await (run := await belay.start("fan", "go")).result()
+        await (run := await belay.start("fan", "2")).result()
     report = await replay(file := await exported(env, run), released.plugin)
     assert len(report.children) == len(file.children) > 1
     assert not report.differences and all(it.text for it in report.children)
-    report = await replay(file, BelayPlugin({"writer": scripted("x", system_prompt="New.")}))
+    report = await replay(file, BelayPlugin({"leaf": scripted("x", system_prompt="New.")}))
     assert {it.summary.partition("(")[2] for it in report.differences} == {
         f"in the run {it.run.id!r})" for it in file.children
     }

@@ -157,7 +157,7 @@ class _Exporter(Walker):
             prompt=start.checkpoint.prompt,
             earlier=Checkpoint.model_validate(earlier.wire()) if earlier.agents else None,
             events=self._events,
-            result=ended and _made(f.Outcome, **{it: getattr(ended, it) for it in _OF_A_RESULT}),
+            result=ended and _made(f.RecordedResult, **{it: getattr(ended, it) for it in _OF_A_RESULT}),
             children=children,
         )
 
@@ -178,7 +178,7 @@ class _Exporter(Walker):
             case e.Exit(stop_reason="content_filtered" | "refusal") if entry.message:
                 self._restore_refused_reply(entry)
             case e.Summary():
-                reply = _made(f.Reply, content=entry.content, stop_reason=entry.stop_reason)
+                reply = _made(f.RecordedReply, content=entry.content, stop_reason=entry.stop_reason)
                 self._add(f.SummaryRequest, entry.source, entry.at, kind="summary", reply=reply)
             case e.Call():
                 call = self._calls.setdefault(entry.key, _PermittedCall(len(self._events)))
@@ -278,7 +278,7 @@ class _Exporter(Walker):
         message = next(it for it in reversed(said) if it["role"] == "assistant")
         usage = message.get("metadata", {}).get("usage", {})
         reply = _made(
-            f.Reply,
+            f.RecordedReply,
             content=messages.blocks_of(message),
             stop_reason=entry.stop_reason,
             id=message.get("tracking_id"),

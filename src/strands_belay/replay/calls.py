@@ -25,7 +25,7 @@ from strands_belay.history.events import text_of_output
 from strands_belay.replay.changes import make_changes
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.models import rebuilt_error
-from strands_belay.replay.recording import Lane, Recorded, Use
+from strands_belay.replay.recording import Lane, Recorded, EventUse
 
 _EDITED = (
     "Hooks had changed a result of {!r}, and what the tool returned was not recorded. They ran on "
@@ -198,7 +198,7 @@ class Calls:
         if getattr(event, "in_background", False) and event.ended_at:
             requests = (it for it in recording.every(f.ModelRequest) if it.event.started_at)
             sent = [it for it in requests if it.event.started_at < event.ended_at]
-            await recording.wait_for(sent, Use.TAKEN)
+            await recording.wait_for(sent, EventUse.TAKEN)
         await recording.wait_for_turn(recorded)
 
 

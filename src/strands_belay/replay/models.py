@@ -21,7 +21,7 @@ from strands_belay.engine.steps.prices import Pricing
 from strands_belay.engine.steps.scope import Scope
 from strands_belay.replay.comparing import without_ids
 from strands_belay.replay.findings import Findings
-from strands_belay.replay.recording import Lane, Recorded, Use
+from strands_belay.replay.recording import Lane, Recorded, EventUse
 from strands_belay.replay.report import LiveStep
 from strands_belay.retries import is_retryable
 
@@ -141,7 +141,7 @@ class Models:
                 self.live_usage += pricing.usage(event.usage)
             yield event
 
-    def _in_place_of_a_discarded_reply(self, recorded: Recorded, lane: Lane) -> f.Reply:
+    def _in_place_of_a_discarded_reply(self, recorded: Recorded, lane: Lane) -> f.RecordedReply:
         if recorded.event.error is None:
             self._findings.note(
                 "A reply that a hook discarded was not recorded. Hooks got the next one in its "
@@ -151,7 +151,7 @@ class Models:
         reply = next(
             (it.reply for it in later if it.source == recorded.event.source and it.reply), None
         )
-        return reply or f.Reply(content=[{"text": ""}])
+        return reply or f.RecordedReply(content=[{"text": ""}])
 
     def _compare(
         self, recorded: Recorded, request: InvokeModelContext, lane: Lane, source: str
@@ -228,7 +228,7 @@ class Models:
         began = request and request.event.started_at
         tools = [it for it in self._recording.every(f.ToolRun) if it.event.in_background]
         due = [it for it in tools if began and it.event.ended_at and it.event.ended_at <= began]
-        await self._recording.wait_for(due, Use.GIVEN)
+        await self._recording.wait_for(due, EventUse.GIVEN)
         return due
 
 
@@ -244,7 +244,7 @@ def rebuilt_error(name: str, message: str, *, retryable: bool = False) -> Except
     return made
 
 
-def _stop_of(reply: f.Reply) -> ModelStopReason:
+def _stop_of(reply: f.RecordedReply) -> ModelStopReason:
     message: Any = {"role": "assistant", "content": decode(reply.content)}
     if reply.id:
         message["tracking_id"] = reply.id  # The keys of its calls come from this.
@@ -256,7 +256,7 @@ def _stop_of(reply: f.Reply) -> ModelStopReason:
 class _RecordedModel(Model):
     """It streams a reply, so that callback handlers and Strands' own counts see one."""
 
-    def __init__(self, real: Any, reply: f.Reply, error: f.TryError | None) -> None:
+    def __init__(self, real: Any, reply: f.RecordedReply, error: f.TryError | None) -> None:
         self._real, self._reply, self._error = real, reply, error
 
     def get_config(self) -> Any:

@@ -19,7 +19,7 @@ _PATIENCE_SECONDS = 5.0
 _LOOK_AGAIN_SECONDS = 0.002
 
 
-class Use(IntEnum):
+class EventUse(IntEnum):
     UNUSED = auto()
     TAKEN = auto()
     """The code has asked for it."""
@@ -33,7 +33,7 @@ class Recorded:
     place: int
     step: int | None
     """Its own number, or that of its agent's last step before it."""
-    use: Use = Use.UNUSED
+    use: EventUse = EventUse.UNUSED
     is_passed_over: bool = False
     setup: f.Setup | None = None
     """For a request: all its parts."""
@@ -109,12 +109,12 @@ class Recording:
         event = recorded.event
         with self.lock:
             self._unused[type(event), (event.inside, told.family(event.source))].pop(recorded, None)
-            self.taken += recorded.use is Use.UNUSED
-            recorded.use, self._progress_at = Use.TAKEN, time.monotonic()
+            self.taken += recorded.use is EventUse.UNUSED
+            recorded.use, self._progress_at = EventUse.TAKEN, time.monotonic()
 
     def give(self, recorded: Recorded) -> None:
         self.take(recorded)
-        recorded.use = Use.GIVEN
+        recorded.use = EventUse.GIVEN
 
     def is_reachable(self, recorded: Recorded) -> bool:
         """Nothing inside a tool happens unless the tool is run."""
@@ -130,9 +130,9 @@ class Recording:
     async def wait_for_turn(self, recorded: Recorded) -> None:
         """Calls that overlapped end in their first order, which the next prompt may depend on."""
         earlier = self.events[max(recorded.place - recorded.event.overlaps, 0) : recorded.place]
-        await self.wait_for([it for it in earlier if _is_asked_for(it.event)], Use.GIVEN)
+        await self.wait_for([it for it in earlier if _is_asked_for(it.event)], EventUse.GIVEN)
 
-    async def wait_for(self, others: list[Recorded], use: Use) -> None:
+    async def wait_for(self, others: list[Recorded], use: EventUse) -> None:
         def awaited() -> list[Recorded]:
             with self.lock:
                 behind = (it for it in others if it.use < use and not it.is_passed_over)

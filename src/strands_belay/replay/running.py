@@ -71,7 +71,7 @@ async def replay(
     report = ReplayReport(run=run.run.id)
     if not run.run.is_pipeline:
         live_from = (from_step or 0) if live else None
-        one = _Replay(run, _spec_for(run, app), live_from, set(run_tools))
+        one = _OneReplay(run, _spec_for(run, app), live_from, set(run_tools))
         client: Any = NoClient()
         # The engine, and tools, may ask Temporal's SDK about the activity that they are in.
         report = await asyncio.create_task(ActivityEnvironment(client).run(one.run))
@@ -117,7 +117,7 @@ def _spec_for(file: f.RunFile, app: Any) -> AgentSpec:
     return app._specs[name]
 
 
-class _Replay:
+class _OneReplay:
     def __init__(
         self, file: f.RunFile, spec: AgentSpec, live_from: int | None, run_tools: set[str]
     ) -> None:
@@ -199,7 +199,7 @@ class _Replay:
 
     def _report(self, state: State, failure: Failure | None) -> ReplayReport:
         findings, models, run = self._findings, self._stand_in.models, self._file.run
-        answer, recorded = state.checkpoint.answer, self._file.result or f.Outcome()
+        answer, recorded = state.checkpoint.answer, self._file.result or f.RecordedResult()
         text = messages.text_of(answer.message) if answer else ""
         if failure and (run.status != "failed" or failure.type != recorded.error_type):
             findings.end_with(

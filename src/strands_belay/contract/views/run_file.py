@@ -32,6 +32,7 @@ PROMPT, RESULT = "$prompt", "$result"
 """In a request's messages, these stand for the run's prompt and for a call's result."""
 # A lone surrogate has no UTF-8 form, and the others can control a terminal or reorder its text.
 _TO_ESCAPE = re.compile("[\ud800-\udfff\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_A_SLICE = re.compile(r"\[\n +(\d+),\n +(\d+)\n +\]")
 _HALF_A_WORD = re.compile(r"[\w.+\\-]*\s*")
 
 
@@ -117,6 +118,7 @@ class AboutTheRun(FilePart):
 
 
 class Happening(FilePart):
+    kind: str
     source: str = ""
     inside: str | None = None
     """The key of the call that it is a part of, such as that of a sub-agent."""
@@ -135,7 +137,7 @@ class Setup(FilePart):
     tool_choice: Json | None = None
 
 
-class Reply(FilePart):
+class RecordedReply(FilePart):
     content: Blocks
     stop_reason: str = "end_turn"
     id: str | None = None
@@ -161,7 +163,7 @@ class ModelRequest(Happening):
     """`[start, end]` is a slice of the agent's last request, followed by its reply."""
     state: Json = {}
     """`agent.state` at an agent's first request. A replay uses it in place of a session's."""
-    reply: Reply | None = None
+    reply: RecordedReply | None = None
     error: TryError | None = None
     edited: bool = False
     """Hooks changed the reply, and what the model gave was not kept."""
@@ -171,7 +173,7 @@ class ModelRequest(Happening):
 
 class SummaryRequest(Happening):
     kind: Literal["summary"]
-    reply: Reply
+    reply: RecordedReply
 
 
 class RecordChange(FilePart):
@@ -233,7 +235,7 @@ class TakenSteer(Happening):
 FileEvent = ModelRequest | SummaryRequest | ToolRun | FunctionRun | AnsweredQuestion | TakenSteer
 
 
-class Outcome(FilePart):
+class RecordedResult(FilePart):
     text: str = ""
     output: Any = None
     error: str | None = None
@@ -249,12 +251,13 @@ class RunFile(FilePart):
     """What its agents began with: a conversation's earlier turns, or the work that it resumes."""
     events: list[Annotated[FileEvent, Field(discriminator="kind")]] = []
     """In the order in which they ended."""
-    result: Outcome | None = None
+    result: RecordedResult | None = None
     children: list["RunFile"] = []
     """The runs that it started: a pipeline's children, and background runs."""
 
     def text(self) -> str:
         written = json.dumps(self.model_dump(exclude_unset=True), ensure_ascii=False, indent=2)
+        written = _A_SLICE.sub(r"[\1, \2]", written)
         return _TO_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", written) + "\n"
 
     def first_messages(self, family: str) -> list[Json]:
