@@ -24,7 +24,9 @@ def places(report):
     return [(it.kind, it.step) for it in report.differences]
 
 
-async def test_the_same_code_has_no_difference_and_neither_model_nor_tool_is_called(replay, effects):
+async def test_the_same_code_has_no_difference_and_neither_model_nor_tool_is_called(
+    replay, effects
+):
     model = ScriptedModel("Unused.")
     report = await replay("samples/version-1.json", lambda: app.support(model=model))
     assert not report.differences

@@ -35,7 +35,11 @@ def test_a_file_that_is_cut_anywhere_gets_an_error_with_the_place():
 @pytest.mark.parametrize(
     ("old", "new", "error"),
     [
-        ('"version": 1,', '"version": 2, "new": 1,', "at version: it is 2, and this Belay reads up"),
+        (
+            '"version": 1,',
+            '"version": 2, "new": 1,',
+            "at version: it is 2, and this Belay reads up",
+        ),
         ('"version": 1,', '"version": 1', "line 4, column 3: this is not JSON"),
         ('"version": 1,', '"version": 1, "version": 1,', "the key 'version' is twice"),
         ('"belay-run"', '"other"', "is not a run from `belay export`"),

@@ -1,6 +1,7 @@
 """What a run records of its requests, its times and its labels."""
 
 import asyncio
+from itertools import pairwise
 
 import pytest
 from strands import Agent, ModelRetryStrategy, tool
@@ -12,13 +13,30 @@ from strands_belay import AgentSpec, Belay, BelayPlugin, InvalidRequestError, Li
 from strands_belay.client.listing import RunFilter
 from strands_belay.history import timeline
 from strands_belay.history.source import Source
+from strands_belay.history.walking import Walker
 from strands_belay.testing import ScriptedModel, ToolUse
 from tests.converters import scrambling
-from tests.support import Counted, all_events, eventually, own_worker, scripted, segments, stored_bytes
+from tests.support import (
+    Counted,
+    all_events,
+    eventually,
+    own_worker,
+    scripted,
+    segments,
+    stored_bytes,
+)
 
 
 def source_of(env, run):
     return Source(env.client, run.workflow_id, "run")
+
+
+async def journal_of(env, run):
+    """History itself can hold a write twice, if it was in flight as its attempt ended."""
+    entries, walker = [], Walker()
+    walker.before = lambda entry, state: entries.append(entry.wire())
+    await walker.walk(source_of(env, run), [""], whole=False)
+    return str(entries)
 
 
 async def test_what_a_model_was_told_is_stored_once_and_again_when_it_changes(env):
@@ -42,8 +60,9 @@ async def test_what_a_model_was_told_is_stored_once_and_again_when_it_changes(en
     assert (told[0].model.provider, told[0].model.id) == ("ScriptedModel", "scripted")
     assert told[0].model.settings["base_url"] == "https://llm.example/v1"
     assert told[0].model.settings["params"] == {"temperature": 0.2, "client": "<Exception>"}
-    stored = await stored_bytes(env, run.id)
-    assert [stored.count(it) for it in (b"The-first", b"A-tool's", b"s3cret")] == [1, 1, 0]
+    journal = await journal_of(env, run)
+    assert (journal.count("The-first"), journal.count("A-tool")) == (1, 1)
+    assert b"s3cret" not in await stored_bytes(env, run.id)
 
 
 async def test_the_messages_are_those_that_were_sent_and_an_owner_sees_only_the_agents(env):
@@ -55,7 +74,9 @@ async def test_the_messages_are_those_that_were_sent_and_an_owner_sees_only_the_
     model, sent = ScriptedModel(lambda said: sent.append(said) or "Done."), []
 
     async def program(prompt):
-        (agent := Agent(model=model, system_prompt="Mine.")).add_middleware(InvokeModelStage, add_rules)
+        (agent := Agent(model=model, system_prompt="Mine.")).add_middleware(
+            InvokeModelStage, add_rules
+        )
         return [str(await agent.invoke_async(f"{prompt} {n}")) for n in range(3)][-1]
 
     async with env.worker(BelayPlugin(programs={"p": program})) as belay:
@@ -63,7 +84,7 @@ async def test_the_messages_are_those_that_were_sent_and_an_owner_sees_only_the_
     told = await timeline.model_input(source_of(env, run), 3)
     assert [it["content"] for it in told.messages] == [it["content"] for it in sent[2]]
     assert len(told.messages) == 6
-    assert (await stored_bytes(env, run.id)).count(b"The-house-rules") == 1
+    assert (await journal_of(env, run)).count("The-house-rules") == 1
     for_an_owner = await timeline.model_input(source_of(env, run), 3, in_full=False)
     assert (for_an_owner.system_prompt, for_an_owner.tools, for_an_owner.model) == (None,) * 3
     assert for_an_owner.messages == [{"role": "user", "content": [{"text": "go 2"}]}]
@@ -100,9 +121,11 @@ async def test_each_try_has_its_own_times_and_each_attempt_its_worker(env):
         ("scripted", "success", 2, 2, None),
     ]
     times = [moment.timestamp() for it in found.spans for moment in (it.started_at, it.ended_at)]
-    assert all(later > earlier - 0.002 for earlier, later in zip(times, times[1:], strict=False))
+    assert all(later > earlier - 0.002 for earlier, later in pairwise(times))
     assert times[7] - times[6] >= 0.19 and times[9] - times[8] >= 0.09
-    assert [it.started_at for it in events if it.started_at] == [it.started_at for it in found.spans[2:]]
+    assert [it.started_at for it in events if it.started_at] == [
+        it.started_at for it in found.spans[2:]
+    ]
     assert [(it.worker, it.version) for it in found.attempts] == [(env.client.identity, "1.2")] * 2
 
 

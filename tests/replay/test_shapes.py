@@ -153,7 +153,9 @@ async def test_a_session_is_neither_read_for_its_messages_nor_written(env, repla
 
 async def test_steers_and_a_client_tools_result_are_given_again(env, replay):
     work, last = Counted(gate=Gate()), Gate()
-    build = scripted(ToolUse("work"), ToolUse("where"), [last, "Done."], "Also done.", tools=[work.tool])
+    build = scripted(
+        ToolUse("work"), ToolUse("where"), [last, "Done."], "Also done.", tools=[work.tool]
+    )
     where = {"name": "where", "description": "Where.", "input_schema": {"type": "object"}}
     async with env.worker({"a": build}) as belay:
         run = await belay.start("a", "go", client_tools=[where])
@@ -185,7 +187,10 @@ async def test_a_failure_and_a_budgets_last_reply_are_no_difference(env, replay)
     errors = [ValueError("Bad request."), ConnectionError("reset")]
     fails = scripted(lambda said: errors.pop())
     file = await recorded(env, {"a": fails})
-    assert [it.error.type for it in file.events] == ["builtins:ConnectionError", "builtins:ValueError"]
+    assert [it.error.type for it in file.events] == [
+        "builtins:ConnectionError",
+        "builtins:ValueError",
+    ]
     assert not (await replay(file, fails)).differences
     wraps = scripted(ToolUse("work"), "So far.", tools=[Counted().tool])
     file = await recorded(env, {"a": wraps}, limits=Limits(steps=1, on_limit="wrap_up"))
@@ -208,7 +213,9 @@ async def test_a_pipelines_children_are_replayed_one_by_one(env, replay):
 @pytest.mark.parametrize("format", [1, 2])
 async def test_runs_in_earlier_formats_export_and_say_what_they_lack(replay, tmp_path, format):
     folder = HERE / f"format-{format}"
-    (tmp_path / "temporal.db").write_bytes(lzma.decompress((folder / "temporal.db.xz").read_bytes()))
+    (tmp_path / "temporal.db").write_bytes(
+        lzma.decompress((folder / "temporal.db.xz").read_bytes())
+    )
     server = await start_server(tmp_path, port := free_port())
     try:
         belay = await Belay.connect(f"{HOST}:{port}")
@@ -218,7 +225,9 @@ async def test_runs_in_earlier_formats_export_and_say_what_they_lack(replay, tmp
         server.kill()
         server.wait()
     known = {it.name for it in released.plugin.agents}
-    reports = {id: await replay(it, released.plugin) for id, it in files.items() if it.run.agent in known}
+    reports = {
+        id: await replay(it, released.plugin) for id, it in files.items() if it.run.agent in known
+    }
     assert {id: it.differences for id, it in reports.items() if it.differences} == {}
     assert reports["completed"].text == files["completed"].result.text
     assert f"in format {format}, which did not record the model" in reports["completed"].notes[0]

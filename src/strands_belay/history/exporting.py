@@ -157,7 +157,8 @@ class _Exporter(Walker):
             prompt=start.checkpoint.prompt,
             earlier=Checkpoint.model_validate(earlier.wire()) if earlier.agents else None,
             events=self._events,
-            result=ended and _made(f.RecordedResult, **{it: getattr(ended, it) for it in _OF_A_RESULT}),
+            result=ended
+            and _made(f.RecordedResult, **{it: getattr(ended, it) for it in _OF_A_RESULT}),
             children=children,
         )
 

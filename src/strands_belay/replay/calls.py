@@ -25,7 +25,7 @@ from strands_belay.history.events import text_of_output
 from strands_belay.replay.changes import make_changes
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.models import rebuilt_error
-from strands_belay.replay.recording import Lane, Recorded, EventUse
+from strands_belay.replay.recording import EventUse, Lane, Recorded
 
 _EDITED = (
     "Hooks had changed a result of {!r}, and what the tool returned was not recorded. They ran on "

@@ -21,7 +21,7 @@ from strands_belay.engine.steps.prices import Pricing
 from strands_belay.engine.steps.scope import Scope
 from strands_belay.replay.comparing import without_ids
 from strands_belay.replay.findings import Findings
-from strands_belay.replay.recording import Lane, Recorded, EventUse
+from strands_belay.replay.recording import EventUse, Lane, Recorded
 from strands_belay.replay.report import LiveStep
 from strands_belay.retries import is_retryable
 
@@ -121,7 +121,12 @@ class Models:
         yield _stop_of(recorded[0].event.reply)
 
     async def _live(
-        self, invocation: AgentInvocation, lane: Lane, recorded: Recorded | None, send: Send, request: InvokeModelContext
+        self,
+        invocation: AgentInvocation,
+        lane: Lane,
+        recorded: Recorded | None,
+        send: Send,
+        request: InvokeModelContext,
     ) -> AsyncGenerator[Any, None]:
         findings, most = self._findings, len(self._recording.every(f.ModelRequest))
         findings.is_live = True

@@ -177,7 +177,9 @@ class _OneReplay:
                 if writing.done():
                     writing.result()
                 if self._stand_in.unanswered:
-                    await self._recording.until(lambda: not self._recording.left_over())
+                    await self._recording.until(
+                        lambda: attempt.lifecycle.exit or not self._recording.left_over()
+                    )
                     self._findings.end_at_the_end()
         finally:
             if attempt.lifecycle.exit is None:  # The caller has cancelled the replay.

@@ -277,7 +277,9 @@ def parse_run_file(data: bytes, name: str) -> RunFile:
         value = json.loads(data, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         # Nothing follows the fault, except perhaps the first half of one word or text.
-        is_cut = error.msg.startswith("Unterminated") or _HALF_A_WORD.fullmatch(error.doc, error.pos)
+        is_cut = error.msg.startswith("Unterminated") or _HALF_A_WORD.fullmatch(
+            error.doc, error.pos
+        )
         fault = (
             "it is cut short" if is_cut else f"this is not JSON ({error.msg.removesuffix(' at')})"
         )
