@@ -234,7 +234,8 @@ class Writer:
             return False
         # A closure's variable is a cell, which has its name from the function that holds it.
         is_a_cell = type(node.value) is types.CellType
-        if not is_credential(label_of(node.name).rpartition(".")[2] if is_a_cell else key):
+        name = label_of(node.name).rpartition(".")[2] if is_a_cell else key
+        if not (may_be_credential if node.place.in_a_model else is_credential)(name):
             return False
         if self._arguments is None:
             self._arguments = self._watcher.arguments()
