@@ -49,6 +49,8 @@ class Asked:
         """Those that are read-only, and those that Strands adds for structured output."""
         self.is_harmless = False
         """The call can have no effect to guard."""
+        self.arguments: dict[str, Any] = {}
+        """A function's, by name."""
         self.shown: dict[str, str] = {}
         self._parts: dict[str, tuple[str, list[str]]] = {}
         """A digest of the text around a part's dates and times, and those."""
@@ -156,12 +158,13 @@ def of_invocation(members: Mapping[str, Any], prompt: Any, options: Mapping[str,
 def of_function(function: Any, args: Any, kwargs: Any, key: Callable[..., Any] | None) -> Asked:
     name = getattr(function, "__name__", type(function).__name__)
     ask = Asked(lambda: format2.of_function(function, args, kwargs))
+    ask.arguments = _arguments_of(function, args, kwargs)
     ask.add("the function", descriptions.name_of(function))
     try:
         if key:
             ask.add_value("the key", key(*args, **kwargs), is_shown=True)
             return ask
-        for parameter, value in arguments_of(function, args, kwargs).items():
+        for parameter, value in ask.arguments.items():
             if parameter == "self":
                 ask.add_variable("`self`", Variable("self", value, functools.partial(_same, value)))
             else:
@@ -183,7 +186,7 @@ def of_a_sleep() -> Asked:
     return ask
 
 
-def arguments_of(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+def _arguments_of(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """By name, so that `pay(5)` and `pay(cents=5)` are one call."""
     try:
         return dict(inspect.signature(function).bind(*args, **kwargs).arguments)

@@ -35,14 +35,14 @@ class RunRecorder:
             return function(*args, **kwargs)
         if policy.on_crash is None and (named := scope.tree.attempt.spec.tools.get(name)):
             policy = dataclasses.replace(policy, on_crash=named.on_crash)
-        arguments = asked.arguments_of(function, args, kwargs)
+        ask = asked.of_function(function, args, kwargs, key)
         work = function_calls.Work(
             name,
-            asked.of_function(function, args, kwargs, key),
+            ask,
             policy,
             functools.partial(function, *args, **kwargs),
-            input=arguments,
-            changes={**arguments, f"{name}()": function},
+            input=ask.arguments,
+            changes={**ask.arguments, f"{name}()": function},
         )
         if inspect.iscoroutinefunction(function):
             return function_calls.call_async(work, scope)
