@@ -152,7 +152,7 @@ class HeldData:
         return id(value) in self._watcher.nodes
 
     def is_withheld(self, value: Any) -> bool:
-        return self._withheld.reference_to(value) is not None
+        return self._forms.is_given(value)
 
     def is_of_a_script(self, module: str) -> bool:
         return self._holdings.is_script and module == "__main__"

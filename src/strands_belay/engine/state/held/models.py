@@ -3,13 +3,11 @@
 import threading
 from typing import Any
 
-from strands_belay.engine.state.credentials import may_be_credential
 from strands_belay.engine.state.forwarding import current_copies
 from strands_belay.engine.state.held.shapes import attributes
 
 _ATTRIBUTES = ("config", "_config")
 _lock = threading.Lock()
-is_credential = may_be_credential
 
 
 class _PerRun:

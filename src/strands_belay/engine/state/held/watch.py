@@ -233,7 +233,7 @@ class Watcher:
             is_a_provider = (
                 id(value) in self._providers and shapes.shape_of(value) is Shape.CLOSABLE
             )
-            is_watched = id(value) in templates or is_a_provider or _is_a_watched_model(value)
+            is_watched = id(value) in templates or is_a_provider or _is_a_watched_model(type(value))
             return is_watched or ownership.may_hold_data(value)
 
         return Survey(starts, enters, self._is_known_as_own)
@@ -295,7 +295,7 @@ class Watcher:
                 place = replace(place, is_shared=True)
             if shape is Shape.CLOSABLE and key in self._providers:
                 shape = Shape.FIELDS
-            if not (is_new or place.is_shared) and _is_a_watched_model(value):
+            if not (is_new or place.is_shared) and _is_a_watched_model(type(value)):
                 shape, place = Shape.FIELDS, replace(place, in_a_model=True)
             if is_new:
                 if shape is Shape.WRAPPER and not place.is_shared:
@@ -419,12 +419,8 @@ class Watcher:
         return said
 
 
-def _is_a_watched_model(value: Any) -> bool:
-    return _is_a_watched_models_class(type(value))
-
-
 @holders.by_class
-def _is_a_watched_models_class(kind: type) -> bool:
+def _is_a_watched_model(kind: type) -> bool:
     """A `ScriptedModel` only keeps what it was asked, for a test to look at."""
     is_a_model = issubclass(kind, Model) and shapes.is_plain(kind)
     return is_a_model and not any(map(shapes.is_machinery, kind.__mro__))
