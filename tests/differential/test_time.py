@@ -109,3 +109,21 @@ async def test_a_deploy_does_not_wait_for_a_back_off_and_the_next_worker_finishe
         assert (await result_of(run)).text == "Done."
     assert seen == [1, 2]
     assert asked_at[1] - asked_at[0] > 2.9
+
+
+async def test_a_hook_that_follows_the_retry_strategy_hears_of_a_failure_after_the_back_off(env):
+    times = []
+
+    def reply(messages):
+        times.append(time.monotonic())
+        return ModelThrottledException("Slow down.") if len(times) == 1 else "Done."
+
+    def build():
+        strategy = ModelRetryStrategy(initial_delay=1)
+        agent = Agent(model=ScriptedModel(reply), retry_strategy=strategy)
+        agent.add_hook(lambda event: times.append(time.monotonic()), AfterModelCallEvent, order=50)
+        return agent
+
+    async with env.worker({"a": build}) as belay:
+        assert (await result_of(await belay.start("a", "go"))).text == "Done."
+    assert len(times) == 4 and times[1] - times[0] > 0.99

@@ -15,7 +15,7 @@ async def test_a_loaded_strategy_goes_on_with_the_next_delay_and_the_attempts_th
         agent = Agent(model=ScriptedModel(""), retry_strategy=strategy)
         retry_strategy.load(agent, saved)
         event = AfterModelCallEvent(agent=agent, exception=ModelThrottledException("Slow down."))
-        with retry_strategy.deferring_delays(agent) as delays:
+        with retry_strategy.deferring_delays(agent, lambda: False) as delays:
             await agent.hooks.invoke_callbacks_async(event)
         saved = retry_strategy.save(agent)
         outcomes.append((event.retry, delays))

@@ -21,7 +21,7 @@ _deferred: ContextVar[tuple[Any, list[float], Callable[[], bool]] | None] = Cont
 
 
 @contextmanager
-def deferring_delays(agent: Agent, may_wait: Callable[[], bool] = bool) -> Iterator[list[float]]:
+def deferring_delays(agent: Agent, may_wait: Callable[[], bool]) -> Iterator[list[float]]:
     """Inside, the agent's strategy does not wait. It adds the seconds to the list instead.
 
     If a hook of the app's follows the strategy's, it is to hear of the failure after the back-off.
