@@ -149,7 +149,7 @@ def add_background_tasks(plan):
         while any(
             task["status"] in ("queued", "working")
             for task in event.agent.state.get(BACKGROUND_TASKS) or ()
-        ) and (scope is None or scope.tree.attempt.lifecycle.starts_steps):
+        ) and (scope is None or scope.tree.attempt.lifecycle.continues_steps):
             await asyncio.sleep(0.01)
 
     plan.tools.append(work_in_the_background)

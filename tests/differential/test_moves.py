@@ -126,6 +126,12 @@ COMBINATIONS = {
     "a plugin beside a class that the factory defines": story(
         ["async_tool"], "goal_plugin", "own_conversation_manager"
     ),
+    "a context variable from before an interrupt": story(
+        ["hook_approves"], "hook_sets_context_variable"
+    ),
+    "a rollover while a hook waits for a task": story(
+        ["background_task"] * 3, "count_invocations", move="rollover"
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

@@ -49,6 +49,8 @@ class InvocationProgress:
     _task: asyncio.Task[Any] | None = None
     _set: Json = field(default_factory=dict)
     """Those that have been set since, as `Values.variables` has them."""
+    _lost: list[str] = field(default_factory=list)
+    """The names of those that an earlier pass set, and that only a hook can set again."""
 
     def save(
         self, record: AgentRecord, *, with_usage: bool, with_cancel_signal: bool
@@ -63,9 +65,10 @@ class InvocationProgress:
         values.back_off = self.back_off
         if self.attempt_count > 1:
             values.attempt_count = self.attempt_count
+        values.variables = self.variables()
         if self.loop:
             values.loop = self.loop.save(with_cancel_signal=with_cancel_signal)
-            values.variables, values.is_in_a_cycle = self.variables(), True
+            values.is_in_a_cycle = True
             # Usage changes on every step, so it is left to orderly moves unless a limit needs it.
             if with_usage or self.loop.has_limits:
                 self._saved.usage = [self.loop.save_usage()]
@@ -90,6 +93,12 @@ class InvocationProgress:
         later.is_detached, later.variables = values.is_detached, values.variables
         later.is_in_a_cycle = values.is_in_a_cycle
         saved, pending = values.interrupts, None
+        if saved and saved["active"] and values.variables and not values.is_in_a_cycle:
+            # The answers begin a new pass, whose first hooks see these and may change them.
+            self._set = values.variables
+            missing = variables.set_again(self._set.get("stored", {}))
+            later.variables = None
+            self._lost = [*missing, *self._set.get("lost", ())]
         if saved and saved["active"] and messages.open_tool_uses(self.agent.messages):
             # Format 1 did not note which results came before the interrupt.
             done = saved.get("done", list(record.results))
@@ -109,7 +118,8 @@ class InvocationProgress:
         if saved.is_in_a_cycle:
             metrics.continue_the_cycle(self.agent.event_loop_metrics)
         self._task = asyncio.current_task()
-        self._set_variables_again(saved.variables or {})
+        self._set_variables_again(saved.variables or ({"lost": self._lost} if self._lost else {}))
+        self._lost = []
         saved.loop = saved.goal = saved.usage = saved.variables = saved.is_in_a_cycle = None
 
     def variables(self) -> Json:
