@@ -43,7 +43,7 @@ class Copies:
         self.made: dict[int, Any] = {}
         """By the `id` of the original. Extensions are here too."""
         self.configs: dict[int, tuple[Any, dict[str, Any]]] = {}
-        """By the `id` of a model: the model, and the run's own configuration of it."""
+        """By the `id` of a model: a weak reference to it, and the run's own configuration of it."""
         self._making: dict[int, Any] = {}
         self._begun: set[int] = set()
         self._originals: list[Any] = []

@@ -1,6 +1,8 @@
 """Gives each run its own configuration of a model, while the model and its client stay shared."""
 
+import functools
 import threading
+import weakref
 from typing import Any
 
 from strands_belay.engine.state.forwarding import current_copies
@@ -46,7 +48,9 @@ def keep_config_apart(model: Any) -> dict[str, Any] | None:
                     copies[name] = _copy(fields[name])
                     if on_class is None:
                         setattr(kind, name, _PerRun(name))
-            configs[id(model)] = (model, copies)
+            # A strong reference from here would make the model look as if runs shared it.
+            forget = functools.partial(configs.pop, id(model))
+            configs[id(model)] = (weakref.ref(model, forget), copies)
         kept: dict[str, Any] = configs[id(model)][1]
     return kept
 

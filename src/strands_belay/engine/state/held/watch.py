@@ -233,8 +233,12 @@ class Watcher:
             is_a_provider = (
                 id(value) in self._providers and shapes.shape_of(value) is Shape.CLOSABLE
             )
-            is_watched = id(value) in templates or is_a_provider or _is_a_watched_model(type(value))
-            return is_watched or ownership.may_hold_data(value)
+            return (
+                id(value) in templates
+                or is_a_provider
+                or _is_a_model(type(value))
+                or ownership.may_hold_data(value)
+            )
 
         return Survey(starts, enters, self._is_known_as_own)
 
@@ -417,6 +421,11 @@ class Watcher:
                 said.add(id(part))
                 parts += gc.get_referents(part)
         return said
+
+
+@holders.by_class
+def _is_a_model(kind: type) -> bool:
+    return issubclass(kind, Model)
 
 
 @holders.by_class
