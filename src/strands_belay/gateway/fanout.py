@@ -23,8 +23,8 @@ WINDOW = 4 * MIB
 
 
 class _SharedReader:
-    def __init__(self, run: Run, after: str | None) -> None:
-        self.watchers = 0
+    def __init__(self, run: Run, after: str | None, backlog: Backlog) -> None:
+        self.watchers, self._backlog = 0, backlog
         self.start = _position(after)
         """The window holds every event after this one that has been read."""
         self.window: deque[Frame] = deque()
@@ -82,6 +82,7 @@ class _SharedReader:
                 size += frame.size
                 if frame.event.type in ("rewritten", "retrying"):
                     self.replaced_before = frame.cursor.stored
+                    self._backlog.forget(key_of(run))
                 self.changed.set()
                 self.changed = asyncio.Event()
         except BelayError as error:
@@ -124,7 +125,7 @@ class EventFanout:
     async def _follow(self, run: Run, after: str | None) -> AsyncGenerator[Frame]:
         position, shared = _position(after), self._readers.get(key_of(run))
         if shared is None or shared.task.done():
-            shared = self._readers[key_of(run)] = _SharedReader(run, after)
+            shared = self._readers[key_of(run)] = _SharedReader(run, after, self._backlog)
         shared.watchers += 1
         try:
             number = shared.number_after(position)

@@ -253,6 +253,8 @@ class Segment:
             message = {"role": "assistant", "content": [{"text": result.text}]}
             entries += [e.Enter(multi_agent=True), e.Exit(message=message, output=result.output)]
         if result.stop:
+            # History can show a cancel and a stop in another order than the workflow took them.
+            self.state.stop = result.stop
             entries.append(e.StillRunning(names=result.stop.still_running))
         failure = None
         if result.error is not None:
