@@ -5,10 +5,12 @@ it gives it, so the file has all that a provider would have billed.
 """
 
 import asyncio
+import os
 import sys
 import tempfile
 import uuid
 from pathlib import Path
+from typing import Any
 
 from strands import Agent, tool
 from strands.vended_plugins.cost_estimator import ModelPrice
@@ -29,9 +31,9 @@ async def work() -> str:
 
 
 def spender(run: RunContext) -> Agent:
-    def reply(messages: object) -> ToolUse:
+    def reply(messages: list[Any]) -> ToolUse:
         with open(run.context, "a") as file:
-            file.write(f"{run.run_id}\n")
+            file.write(f"{os.getpid()} {run.run_id} {len(messages) // 2}\n")
         return ToolUse("work")
 
     model = ScriptedModel(reply, delay=0.05, tokens=(4000, 1000))
@@ -70,20 +72,27 @@ async def _spend_it_all(arena: Arena, kills_after: tuple[int, ...]) -> dict[str,
         with tempfile.TemporaryDirectory() as folder:
             (file := Path(folder, "replies")).touch()
             runs = [await belay.start("spender", "go", context=str(file)) for _ in range(_RUNS)]
+            killed = set()
             for replies in kills_after:
                 while len(file.read_text().splitlines()) < replies:
                     await asyncio.sleep(0.01)
                 (victim := workers.pop(0)).kill()
+                killed.add(str(victim.pid))
                 await victim.wait()
                 workers.append(await start_worker())
             results = [await run.result() for run in runs]
             assert all(it.stop and it.stop.cause == "budget" for it in results), results
-            billed = len(file.read_text().splitlines())
+            billed = [line.split() for line in file.read_text().splitlines()]
+        # Of the replies at one place in a run, only the last can be the one in its journal.
+        steps = {run.workflow_id: it.steps for run, it in zip(runs, results, strict=True)}
+        kept = {(id, n): line for line, (_, id, n) in enumerate(billed) if int(n) < steps[id]}
+        lost = [pid for line, (pid, id, n) in enumerate(billed) if kept.get((id, n)) != line]
         used, recorded = (await belay.spend()).used, sum(it.steps for it in results)
-        assert used
+        assert used and used.steps == recorded, (used, recorded)
         return {
-            "Replies past an allowance of 400": billed - _ALLOWED_REPLIES,
-            "Replies that a kill kept from the journal": billed - recorded,
+            "Replies past an allowance of 400": len(billed) - _ALLOWED_REPLIES,
+            "Replies in flight at a kill": sum(pid in killed for pid in lost),
+            "Replies that a living worker lost": sum(pid not in killed for pid in lost),
             "Replies past it by the ledger": round(used.cost / _DOLLARS_A_REPLY) - _ALLOWED_REPLIES,
             "Updates to the ledger": await _ledger_updates(belay),
         }

@@ -86,6 +86,16 @@ def test_an_audit_counts_what_a_run_never_told_and_takes_its_block_back():
     assert ledger.spent["steps"] == 1
 
 
+@pytest.mark.parametrize("then", [{"leaves": "for_now"}, {"claim": 2, "enters": Terms(per="day")}])
+def test_a_reply_that_an_audit_came_too_soon_for_is_still_counted(then):
+    ledger = Ledger()
+    ledger.take(request("a", enters=Terms(per="day")), NOW)
+    ledger.take_audited(Audited(run="a", spent={"cost": 1}), NOW, NOW)
+    for _ in range(2):
+        ledger.take(request("a", spent={"cost": 3}, **then), NOW)
+    assert ledger.spent["cost"] == 3
+
+
 def test_a_new_period_forgets_what_was_spent_and_what_the_operator_added():
     ledger, tomorrow = Ledger(), end_of("day", NOW)
     grant = Grant(id="q1", amount={"steps": 2}, until=tomorrow)

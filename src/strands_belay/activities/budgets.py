@@ -195,4 +195,6 @@ async def _standing_of(client: Client, run: str) -> Audited:
         return Audited(run=run, has_ended=True)
     pending = described.raw_description.pending_activities
     is_at_work = any(it.activity_type.name == names.AGENT_ACTIVITY for it in pending)
+    # During a workflow task, history can lack the last writes of an activity that has ended.
+    is_at_work |= described.raw_description.HasField("pending_workflow_task")
     return Audited(run=run, is_at_work=is_at_work)

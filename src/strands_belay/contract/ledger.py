@@ -23,6 +23,7 @@ _CALLS_IN_A_BLOCK = 20
 _PLENTY_OF_CALLS = 4
 _SCARCE_SECONDS = 30
 """For this long after a run had to wait, the others give back at once what they are not using."""
+_CLOSED_REMEMBERED = 500
 MOST_QUEUED = 4000
 """The state must fit a payload. A run beyond these is not remembered, and asks again by itself."""
 
@@ -110,6 +111,8 @@ class Ledger(Record):
     usual: Amount | None = None
     """The latest estimate. It sizes the block that an attempt gets as it enters."""
     accounts: dict[str, Account] = Field(default_factory=dict)
+    closed: dict[str, Account] = Field(default_factory=dict)
+    """Recent accounts. A run's last word can come after an audit has closed its account."""
     members: dict[str, float] = Field(default_factory=dict)
     """A pipeline's or a run's ledger lasts until these runs have ended. Each has a time."""
     per: Period | None = None
@@ -144,11 +147,12 @@ class Ledger(Record):
 
     def take(self, request: DrawRequest, now: float) -> DrawReply:
         self.turn_to(now)
-        account = self.accounts.get(request.run)
-        if (account and account.claim > request.claim) or (request.leaves and not account):
-            return self._reply("wait")  # It is a repeat, or from an attempt that has lost its run.
+        account = self.accounts.get(request.run) or self.closed.get(request.run)
+        if account and account.claim > request.claim:
+            return self._reply("wait")  # This attempt has lost its run.
         self._learn(request, now)
-        is_new = account is None
+        is_new = request.run not in self.accounts
+        self.closed.pop(request.run, None)
         account = account or Account(claim=request.claim, spent=request.spent)
         self.accounts[request.run] = account
         self._settle(account, request.spent, is_exact=account.claim == request.claim)
@@ -156,7 +160,7 @@ class Ledger(Record):
         if request.leaves:
             account.held = {}
             if request.leaves == "for_now":
-                del self.accounts[request.run]
+                self._close(request.run)
             return self._reply("go")
         if (terms := request.enters) and (is_new or account.queued_as):
             account.queued_as = terms if terms.running else None
@@ -186,9 +190,15 @@ class Ledger(Record):
             return
         if account:
             self._settle(account, audited.spent or account.spent, is_exact=False)
-            del self.accounts[audited.run]
+            self._close(audited.run)
         if audited.has_ended:
             self.members.pop(audited.run, None)
+
+    def _close(self, run: str) -> None:
+        account = self.closed[run] = self.accounts.pop(run)
+        account.held = {}
+        if len(self.closed) > _CLOSED_REMEMBERED:
+            del self.closed[min(self.closed, key=lambda it: self.closed[it].heard_at)]
 
     def _learn(self, request: DrawRequest, now: float) -> None:
         if request.enters and request.enters.per:
