@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -70,12 +70,14 @@ async def working(app: App, belay: Belay, *, has_readers: bool = True) -> AsyncI
     redis_link()  # A bad BELAY_REDIS_URL is reported before anything starts.
     # A wrong namespace or key is one line here, and a traceback from inside the worker.
     await belay.workers()
-    token = has_readers_in_process.set(has_readers)
-    try:
-        async with build_worker(app, belay) as worker:
-            yield worker
-    finally:
-        has_readers_in_process.reset(token)
+    async with AsyncExitStack() as stack:
+        # The worker's task copies the context as it starts. Another task may end this block.
+        token = has_readers_in_process.set(has_readers)
+        try:
+            worker = await stack.enter_async_context(build_worker(app, belay))
+        finally:
+            has_readers_in_process.reset(token)
+        yield worker
 
 
 def exit_soon(code: int) -> None:
