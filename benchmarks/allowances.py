@@ -84,7 +84,7 @@ async def _spend_it_all(arena: Arena, kills_after: tuple[int, ...]) -> dict[str,
             assert all(it.stop and it.stop.cause == "budget" for it in results), results
             billed = [line.split() for line in file.read_text().splitlines()]
         # Of the replies at one place in a run, only the last can be the one in its journal.
-        steps = {run.workflow_id: it.steps for run, it in zip(runs, results, strict=True)}
+        steps = {run.id: it.steps for run, it in zip(runs, results, strict=True)}
         kept = {(id, n): line for line, (_, id, n) in enumerate(billed) if int(n) < steps[id]}
         lost = [pid for line, (pid, id, n) in enumerate(billed) if kept.get((id, n)) != line]
         used, recorded = (await belay.spend()).used, sum(it.steps for it in results)

@@ -16,6 +16,7 @@ from strands_belay import (
     OwnerLimits,
 )
 from strands_belay.contract import names, owners
+from strands_belay.engine.attempt.ledgers import LedgerLink
 from strands_belay.testing import Gate, ToolUse
 from strands_belay.workflows import ledger
 from tests.pauses.support import PRICES
@@ -131,8 +132,11 @@ async def test_runs_past_running_are_queued_and_a_run_that_waits_gives_up_its_pl
 
 
 async def test_what_a_run_held_comes_back_though_nobody_tells_the_ledger(env, monkeypatch):
+    def lose_the_last_word(link, request, send=LedgerLink.send):
+        return asyncio.Future() if request.leaves else send(link, request)
+
     monkeypatch.setattr(ledger, "_SILENCE_SECONDS", 0.5)
-    monkeypatch.setattr("strands_belay.engine.attempt.budget.Drawing.leave", lambda *_: None)
+    monkeypatch.setattr(LedgerLink, "send", lose_the_last_word)
     gate = Gate()
     agents = {"holds": scripted(ToolUse("work"), gate, tools=[Counted().tool]), "a": tireless()}
     plugin = BelayPlugin(agents, owner_limits=lambda _: OwnerLimits(steps=30, running=1))
