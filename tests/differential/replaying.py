@@ -20,4 +20,5 @@ async def faults_of_a_replay(client, run, world, build, *, is_program):
     steps = [it for it in file.events if it.kind == "model" and it.reply and not it.inside]
     if not faults and report.steps < len(steps):
         faults.append(f"The replay of {run.id} took {report.steps} of {len(steps)} steps.")
-    return faults + [f"The replay of {run.id} made a {kind}." for kind in sorted(effects)]
+    faults += [f"The replay of {run.id} made a {kind}." for kind in sorted(effects)]
+    return [it.encode(errors="backslashreplace").decode() for it in faults]

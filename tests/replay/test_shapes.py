@@ -8,8 +8,11 @@ from datetime import datetime, timedelta
 
 import pytest
 from strands import Agent, tool
+from strands.agent import AgentResult
 from strands.hooks import AfterToolCallEvent, BeforeInvocationEvent
+from strands.multiagent import GraphBuilder
 from strands.session import FileSessionManager
+from strands.telemetry.metrics import EventLoopMetrics
 
 from strands_belay import Belay, BelayPlugin, Limits, once, sleep
 from strands_belay.devserver.process import HOST, free_port, start_server
@@ -65,6 +68,42 @@ async def test_a_hooks_once_function_is_not_run(env, replay, effects):
     [summary] = summaries(await replay(file, build))
     assert summary.startswith("'page_someone' is called from a hook") and not effects
     assert not (await replay(file, build, run_tools=["page_someone"])).differences
+
+
+async def test_a_hooks_direct_call_of_another_agents_tool_is_not_made(env, replay, effects):
+    def build():
+        agent, other = Agent(model=ScriptedModel("Done.")), app.support(asks=False)
+        agent.add_hook(lambda event: other.tool.credit(order="1", dollars=1), BeforeInvocationEvent)
+        return agent
+
+    [summary] = summaries(await replay(await recorded(env, {"a": build}), build))
+    assert summary.startswith("'credit' is called from a hook") and not effects
+
+
+async def test_a_remote_agent_in_a_graph_is_not_asked_again(env, replay, effects):
+    class Remote:
+        name = "remote"
+
+        async def stream_async(self, prompt=None, **options):
+            effects.append("remote")
+            message = {"role": "assistant", "content": [{"text": "From afar."}]}
+            yield {"result": AgentResult("end_turn", message, EventLoopMetrics(), {})}
+
+        async def invoke_async(self, prompt=None, **options): ...
+
+        def __call__(self, prompt=None, **options): ...
+
+    def build():
+        builder = GraphBuilder()
+        builder.add_node(Remote(), "far")
+        builder.add_node(Agent(model=ScriptedModel("Done.")), "near")
+        builder.add_edge("far", "near")
+        builder.set_max_node_executions(2)
+        return builder.build()
+
+    report = await replay(file := await recorded(env, {"a": build}), build)
+    assert "From afar." in str(file.events[-1].messages)
+    assert (report.differences, report.text, effects) == ([], "Done.", [])
 
 
 async def test_parallel_calls_end_in_their_recorded_order(env, replay):

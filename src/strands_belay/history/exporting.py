@@ -178,6 +178,10 @@ class _Exporter(Walker):
                 self._try(entry, state)
             case e.Exit(stop_reason="content_filtered" | "refusal") if entry.message:
                 self._restore_refused_reply(entry)
+            case e.Exit(result=list()):  # Only a node's exit has a list there.
+                self._add(
+                    f.NodeRun, entry.source, kind="node", output=entry.output, details=entry.result
+                )
             case e.Summary():
                 reply = _made(f.RecordedReply, content=entry.content, stop_reason=entry.stop_reason)
                 self._add(f.SummaryRequest, entry.source, entry.at, kind="summary", reply=reply)

@@ -11,6 +11,7 @@ from strands.middleware import ExecuteToolContext, ToolResultEvent
 from strands_belay.app.toolcall import current_call
 from strands_belay.contract.journal import messages, told
 from strands_belay.contract.journal.entries import Edit
+from strands_belay.contract.journal.state import InvocationRecord
 from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
 from strands_belay.contract.wire import decode
@@ -19,6 +20,8 @@ from strands_belay.engine.internals import tool_kinds
 from strands_belay.engine.programs.call import ProgramCall
 from strands_belay.engine.programs.function_calls import Work
 from strands_belay.engine.state.values import Values
+from strands_belay.engine.steps.invocation import Invocation
+from strands_belay.engine.steps.results import load_node_result
 from strands_belay.engine.steps.tool_call import CallKind
 from strands_belay.engine.steps.tool_use import UseCall
 from strands_belay.history.events import text_of_output
@@ -131,8 +134,8 @@ class Calls:
                 await findings.lacks(lane, "call", call.outer.source, summary, diff)
             findings.differs("call", call.outer.source, summary, diff)
         if runs:
-            # A direct call of a tool goes on to `result`, which counts it.
-            self.tools_run += [work.name] * (work.input is not None and work.changes is not None)
+            # A hook's direct call of a tool goes on to `result`, which counts it.
+            self.tools_run += [work.name] * bool(work.agent or work.changes)
             recording.enter(call.record.id, recorded)
             if recorded:
                 recording.give(recorded)
@@ -149,10 +152,31 @@ class Calls:
         recording.give(recorded)
         return True
 
-    def unrecorded_function(self, name: str) -> None:
+    async def node(self, invocation: Invocation, events: Any) -> AsyncGenerator[Any, None]:
+        recording, source = self._recording, invocation.source
+        if self._is_named(source, source.rpartition("/")[2]):
+            self.tools_run.append(source)
+            async for event in events:
+                yield event
+            return
+        lane = recording.lane(invocation.key, source)
+        if not (unused := recording.unused(f.NodeRun, lane)):
+            summary = "This node is run, and has no recorded result."
+            await self._findings.lacks(lane, "call", source, summary)
+        for it in recording.events[: unused[0].place + 1]:
+            if it is unused[0] or it.event.source.startswith(f"{source}/"):
+                recording.give(it)
+        known = InvocationRecord(output=unused[0].event.output, result=unused[0].event.details)
+        yield {"result": load_node_result(known)}
+
+    def unrecorded_function(self, name: str, *, is_a_tool: bool) -> None:
         is_of_a_model = name == "structured_output"
         is_in_a_tool = current_call.get() is not None  # Only a tool that was named gets this far.
-        if self._is_named(name) or (self._findings.is_live if is_of_a_model else is_in_a_tool):
+        is_part_of_it = is_in_a_tool and not is_a_tool
+        if self._is_named(name):
+            self.tools_run.append(name)
+            return
+        if self._findings.is_live if is_of_a_model else is_part_of_it:
             return
         summary = (
             f"{name!r} is called from a hook or a tool, where runs do not record its result. "

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from typing import Any
 
 from strands import hooks
+from strands.multiagent import MultiAgentBase
 
 from strands_belay.contract.journal import told
 from strands_belay.contract.journal.state import Question
@@ -63,8 +64,13 @@ class StandIn:
     async def function(self, call: Any, work: Any) -> bool:
         return await self.calls.function(call, work)
 
-    def unrecorded_function(self, name: str) -> None:
-        self.calls.unrecorded_function(name)
+    def node(self, invocation: Any, node: Any, events: Any) -> AsyncGenerator[Any, None]:
+        # A custom node is the app's own code, as a program is. Any other, such as a remote
+        # agent, is a call to the outside world.
+        return events if isinstance(node, MultiAgentBase) else self.calls.node(invocation, events)
+
+    def unrecorded_function(self, name: str, *, is_a_tool: bool = False) -> None:
+        self.calls.unrecorded_function(name, is_a_tool=is_a_tool)
 
     async def around_hooks(
         self, invocation: AgentInvocation, event: Any, fire: Callable[[], Awaitable[Any]]

@@ -214,6 +214,14 @@ class FunctionRun(Happening):
     messages: Messages = []
 
 
+class NodeRun(Happening):
+    """What a graph's node gave that is no Strands agent, such as a remote one."""
+
+    kind: Literal["node"]
+    output: Annotated[Json, AfterValidator(_check_decodes)]
+    details: list[Json] = []
+
+
 class AnsweredQuestion(Happening):
     kind: Literal["question"]
     type: PauseKind = "interrupt"
@@ -232,7 +240,9 @@ class TakenSteer(Happening):
     after_the_answer: bool = False
 
 
-FileEvent = ModelRequest | SummaryRequest | ToolRun | FunctionRun | AnsweredQuestion | TakenSteer
+FileEvent = (
+    ModelRequest | SummaryRequest | ToolRun | FunctionRun | NodeRun | AnsweredQuestion | TakenSteer
+)
 
 
 class RecordedResult(FilePart):

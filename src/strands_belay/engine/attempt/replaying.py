@@ -26,8 +26,11 @@ class Replaying(Protocol):
     async def function(self, call: Any, work: Any) -> bool:
         """Put a `once` call's recorded outcome in its record. False if it is to run instead."""
 
-    def unrecorded_function(self, name: str) -> None:
-        """Raise unless this function, whose calls no run records, may run."""
+    def node(self, invocation: Any, node: Any, events: Any) -> AsyncGenerator[Any, None]:
+        """The events of a graph's node that is no Strands agent. `events` would run it."""
+
+    def unrecorded_function(self, name: str, *, is_a_tool: bool = False) -> None:
+        """Raise unless this function, whose call no run records, may run."""
 
     async def around_hooks(
         self, invocation: Any, event: Any, fire: Callable[[], Awaitable[Any]]

@@ -44,6 +44,8 @@ def tool_function(original: Callable[..., Any], caller: Any, name: str) -> Any:
             ask = asked.of_invocation({"": agent}, name, given)
             work = Work(name, ask, policies.policy_for(spec, tool, name), body, agent)
             return function_calls.call(work, scope)
+        elif replay := scope.tree.attempt.replay:
+            replay.unrecorded_function(name, is_a_tool=True)
         return body()
 
     return call if isinstance(agent, Agent) else function
