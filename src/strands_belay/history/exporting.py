@@ -45,6 +45,9 @@ _A_TOOL_CAN_CHANGE = (
 )
 _BACKGROUND_TASKS = "state.strands.background_tasks"
 _OF_A_RESULT = ("text", "output", "error", "error_type")
+_RAISED = "invocation.raised."
+_OF_A_TOOL = ":tool_call:"
+"""Strands has this in the id of an interrupt that a tool raises."""
 _NOT_TOLD: Json = {"model": None, "system_prompt": None, "tools": [], "tool_choice": None}
 
 
@@ -198,6 +201,8 @@ class _Exporter(Walker):
             self._held_changes = []
 
     def after(self, entry: e.Entry, state: State) -> None:
+        if isinstance(entry, e.Edit):
+            self._tools_interrupts(entry, _record(state, entry.source))
         if isinstance(entry, e.Answer | e.Claim | e.Ask | e.BeginPause) and self._start:
             for question in state.checkpoint.questions.values():
                 if question.answer is not None:
@@ -421,6 +426,17 @@ class _Exporter(Walker):
             self._shown[holder] = kept | new
         return found
 
+    def _tools_interrupts(self, entry: e.Edit, record: AgentRecord) -> None:
+        for key in (it for it in (*entry.put, *entry.extend) if it.startswith(_RAISED)):
+            reply = record.messages[-1].get("tracking_id")
+            call = messages.call_key(reply, key.removeprefix(_RAISED))
+            known = record.values.get("interrupts", {}).get("open", {})
+            for id in (it for it in record.values[key] if _OF_A_TOOL in it and it in known):
+                fields = {"name": known[id]["name"], "reason": known[id].get("reason")}
+                self._add(
+                    f.ToolInterrupt, entry.source, kind="interrupt", call=call, id=id, **fields
+                )
+
     def _question(self, question: Question) -> None:
         asked = question.interrupt
         if not question.is_for_people or asked.id in self._questions:
@@ -436,7 +452,7 @@ class _Exporter(Walker):
             reason=asked.reason,
             answer=question.answer,
             call=asked.call,
-            raised_as=question.strands_id if ":tool_call:" in question.strands_id else None,
+            is_a_tools=_OF_A_TOOL in question.strands_id,
         )
 
 

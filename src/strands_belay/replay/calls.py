@@ -51,7 +51,7 @@ class Calls:
         is_named = self._is_named(call.tool_name, call.name)
         runs = is_named or _only_runs_agents(call)
         if not (runs or findings.is_live):
-            self._raise_its_next_question(call, lane)
+            self._raise_its_next_interrupt(call, lane)
         with recording.lock:
             recorded, is_same = self._find(call, lane, input)
             if recorded and (is_same or runs):
@@ -206,14 +206,12 @@ class Calls:
                 return it, True
         return (choices[0] if choices else None), False
 
-    def _raise_its_next_question(self, call: UseCall, lane: Lane) -> None:
-        """A tool's question ends its agent's invocation, which the agent's hooks can see."""
-        for it in self._recording.unused(f.AnsweredQuestion, lane):
-            asked = it.event
-            if asked.raised_as and asked.call == call.key:
-                raise InterruptException(
-                    Interrupt(asked.raised_as, asked.name, decode(asked.reason))
-                )
+    def _raise_its_next_interrupt(self, call: UseCall, lane: Lane) -> None:
+        """A tool's interrupt ends its agent's invocation, which the agent's hooks can see."""
+        for it in self._recording.unused(f.ToolInterrupt, lane):
+            if (asked := it.event).call == call.key:
+                self._recording.give(it)
+                raise InterruptException(Interrupt(asked.id, asked.name, decode(asked.reason)))
 
     async def _wait_for_turn(self, recorded: Recorded) -> None:
         event, recording = recorded.event, self._recording

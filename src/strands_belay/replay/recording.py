@@ -185,5 +185,5 @@ class Recording:
 
 def _is_asked_for(event: f.FileEvent) -> bool:
     if isinstance(event, f.AnsweredQuestion):
-        return event.type == "interrupt" and event.raised_as is None and event.answer is not None
+        return event.type == "interrupt" and not event.is_a_tools and event.answer is not None
     return isinstance(event, f.ModelRequest | f.ToolRun | f.FunctionRun)

@@ -230,8 +230,18 @@ class AnsweredQuestion(Happening):
     answer: Data = None
     """None if the run ended first, or is still waiting."""
     call: str | None = None
-    raised_as: str | None = None
-    """If a tool asked it, and not a hook: Strands' id for it."""
+    is_a_tools: bool = False
+    """A tool raised it, and not a hook."""
+
+
+class ToolInterrupt(Happening):
+    """A tool raised it. It becomes a question, unless a hook or the agent's caller takes it."""
+
+    kind: Literal["interrupt"]
+    call: str
+    id: str
+    name: str
+    reason: Data = None
 
 
 class TakenSteer(Happening):
@@ -241,7 +251,14 @@ class TakenSteer(Happening):
 
 
 FileEvent = (
-    ModelRequest | SummaryRequest | ToolRun | FunctionRun | NodeRun | AnsweredQuestion | TakenSteer
+    ModelRequest
+    | SummaryRequest
+    | ToolRun
+    | FunctionRun
+    | NodeRun
+    | AnsweredQuestion
+    | ToolInterrupt
+    | TakenSteer
 )
 
 
