@@ -153,7 +153,9 @@ async def test_watchers_join_late_and_change_gateway_in_mid_reply(env, through_r
     assert stored[0]["text"] == "two three four"
 
 
-async def test_a_stop_keeps_the_text_so_far(env, through_redis):
+@pytest.mark.parametrize("query", ["", "?protocol=3&decode_responses=true"])
+async def test_a_stop_keeps_the_text_so_far(env, through_redis, query):
+    os.environ[redis_link.URL_VARIABLE] += query
     async with env.worker({"a": halves()[0]}) as belay:
         run = await belay.start("a", "go")
         async with aclosing(run.events()) as events:

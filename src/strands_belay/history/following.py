@@ -146,6 +146,8 @@ async def merged(
     stored: AsyncGenerator[list[StoredEvent]], start: Cursor | None, live: Subscriber | None
 ) -> AsyncGenerator[Event]:
     """`stored` gives an event only when it has read all that could have replaced its text."""
+    if live:
+        live.prepare()
     merge = Merge(start)
     reading: dict[str, tuple[AsyncGenerator[list[Piece]], asyncio.Future[list[Piece] | None]]] = {}
     exhausted: set[str] = set()

@@ -145,6 +145,10 @@ class Subscriber:
     def __init__(self, client: Client, workflow_id: str) -> None:
         self._client, self._workflow_id = client, workflow_id
 
+    def prepare(self) -> None:
+        """Redis' client takes a tenth of a second to import, which would delay the first words."""
+        _usable_link()
+
     async def so_far(self, id: str) -> list[Piece]:
         if channel := _in_process.get(id):
             return list(channel.pieces)

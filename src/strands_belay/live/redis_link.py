@@ -22,6 +22,8 @@ TIMEOUT_SECONDS = 1.0
 DOWN_SECONDS = 3.0
 _MOST_CONNECTIONS = 10_000
 """A reader holds one for each reply that it follows."""
+_REPLY_FORMS = ("decode_responses", "legacy_responses", "protocol")
+"""A URL that an app also uses for itself may set these, and replies would change their shape."""
 
 _links: dict[tuple[asyncio.AbstractEventLoop, str], "RedisLink"] = {}
 
@@ -33,7 +35,8 @@ class RedisDownError(Exception):
 class RedisLink:
     def __init__(self, url: str) -> None:
         try:
-            from redis.asyncio import Redis
+            from redis.asyncio import ConnectionPool, Redis
+            from redis.asyncio.connection import parse_url
             from redis.asyncio.retry import Retry
             from redis.backoff import NoBackoff
         except ImportError:
@@ -42,17 +45,15 @@ class RedisLink:
                 "Run: pip install 'strands-belay[redis]'"
             ) from None
         try:
-            self._client = Redis.from_url(
-                url,
-                retry=Retry(NoBackoff(), 0),
-                socket_timeout=None,
-                max_connections=_MOST_CONNECTIONS,
-            )
+            options: Any = {k: it for k, it in parse_url(url).items() if k not in _REPLY_FORMS}
         except ValueError:
             # The URL can hold a password, so neither it nor the parser's message is quoted.
             raise InvalidRequestError(
                 f"{URL_VARIABLE} must be a URL such as redis://localhost:6379/0."
             ) from None
+        options |= {"retry": Retry(NoBackoff(), 0), "socket_timeout": None}
+        pool = ConnectionPool(**{"max_connections": _MOST_CONNECTIONS, **options})
+        self._client = Redis(connection_pool=pool)
         self._failed_at = -math.inf
         self._has_warned = False
 
