@@ -22,6 +22,7 @@ from benchmarks import (
     processes,
     programs,
     rate_limits,
+    replay,
     report,
     scale,
 )
@@ -38,6 +39,7 @@ MEASURES |= gateway.MEASURES | console.MEASURES | alternatives.MEASURES | latenc
 WITHOUT_THE_PEER = floor.MEASURES | live_text.MEASURES | rate_limits.MEASURES
 WITHOUT_THE_PEER |= {"tenth_turn": conversations.tenth_turn}
 """These start no worker of the peer's, and have a quick size."""
+WITHOUT_THE_PEER |= replay.MEASURES
 MEASURES |= WITHOUT_THE_PEER
 
 
