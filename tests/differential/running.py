@@ -46,11 +46,16 @@ async def in_plain_strands(story, cut_short=()):
             # As in a server, each turn has a task, and so context variables, of its own.
             result = await asyncio.create_task(_take_a_turn(root, prompt, world))
         except Exception as error:
-            cause = error.original_exception if isinstance(error, EventLoopException) else error
-            world.note("caller", "failure", error_type=type(cause).__name__)
+            world.note("caller", "failure", error_type=_type_of(error))
             break
         if isinstance(result, MultiAgentResult) and result.status != Status.COMPLETED:
-            world.note("caller", "failure", error_type=result.status)
+            # A swarm does not raise its node's error, and Belay's result names that error.
+            errors = [
+                it.result for it in result.results.values() if isinstance(it.result, Exception)
+            ]
+            world.note(
+                "caller", "failure", error_type=_type_of(errors[0]) if errors else result.status
+            )
             break
         last = _last_agent_result(result)
         if last.structured_output:
@@ -62,6 +67,11 @@ async def in_plain_strands(story, cut_short=()):
             world.note("caller", "ending", stop_reason=result.stop_reason, messages=root.messages)
             world.note_sessions()
     return world
+
+
+def _type_of(error):
+    cause = error.original_exception if isinstance(error, EventLoopException) else error
+    return type(cause).__name__
 
 
 async def _take_a_turn(root, prompt, world):
