@@ -15,7 +15,7 @@ def compare(story, plain, belay):
     if story.has_branches and plain.notes["caller"][-1][0] == "failure":
         # How far the other branches have got when one fails is a matter of timing.
         plain.notes, belay.notes = ({"caller": it.notes["caller"]} for it in (plain, belay))
-    return differences(plain, belay)
+    return differences(plain, belay) + belay.replay_faults
 
 
 async def report_on(workers, story):

@@ -25,6 +25,7 @@ class World:
         self.sessions = Rows()
         self.errors = []
         """Why runs failed. It is shown with a difference, and not compared."""
+        self.replay_faults = []
         self.counts = Counter()
         self.move, self.cut_short, self.marks = move, set(cut_short), {}
         """See `refusals.py`."""
@@ -52,6 +53,12 @@ class World:
         if stored := self.sessions.read_agent("one", "default"):
             said = [it.to_message() for it in self.sessions.list_messages("one", "default")]
             self.note("session", "store", messages=said, state=stored.state)
+
+    def copy(self):
+        """A world with the counts that this one has now, and no notes."""
+        other = World(move=self.move, cut_short=self.cut_short)
+        other.counts, other.marks = self.counts.copy(), dict(self.marks)
+        return other
 
     def count(self, *key):
         """How many times this was called with that key before."""

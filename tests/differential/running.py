@@ -13,6 +13,7 @@ from strands.types.exceptions import EventLoopException
 from strands_belay import BelayPlugin, ConflictError, Limits
 from strands_belay.engine.steps.scope import current_scope
 from tests.differential.comparing import World, answer_to
+from tests.differential.replaying import faults_of_a_replay
 from tests.differential.shapes import SHAPES, Cast
 from tests.support import eventually, unique
 
@@ -150,7 +151,7 @@ class Turn:
     def __init__(self, story, world, expects_questions):
         self._expects_questions, self._is_a_conversation = expects_questions, len(story.prompts) > 1
         self.run, self._world, self._has_run = None, world, asyncio.Event()
-        self._agent = "program" if story.is_program else "story"
+        self._story, self._agent = story, "program" if story.is_program else "story"
         self._limits = Limits(steps=1) if story.move == "budget_and_resume" else None
         self._loop = asyncio.get_running_loop()
         world.before_reply = {
@@ -164,6 +165,7 @@ class Turn:
 
     async def take(self, belay, prompt, name):
         conversation = name if self._is_a_conversation else None
+        before = self._world.copy()
         self.run = await belay.start(
             self._agent, prompt, context=name, conversation=conversation, limits=self._limits
         )
@@ -171,12 +173,21 @@ class Turn:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 while (result := await self._follow()).status == "stopped":
                     self._has_run.clear()
+                    await self._replay(belay, before)
+                    before = self._world.copy()
                     self.run = await self.run.resume(limits=self._limits)
         except TimeoutError:
             progress = await self.run.progress()
             await self.run.stop()
             raise AssertionError(f"The run did not end: {progress!r}") from None
+        await self._replay(belay, before)
         return result
+
+    async def _replay(self, belay, world):
+        story = self._story
+        self._world.replay_faults += await faults_of_a_replay(
+            belay.client, self.run, world, lambda: build(story, world), is_program=story.is_program
+        )
 
     async def _follow(self):
         self._has_run.set()

@@ -57,7 +57,9 @@ def instrument_node(node: Any, held: HeldData) -> None:
             tree.attempt.journal.add(Enter(invocation=invocation.key, source=source))
             held.pause(node)
             scope = Scope(tree, invocation.key, source, invocation, recorded=False)
-            async with aclosing(within(scope, invoke(*args, **kwargs))) as events:
+            running, replay = invoke(*args, **kwargs), tree.attempt.replay
+            running = replay.node(invocation, node, running) if replay else running
+            async with aclosing(within(scope, running)) as events:
                 async for event in events:
                     if isinstance(result := event.get("result"), AgentResult | MultiAgentResult):
                         held.unpause(node)
