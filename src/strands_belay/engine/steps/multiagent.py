@@ -104,14 +104,15 @@ class MultiAgentInvocation(Invocation):
     async def fire_hooks(self, event: Any) -> list[Interrupt]:
         """Fire an event's hooks, or repeat what they decided if an earlier attempt fired them."""
         attempt, name = self.attempt, f"{type(event).__name__}:{getattr(event, 'node_id', '')}"
-        if attempt.lifecycle.is_interrupted and not attempt.lifecycle.ends_the_run:
-            return []
+        with attempt.lock:
+            if attempt.lifecycle.is_interrupted and not attempt.lifecycle.ends_the_run:
+                return []
+            # Other nodes may all be waiting, and an orderly exit must not cut these hooks short.
+            attempt.begin_call(firing := ActiveCall(attempt, name, self))
         self._events[name] += 1
         key = f"{Values.fired_hooks.prefix}{self.key}/{name}#{self._events[name]}"
         record = attempt.state.checkpoint.agents.get(self.source, AgentRecord())
         earlier = decode(record.values.get(key, {}))
-        # Other nodes may all be waiting, and an orderly exit must not cut these hooks short.
-        attempt.begin_call(firing := ActiveCall(attempt, name, self))
         try:
             fired, asked = await fire_once(
                 event,
