@@ -3,50 +3,99 @@
 import shutil
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from strands_belay.devserver.process import free_port
+from tests.chat import app
 from tests.chat.conftest import PAGES, address
+from tests.console.conftest import browser, page  # noqa: F401
+from tests.console.support import button, double_click
 from tests.gateway.support import serving
 from tests.processes import Process
+from tests.support import PNG
 
 
-@pytest.mark.slow
-async def test_each_page_streams_reloads_stops_and_approves(belay, tmp_path):
+@pytest.fixture(scope="module")
+async def origin():
     if not (shutil.which("chromium") and (PAGES / "node_modules").exists()):
         pytest.skip("It needs Chromium, and `make clients`.")
-    port, faults = free_port(), []
-    origin, command = f"http://127.0.0.1:{port}", PAGES / "node_modules/.bin/vite"
+    port, command = free_port(), PAGES / "node_modules/.bin/vite"
     vite = await Process.start(command, "--host", "127.0.0.1", "--port", str(port), cwd=PAGES)
     try:
         await vite.logged("ready in")
-        async with serving(belay, allowed_origins=[origin]) as http, async_playwright() as driver:
-            browser = await driver.chromium.launch(executable_path=shutil.which("chromium"))
-            for name in ("agui", "ai-sdk"):
-                page = await browser.new_page()
-                page.set_default_timeout(20_000)
-                page.on("pageerror", faults.append)
-                await page.goto(f"{origin}/{name}.html?agent=assistant&gateway={address(http)}")
-                await use(belay, page, tmp_path)
-            await browser.close()
+        yield f"http://127.0.0.1:{port}"
     finally:
         await vite.kill()
-    assert not faults
 
 
-async def use(belay, page, folder):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["agui", "ai-sdk"])
+async def test_a_page_through_approvals_a_stop_a_refusal_and_a_restart(
+    belay,
+    page,  # noqa: F811
+    origin,
+    name,
+    tmp_path,
+):
     async def send(text):
         await page.get_by_label("Message").fill(text)
-        await page.get_by_role("button", name="Send").click()
+        await button(page, "Send").click()
 
-    await send("pay")
-    await page.get_by_role("button", name="Approve").click()
-    await expect(page.locator("ol")).to_contain_text("Got Paid 5.", timeout=30_000)
-    await send(f"hold {folder}/never")
-    await expect(page.locator("ol")).to_contain_text("First half", timeout=30_000)
-    await page.reload()
-    await expect(page.get_by_text("First half")).to_have_count(1, timeout=30_000)
-    await page.get_by_role("button", name="Stop").click()
-    run = await belay.conversation(page.url.rpartition("#")[2]).latest()
-    assert (await run.result()).status == "stopped"
-    await expect(page.get_by_role("alert")).to_be_empty()
+    async def until_idle():
+        await expect(button(page, "Stop")).to_be_disabled()
+
+    log, alert, before = page.locator("ol"), page.get_by_role("alert"), len(app.paid)
+    async with serving(belay, allowed_origins=[origin]) as http:
+        await page.goto(f"{origin}/{name}.html?agent=assistant&gateway={address(http)}")
+        await send("twice")
+        conversation = belay.conversation(page.url.rpartition("#")[2])
+        await expect(button(page, "Approve")).to_have_count(2)
+        await expect(log).to_contain_text("1234567890123456789")
+        await double_click(page, button(page, "Deny").first)
+        await button(page, "Approve").click()
+        await expect(log).to_contain_text("Got Refused.")
+        assert app.paid[before:] == [7]
+
+        await send("pay")
+        await expect(button(page, "Approve")).to_be_visible()
+        await button(page, "Stop").click()
+        await expect(button(page, "Approve")).to_have_count(0)
+        await until_idle()
+
+        unsupported = {"name": "a.zip", "mimeType": "application/zip", "buffer": b"a"}
+        await page.get_by_label("Attach files").set_input_files(unsupported)
+        await send("chart")
+        await expect(alert).to_contain_text("is not supported")
+        await expect(page.get_by_label("Message")).to_have_value("chart")
+        await button(page, "Send").click()
+        async with page.expect_download() as saving:
+            await button(page, "Download chart.png").click()
+        assert (await (await saving.value).path()).read_bytes() == PNG
+        await until_idle()
+
+        await send(f"hold {tmp_path}/go")
+        await expect(log).to_contain_text("First half")
+        await page.reload()
+        await expect(page.get_by_text("First half")).to_have_count(1)
+        await send(" ")
+    await expect(alert).to_contain_text("Trying again")
+    (tmp_path / "go").touch()
+    async with serving(belay, port=http.base_url.port, allowed_origins=[origin]):
+        await expect(page.get_by_text("First half, second half.")).to_have_count(1)
+        await until_idle()
+    await send("one\ntwo")
+    await expect(alert).to_contain_text("Trying again")
+    async with serving(belay, port=http.base_url.port, allowed_origins=[origin]):
+        await expect(log).to_contain_text("Heard twice")
+        await expect(alert).to_be_empty()
+        await until_idle()
+        assert await page.locator(".user").last.inner_text() == "one\ntwo"
+        prompts = [turn.prompt async for turn in conversation.turns()]
+        assert prompts == ["twice", "pay", "chart", f"hold {tmp_path}/go", "one\ntwo"]
+        await button(page, "New chat").click()
+        await expect(page.locator("li")).to_have_count(0)
+
+        await page.goto(f"{origin}/{name}.html?agent=team&gateway={address(http)}")
+        await send("go")
+        await expect(page.locator(".assistant")).to_have_text(["I am two."])
+        assert (await log.inner_text()).count("I am two.") == 1

@@ -32,9 +32,8 @@ async def browser():
     if path is None:
         pytest.skip("These tests need `chromium` on PATH.")
     async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(
-            executable_path=path, args=["--disable-quic", "--disable-gpu"]
-        )
+        options = ["--disable-quic", "--disable-gpu"]
+        yield await playwright.chromium.launch(executable_path=path, args=options)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Short ways to find things in the console, and to make its requests go wrong."""
 
+import asyncio
 from urllib.parse import quote, unquote
 
 from playwright.async_api import expect
@@ -9,6 +10,16 @@ from tests.support import eventually
 
 def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
+
+
+async def double_click(page, target):
+    """As a hand does it: the pointer stays where it is, and the page may change in between."""
+    await target.hover()
+    await page.mouse.down()
+    await page.mouse.up()
+    await asyncio.sleep(0.25)
+    await page.mouse.down()
+    await page.mouse.up()
 
 
 async def has_status(page, status):
@@ -25,6 +36,11 @@ async def open_run(page, http, id):
 
 def shown_run(page):
     return unquote(page.url.rpartition("/")[2])
+
+
+async def sign_in(page, token):
+    await page.get_by_label("Token", exact=True).fill(token)
+    await button(page, "Continue").click()
 
 
 async def start_in_page(page, agent, prompt):
