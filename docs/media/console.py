@@ -9,7 +9,7 @@ from playwright.async_api import async_playwright
 from strands import Agent, tool
 from strands.vended_interventions.hitl import HumanInTheLoop
 
-from strands_belay import AgentSpec
+from strands_belay import AgentSpec, BelayPlugin
 from strands_belay.devserver.process import HOST, free_port
 from strands_belay.gateway import serve
 from strands_belay.testing import Environment, ScriptedModel, ToolUse
@@ -50,11 +50,12 @@ async def main() -> None:
     port, listening, until = free_port(), asyncio.Event(), asyncio.Event()
     async with (
         Environment() as env,
-        env.worker(agents, task_queue="belay") as belay,
+        env.worker(BelayPlugin(agents, version="2.4.0"), task_queue="belay") as belay,
         async_playwright() as driver,
     ):
         serving = asyncio.create_task(serve(belay, port=port, listening=listening, until=until))
-        run = await belay.start("support", "I was charged twice for order 1042.", id="ticket-88")
+        prompt = "I was charged twice for order 1042."
+        run = await belay.start("support", prompt, id="ticket-88", labels={"order": "1042"})
         async for event in run.events():
             if event.type == "waiting":
                 break

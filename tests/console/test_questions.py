@@ -1,15 +1,18 @@
 """The inbox, and all that waits for a person."""
 
 import itertools
+from datetime import timedelta
 
 import pytest
 from playwright.async_api import expect
+from strands import Agent, tool
+from strands.vended_interventions.hitl import HumanInTheLoop
 
-from strands_belay import BelayPlugin, Limits, once
+from strands_belay import AgentSpec, BelayPlugin, Limits, once
 from strands_belay.cli.render import formatting
-from strands_belay.testing import Gate
+from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.console.app import App
-from tests.console.support import button, go, has_status, listed, open_run, shown_run
+from tests.console.support import button, double_click, go, has_status, listed, open_run, shown_run
 from tests.gateway.support import serving
 from tests.support import next_event, unique
 
@@ -17,8 +20,8 @@ from tests.support import next_event, unique
 @pytest.mark.parametrize(
     ("choice", "told", "call"),
     [
-        ("Approve", "Answered: yes", "success"),
-        ("Deny", "Answered: no", "not run"),
+        ("Approve", "Approved by the operator", "success"),
+        ("Deny", "Denied by the operator", "not run"),
         ("Stop", "Not answered", "not run"),
     ],
 )
@@ -27,11 +30,12 @@ async def test_a_question_and_its_call_stay_on_the_timeline(page, env, choice, t
         await open_run(page, http, (await belay.start("payer", "Pay.")).id)
         await has_status(page, "waiting")
         await page.reload()
-        for words in ("Allow the call of pay?", '"cents": 1250', "It expires at"):
+        for words in ("Allow the call of pay?", '"cents": 1250', "Time to answer"):
             await expect(page.locator(".question")).to_contain_text(words)
         assert "strands:" not in await page.locator("main").inner_text()
         await button(page, choice).click()
-        await expect(page.locator(".question")).to_have_count(0)
+        await expect(page.locator(".question .outcome")).to_contain_text(told)
+        await expect(page.locator(".question button")).to_have_count(0)
         await expect(page.locator(".asked")).to_contain_text(told)
         await expect(page.locator(".tool .badge")).to_have_text(call)
     assert app.paid == [1250] * (choice == "Approve")
@@ -117,3 +121,54 @@ async def test_a_changed_course_shows_what_differs_and_takes_an_answer(page, env
         await button(page, choice).click()
         await has_status(page, "completed")
     assert payments == paid
+
+
+async def test_cards_keep_their_places_and_say_what_became_of_them(page, env):
+    paid, cards = [], page.locator(".question")
+
+    @tool
+    def pay(account: int, to: str) -> str:
+        """Pay."""
+        paid.append(account)
+        return "Paid."
+
+    def payer():
+        model = ScriptedModel(ToolUse("pay", account=1234567890123456789, to="Hörnli"), "Done.")
+        return Agent(model=model, tools=[pay], interventions=[HumanInTheLoop()])
+
+    async def places():
+        return await cards.evaluate_all("all => all.map((it) => it.offsetTop)")
+
+    brief = AgentSpec(payer, answer_timeout=timedelta(seconds=0.2), default_answer="no")
+    async with env.worker({"payer": payer, "brief": brief}) as belay, serving(belay) as http:
+        runs = [await belay.start("payer", "Pay.") for _ in range(3)]
+        await listed(belay, 3, status="waiting")
+        await go(page, http, "inbox")
+        await expect(button(page, "Approve")).to_have_count(3)
+        before, text = await places(), await cards.first.inner_text()
+        assert "1234567890123456789" in text and "Hörnli" in text and "u00f6" not in text
+        ids = await cards.locator(".id").all_inner_texts()
+        _, second, third = (belay.get(id) for id in ids)
+
+        await double_click(page, button(cards.first, "Approve"))
+        await expect(cards.first.locator(".outcome")).to_have_text("Approved by the operator")
+        await expect(cards.first.locator(".controls")).to_be_focused()
+
+        async def answer_elsewhere_first(route):
+            await second.respond({"q1": "no"})
+            await route.continue_()
+
+        await page.route("**/respond", answer_elsewhere_first)
+        await button(cards.nth(1), "Approve").click()
+        await expect(cards.nth(1).locator(".outcome")).to_contain_text("Denied")
+        await expect(cards.nth(1).get_by_role("alert")).to_contain_text("was not taken")
+        assert await places() == before
+        assert (await third.progress()).status == "waiting"
+        await third.stop()
+        await expect(cards.nth(2).locator(".outcome")).to_contain_text("Not answered")
+        for run in runs:
+            await run.result()
+
+        await open_run(page, http, (await belay.start("brief", "Pay.")).id)
+        await expect(page.locator(".asked")).to_contain_text("Nobody answered in time")
+    assert paid == [1234567890123456789]

@@ -1,16 +1,19 @@
 """The console by keyboard, on a phone, in the dark, behind a proxy, and from other sites."""
 
 import shutil
+from contextlib import AsyncExitStack
 
 import pytest
 from fastapi import FastAPI
 from playwright.async_api import expect
 from starlette.responses import HTMLResponse
 
+from strands_belay import Belay
 from strands_belay.devserver.process import free_port
 from strands_belay.gateway import create_app
+from strands_belay.testing import Environment
 from tests.console.app import App
-from tests.console.support import button, go, has_status, start_in_page
+from tests.console.support import button, go, has_status, sign_in, start_in_page
 from tests.conversations.support import say
 from tests.gateway.agents import gates
 from tests.gateway.support import client, hosting, serving, settled, start
@@ -62,21 +65,23 @@ async def test_every_page_passes_axe_and_fits_its_screen(page, env, scheme, widt
         }.items():
             await go(page, http, place)
             await check(page.locator(ready))
+            if place == "runs":
+                assert (await page.locator(ready).first.bounding_box())["y"] < 300
         await button(page, "Fork…").click()
         await check(page.get_by_role("dialog"))
 
 
 async def test_a_run_is_started_and_approved_by_keyboard_alone(page, http):
-    async def tab_to(target):
+    async def tab_to(target, key="Tab"):
         await expect(target).to_be_visible()
         for _ in range(30):
-            await page.keyboard.press("Tab")
+            await page.keyboard.press(key)
             if await target.evaluate("it => it === document.activeElement"):
                 return
         raise AssertionError(f"Tab never reaches {target}.")
 
     await page.goto(str(http.base_url))
-    await tab_to(page.get_by_role("link", name="New run"))
+    await tab_to(page.get_by_role("link", name="New run"), "Shift+Tab")
     await page.keyboard.press("Enter")
     await tab_to(page.locator("[name=agent]:has(option)"))
     await page.keyboard.type("payer")
@@ -113,11 +118,9 @@ async def test_mounted_under_a_prefix_it_asks_for_the_token_once(page, belay):
     app.mount("/tools/belay", create_app(belay, token="secret"))
     async with hosting(app) as http:
         await page.goto(str(http.base_url.join("/tools/belay")))
-        for token in ("wrong", "secret"):
-            await page.get_by_label("Token", exact=True).fill(token)
-            await button(page, "Continue").click()
-            if token == "wrong":
-                await expect(page.get_by_role("dialog")).to_contain_text("was refused")
+        await sign_in(page, "wrong")
+        await expect(page.get_by_role("alert")).to_contain_text("missing or wrong")
+        await sign_in(page, "secret")
         await start_in_page(page, "echo", "hello")
         await has_status(page, "completed")
         await page.reload()
@@ -162,3 +165,11 @@ async def test_a_page_on_another_origin_can_neither_start_nor_stop_a_run(page, h
     gates[gate].open()
     assert (await settled(http, id))["status"] == "completed"
     assert (await http.get(f"/runs/{unwanted}")).status_code == 404
+
+
+async def test_a_page_says_when_the_gateway_cannot_reach_temporal(page):
+    async with AsyncExitStack() as gateway:
+        async with Environment() as env:
+            http = await gateway.enter_async_context(serving(Belay(env.client)))
+        await go(page, http, "new")
+        await expect(page.locator(".outage")).to_contain_text("cannot reach Temporal")

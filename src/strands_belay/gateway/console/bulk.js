@@ -2,7 +2,7 @@
 
 import { get, isRetryable, post, query, runPath, sleep } from "./api.js";
 import { Button, Dialog, Problem, RunLink, html, useAction, useLoaded, useState } from "./view.js";
-import { count } from "./words.js";
+import { count, plain, time } from "./words.js";
 
 const AT_ONCE = 4;
 const NAMED = 10;
@@ -15,10 +15,7 @@ async function select(verb, filters, signal) {
 /** Both requests are safe to repeat. */
 async function send(verb, id, tries = 3) {
   try {
-    await post(
-      `${runPath(id)}/${verb}`,
-      verb === "stop" ? { reason: "It was stopped from the console." } : {},
-    );
+    await post(`${runPath(id)}/${verb}`);
   } catch (error) {
     if (!isRetryable(error) || !tries) throw error;
     await sleep(1000);
@@ -26,7 +23,19 @@ async function send(verb, id, tries = 3) {
   }
 }
 
-export function Bulk({ verb, filters, onClose }) {
+/** The list shows it too, so that closing the dialog hides no failure. */
+export const BulkReport = ({ report: { verb, total, done, failures } }) => html`
+  <p role="status">${verb === "stop" ? "Stopped" : "Resumed"} ${done.toLocaleString()} of ${count(total, "run")}.</p>
+  <ul>${failures.map(({ id, message }) => html`<li><${RunLink} id=${id} /> ${plain(message)}</li>`)}</ul>
+`;
+
+function inWords([name, value]) {
+  if (name === "needs_attention") return `needs attention: ${value}`;
+  if (name.startsWith("started_")) return `${name.replace("_", " ")} ${time(value)}`;
+  return name === "search" ? `id or label holds ${value}` : `${name} is ${plain(value)}`;
+}
+
+export function Bulk({ verb, filters, onProgress, onClose }) {
   const { data: groups, error } = useLoaded((signal) => select(verb, filters, signal), []);
   const runs = groups?.flat();
   const [progress, setProgress] = useState(null);
@@ -35,7 +44,8 @@ export function Bulk({ verb, filters, onClose }) {
 
   async function goThrough() {
     const left = groups.values();
-    const outcome = { done: 0, failures: [] };
+    const outcome = { verb, total: runs.length, done: 0, failures: [] };
+    const report = () => [setProgress, onProgress].forEach((tell) => tell({ ...outcome }));
     async function worker() {
       // A group is one conversation's turns. A turn that has been followed cannot be resumed.
       for (const ids of left) {
@@ -49,11 +59,11 @@ export function Bulk({ verb, filters, onClose }) {
             outcome.failures.push({ id, message });
             isBlocked = verb === "resume";
           }
-          setProgress({ ...outcome });
+          report();
         }
       }
     }
-    setProgress({ ...outcome });
+    report();
     await Promise.all(Array.from({ length: AT_ONCE }, worker));
   }
 
@@ -65,14 +75,14 @@ export function Bulk({ verb, filters, onClose }) {
     <${Dialog} title=${runs ? `${label} ${count(runs.length, "run")}?` : "Counting…"} onClose=${onClose}>
       <div class="stack">
         <p>These are the ${scope}.</p>
-        ${!progress && html`<ul>${runs?.slice(0, NAMED).map((id) => html`<li><code>${id}</code></li>`)}</ul>`}
+        <p><strong>${Object.keys(filters).length ? `Filters: ${Object.entries(filters).map(inWords).join("; ")}.` : "No filter is set, so this takes them all."}</strong></p>
+        ${!progress && html`<ul>${runs?.slice(0, NAMED).map((id) => html`<li><code>${plain(id)}</code></li>`)}</ul>`}
         ${!progress && runs?.length > NAMED && html`<p>And ${(runs.length - NAMED).toLocaleString()} more.</p>`}
         ${
           progress &&
           html`
           <progress aria-label="Progress" max=${runs.length} value=${progress.done + progress.failures.length} />
-          <p role="status">Done for ${progress.done.toLocaleString()} of ${count(runs.length, "run")}.</p>
-          <ul>${progress.failures.map(({ id, message }) => html`<li><${RunLink} id=${id} /> ${message}</li>`)}</ul>
+          <${BulkReport} report=${progress} />
         `
         }
         <${Problem} error=${error} />

@@ -6,6 +6,7 @@ import DOMPurify from "./vendor/purify.js";
 import {
   Button,
   Data,
+  Details,
   Problem,
   html,
   useAction,
@@ -47,6 +48,8 @@ const marked = new Marked({
 });
 
 DOMPurify.addHook("afterSanitizeAttributes", (node) => {
+  // A wide table scrolls, and a keyboard must be able to scroll it.
+  if (node.tagName === "TABLE") node.tabIndex = 0;
   if (node.hasAttribute("src") && !INLINE_IMAGE.test(node.getAttribute("src")))
     node.removeAttribute("src");
   if (node.tagName !== "A") return;
@@ -97,6 +100,23 @@ export function Fetched({ path, blocksIn }) {
   return blocks.length
     ? html`<${Blocks} blocks=${blocks} asData />`
     : html`<p class="quiet">It was not recorded.</p>`;
+}
+
+/** An owner is given only the messages, since a system prompt is the operator's. */
+export function ModelInput({ path }) {
+  const { data, error } = useLoaded((signal) => get(path, signal), [path]);
+  if (!data)
+    return error ? html`<${Problem} error=${error} />` : html`<p class="quiet">Loading…</p>`;
+  const { model, system_prompt, tools, tool_choice, messages } = data;
+  const folded = (summary, value) =>
+    html`<${Details} summary=${summary} content=${() => html`<${Data} value=${value} />`} />`;
+  return html`
+    ${model && folded(`Model: ${model.id ?? model.provider}`, model)}
+    ${system_prompt && html`<p class="label">System prompt</p><${Blocks} blocks=${system_prompt} asData />`}
+    ${tools?.length > 0 && folded(`Tools: ${tools.map((it) => it.name).join(", ")}`, tools)}
+    ${tool_choice && folded("Tool choice", tool_choice)}
+    ${messages.length ? html`<${Blocks} blocks=${messages} asData />` : html`<p class="quiet">Its messages were not recorded.</p>`}
+  `;
 }
 
 export function Attachment({ run, file }) {

@@ -4,19 +4,20 @@ import { html } from "./view.js";
 
 const FIELDS = { steps: "Steps", tokens: "Tokens", cost: "Dollars" };
 
-export const LimitFields = ({ limits, placeholder }) =>
+/** `field(name)` gives a field's other attributes. */
+export const LimitFields = ({ field }) =>
   Object.entries(FIELDS).map(
     ([name, label]) => html`
       <label>${label}
         <input name=${name} type="number" min=${name === "cost" ? 0 : 1} step=${name === "cost" ? "any" : 1}
-          placeholder=${placeholder} defaultValue=${limits?.[name] ?? ""} />
+          placeholder="No limit" ...${field(name)} />
       </label>
     `,
   );
 
-/** Undefined if the form sets none. */
-export function limitsIn(form, earlier) {
-  const given = Object.keys(FIELDS).filter((name) => form.elements[name].value);
-  const limits = Object.fromEntries(given.map((name) => [name, form.elements[name].valueAsNumber]));
-  return given.length ? { ...limits, on_limit: earlier?.on_limit ?? undefined } : undefined;
+/** A field that is empty keeps its `earlier` limit. Undefined if all are empty. */
+export function limitsIn(values, earlier) {
+  const given = Object.keys(FIELDS).filter((name) => values[name]);
+  const limits = Object.fromEntries(given.map((name) => [name, Number(values[name])]));
+  return given.length ? { ...earlier, ...limits } : undefined;
 }

@@ -1,8 +1,8 @@
 // Folds a run's events into a tree of things that happened, each with its start and its end.
 
-import { watch } from "./api.js";
 import { useEffect, useState } from "./view.js";
-import { CAUSES, pause } from "./words.js";
+import { watch } from "./watching.js";
+import { CAUSES, by, pause } from "./words.js";
 
 const DRAW_EVERY = 100;
 const NOTHING = { total_tokens: 0, cost: 0 };
@@ -17,7 +17,14 @@ export class RunRecord {
   usage = NOTHING;
   steps = 0;
   calls = new Map();
+  /** The rows of its questions, open or not, by their ids. */
+  questions = new Map();
+  /** The rows of the runs that it has started. */
+  children = [];
   #agents = new Map([["", this.root]]);
+  #everyAgent = [this.root];
+  #tries = new Set();
+  #throttled = new Map();
   #replies = new Map();
   #questions = new Map();
   #paused = null;
@@ -44,9 +51,8 @@ export class RunRecord {
       const [total_tokens, cost] = ["total_tokens", "cost"].map(
         (it) => (event.usage[it] ?? 0) - (this.usage[it] ?? 0),
       );
-      this.#change(reply, { end: this.now, step: event.step, usage: { total_tokens, cost } });
+      this.#change(reply, { ...this.#times(event), step: event.step, usage: { total_tokens, cost } });
       Object.assign(this, { usage: event.usage, steps: event.step });
-      reply.parent.idleSince = this.now;
       for (const call of event.calls ?? []) this.#call(call, event.source, call.input);
     },
     retrying: ({ source, reason }) => {
@@ -57,7 +63,9 @@ export class RunRecord {
         this.#change(reply.parent);
       }
       this.#mark(source, "retry", `Trying again. ${reason}`);
+      this.#throttle([]);
     },
+    rate_limited: ({ pauses = [] }) => this.#throttle(pauses),
     tool_started: ({ tool, source, input }) =>
       this.#change(this.#call(tool, source, input), {
         status: "running",
@@ -67,10 +75,11 @@ export class RunRecord {
     tool_progress: ({ tool: { key, message, done, total } }) =>
       this.#change(this.calls.get(key), { message, done, total }),
     // A call that is not known here was begun by the run that this one resumes, and is shown there.
-    tool_finished: ({ tool, output, clipped }) =>
-      this.#endCall(tool.key, { status: tool.status, output, clipped }),
+    tool_finished: ({ tool, output, clipped, ...event }) =>
+      this.#change(this.calls.get(tool.key), { status: tool.status, output, clipped, ...this.#times(event) }),
     tool_skipped: ({ tool, output, clipped }) =>
-      this.#endCall(tool.key, {
+      this.#change(this.calls.get(tool.key), {
+        ...this.#times({}),
         status: tool.status === "error" ? "not_run" : tool.status,
         output,
         clipped,
@@ -78,21 +87,19 @@ export class RunRecord {
     waiting: ({ interrupts }) => {
       for (const question of interrupts.filter(({ id }) => !this.#questions.has(id))) {
         const tool = this.calls.get(question.call);
-        this.#questions.set(
-          question.id,
-          this.#add(question.source, { kind: "question", question, tool }),
-        );
+        const item = this.#add(question.source, { kind: "question", question, tool });
+        this.#questions.set(question.id, item);
+        this.questions.set(question.id, item);
         this.#change(tool, { status: "waiting" });
       }
       this.status = "waiting";
       this.asked++;
     },
-    answered: ({ input }) => {
+    answered: ({ input, by: answeredBy }) => {
       for (const [id, answer] of Object.entries(input)) {
         const item = this.#questions.get(id);
-        this.#change(item, { answer, end: this.now });
+        this.#change(item, { answer, answeredBy, end: this.now });
         this.#questions.delete(id);
-        for (let agent = item?.parent; agent; agent = agent.parent) agent.idleSince = this.now;
       }
       if (!this.#questions.size) this.status = "running";
       this.asked++;
@@ -105,18 +112,21 @@ export class RunRecord {
       });
       this.status = "waiting";
     },
-    steered: ({ text }) => this.#add("", { kind: "steer", text, end: this.now }),
-    file: ({ file, source }) => this.#add(source, { kind: "file", file, end: this.now }),
-    child_started: ({ child, source }) =>
-      this.#change(this.#agent(source), { child, status: child.status }),
+    steered: (event) => this.#add("", { kind: "steer", text: event.text, by: event.by, end: this.now }),
+    // A file's source names the tool call that attached it, which is no agent.
+    file: ({ file, source }) => this.#add(this.#nearest(source), { kind: "file", file, end: this.now }),
+    child_started: ({ child, source }) => {
+      const agent = this.#agent(source);
+      if (child.id && !agent.child) this.children.push(agent);
+      this.#change(agent, { child, status: child.status });
+    },
     child_finished: ({ child, source }) => {
       const agent = this.#agent(source);
-      this.#change(agent, { child, status: child.status, end: this.now });
+      this.#change(agent, { child, status: child.status, end: this.now, ...(!child.id && this.#extent(agent)) });
       this.#agents.delete(source);
-      agent.parent.idleSince = this.now;
     },
     stopping: ({ stop }) => {
-      this.#mark("", "stop", [CAUSES[stop.cause], stop.reason].filter(Boolean).join(" "));
+      this.#mark("", "stop", [stop.by ? `It was stopped${by(stop.by)}.` : CAUSES[stop.cause], stop.reason].filter(Boolean).join(" "));
       this.status = "stopping";
       this.asked++;
     },
@@ -131,18 +141,71 @@ export class RunRecord {
   /** Whether an agent, or one inside it, has a question open. */
   asks(source) {
     return [...this.#questions.values()].some(({ question }) =>
-      `${question.source}/`.startsWith(`${source}/`),
+      !source || `${question.source}/`.startsWith(`${source}/`),
     );
   }
 
-  #close(agent) {
-    for (const item of agent.items.filter((it) => !it.end || it.status === "paused")) {
-      const ending =
-        item.status === "running" ? this.status : item.status === "paused" ? "stopped" : "not_run";
-      if (item.kind === "agent") this.#close(item);
-      // A background run goes on after the run that started it.
-      if (!item.child?.id) this.#change(item, { end: this.now, status: ending });
+  /** No event tells of a try that failed. The run's recorded spans do. */
+  addTries(spans) {
+    const lastOfCall = new Map(spans.map((span) => [span.key, span]));
+    for (const span of spans) {
+      const id = JSON.stringify([span.source, span.key, span.started_at]);
+      const hasRow = span.kind === "tool" ? lastOfCall.get(span.key) === span : span.step;
+      if (hasRow || ["paused", "stopped"].includes(span.status) || this.#tries.has(id)) continue;
+      const times = this.#times(span);
+      const own = this.#everyAgent.filter((it) => it.source === span.source);
+      const parent = own.find((it) => !(it.end < times.end)) ?? own.at(-1);
+      if (!parent) continue;
+      const place = parent.items.findIndex((it) => it.start > times.start);
+      const afterStep = parent.items[place - 1]?.step ?? parent.items[place]?.afterStep ?? this.steps;
+      const item = { kind: "try", span, ...times, number: this.#count++, version: 0, afterStep, parent };
+      parent.items.splice(place < 0 ? parent.items.length : place, 0, item);
+      this.#tries.add(id);
+      this.#change(parent);
     }
+  }
+
+  /** A call with no times of its own gets no duration, because writes are batched and would lie. */
+  #times({ started_at, ended_at }) {
+    if (!started_at) return { start: this.now, end: this.now };
+    return { start: Date.parse(started_at), end: Date.parse(ended_at) };
+  }
+
+  /** A sub-agent has no times of its own, so it lasts as long as what it did. */
+  #extent({ items }) {
+    const timed = items.filter((it) => it.end > it.start);
+    if (!timed.length) return this.#times({});
+    const start = timed.reduce((first, it) => Math.min(first, it.start), Infinity);
+    return { start, end: timed.reduce((last, it) => Math.max(last, it.end), start) };
+  }
+
+  /** `pauses` are all the waits for a rate limit that are under way. */
+  #throttle(pauses) {
+    for (const [id, item] of this.#throttled) {
+      if (pauses.some((it) => it.id === id)) continue;
+      this.#change(item, { end: this.now });
+      this.#throttled.delete(id);
+    }
+    for (const it of pauses.filter(({ id }) => !this.#throttled.has(id))) {
+      const mark = { kind: "mark", type: "pause", text: pause(it) };
+      this.#throttled.set(it.id, this.#add(this.#nearest(it.source), mark));
+    }
+  }
+
+  #close(agent) {
+    // A run that fails cuts short whatever else was at work, and that has not failed itself.
+    const cut = this.status === "failed" ? "unfinished" : this.status;
+    for (const item of agent.items.filter((it) => !it.end || it.status === "paused")) {
+      const status = { running: cut, paused: "stopped" }[item.status] ?? "not_run";
+      if (item.kind === "agent") this.#close(item);
+      const times = ["call", "reply"].includes(item.kind) ? this.#times({}) : { end: this.now };
+      // A background run goes on after the run that started it.
+      if (!item.child?.id) this.#change(item, { ...times, status });
+    }
+  }
+
+  #nearest(source) {
+    return this.#agents.has(source) ? source : this.#nearest(source.replace(/\/?[^/]*$/, ""));
   }
 
   #agent(source) {
@@ -150,19 +213,14 @@ export class RunRecord {
       const outer = source.slice(0, Math.max(0, source.lastIndexOf("/")));
       const agent = { kind: "agent", source, status: "running", items: [] };
       this.#agents.set(source, this.#add(this.#agents.has(outer) ? outer : "", agent));
+      this.#everyAgent.push(this.#agents.get(source));
     }
     return this.#agents.get(source);
   }
 
   #reply({ message_id, source }) {
     if (!this.#replies.has(message_id)) {
-      // No event marks a model call's start, which follows whatever its agent last did.
-      const agent = this.#agent(source);
-      const start = agent.idleSince ?? agent.start ?? this.start;
-      this.#replies.set(
-        message_id,
-        this.#add(source, { kind: "reply", text: "", reasoning: "", start }),
-      );
+      this.#replies.set(message_id, this.#add(source, { kind: "reply", text: "", reasoning: "" }));
     }
     return this.#replies.get(message_id);
   }
@@ -178,14 +236,8 @@ export class RunRecord {
     return this.calls.get(key);
   }
 
-  #endCall(key, changes) {
-    const call = this.calls.get(key);
-    this.#change(call, { ...changes, end: this.now });
-    if (call) call.parent.idleSince = this.now;
-  }
-
   #mark(source, type, text) {
-    this.#add(source, { kind: "mark", type, text, end: this.now }).parent.idleSince = this.now;
+    this.#add(source, { kind: "mark", type, text, end: this.now });
   }
 
   #add(source, fields) {

@@ -24,8 +24,9 @@ export function ResumeDialog({ state, origin, step, onClose }) {
   const needsPrompt = isFork && step === state.steps && state.status === "completed";
   function submit(event) {
     event.preventDefault();
-    const limits = limitsIn(event.target, origin.limits);
-    const prompt = event.target.elements.prompt?.value.trim() || undefined;
+    const values = Object.fromEntries(new FormData(event.target));
+    const limits = limitsIn(values, origin.limits);
+    const prompt = values.prompt?.trim() || undefined;
     action.act(() =>
       resume(state.id, isFork ? { from_step: step, prompt, limits } : { limits }, key),
     );
@@ -41,7 +42,7 @@ export function ResumeDialog({ state, origin, step, onClose }) {
           }
         </p>
         ${isFork && html`<label>Message${needsPrompt ? "" : " (optional)"}<textarea name="prompt" dir="auto" required=${needsPrompt} /></label>`}
-        <div class="row"><${LimitFields} limits=${origin.limits} placeholder="As before" /></div>
+        <div class="row"><${LimitFields} field=${(name) => ({ placeholder: "As before", defaultValue: origin.limits?.[name] ?? "" })} /></div>
         <${Problem} error=${action.error} />
         <div class="row">
           <button class="primary" aria-disabled=${action.isBusy}>${isFork ? "Fork" : "Resume"}</button>

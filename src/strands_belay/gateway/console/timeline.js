@@ -1,10 +1,10 @@
 // A run's model calls, tool calls, questions and sub-agents, in order and on one time axis.
 
-import { runPath } from "./api.js";
-import { Attachment, Blocks, Fetched, Markdown } from "./content.js";
+import { get, runPath } from "./api.js";
+import { Attachment, Blocks, Fetched, Markdown, ModelInput } from "./content.js";
 import { useRecord } from "./record.js";
-import { Badge, Data, Details, RunLink, Unchanged, html, useState } from "./view.js";
-import { duration, questionTitle, usage } from "./words.js";
+import { Badge, Data, Details, RunLink, Unchanged, html, useLoaded, useRef, useState } from "./view.js";
+import { by, duration, hasEnded, outcome, questionTitle, usage } from "./words.js";
 
 const SHOWN = 100;
 
@@ -12,11 +12,21 @@ const SHOWN = 100;
  * `onFork` is given if the run can be forked. `waiting` holds the ids of child runs that have a
  * question. With `upToStep`, what followed that step is left out.
  */
-export function Timeline({ id, record, onFork, waiting = [], upToStep = null }) {
+export function Timeline({ id, record, onFork, waiting = [], upToStep = null, isPipeline = false }) {
+  const isOver = Boolean(record.result);
+  const readAt = useRef(-1);
+  async function loadTries(signal) {
+    // This reads the whole history, so a run that waits is not read again and again.
+    const { length } = record.events;
+    if (!length || (readAt.current === length && record.status === "waiting")) return;
+    record.addTries((await get(`${runPath(id)}/timeline`, signal)).spans);
+    readAt.current = length;
+  }
+  useLoaded(loadTries, [id, isOver], isOver ? 0 : 5000);
   const length = Math.max(1, record.now - record.start);
   // What the rows have in common is part of each row's version.
-  const shared = JSON.stringify([Boolean(onFork), waiting, record.asked]);
-  const run = { id, record, onFork, waiting, upToStep, shared };
+  const shared = JSON.stringify([Boolean(onFork), waiting, record.asked, isPipeline]);
+  const run = { id, record, onFork, waiting, upToStep, shared, isOnItsOwn: isOver || !isPipeline };
   return html`
     <div class="timeline" style=${{ "--length": length || 1 }}>
       ${record.root.items.length > 0 && html`<div class="axis" aria-hidden="true"><span>0</span><span>${duration(length)}</span></div>`}
@@ -31,6 +41,7 @@ export function OtherRun({ id, upToStep }) {
   return html`
     <p class="notice" role="status">${connection}</p>
     <${Timeline} id=${id} record=${record} upToStep=${upToStep} />
+    ${upToStep == null && record.result?.error && html`<p class="label">${record.result.error_type}</p><${Data} value=${record.result.error} />`}
   `;
 }
 
@@ -53,7 +64,7 @@ function Items({ agent, run }) {
 function head(item, run, ...content) {
   const style = {
     "--start": item.start - run.record.start,
-    "--end": item.end ? item.end - run.record.start : "var(--length)",
+    "--end": item.end ? Math.min(item.end, run.record.now) - run.record.start : "var(--length)",
   };
   return html`
     <span class="head">
@@ -68,12 +79,11 @@ const ROWS = {
   reply(item, run) {
     const title = html`<strong>${item.step ? `Step ${item.step}` : "Model"}</strong>`;
     const cost = item.usage && html`<span class="quiet">${usage(item.usage)}</span>`;
-    const input = () =>
-      html`<${Fetched} path=${`${runPath(run.id)}/steps/${item.step}`} blocksIn=${(it) => it.messages} />`;
+    const input = () => html`<${ModelInput} path=${`${runPath(run.id)}/steps/${item.step}`} />`;
     const content = () =>
       item.step
         ? html`
-            <${Details} summary="The messages that the model was sent" content=${input} />
+            <${Details} summary="What the model was told" content=${input} />
             ${run.onFork && html`<button onClick=${() => run.onFork(item.step)}>Fork after this step…</button>`}
           `
         : html`<p class="quiet">This reply ${item.end ? "was cut short" : "is not recorded yet"}.</p>`;
@@ -108,46 +118,59 @@ const ROWS = {
   },
 
   question(item, run) {
-    const { question, answer } = item;
-    const given = typeof answer === "string" ? answer : JSON.stringify(answer);
-    const outcome =
-      answer !== undefined
-        ? `Answered: ${given.slice(0, 200)}`
-        : item.end
-          ? "Not answered"
-          : "Waiting for an answer";
+    const { question } = item;
     const summary = head(
       item,
       run,
-      html`<span>${questionTitle(question, item.tool)}</span><strong>${outcome}</strong>`,
+      html`<span>${questionTitle(question, item.tool)}</span><strong>${outcome(item)}</strong>`,
     );
     return html`<${Details} class="item asked" summary=${summary} content=${() => html`<${Data} value=${question.reason ?? "It gave no reason."} />`} />`;
   },
 
-  agent(item, run) {
-    const id = item.child?.id;
-    const asks = id ? run.waiting.includes(id) : run.record.asks(item.source);
-    const status = asks ? "waiting" : item.status === "waiting" ? "running" : item.status;
-    const name = item.child?.agent ?? item.source.split("/").at(-1);
-    const summary = head(
-      item,
-      run,
-      html`<strong><bdi>${name}</bdi></strong><${Badge} status=${status} />`,
-    );
-    const content = () =>
-      id
-        ? html`<p>The run <${RunLink} id=${id} /></p><${OtherRun} id=${id} />`
-        : html`<${Items} agent=${item} run=${run} />`;
-    // Each child run that is open takes one of the browser's few connections.
-    return html`<${Details} class="item child" summary=${summary} content=${content} open=${!id} />`;
+  agent: (item, run) => html`<${Child} item=${item} run=${run} />`,
+
+  try(item, run) {
+    const { kind, name, status, error } = item.span;
+    const what = html`<span>A try of <bdi>${kind === "model" ? "the model" : name}</bdi></span><${Badge} status=${status} />`;
+    return html`<div class="item mark try ${status}">${head(item, run, what, error && html`<span dir="auto">${error}</span>`)}</div>`;
   },
 
   mark: (item, run) =>
     html`<div class="item mark ${item.type}">${head(item, run, item.text)}</div>`,
 
   steer: (item) =>
-    html`<div class="item said"><p class="label">Steer</p><${Blocks} blocks=${item.text} /></div>`,
+    html`<div class="item said"><p class="label">Steer${by(item.by)}</p><${Blocks} blocks=${item.text} /></div>`,
 
   file: (item, run) =>
     html`<div class="item body"><${Attachment} run=${run.id} file=${item.file} /></div>`,
 };
+
+/** A sub-agent, or a run that this one started. */
+function Child({ item, run }) {
+  const id = item.child?.id;
+  // No event tells the parent how a background run ends, or why any child failed.
+  const isUnknown = id && (item.status === "failed" || (run.isOnItsOwn && !hasEnded(item.status)));
+  const [hasSettled, settle] = useState(false);
+  async function load(signal) {
+    const state = isUnknown && (await get(runPath(id), signal));
+    settle(hasEnded(state?.status));
+    return state;
+  }
+  const { data: own } = useLoaded(load, [isUnknown], isUnknown && !hasSettled ? 3000 : 0);
+  const asks = id ? run.waiting.includes(id) : run.record.asks(item.source);
+  const told = item.status === "waiting" ? "running" : item.status;
+  const status = own?.status ?? (asks ? "waiting" : told);
+  const end = item.end ?? (hasEnded(own?.status) ? Date.parse(own.updated_at) : null);
+  const name = item.child?.agent ?? item.source.split("/").at(-1);
+  const summary = head(
+    { ...item, end },
+    run,
+    html`<strong><bdi>${name}</bdi></strong><${Badge} status=${status} />`,
+    status === "failed" && own?.error && html`<span class="alert" dir="auto">${own.error.slice(0, 200)}</span>`,
+  );
+  const content = () =>
+    id
+      ? html`<p>The run <${RunLink} id=${id} /></p><${OtherRun} id=${id} />`
+      : html`<${Items} agent=${item} run=${run} />`;
+  return html`<${Details} class="item child" summary=${summary} content=${content} open=${!id} />`;
+}

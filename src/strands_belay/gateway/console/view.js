@@ -1,12 +1,37 @@
 // What every page is built from: Preact, hooks for loading and acting, and small shared parts.
 
 import { isRetryable, sleep, untilVisible } from "./api.js";
+import { recall, remember } from "./session.js";
 import htm from "./vendor/htm.js";
-import { useEffect, useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
-import { Component, h } from "./vendor/preact.js";
+import { useContext, useEffect, useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
+import { Component, createContext, h } from "./vendor/preact.js";
+import { plain } from "./words.js";
 
 export { useEffect, useLayoutEffect, useRef, useState };
 export const html = htm.bind(h);
+
+const TYPING_PAUSE = 250;
+const PATIENCE = 10_000;
+
+/** Who is signed in, and whether a worker is taking work. */
+export const Surroundings = createContext();
+export const useSurroundings = () => useContext(Surroundings);
+
+/** For a filter: Back then leaves the list, and does not undo each letter. */
+export function replaceAddress(hash) {
+  history.replaceState(null, "", hash);
+  dispatchEvent(new HashChangeEvent("hashchange"));
+}
+
+/** The value as it was when typing last paused. */
+export function useSettled(value) {
+  const [settled, settle] = useState(value);
+  useEffect(() => {
+    const timer = setTimeout(() => settle(value), TYPING_PAUSE);
+    return () => clearTimeout(timer);
+  }, [JSON.stringify(value)]);
+  return settled;
+}
 
 export const linkToRun = (id) => `#/runs/${encodeURIComponent(id)}`;
 export const linkToConversation = (name) => `#/conversations/${encodeURIComponent(name)}`;
@@ -35,16 +60,23 @@ export function useLoaded(load, keys, every = 0) {
       signal.aborted ||
       setState((old) => (old.identity === identity && old.isWhole ? old : { identity, data }));
     (async () => {
+      let [patience, tookBefore] = [PATIENCE, 0];
       while (!signal.aborted) {
         const began = performance.now();
+        // One reply that never comes must not hold up the next. A load that is only slow gets longer.
+        const limit = every ? [AbortSignal.timeout(patience)] : [];
         try {
-          set({ data: await load(signal, show), error: null, isWhole: true });
+          const data = await load(AbortSignal.any([signal, ...limit]), show);
+          set({ data, error: null, isWhole: true });
           if (!every) return;
-          // A load that is slow is repeated less often, to spare Temporal.
-          await sleep(Math.max(every, 5 * (performance.now() - began)));
+          // A load that is slow twice in a row is repeated less often, to spare Temporal.
+          const took = performance.now() - began;
+          await sleep(Math.max(every, 5 * Math.min(took, tookBefore)));
+          tookBefore = took;
         } catch (error) {
           set({ error });
           if (!isRetryable(error) && !every) return;
+          if (limit[0]?.aborted) patience *= 2;
           await sleep(2000);
         }
         await untilVisible();
@@ -77,17 +109,8 @@ export function useAction() {
 
 /** A value that outlasts a reload of this tab. */
 export function useKept(name, initial) {
-  const place = `belay:${location.pathname}:${name}`;
-  const [value, setValue] = useState(() => JSON.parse(sessionStorage.getItem(place)) ?? initial);
-  function keep(next) {
-    setValue(next);
-    try {
-      sessionStorage.setItem(place, JSON.stringify(next));
-    } catch {
-      // A draft that is too large to store is still on the page.
-    }
-  }
-  return [value, keep];
+  const [value, setValue] = useState(() => recall(name) ?? initial);
+  return [value, (next) => (setValue(next), remember(name, next))];
 }
 
 /** Text that is being written, with the key that makes sending it safe to repeat. */
@@ -104,11 +127,12 @@ export function Page({ title, children, beside }) {
   const heading = useRef();
   useEffect(() => void (document.title = `${title} · Belay`), [title]);
   useLayoutEffect(() => {
+    scrollTo(0, 0);
     // The link that led here may be gone, and a keyboard must go on from somewhere.
-    if (document.activeElement === document.body) heading.current.focus();
+    if (document.activeElement === document.body) heading.current.focus({ preventScroll: true });
   }, []);
   return html`
-    <div class="row title"><h1 tabindex="-1" ref=${heading}><bdi>${title}</bdi></h1>${beside}</div>
+    <div class="row title"><h1 tabindex="-1" title=${title} ref=${heading}><bdi>${title}</bdi></h1>${beside}</div>
     ${children}
   `;
 }
@@ -124,16 +148,22 @@ export class Unchanged extends Component {
   }
 }
 
-export const Problem = ({ error }) => html`<p class="alert" role="alert">${error?.message}</p>`;
+export const Problem = ({ error }) => html`<p class="alert" role="alert">${error && plain(error.message)}</p>`;
 
 export const Badge = ({ status, ...rest }) =>
   html`<span class="badge ${status}" ...${rest}>${status.replaceAll("_", " ")}</span>`;
 
-export const RunLink = ({ id }) => html`<a class="id" href=${linkToRun(id)}><bdi>${id}</bdi></a>`;
+export const RunLink = ({ id }) => html`<a class="id" href=${linkToRun(id)}><bdi>${plain(id)}</bdi></a>`;
 
-/** Unlike a disabled button, a busy one keeps the keyboard's focus. */
-export const Button = ({ action, work, children, ...rest }) =>
-  html`<button type="button" aria-disabled=${action.isBusy} onClick=${() => action.act(work)} ...${rest}>${children}</button>`;
+export const Labels = ({ labels }) =>
+  Object.entries(labels ?? {}).map(
+    ([name, value]) =>
+      html`<a class="tag" href=${`#/runs?${new URLSearchParams({ label: `${name}=${value}` })}`}><bdi>${name}=${value}</bdi></a>`,
+  );
+
+/** Unlike a disabled button, one that is busy or `isOff` keeps the keyboard's focus. */
+export const Button = ({ action, work, isOff = false, children, ...rest }) =>
+  html`<button type="button" aria-disabled=${Boolean(isOff || action.isBusy)} onClick=${() => isOff || action.act(work)} ...${rest}>${children}</button>`;
 
 export function Data({ value }) {
   const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
