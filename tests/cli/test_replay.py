@@ -18,9 +18,9 @@ async def test_a_run_is_found_by_its_label_read_and_exported(sh, env):
         await next_event(run := sh.belay.get("a/1"), "waiting")
         await run.respond({"q1": "yes"})
         await run.result()
-        await sh.belay.start("support", "Another.", id="other", labels={"order": "7"})
+        await sh.belay.start("support", "Another.", id="order-7", labels={"order": "7"})
     await sh.listed("a/1", status="completed")
-    await sh.listed("other")
+    await sh.listed("order-7")
     heading, row = (await sh("list", "--label", "order=1=2", "--after", "1h")).out.splitlines()
     assert heading.split()[-2:] == ["VERSION", "LABELS"]
     assert (row.split()[0], row.split()[-2:]) == ("a/1", ["1.4.0", "order=1=2"])
@@ -67,10 +67,10 @@ async def test_a_fork_with_worker_runs_only_here_and_production_keeps_its_runs(s
     async with env.worker({"echo": production}, task_queue=sh.belay.task_queue):
         await (first := await sh.belay.start("echo", "hang")).result()
         laptop = await sh.start(
-            "resume", first.id, "--from-step", "0", "--id", "f", "--worker", APP
+            "resume", first.id, "--from-step", "0", "--id", "pinned", "--worker", APP
         )
-        await laptop.logged("Run f.")
-        await next_event(fork := sh.belay.get("f"), "text")
+        await laptop.logged("Run pinned.")
+        await next_event(fork := sh.belay.get("pinned"), "text")
         others = [await sh.belay.start("echo", "hi") for _ in range(8)]
         assert {(await it.result()).text for it in others} == {"From production."}
         await fork.stop()
@@ -84,14 +84,14 @@ async def test_a_fork_whose_command_was_killed_waits_for_that_command(sh, env, l
     async with env.worker(plugin, task_queue=sh.belay.task_queue):
         await (first := await sh.belay.start("holder", "go", context=latch.path)).result()
         laptop = await sh.start(
-            "resume", first.id, "--from-step", "0", "--id", "f", "--worker", APP
+            "resume", first.id, "--from-step", "0", "--id", "orphan", "--worker", APP
         )
-        await laptop.logged("Run f.")
-        await next_event(fork := sh.belay.get("f"), "tool_progress")
+        await laptop.logged("Run orphan.")
+        await next_event(fork := sh.belay.get("orphan"), "tool_progress")
         await laptop.kill()
         await next_event(fork, "retrying")
-        again = await sh("resume", "f", "--worker", APP, "--json")
-    assert (again.json["id"], again.json["text"], production.model.calls) == ("f", "Done: go", 1)
+        again = await sh("resume", "orphan", "--worker", APP, "--json")
+    assert (again.json["id"], again.json["text"], production.model.calls) == ("orphan", "Done: go", 1)
 
 
 async def test_with_no_other_worker_it_still_takes_only_its_own_run(sh, env):
