@@ -34,7 +34,7 @@ _BLOCK_SECONDS = 5
 has_readers_in_process: ContextVar[bool] = ContextVar("belay_local_readers", default=False)
 """Set around a worker whose process also shows its runs."""
 
-_in_process: dict[str, "Channel"] = {}
+_in_process: dict[str, "TextChannel"] = {}
 
 
 class ChannelPhase(Enum):
@@ -44,7 +44,7 @@ class ChannelPhase(Enum):
     """A hook has replaced the text, or the agent has dropped it."""
 
 
-class Channel:
+class TextChannel:
     """The writing end. Any thread may use it, and nothing that it does waits."""
 
     def __init__(self) -> None:
@@ -101,7 +101,7 @@ class Publisher:
         self._client, self._workflow_id = client, workflow_id
         self._loop = asyncio.get_running_loop()
 
-    def publish(self, channel: Channel, on_failure: Callable[[], None]) -> None:
+    def publish(self, channel: TextChannel, on_failure: Callable[[], None]) -> None:
         """Any thread may call this."""
 
         def start() -> None:
@@ -112,7 +112,7 @@ class Publisher:
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(start, context=Context())
 
-    async def _copy(self, channel: Channel, on_failure: Callable[[], None]) -> None:
+    async def _copy(self, channel: TextChannel, on_failure: Callable[[], None]) -> None:
         try:
             codec = _codec_of(self._client, self._workflow_id)
             async for pieces in channel.follow():
@@ -124,7 +124,7 @@ class Publisher:
             logger.warning("The payload codec raised %s on live text.", type(error).__name__)
             on_failure()
 
-    async def _append(self, channel: Channel, data: bytes, seconds: int) -> None:
+    async def _append(self, channel: TextChannel, data: bytes, seconds: int) -> None:
         """Empty data marks the end. If the text was withdrawn, that mark is all that stays."""
         key, kept = _key(channel.id), None
         if not data and channel.phase is ChannelPhase.WITHDRAWN:

@@ -12,7 +12,7 @@ from itertools import groupby
 from temporalio import activity
 
 from strands_belay.contract.journal.entries import Discard, Entry, LiveReply, Rewrite, Step, Text
-from strands_belay.live.channels import Channel, ChannelPhase, Publisher, has_readers_in_process
+from strands_belay.live.channels import ChannelPhase, Publisher, TextChannel, has_readers_in_process
 from strands_belay.live.redis_link import redis_link
 
 
@@ -24,10 +24,10 @@ class Route(Enum):
 
 
 @dataclass(eq=False)
-class _Reply:
+class _ReplyInFlight:
     source: str
     route: Route
-    channel: Channel = field(default_factory=Channel)
+    channel: TextChannel = field(default_factory=TextChannel)
 
     @property
     def opening(self) -> LiveReply:
@@ -48,14 +48,16 @@ class LiveText:
         link = redis_link()
         self._publisher = Publisher(link, activity.client(), run_id) if link else None
         self._has_local_readers = has_readers_in_process.get()
-        self._replies: dict[str, _Reply] = {}
+        self._replies: dict[str, _ReplyInFlight] = {}
 
     def open(self, source: str, on_failure: Callable[[str], None]) -> LiveReply | None:
         """None if no reader could get it sooner. `on_failure` is given the channel's id."""
         publisher = self._publisher if self._publisher and self._publisher.link.is_up else None
         if not (publisher or self._has_local_readers):
             return None
-        reply = self._replies[source] = _Reply(source, Route.REDIS if publisher else Route.JOURNAL)
+        reply = self._replies[source] = _ReplyInFlight(
+            source, Route.REDIS if publisher else Route.JOURNAL
+        )
         if publisher:
             publisher.publish(reply.channel, lambda: on_failure(reply.channel.id))
         return reply.opening
