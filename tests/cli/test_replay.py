@@ -91,7 +91,11 @@ async def test_a_fork_whose_command_was_killed_waits_for_that_command(sh, env, l
         await laptop.kill()
         await next_event(fork, "retrying")
         again = await sh("resume", "orphan", "--worker", APP, "--json")
-    assert (again.json["id"], again.json["text"], production.model.calls) == ("orphan", "Done: go", 1)
+    assert (again.json["id"], again.json["text"], production.model.calls) == (
+        "orphan",
+        "Done: go",
+        1,
+    )
 
 
 async def test_with_no_other_worker_it_still_takes_only_its_own_run(sh, env):

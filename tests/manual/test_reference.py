@@ -107,6 +107,7 @@ def test_events():
         r'kind = "(\w+)" if .* else "(\w+)"',
     )
     made = {kind for it in patterns for match in re.finditer(it, source) for kind in match.groups()}
+    made.remove("live")  # It names a reply's channel, and readers never give it out.
     assert sorted(codes(table("reference.md", "`type`"))) == sorted(made)
 
 
