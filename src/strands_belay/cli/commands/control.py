@@ -137,10 +137,10 @@ def _describe_spending(spending: Spending) -> str:
     runs = f"Runs: {spending.running}{most} at work, {spending.queued} queued"
     if spending.used is None:
         return f"{spending.owner} has no allowance, so their spending is not counted.\n{runs}"
-    lines = [f"{spending.owner}, this {spending.per}:"]
+    lines = [f"{spending.owner}, since the start of the {spending.per}:"]
     for unit, used in spending.used:
         limit = spending.limit.get(unit)
-        lines.append(describe(unit, used) + (f" of {describe(unit, limit)}" if limit else ""))
+        lines.append(describe(unit, used) + (f" (limit: {describe(unit, limit)})" if limit else ""))
     lines += [f"Starts afresh at {spending.resets_at:%Y-%m-%d %H:%M} UTC", runs]
     return "\n  ".join(lines)
 
