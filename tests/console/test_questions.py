@@ -149,6 +149,8 @@ async def test_cards_keep_their_places_and_say_what_became_of_them(page, env):
         assert "1234567890123456789" in text and "Hörnli" in text and "u00f6" not in text
         ids = await cards.locator(".id").all_inner_texts()
         _, second, third = (belay.get(id) for id in ids)
+        [asked] = (await third.progress()).interrupts
+        assert '1234567890123456789, "to": "Hörnli"' in formatting.question(asked)
 
         await double_click(page, button(cards.first, "Approve"))
         await expect(cards.first.locator(".outcome")).to_have_text("Approved by the operator")
