@@ -139,6 +139,14 @@ COMBINATIONS = {
     "a hook edits a graph's task": story(
         ["async_tool"], "edit_added_message", shape="graph_with_cycle", prompts=WITH_BYTES
     ),
+    "a hook edits the task of a node that set a context variable": Story(
+        [
+            Script([], [("hook_sets_context_variable", {})]),
+            Script([[WORK]], [("edit_added_message", "x")]),
+        ],
+        shape="graph_that_resets_nodes",
+        prompts=[WITH_BYTES[0], "go"],
+    ),
     "a hook edits a swarm's task": story(
         ["async_tool"], "edit_added_message", shape="swarm_in_graph", prompts=WITH_BYTES
     ),

@@ -65,7 +65,6 @@ class InvocationProgress:
         values.back_off = self.back_off
         if self.attempt_count > 1:
             values.attempt_count = self.attempt_count
-        values.variables = self.variables()
         if self.loop:
             values.loop = self.loop.save(with_cancel_signal=with_cancel_signal)
             values.is_in_a_cycle = True
@@ -75,6 +74,9 @@ class InvocationProgress:
         values.stored |= self._saved.stored
         pending = interrupts.pending_tools(self.agent)
         values.interrupts = saved = interrupts.save(self.agent)
+        # Once the invocation has ended, its record must have none of these keys.
+        if self.loop or (saved and saved["active"]):
+            values.variables = self.variables() or values.variables
         if saved and pending:
             saved["done"] = [_slot_or_result(result, record) for result in pending[1]]
         reply = self.reply or (pending[0] if pending else None)
@@ -93,12 +95,6 @@ class InvocationProgress:
         later.is_detached, later.variables = values.is_detached, values.variables
         later.is_in_a_cycle = values.is_in_a_cycle
         saved, pending = values.interrupts, None
-        if saved and saved["active"] and values.variables and not values.is_in_a_cycle:
-            # The answers begin a new pass, whose first hooks see these and may change them.
-            self._set = values.variables
-            missing = variables.set_again(self._set.get("stored", {}))
-            later.variables = None
-            self._lost = [*missing, *self._set.get("lost", ())]
         if saved and saved["active"] and messages.open_tool_uses(self.agent.messages):
             # Format 1 did not note which results came before the interrupt.
             done = saved.get("done", list(record.results))
@@ -106,6 +102,15 @@ class InvocationProgress:
             pending = (self.agent.messages[-1], results)
             self.detach_reply()
         interrupts.load(self.agent, saved, pending)
+
+    def resume_from_an_interrupt(self) -> None:
+        """The answers begin a new pass, whose first hooks see the variables and may change them."""
+        if self._saved.variables and not self._saved.is_in_a_cycle:
+            self._set, self._saved.variables = self._saved.variables, None
+            self._lost = [
+                *variables.set_again(self._set.get("stored", {})),
+                *self._set.get("lost", ()),
+            ]
 
     def enter_loop(self, loop: EventLoop) -> None:
         self.loop, saved = loop, self._saved

@@ -417,6 +417,8 @@ class AgentInvocation(Invocation):
             self._restore_interrupts(has_ended=False)
         said: list[Any] = self.agent.messages
         asked = interrupts.save(self.agent)
+        if asked and asked["active"]:
+            self.progress.resume_from_an_interrupt()
         if asked and asked["active"] and self.returns_interrupts:
             return interrupts.responses_among(self.prompt, asked["open"])
         if asked and asked["active"]:
