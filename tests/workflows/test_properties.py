@@ -84,7 +84,9 @@ def test_a_parcel_fits_and_counts_once_in_any_order_of_its_parts(units, more, ta
     assert (state.checkpoint.transcript.text, state.parts) == (text, {})
 
 
-cursors = st.builds(Cursor, *[st.integers(0, 12) | st.integers(0, 10**9 - 1)] * 3)
+counts = st.integers(0, 12) | st.integers(0, 10**9 - 1)
+live_replies = st.lists(st.tuples(st.builds("m{}-{}".format, counts, counts), counts), max_size=16)
+cursors = st.builds(Cursor, counts, counts, counts, live_replies.map(tuple))
 
 
 @seeded
