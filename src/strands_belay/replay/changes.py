@@ -45,7 +45,15 @@ def _change_messages(invocation: AgentInvocation, change: f.RecordChange, stored
     invocation.attempt.journal.add(
         Edit(source=invocation.source, messages=change.messages, put=put)
     )
+    agent, said = invocation.agent, list(invocation.agent.messages)
     tracker.restore()
+    if len(said) != len(agent.messages):
+        return
+    # The tool edited messages in place, and a graph's task shares its blocks with the first.
+    for old, new in zip(said, agent.messages, strict=True):
+        if old != new and isinstance(old["content"], list):
+            old["content"][:] = new["content"]
+            new["content"] = old["content"]
 
 
 def _change_values(
