@@ -124,7 +124,10 @@ async def _flood(arena: Arena, title: str, variables: dict[str, str]) -> Rows:
     rate = (len(provider.accepted) - 1) / (provider.accepted[-1] - provider.accepted[0])
     yield Row(f"{title}: 429s", "", {"Belay": [provider.refused]})
     yield Row("The same: of the allowed rate, used", "%", {"Belay": [100 * rate / _A_SECOND]})
-    yield Row("The same: the quiet owner's longest wait", "s", {"Belay": [max(waits, default=0.0)]})
+    waits = waits or [0.0]
+    yield Row("The same: the quiet owner's wait", "s", {"Belay": waits})
+    # The longest is usually the first, which also waits for the workers to start the flood's runs.
+    yield Row("The same: the quiet owner's longest wait", "s", {"Belay": [max(waits)]})
 
 
 async def rate_limits(arena: Arena) -> Rows:
