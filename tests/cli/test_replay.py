@@ -62,6 +62,15 @@ async def test_a_folder_gets_a_summary_and_one_bad_file_stops_no_other(sh):
     assert done.out.endswith("4 runs: 1 the same, 2 different, 1 not replayed.\n")
 
 
+async def test_a_whole_script_is_refused_before_it_is_imported(sh):
+    run = json.loads(SAMPLE.read_bytes())
+    run["run"] |= {"agent": "script", "context": {"script": "job.py", "arguments": []}}
+    (sh.folder / "run.json").write_text(json.dumps(run))
+    (sh.folder / "job.py").write_text("open('ran', 'w')")
+    (await sh("replay", "run.json", "job.py")).assert_one_line(2, "is a run of `belay exec`")
+    assert not (sh.folder / "ran").exists()
+
+
 async def test_a_fork_with_worker_runs_only_here_and_production_keeps_its_runs(sh, env):
     production = scripted("From production.")
     async with env.worker({"echo": production}, task_queue=sh.belay.task_queue):

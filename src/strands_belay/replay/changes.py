@@ -4,11 +4,10 @@ The file cannot tell a tool's changes from those of the hooks after it. So they 
 those hooks, which may rely on them, and again afterwards, so that none is made twice.
 """
 
-from collections.abc import AsyncGenerator
-from typing import Any
+from typing import Any, NoReturn
 
 from strands import Agent
-from strands.types.tools import AgentTool
+from strands.tools import PythonAgentTool
 
 from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.views import run_file as f
@@ -88,26 +87,8 @@ def add_tools(recording: Recording, agent: Agent, names: list[str]) -> None:
             setups = (it.setup for it in recording.events if it.setup)
             specs = (spec for setup in setups for spec in setup.tools if spec["name"] == name)
             spec = next(specs, {"name": name, "description": name, "inputSchema": {"json": {}}})
-            agent.tool_registry.register_tool(_AddedTool(decode(spec)))
+            agent.tool_registry.register_tool(PythonAgentTool(name, decode(spec), _refuse))
 
 
-class _AddedTool(AgentTool):
-    def __init__(self, spec: Json) -> None:
-        super().__init__()
-        self._spec = spec
-
-    @property
-    def tool_name(self) -> str:
-        return str(self._spec["name"])
-
-    @property
-    def tool_spec(self) -> Any:
-        return self._spec
-
-    @property
-    def tool_type(self) -> str:
-        return "recorded"
-
-    async def stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
-        raise RuntimeError("To run this tool in a replay, also run the tool that adds it.")
-        yield
+def _refuse(use: Any, **options: Any) -> NoReturn:
+    raise RuntimeError("To run this tool in a replay, also run the tool that adds it.")

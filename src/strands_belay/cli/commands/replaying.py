@@ -20,7 +20,9 @@ from strands_belay.cli.runtime.logs import log_for_inline_worker
 from strands_belay.cli.runtime.options import CLIENT, AppName, AsJson, ClientOptions, Logs
 from strands_belay.cli.runtime.queues import digest
 from strands_belay.cli.runtime.session import CommandSession, in_session
+from strands_belay.cli.scripts.runs import AGENT
 from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
+from strands_belay.contract.views.run_file import RunFile
 from strands_belay.history import exporting
 from strands_belay.history.runs import RunReader
 
@@ -91,15 +93,14 @@ def replay(
     if from_step is not None and not live:
         raise InvalidRequestError("--from-step needs --live.")
     options: Any = {"live": live, "from_step": from_step, "run_tools": run_tool or ()}
-    files = (
-        sorted(it for it in path.rglob("*") if it.suffix.lower() == ".json")
-        if path.is_dir()
-        else None
-    )
-    if files == []:
-        raise InvalidRequestError(f"There is no .json file in {path}.")
-    # A bad file is reported before the app is imported, which can take seconds.
-    only = None if files else exporting.read_run_file(path)
+    # A bad file is reported before the app is imported, which runs the app's code.
+    files = _read_folder(path) if path.is_dir() else {path: _read(path)}
+    reports: dict[Path, Any] = {
+        file: it for file, it in files.items() if isinstance(it, BelayError)
+    }
+    runs = {file: it for file, it in files.items() if isinstance(it, RunFile)}
+    if not runs:
+        return _summarize(reports, json)
     loaded = load(app)
     from strands_belay.replay.running import replay as replay_one
 
@@ -107,8 +108,7 @@ def replay(
     target: Any = loaded.plugin._specs[loaded.agent] if loaded.agent else loaded.plugin
 
     async def of_one() -> int:
-        assert only
-        report = await replay_one(only, target, **options)
+        report = await replay_one(runs[path], target, **options)
         if json:
             output.write_json(report.wire())
         else:
@@ -116,17 +116,40 @@ def replay(
         return exits.FAILED if report.differences else exits.OK
 
     async def of_many() -> int:
-        reports: dict[Path, ReplayReport | BelayError] = {}
         with _progress_bar() as bar:
-            for file in bar.track(files or (), description="Replaying"):
+            for file in bar.track(runs, description="Replaying"):
                 try:
-                    reports[file] = await replay_one(file, target, **options)
+                    reports[file] = await replay_one(runs[file], target, **options)
                 except BelayError as error:
                     reports[file] = error
-        return _summarize(reports, json)
+        return _summarize(dict(sorted(reports.items())), json)
 
     with redirect_stdout(sys.stderr):
-        return run_until_signalled(of_many() if files else of_one())
+        return run_until_signalled(of_one() if path in runs else of_many())
+
+
+def _read(path: Path) -> RunFile:
+    file = exporting.read_run_file(path)
+    if (
+        file.run.agent == AGENT
+        and isinstance(file.run.context, dict)
+        and "script" in file.run.context
+    ):
+        # To import the script would run it, with its real models and tools.
+        raise InvalidRequestError(f"{path} is a run of `belay exec`, which cannot be replayed.")
+    return file
+
+
+def _read_folder(folder: Path) -> dict[Path, RunFile | BelayError]:
+    files: dict[Path, RunFile | BelayError] = {}
+    for path in sorted(it for it in folder.rglob("*") if it.suffix.lower() == ".json"):
+        try:
+            files[path] = _read(path)
+        except BelayError as error:
+            files[path] = error
+    if not files:
+        raise InvalidRequestError(f"There is no .json file in {folder}.")
+    return files
 
 
 async def _exported(session: CommandSession, run: str) -> bytes:

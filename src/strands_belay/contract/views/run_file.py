@@ -182,7 +182,7 @@ class RecordChange(FilePart):
     source: str = ""
     keys: list[str] = []
     """Those whose values the call changed."""
-    put: Data = {}
+    put: dict[str, Data] = {}
     """With `extend` and `drop`: how the values differ from what earlier events have shown."""
     extend: dict[str, list[Data]] = {}
     drop: list[str] = []

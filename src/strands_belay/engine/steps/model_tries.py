@@ -4,6 +4,7 @@ import asyncio
 import re
 import weakref
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -109,7 +110,9 @@ def parts_of(request: InvokeModelContext) -> Json:
 
 
 def describe_model(model: Any) -> Json:
-    config = model.get_config()
+    config = None
+    with suppress(NotImplementedError):  # A custom model may have no configuration.
+        config = model.get_config()
     settings = _without_credentials(config if isinstance(config, dict) else {})
     id = settings.pop("model_id", None)
     return {"provider": type(model).__name__, "id": id and str(id), "settings": settings}
