@@ -244,3 +244,30 @@ async def test_code_that_blocks_while_a_step_is_recorded_stops_no_heartbeat_or_s
         result = await result_of(run)
     assert (result.status, result.text) == ("completed", "Done.")
     assert "retrying" not in [event.type for event in await all_events(run)]
+
+
+async def test_a_stop_that_lands_in_a_finalizer_still_ends_the_tool(env):
+    entered, given_up = threading.Event(), threading.Event()
+
+    class Slow:
+        def __del__(self):
+            entered.set()
+            while not given_up.wait(0.01):
+                pass
+
+    @tool
+    def work() -> str:
+        """Work."""
+        Slow()
+        while not given_up.wait(0.01):
+            pass
+        return "Worked."
+
+    try:
+        async with env.worker({"a": scripted(ToolUse("work"), "Done.", tools=[work])}) as belay:
+            run = await belay.start("a", "go")
+            await eventually(entered.is_set)
+            await run.stop()
+            assert (await result_of(run)).stop.still_running == []
+    finally:
+        given_up.set()

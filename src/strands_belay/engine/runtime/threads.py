@@ -1,7 +1,12 @@
 """Threads that a stop can find and interrupt."""
 
+import _thread
 import asyncio
+import functools
+import sys
 import threading
+import time
+import weakref
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -12,6 +17,8 @@ from strands_belay.engine.runtime.raising import raise_in
 from strands_belay.engine.runtime.thread_pools import submit_in_run
 
 T = TypeVar("T")
+
+_FINALIZER_SECONDS = 0.01
 
 
 class Interrupted(asyncio.CancelledError):
@@ -46,7 +53,33 @@ class Interruptible:
         with self._lock:
             if self._thread_id is not None and not self._raised:
                 self._raised = True
+                _hear_of_dropped_interruptions()
+                _interrupted[self._thread_id] = self
                 raise_in(self._thread_id, Interrupted)
+
+    def interrupt_again(self) -> None:
+        time.sleep(_FINALIZER_SECONDS)
+        self._raised = False
+        self.interrupt()
+
+
+_interrupted = weakref.WeakValueDictionary[int, Interruptible]()
+"""By the id of a thread: what last raised `Interrupted` in it."""
+
+
+@functools.cache
+def _hear_of_dropped_interruptions() -> None:
+    """Python drops an exception that lands in a finalizer, and the thread would then go on."""
+    report = sys.unraisablehook
+
+    def on_dropped(dropped: Any) -> None:
+        if dropped.exc_type is Interrupted and (body := _interrupted.get(threading.get_ident())):
+            # A finalizer can run while this thread holds a lock that `threading.Thread` needs.
+            _thread.start_new_thread(body.interrupt_again, ())
+        else:
+            report(dropped)
+
+    sys.unraisablehook = on_dropped
 
 
 class InterruptibleCoroutine(Interruptible, Generic[T]):
