@@ -11,6 +11,7 @@ from strands import Agent
 from strands.hooks import AfterInvocationEvent, AfterModelCallEvent
 
 from strands_belay import AgentSpec, BelayPlugin, NotFoundError
+from strands_belay.gateway.fanout import EventFanout
 from strands_belay.live import channels, redis_link
 from strands_belay.testing import Gate, ScriptedModel
 from tests.converters import scrambling
@@ -305,6 +306,22 @@ async def test_a_gateway_does_not_replay_replaced_text_from_its_window(env):
                 ending.open()
                 seen += [event async for event in late]
     assert [it["type"] for it in seen] == ["started", "text", "step", "rewritten", "finished"]
+    assert SECRET not in repr(seen)
+
+
+async def test_a_page_that_a_stalled_watcher_keeps_gives_no_later_one_replaced_text(env):
+    streaming, shared = Gate(), EventFanout()
+    async with env.worker({"a": redacting(AfterModelCallEvent, streaming)}) as belay:
+        run = await belay.start("a", "go")
+        async for event in run.events():
+            if event.type == "text" and SECRET in event.text:
+                break
+        async with aclosing(shared.watch(run, follow=False)) as stalled:
+            await anext(stalled)
+            streaming.open()
+            await run.result()
+            seen = [frame.event async for frame in shared.watch(run, follow=False)]
+    assert REDACTED in repr(seen)
     assert SECRET not in repr(seen)
 
 

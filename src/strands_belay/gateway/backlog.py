@@ -35,6 +35,12 @@ class _Page:
     frames: list[Frame]
     size: int
 
+    @property
+    def may_be_outdated(self) -> bool:
+        """Whether it may end during a reply, whose text a hook can have replaced since."""
+        last = self.frames[-1].event.type
+        return last == "text" or (self.size < PAGE and last != "finished")
+
 
 class Backlog:
     def __init__(self) -> None:
@@ -48,6 +54,7 @@ class Backlog:
         """The events past `position`, up to some moment after this call."""
         key, present = key_of(run), None
         self._watchers[key] = self._watchers.get(key, 0) + 1
+        self._pages = [it for it in self._pages if it.run != key or not it.may_be_outdated]
         try:
             while present is None or position < present:
                 # No page is held across a yield, or each stalled watcher would keep one in memory.
