@@ -80,6 +80,24 @@ async def test_a_hooks_direct_call_of_another_agents_tool_is_not_made(env, repla
     assert summary.startswith("'credit' is called from a hook") and not effects
 
 
+async def test_a_hooks_direct_call_gets_its_result_and_other_hooks_see_it(env, replay, effects):
+    def build():
+        def look_up(event):
+            found = agent.tool.find_order(order="1", record_direct_tool_call=False)
+            agent.system_prompt = f"{found['content']} {seen}"
+
+        agent, seen = app.support(asks=False, model=ScriptedModel("Done.")), []
+        agent.add_hook(look_up, BeforeInvocationEvent)
+        agent.add_hook(lambda event: seen.append(event.tool_use["name"]), AfterToolCallEvent)
+        return agent
+
+    file = await recorded(env, {"a": build})
+    assert file.events[-1].told.system_prompt.endswith("'Zoë'}}] ['find_order']")
+    assert ((await replay(file, build)).differences, effects) == ([], [])
+    report = await replay(file, build, run_tools=["find_order"])
+    assert (report.differences, report.tools_run, effects) == ([], ["find_order"], ["find_order"])
+
+
 async def test_a_remote_agent_in_a_graph_is_not_asked_again(env, replay, effects):
     class Remote:
         name = "remote"

@@ -88,6 +88,7 @@ class _PermittedCall:
     began: int
     """How many events had ended before it."""
     input: Any = None
+    earlier_tries: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -193,6 +194,10 @@ class _Exporter(Walker):
                 call.input = _input_of(state, entry.source, entry.slot or entry.id, call.input)
             case e.CallInterrupted() if call_of := state.checkpoint.calls.get(entry.key):
                 self._changed[call_of.tool.source].messages = None
+            case e.Withdraw() if entry.at and entry.key in self._calls:
+                self._calls[entry.key].earlier_tries.append(
+                    "error" if entry.had_failed else "success"
+                )
             case e.Result():
                 self._result(entry, state)
             case e.ChildRun() if entry.child.id:
@@ -358,7 +363,9 @@ class _Exporter(Walker):
             )
             return
         result = entry.result or entry.of_a_task
-        if result is None or not (known or entry.source in self._wrapped_up):
+        if result is None or not (
+            known or (call and call.earlier_tries) or entry.source in self._wrapped_up
+        ):
             return  # A hook denied it, or it is a part of another call.
         slot = entry.slot or str(result["toolUseId"])
         asked = messages.open_tool_uses(messages_of(state, entry.source)).get(slot, {})
@@ -373,6 +380,7 @@ class _Exporter(Walker):
             result={"status": "success", "content": [], **result},
             raised=entry.error,
             edited=entry.edited,
+            earlier_tries=call.earlier_tries if call else [],
             in_background=entry.result is None,
             overlaps=overlaps,
             changes=self._changes(entry.source, state) if entry.result else [],

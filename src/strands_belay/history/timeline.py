@@ -76,7 +76,7 @@ class _Spans(Walker):
             case e.CutShort():
                 return _tool(state, entry.key, "unknown")
             case e.Withdraw():
-                return _tool(state, entry.key, "discarded")
+                return _tool(state, entry.key, "error" if entry.had_failed else "discarded")
         return None
 
     def _model(self, source: str, status: str, usage: Any, **more: Any) -> dict[str, Any]:

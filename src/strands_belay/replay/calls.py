@@ -1,6 +1,7 @@
 """Gives each call of a tool or a `once` function its recorded result, and runs none unasked."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncGenerator, Collection
 from typing import Any
 
@@ -12,20 +13,22 @@ from strands_belay.app.toolcall import current_call
 from strands_belay.contract.journal import messages, told
 from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.journal.state import InvocationRecord
+from strands_belay.contract.requests.client_tools import as_tool_result
 from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
-from strands_belay.contract.wire import decode
+from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.attempt.replaying import Send
 from strands_belay.engine.internals import tool_kinds
 from strands_belay.engine.programs.call import ProgramCall
 from strands_belay.engine.programs.function_calls import Work
+from strands_belay.engine.state.typed_values import thaw
 from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.results import load_node_result
 from strands_belay.engine.steps.tool_call import CallKind
 from strands_belay.engine.steps.tool_use import UseCall
 from strands_belay.history.events import text_of_output
-from strands_belay.replay.changes import make_changes
+from strands_belay.replay.changes import change_agent, change_held_data
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.models import rebuilt_error
 from strands_belay.replay.recording import EventUse, Lane, Recorded
@@ -33,6 +36,10 @@ from strands_belay.replay.recording import EventUse, Lane, Recorded
 _EDITED = (
     "Hooks had changed a result of {!r}, and what the tool returned was not recorded. They ran on "
     "the changed result, and the model was given the recorded one."
+)
+_NOT_RETRIED = (
+    "A hook had {!r} made again, and only the last result was recorded. No hook asked for that "
+    "this time, and the model was given the last result."
 )
 
 
@@ -42,6 +49,9 @@ class Calls:
         self._findings, self._recording, self._run_tools = findings, findings.recording, run_tools
         self._open: dict[str, tuple[Recorded, bool]] = {}
         """By a call's key: its event, and whether the call is really made."""
+        self._tries = Counter[str]()
+        self._direct: dict[str, Json] = {}
+        """The result of each direct call that a hook is making, by the key of that call."""
 
     async def result(
         self, call: UseCall, send: Send, context: ExecuteToolContext
@@ -84,7 +94,9 @@ class Calls:
         assert recorded
         await self._wait_for_turn(recorded)
         result = decode(recorded.event.result) | {"toolUseId": context.tool_use["toolUseId"]}
-        raised = recorded.event.raised
+        raised, earlier = recorded.event.raised, recorded.event.earlier_tries
+        if self._tries[call.key] < len(earlier):
+            result["status"], raised = earlier[self._tries[call.key]], None
         error = rebuilt_error(raised, text_of_output(result["content"])) if raised else None
         yield ToolResultEvent(result, exception=error)
 
@@ -92,18 +104,29 @@ class Calls:
         if (known := self._open.get(call.key)) is None:
             return await fire()
         (recorded, runs), recording, invocation = known, self._recording, call.invocation
+        self._tries[call.key] += 1
         if not runs:
-            make_changes(recording, recorded, invocation, is_first=True)
+            change_agent(recording, recorded, invocation, with_messages=self._tries[call.key] == 1)
+            # Hooks that count calls hold their count there, and are yet to see the other tries.
+            if self._tries[call.key] > len(recorded.event.earlier_tries):
+                change_held_data(recorded, invocation)
         asked = await fire()
         if event.retry:
             return asked
         del self._open[call.key]
+        is_too_soon = self._tries.pop(call.key) <= len(recorded.event.earlier_tries)
         if not runs:
-            make_changes(recording, recorded, invocation, is_first=False)
+            change_agent(recording, recorded, invocation, with_messages=False)
+            change_held_data(recorded, invocation)
         result = decode(recorded.event.result) | {"toolUseId": event.result.get("toolUseId")}
         # Formats 1 and 2 do not say whether hooks had changed a result.
         may_be_edited = recorded.event.edited or recording.file.run.stored_format < 3
-        if may_be_edited and not runs and not self._findings.comparer.is_same(result, event.result):
+        if is_too_soon and not runs:
+            self._findings.note(_NOT_RETRIED.format(call.tool_name))
+            event.result = result
+        elif (
+            may_be_edited and not runs and not self._findings.comparer.is_same(result, event.result)
+        ):
             self._findings.note(_EDITED.format(call.tool_name))
             event.result = result
         recording.give(recorded)
@@ -134,14 +157,20 @@ class Calls:
                 await findings.lacks(lane, "call", call.outer.source, summary, diff)
             findings.differs("call", call.outer.source, summary, diff)
         if runs:
-            # A hook's direct call of a tool goes on to `result`, which counts it.
-            self.tools_run += [work.name] * bool(work.agent or work.changes)
+            self.tools_run += [work.name] * (not work.is_a_model_call)
             recording.enter(call.record.id, recorded)
             if recorded:
                 recording.give(recorded)
             return False
         assert recorded
         await self._wait_for_turn(recorded)
+        if (
+            not (work.agent or work.changes or work.is_a_model_call)
+            and "value" in recorded.event.outcome
+        ):
+            self._make_for_the_hooks(call.record.id, work, thaw(recorded.event.outcome["value"]))
+            recording.give(recorded)
+            return False
         event, values = recorded.event, dict(recorded.event.values)
         values.pop(Values.added_tools.name, None)
         call.record_outcome(
@@ -151,6 +180,34 @@ class Calls:
             call.tree.trackers[call.source].restore()
         recording.give(recorded)
         return True
+
+    async def direct_result(
+        self, scope_key: str, send: Send, context: ExecuteToolContext
+    ) -> AsyncGenerator[Any, None]:
+        use = context.tool_use
+        if known := self._direct.get(scope_key):
+            result: Any = known | {"toolUseId": use["toolUseId"]}
+            yield ToolResultEvent(result)
+            return
+        if not self._is_named(use["name"]):
+            self.unrecorded_function(use["name"], is_a_tool=True)
+        async for event in send(context):
+            yield event
+
+    def _make_for_the_hooks(self, key: str, work: Work, made: Any) -> None:
+        """A hook's direct call goes through Strands, so that the agent's other hooks see it."""
+        make = work.function
+
+        def with_the_recorded_result() -> Any:
+            result = made.get("result") if isinstance(made, dict) else None
+            self._direct[key] = as_tool_result(result or made, "")
+            try:
+                make()
+            finally:
+                del self._direct[key]
+            return made
+
+        work.function = with_the_recorded_result
 
     async def node(self, invocation: Invocation, events: Any) -> AsyncGenerator[Any, None]:
         recording, source = self._recording, invocation.source

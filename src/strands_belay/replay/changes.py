@@ -19,22 +19,22 @@ from strands_belay.engine.steps.invocation import AgentInvocation
 from strands_belay.replay.recording import Recorded, Recording
 
 
-def make_changes(
-    recording: Recording, recorded: Recorded, invocation: AgentInvocation, *, is_first: bool
+def change_agent(
+    recording: Recording, recorded: Recorded, invocation: AgentInvocation, *, with_messages: bool
 ) -> None:
+    """Only the change in the messages must not be made twice."""
     for change, stored in zip(recorded.event.changes, recorded.values, strict=True):
-        if change.messages is not None and is_first:
+        if change.messages is not None and with_messages:
             _change_messages(invocation, change, stored)
         if change.source == recorded.event.source:
             _change_values(recording, invocation, change.keys, stored)
-        held, changed = (
-            held_by(invocation.agent.hooks),
-            [it for it in change.keys if it.startswith(PREFIX)],
-        )
-        if held and changed:
-            held.take_over(
-                {key: it for key, it in stored.items() if key.startswith(PREFIX)}, changed
-            )
+
+
+def change_held_data(recorded: Recorded, invocation: AgentInvocation) -> None:
+    held = held_by(invocation.agent.hooks)
+    for change, stored in zip(recorded.event.changes, recorded.values, strict=True):
+        if held and (changed := [key for key in change.keys if key.startswith(PREFIX)]):
+            held.take_over({k: it for k, it in stored.items() if k.startswith(PREFIX)}, changed)
 
 
 def _change_messages(invocation: AgentInvocation, change: f.RecordChange, stored: Json) -> None:

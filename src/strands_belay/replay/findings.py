@@ -57,7 +57,7 @@ class Findings:
         recording = self.recording
         if self.is_past_the_end(lane):
             # Other agents may have got further before the run ended.
-            await recording.until(lambda: not recording.left_over())
+            await recording.until(recording.is_used_up)
             self.end_at_the_end()
         else:
             self.end_with(kind, source, summary, diff)

@@ -127,6 +127,10 @@ class Recording:
             due = [it for it in unused if _is_asked_for(it.event) and self.is_reachable(it)]
         return sorted(due, key=lambda it: it.place)
 
+    def is_used_up(self) -> bool:
+        is_replying = any(it.use is EventUse.TAKEN for it in self.every(f.ModelRequest))
+        return not (is_replying or self.left_over())
+
     async def wait_for_turn(self, recorded: Recorded) -> None:
         """Calls that overlapped end in their first order, which the next prompt may depend on."""
         earlier = self.events[max(recorded.place - recorded.event.overlaps, 0) : recorded.place]

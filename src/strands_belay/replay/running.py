@@ -178,7 +178,7 @@ class _OneReplay:
                     writing.result()
                 if self._stand_in.unanswered:
                     await self._recording.until(
-                        lambda: attempt.lifecycle.exit or not self._recording.left_over()
+                        lambda: attempt.lifecycle.exit or self._recording.is_used_up()
                     )
                     self._findings.end_at_the_end()
         finally:

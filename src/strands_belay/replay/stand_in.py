@@ -61,6 +61,9 @@ class StandIn:
     def tool(self, call: Any, send: Send) -> Send:
         return functools.partial(self.calls.result, call, send)
 
+    def direct_tool(self, scope: Any, send: Send) -> Send:
+        return functools.partial(self.calls.direct_result, scope.key, send)
+
     async def function(self, call: Any, work: Any) -> bool:
         return await self.calls.function(call, work)
 

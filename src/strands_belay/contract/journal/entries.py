@@ -284,6 +284,8 @@ class Withdraw(Entry, tag="withdraw"):
     status: ToolStatus | None = None
     """What it goes back to, if it was open before."""
     at: Timing = None
+    had_failed: bool = False
+    """The try that a hook asks to have made again gave an error."""
 
 
 class Report(Entry, tag="report"):

@@ -198,6 +198,8 @@ class ToolRun(Happening):
     raised: str | None = None
     edited: bool = False
     """Hooks changed the result, and what the tool returned was not kept."""
+    earlier_tries: list[Literal["success", "error"]] = []
+    """How each try ended that a hook had made again. Only the last result was kept."""
     in_background: bool = False
     changes: list[RecordChange] = []
 

@@ -23,6 +23,9 @@ class Replaying(Protocol):
     def tool(self, call: Any, send: Send) -> Send:
         """What is to give a tool call's result in place of `send`."""
 
+    def direct_tool(self, scope: Any, send: Send) -> Send:
+        """The same for a call that is made outside its agent's invocation, or as a `once` is."""
+
     async def function(self, call: Any, work: Any) -> bool:
         """Put a `once` call's recorded outcome in its record. False if it is to run instead."""
 

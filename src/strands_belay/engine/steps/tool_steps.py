@@ -93,6 +93,9 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
     """The innermost middleware of every agent."""
     invocation = invocation_of(context.agent)
     if invocation is None or tool_kinds.is_structured_output(context.tool):
+        scope = None if invocation else active_scope()
+        if scope and (replay := scope.tree.attempt.replay):
+            next_fn = replay.direct_tool(scope, next_fn)
         with nullcontext() if invocation else _stoppable():
             async for event in next_fn(context):
                 yield event
@@ -157,7 +160,8 @@ async def after_tool_call(
         current_use.set(use)
     try:
         if hooks.will_retry(event) and _retry(call):
-            invocation.record(e.Withdraw(key=call.key, at=call.timing))
+            had_failed = (call.returned or {}).get("status") == "error"
+            invocation.record(e.Withdraw(key=call.key, at=call.timing, had_failed=had_failed))
         else:
             event.retry = False  # A call that was only reported must not be made after all.
             event.result = _within_limits(call, event.result)
