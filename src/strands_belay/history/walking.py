@@ -47,9 +47,11 @@ class _EntryByEntry(Segment):
         state, inner = self.state, list[Json]()
         if state.ending:
             return []
-        if isinstance(entry, e.Batch) and (entry.claim, entry.seq) == (state.claim, state.seq):
+        if isinstance(entry, e.Batch):
+            # A write that was in flight as its attempt ended is in history twice.
+            is_new = (entry.claim, entry.seq) == (state.claim, state.seq)
             fold.apply(state, entry.model_copy(update={"entries": []}))
-            inner = entry.entries
+            inner = entry.entries if is_new else []
         elif isinstance(entry, e.Unpack) and len(state.parts.get(entry.key, ())) >= entry.count:
             inner = chunks.unpack(state.parts.pop(entry.key), entry.count)
         else:
