@@ -35,7 +35,7 @@ def with_loop(agent, on_start=lambda loop: None):
     return loops
 
 
-def saves_at(agent, event_type, save=lambda loop: loop.save(with_cancel_signal=True)):
+def saves_at(agent, event_type, save=lambda loop: loop.save(belay_cancels=lambda: False)):
     """What `save` gives at each event of one type, after a trip through JSON."""
     loops, saved = with_loop(agent), []
     agent.add_hook(lambda event: saved.append(json.loads(json.dumps(save(loops[-1])))), event_type)
@@ -156,7 +156,7 @@ async def test_a_tools_request_to_end_the_turn_is_saved_and_loaded(end_the_turn)
             second_loops[0].load(saved[0])
         else:
             end_the_turn(tool_context)
-            saved.append(json.loads(json.dumps(first_loops[0].save(with_cancel_signal=True))))
+            saved.append(json.loads(json.dumps(first_loops[0].save(belay_cancels=lambda: False))))
         return "acted"
 
     first, second = (agent_of(ToolUse("act"), "Went on.", tools=[act]) for _ in "12")
@@ -181,7 +181,9 @@ async def test_strands_own_limits_count_on_after_a_load(limits):
 async def test_an_ordinary_loop_has_no_limits_and_nothing_to_save():
     agent = agent_of()
     saved = saves_at(
-        agent, BeforeModelCallEvent, lambda it: [it.has_limits, it.save(with_cancel_signal=True)]
+        agent,
+        BeforeModelCallEvent,
+        lambda it: [it.has_limits, it.save(belay_cancels=lambda: False)],
     )
     await agent.invoke_async("go")
     assert saved == [[False, {}]]

@@ -98,10 +98,12 @@ class EventLoop:
         self.cycles += 1
         self.agent._checkpointing = self.cycles % _CYCLES_PER_RECURSION == 0
 
-    def save(self, *, with_cancel_signal: bool) -> Json:
-        """All that decides how the loop goes on. `with_cancel_signal` is off once Belay set it."""
+    def save(self, *, belay_cancels: Callable[[], bool]) -> Json:
+        """All that decides how the loop goes on. A cancel signal that Belay has set is left out."""
         agent, context = self.agent, self.invocation_context
-        cancelled = with_cancel_signal and agent.cancel_signal.is_set()
+        # The signal is read first. A move on another thread can set it at any moment, and if that
+        # passed for the app's own, the next attempt would cancel the agent.
+        cancelled = agent.cancel_signal.is_set() and not belay_cancels()
         saved = {
             "tool_choice": self.structured_output and self.structured_output.tool_choice,
             "request_state": self.invocation_state.get("request_state"),

@@ -4,6 +4,7 @@ It is recorded with the agent's values, under keys that go when the invocation e
 """
 
 import asyncio
+from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,7 +54,7 @@ class InvocationProgress:
     """The names of those that an earlier pass set, and that only a hook can set again."""
 
     def save(
-        self, record: AgentRecord, *, with_usage: bool, with_cancel_signal: bool
+        self, record: AgentRecord, *, with_usage: bool, belay_cancels: Callable[[], bool]
     ) -> tuple[Json, list[Any]]:
         """The values to record, and the open reply if it is not the agent's last message.
 
@@ -66,7 +67,7 @@ class InvocationProgress:
         if self.attempt_count > 1:
             values.attempt_count = self.attempt_count
         if self.loop:
-            values.loop = self.loop.save(with_cancel_signal=with_cancel_signal)
+            values.loop = self.loop.save(belay_cancels=belay_cancels)
             values.is_in_a_cycle = True
             # Usage changes on every step, so it is left to orderly moves unless a limit needs it.
             if with_usage or self.loop.has_limits:

@@ -465,7 +465,7 @@ class AgentInvocation(Invocation):
         progress, open_reply = self.progress.save(
             tracker.record,
             with_usage=with_usage,
-            with_cancel_signal=not self.attempt.lifecycle.is_interrupted,
+            belay_cancels=lambda: self.attempt.lifecycle.is_interrupted,
         )
         Values(progress).cut_short = self.cut_short
         Values(progress).tasks = self.tasks.save()
