@@ -3,10 +3,13 @@
 import json
 from datetime import timedelta
 
+import pytest
+
 from strands_belay import BelayPlugin
 from strands_belay.testing import ToolUse
 from tests.cli.app import echo, pay
 from tests.cli.shell import APP
+from tests.cli.test_exec import Script
 from tests.replay import app
 from tests.replay.conftest import SAMPLE
 from tests.support import next_event, scripted
@@ -62,12 +65,37 @@ async def test_a_folder_gets_a_summary_and_one_bad_file_stops_no_other(sh):
     assert done.out.endswith("4 runs: 1 the same, 2 different, 1 not replayed.\n")
 
 
-async def test_a_whole_script_is_refused_before_it_is_imported(sh):
+@pytest.mark.parametrize("flags", [[], ["--ask"]])
+async def test_a_script_is_replayed_and_runs_no_tool(sh, flags):
+    body = (
+        "agent = payer(interventions=[HumanInTheLoop()], system_prompt='Be kind.')\n"
+        "for it in agent(f'Pay {sys.argv[2]}.').interrupts or ():\n"
+        "    agent([{'interruptResponse': {'interruptId': it.id, 'response': input('Pay? ')}}])\n"
+    )
+    script, arguments = Script(sh, body, flags=flags), ("--to", "Ann")
+    await sh(*script.words, *arguments, stdin=b"yes\n")
+    if flags:
+        await sh("exec", "--answer", "q1=yes", *script.words[1:], *arguments)
+    (sh.folder / "run.json").write_text((await sh("export", script.id)).out)
+    words = ("replay", "run.json", "script.py", "--")
+    same = await sh(*words, *arguments, stdin=b"yes\n")
+    assert same.code == 0, same
+    assert same.out == "No difference in 2 recorded steps. No tool was run.\n"
+    (await sh(*words, "--to", "Bob")).assert_one_line(2, "ran with other arguments")
+    script.file.write_text(script.file.read_text().replace("Be kind.", "Be firm."))
+    mended = await sh(*words, *arguments, stdin=b"yes\n")
+    assert mended.code == 1 and "  -Be kind.\n  +Be firm.\n" in mended.out
+    assert script.payments == 1
+
+
+async def test_a_script_is_not_imported_for_a_folder_that_has_other_runs_too(sh):
+    (folder := sh.folder / "runs").mkdir()
+    (folder / "other.json").write_bytes(SAMPLE.read_bytes())
     run = json.loads(SAMPLE.read_bytes())
     run["run"] |= {"agent": "script", "context": {"script": "job.py", "arguments": []}}
-    (sh.folder / "run.json").write_text(json.dumps(run))
+    (folder / "run.json").write_text(json.dumps(run))
     (sh.folder / "job.py").write_text("open('ran', 'w')")
-    (await sh("replay", "run.json", "job.py")).assert_one_line(2, "is a run of `belay exec`")
+    (await sh("replay", "runs", "job.py")).assert_one_line(2, "in a folder of their own")
     assert not (sh.folder / "ran").exists()
 
 

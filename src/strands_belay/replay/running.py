@@ -104,12 +104,10 @@ async def replay(
 
 def _spec_for(file: f.RunFile, app: Any) -> AgentSpec:
     name = file.run.agent
-    if isinstance(app, ProgramSpec):
-        return app
     if not isinstance(app, BelayPlugin):
-        return (register({}, {name: app}) if file.run.is_program else register({name: app}, {}))[
-            name
-        ]
+        # This also installs Belay's wrappers, without which the real tools would run.
+        is_program = file.run.is_program or isinstance(app, ProgramSpec)
+        return (register({}, {name: app}) if is_program else register({name: app}, {}))[name]
     if name not in app._specs:
         raise NotFoundError(
             f"The run is of the agent {name!r}. The app has: {', '.join(app._specs)}."

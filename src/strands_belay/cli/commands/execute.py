@@ -1,6 +1,5 @@
 """The command that runs a whole script."""
 
-import os
 import traceback
 import uuid
 from collections.abc import Sequence
@@ -55,16 +54,17 @@ def exec_(
     """
     options, answers = limits.arguments(), _parse_answers(answer)
     name = f"run-{uuid.uuid4().hex[:12]}" if id is None else _checked_id(id)
-    source = _read(script)
-    try:
-        code = compile(source, os.path.abspath(script), "exec", dont_inherit=True)
-    except (SyntaxError, ValueError) as error:
-        output.note_lines("".join(traceback.format_exception_only(error)))
-        return exits.FAILED
     # These import Strands, which the other commands must not wait for.
     from strands_belay.cli.scripts.execution import Execution
     from strands_belay.cli.scripts.runs import ScriptRuns
-    from strands_belay.cli.scripts.script import Script
+    from strands_belay.cli.scripts.script import Script, read_script
+
+    source = read_script(script)
+    try:
+        program = Script(source, [script, *arguments])
+    except (SyntaxError, ValueError) as error:
+        output.note_lines("".join(traceback.format_exception_only(error)))
+        return exits.FAILED
 
     async def work(session: CommandSession) -> int:
         if id is None:
@@ -73,7 +73,6 @@ def exec_(
         flags = session.flags(task_queue=connection.task_queue)
         flags = [*flags, *["--ask"] * ask, *(word for it in retry for word in ("--retry", it))]
         command = ["belay", "exec", "--id", name, *flags, script, *arguments]
-        program = Script(code, [script, *arguments])
         return await Execution(session, program, runs, command, ask, retry).run(options, answers)
 
     log_beside_a_script(log_level)
@@ -90,13 +89,6 @@ def end_options_at_the_script(words: Sequence[str]) -> list[str]:
         # Every other option of this command takes a value.
         place += 1 if "=" in words[place] or words[place] == "--ask" else 2
     return list(words)
-
-
-def _read(script: str) -> bytes:
-    try:
-        return Path(script).read_bytes()
-    except OSError as error:
-        raise InvalidRequestError(f"Cannot read the script {script}: {error.strerror}.") from None
 
 
 def _checked_id(id: str) -> str:

@@ -1,6 +1,7 @@
 """Commands that save a run as a file, and that run an app's code against such files."""
 
 import sys
+from collections.abc import Callable, Collection, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,7 +21,7 @@ from strands_belay.cli.runtime.logs import log_for_inline_worker
 from strands_belay.cli.runtime.options import CLIENT, AppName, AsJson, ClientOptions, Logs
 from strands_belay.cli.runtime.queues import digest
 from strands_belay.cli.runtime.session import CommandSession, in_session
-from strands_belay.cli.scripts.runs import AGENT
+from strands_belay.cli.scripts.replays import ReplayedScript, is_of_a_script
 from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
 from strands_belay.contract.views.run_file import RunFile
 from strands_belay.history import exporting
@@ -72,7 +73,7 @@ def replay(
     path: Annotated[Path, Parameter(metavar="FILE")],
     app: AppName,
     /,
-    *,
+    *arguments: str,
     live: bool = False,
     from_step: int | None = None,
     run_tool: Annotated[list[str] | None, Parameter(metavar="NAME")] = None,
@@ -86,6 +87,7 @@ def replay(
 
     Args:
         path: A file from `belay export`, or a folder of them.
+        arguments: For a run of `belay exec`, the script's own arguments, after `--`.
         live: Ask the real models, and give them the recorded results of tools.
         from_step: With `--live`, the first step that a real model takes.
         run_tool: Really run this tool or `once` function. Repeat it for more.
@@ -94,21 +96,17 @@ def replay(
         raise InvalidRequestError("--from-step needs --live.")
     options: Any = {"live": live, "from_step": from_step, "run_tools": run_tool or ()}
     # A bad file is reported before the app is imported, which runs the app's code.
-    files = _read_folder(path) if path.is_dir() else {path: _read(path)}
+    files = _read_folder(path) if path.is_dir() else {path: exporting.read_run_file(path)}
     reports: dict[Path, Any] = {
         file: it for file, it in files.items() if isinstance(it, BelayError)
     }
     runs = {file: it for file, it in files.items() if isinstance(it, RunFile)}
     if not runs:
         return _summarize(reports, json)
-    loaded = load(app)
     from strands_belay.replay.running import replay as replay_one
 
-    log_for_inline_worker(log_level)
-    target: Any = loaded.plugin._specs[loaded.agent] if loaded.agent else loaded.plugin
-
     async def of_one() -> int:
-        report = await replay_one(runs[path], target, **options)
+        report = await replay_one(runs[path], target_of(runs[path]), **options)
         if json:
             output.write_json(report.wire())
         else:
@@ -119,32 +117,36 @@ def replay(
         with _progress_bar() as bar:
             for file in bar.track(runs, description="Replaying"):
                 try:
-                    reports[file] = await replay_one(runs[file], target, **options)
+                    reports[file] = await replay_one(runs[file], target_of(runs[file]), **options)
                 except BelayError as error:
                     reports[file] = error
         return _summarize(dict(sorted(reports.items())), json)
 
     with redirect_stdout(sys.stderr):
+        target_of = _targets(runs.values(), app, arguments)
+        log_for_inline_worker(log_level)
         return run_until_signalled(of_one() if path in runs else of_many())
 
 
-def _read(path: Path) -> RunFile:
-    file = exporting.read_run_file(path)
-    if (
-        file.run.agent == AGENT
-        and isinstance(file.run.context, dict)
-        and "script" in file.run.context
-    ):
-        # To import the script would run it, with its real models and tools.
-        raise InvalidRequestError(f"{path} is a run of `belay exec`, which cannot be replayed.")
-    return file
+def _targets(
+    runs: Collection[RunFile], app: str, arguments: Sequence[str]
+) -> Callable[[RunFile], Any]:
+    """What to replay each run against. A script is never imported, which would really run it."""
+    if all(map(is_of_a_script, runs)):
+        return ReplayedScript(app, arguments).spec_for
+    if any(map(is_of_a_script, runs)):
+        raise InvalidRequestError("Keep the runs of `belay exec` in a folder of their own.")
+    if arguments:
+        raise InvalidRequestError(f"Only a run of `belay exec` takes arguments: {arguments[0]!r}.")
+    loaded = load(app)
+    return lambda run: loaded.plugin._specs[loaded.agent] if loaded.agent else loaded.plugin
 
 
 def _read_folder(folder: Path) -> dict[Path, RunFile | BelayError]:
     files: dict[Path, RunFile | BelayError] = {}
     for path in sorted(it for it in folder.rglob("*") if it.suffix.lower() == ".json"):
         try:
-            files[path] = _read(path)
+            files[path] = exporting.read_run_file(path)
         except BelayError as error:
             files[path] = error
     if not files:

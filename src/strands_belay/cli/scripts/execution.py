@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from strands_belay.app.spec import ProgramSpec, ToolPolicy
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.following import stop_on_ctrl_c
 from strands_belay.cli.interactive.keyboard import Keyboard
@@ -116,13 +115,7 @@ class Execution:
             output.note(output.one_line(f"The call of {call.path} was cut short, and {fate}."))
 
     def _app(self) -> App:
-        spec = ProgramSpec(
-            self.script.run,
-            tools={name: ToolPolicy(on_crash="retry") for name in self.retried_tools},
-            text_interval=None,
-            prints=True,
-            returns_interrupts=not self.asks,
-        )
+        spec = self.script.spec(asks=self.asks, retried_tools=self.retried_tools)
         plugin = BelayPlugin(
             programs={AGENT: spec},
             heartbeat_timeout=_HEARTBEAT_TIMEOUT,

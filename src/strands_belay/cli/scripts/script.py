@@ -9,10 +9,10 @@ import threading
 from collections.abc import Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
-from strands_belay.app.spec import RunContext
+from strands_belay.app.spec import ProgramSpec, RunContext, ToolPolicy
 from strands_belay.cli import exits, output
 from strands_belay.cli.scripts.stdin import ScriptInput
 from strands_belay.cli.scripts.stdout import ScriptOutput
@@ -22,8 +22,17 @@ from strands_belay.engine.internals import script_threads
 _COMMANDS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
+def read_script(path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidRequestError(f"Cannot read the script {path}: {error.strerror}.") from None
+
+
 class Script:
-    def __init__(self, code: CodeType, argv: Sequence[str]) -> None:
+    def __init__(self, source: bytes, argv: Sequence[str]) -> None:
+        """The first of `argv` is the script's path. This raises what `compile` does."""
+        code = compile(source, os.path.abspath(argv[0]), "exec", dont_inherit=True)
         self.run_id: str | None = None
         """The only run that may execute the script. The command sets it."""
         # With no stdout, Python prints nothing and raises nothing.
@@ -33,6 +42,15 @@ class Script:
         self._folder = Path(code.co_filename).resolve().parent
         self._raised: BaseException | None = None
         """What ended the latest pass, if that was not the script's last line."""
+
+    def spec(self, *, asks: bool, retried_tools: Sequence[str] = ()) -> ProgramSpec:
+        return ProgramSpec(
+            self.run,
+            tools={name: ToolPolicy(on_crash="retry") for name in retried_tools},
+            text_interval=None,
+            prints=True,
+            returns_interrupts=not asks,
+        )
 
     def take_over_the_process(self) -> None:
         """The changes last until the process exits, for the script's `atexit` functions."""
