@@ -26,7 +26,7 @@ async def _replays(ours: Ours, rounds: int, calls: int, reuse: bool) -> list[flo
     return seconds
 
 
-async def replay(arena: Arena) -> Rows:
+async def program_resume(arena: Arena) -> Rows:
     for reuse, whose in [(False, "a new agent for each"), (True, "all of one agent")]:
         for calls in (250, 1000, 2000):
             seconds = await _replays(arena.ours, arena.rounds, calls, reuse)
@@ -55,4 +55,4 @@ async def objects(arena: Arena) -> Rows:
     yield Row("The object over the factory", "times", {"Belay": [ratio]})
 
 
-MEASURES = {measure.__name__: measure for measure in (replay, recording, objects)}
+MEASURES = {measure.__name__: measure for measure in (program_resume, recording, objects)}
