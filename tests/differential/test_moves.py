@@ -132,6 +132,10 @@ COMBINATIONS = {
     "a rollover while a hook waits for a task": story(
         ["background_task"] * 3, "count_invocations", move="rollover"
     ),
+    "a hook edits a refused reply": story(["async_tool"], "content_filter", "edit_reply"),
+    "a direct call beside a background task": Story(
+        [Script([[("background_task", "x"), ("direct_call", "x")]], [("sequential_executor", "x")])]
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

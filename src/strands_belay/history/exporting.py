@@ -37,6 +37,9 @@ from strands_belay.history.walking import Requests, Walker, messages_of, segment
 
 W = TypeVar("W", bound=Wire)
 
+REFUSALS = ("content_filtered", "refusal")
+"""With these stop reasons, Strands keeps a placeholder in the messages in place of the reply."""
+
 # These are keys of a record. `engine/state/values.py` says what each holds.
 _HELD, _STATE = "held.", "state."
 _A_TOOL_CAN_CHANGE = (
@@ -180,7 +183,7 @@ class _Exporter(Walker):
                 self._edit(entry, state)
             case e.Step() | e.FailedTry() | e.Discard():
                 self._try(entry, state)
-            case e.Exit(stop_reason="content_filtered" | "refusal") if entry.message:
+            case e.Exit() if entry.stop_reason in REFUSALS and entry.message:
                 self._restore_refused_reply(entry)
             case e.Exit(result=list()):  # Only a node's exit has a list there.
                 self._add(

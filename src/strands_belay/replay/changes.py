@@ -45,7 +45,7 @@ def _change_messages(invocation: AgentInvocation, change: f.RecordChange, stored
         Edit(source=invocation.source, messages=change.messages, put=put)
     )
     agent, said = invocation.agent, list(invocation.agent.messages)
-    tracker.restore()
+    tracker.restore_messages()
     if len(said) != len(agent.messages):
         return
     # The tool edited messages in place, and a graph's task shares its blocks with the first.

@@ -20,6 +20,7 @@ from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import AgentInvocation
 from strands_belay.engine.steps.model_call import ModelPhase
 from strands_belay.engine.steps.tool_use import current_use
+from strands_belay.history.exporting import REFUSALS
 from strands_belay.replay.calls import Calls
 from strands_belay.replay.changes import add_tools
 from strands_belay.replay.findings import Findings
@@ -104,11 +105,14 @@ class StandIn:
         asked = await fire()
         if not (call and call.reply and recorded and is_unrecorded):
             return asked
-        reply, message = recorded.event.reply, call.message or call.reply.message
+        reply = recorded.event.reply
+        # The messages get a placeholder for a refused reply, and no record says if it was changed.
+        is_refused = reply is not None and reply.stop_reason in REFUSALS
+        message = call.reply.message if is_refused else call.message or call.reply.message
         if reply is None and isinstance(event, hooks.AfterModelCallEvent):
             event.retry = True
         # Formats 1 and 2 do not say whether hooks had changed a reply.
-        elif reply and (recorded.event.edited or recorded.setup is None):
+        elif reply and (recorded.event.edited or recorded.setup is None or is_refused):
             content = decode(reply.content)
             if not self._findings.comparer.is_same(content, message["content"]):
                 self._findings.note(_EDITED)

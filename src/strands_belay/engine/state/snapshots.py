@@ -83,18 +83,23 @@ class SnapshotTracker:
     def restore(self) -> None:
         """Load the record into the agent, except for the progress of an unfinished invocation."""
         record, agent = self.record, self.agent
-        self._seen = decode(record.messages)
-        self._sizes = [size_of(message) for message in record.messages]
         self._value_sizes = {k: size_of(it) for k, it in record.values.items() if _is_the_agents(k)}
         if self._held and own_entry_points(agent):
             # That code has just run again, and the record has what it did the first time.
             self._held.undo(agent)
+        self.restore_messages()
+        if Values(record.values).is_of_an_agent_that_ran:
+            self.values.load(record.values)
+
+    def restore_messages(self) -> None:
+        record, agent = self.record, self.agent
+        self._seen = decode(record.messages)
+        self._sizes = [size_of(message) for message in record.messages]
         if (values := Values(record.values)).is_of_an_agent_that_ran:
             kept = self._copy(messages.patch(self._base or [], values.kept_messages or []))
             if self._base is None:
                 agent.messages = []  # A factory may give every agent the same list.
             agent.messages[:] = [*kept, *decode(record.messages)]
-            self.values.load(record.values)
         elif record.messages:
             # It has never run, but its conversation holds prompts that were stopped early.
             agent.messages = [*self._own_messages, *decode(record.messages)]
