@@ -408,7 +408,10 @@ async def test_looking_at_an_agents_data_does_not_take_longer_with_each_call(env
 
     def program(prompt):
         agent = hearing()
-        return [str(agent(prompt)) for _ in range(8)][-1]
+        for _ in range(8):
+            agent(prompt)
+            # A provider's model keeps no copy of the conversation, and this one does.
+            agent.model.last_messages = []
 
     monkeypatch.setattr(Survey, "_count", counting)
     async with env.worker(BelayPlugin(programs={"p": program})) as belay:

@@ -128,6 +128,8 @@ class _Exporter(Walker):
         self._functions: dict[str, str] = {}
         """By the id of a program's call: the source of its record."""
         self._questions: set[str] = set()
+        self._interrupted: set[str] = set()
+        """The keys of the calls whose tools have raised an interrupt."""
 
     def file(self, state: State, children: list[f.RunFile], *, is_pipeline: bool) -> f.RunFile:
         for question in state.checkpoint.open_questions:
@@ -370,6 +372,9 @@ class _Exporter(Walker):
             known or (call and call.earlier_tries) or entry.source in self._wrapped_up
         ):
             return  # A hook denied it, or it is a part of another call.
+        is_untried = known and known.tool.status == "paused" and entry.at is None
+        if is_untried and entry.key in self._interrupted and state.format >= 3:
+            return  # A hook denied it once its tool's interrupt had been answered.
         slot = entry.slot or str(result["toolUseId"])
         asked = messages.open_tool_uses(messages_of(state, entry.source)).get(slot, {})
         event = self._add(
@@ -444,6 +449,7 @@ class _Exporter(Walker):
             known = record.values.get("interrupts", {}).get("open", {})
             for id in (it for it in record.values[key] if _OF_A_TOOL in it and it in known):
                 fields = {"name": known[id]["name"], "reason": known[id].get("reason")}
+                self._interrupted.add(call)
                 self._add(
                     f.ToolInterrupt, entry.source, kind="interrupt", call=call, id=id, **fields
                 )
