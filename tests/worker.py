@@ -7,7 +7,7 @@ import sys
 
 from strands_belay import Belay
 from strands_belay.cli.runtime.apps import load_app
-from strands_belay.worker import serve
+from strands_belay.worker import calm_collector, serve
 from tests import production
 
 
@@ -16,6 +16,7 @@ def main(target, address, task_queue):
         app = load_app(target)
         await serve(app, await Belay.connect(address, task_queue=task_queue, **app.client_options))
 
+    calm_collector()
     production.imitate_if_asked()
     faulthandler.enable()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")

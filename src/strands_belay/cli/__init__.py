@@ -10,9 +10,9 @@ def main() -> None:
     try:
         # The imports take long enough for a Ctrl-C to arrive during them.
         from strands_belay.cli.dispatch import dispatch
-        from strands_belay.worker import limit_exit
+        from strands_belay.worker import calm_collector, limit_exit
 
-        gc.freeze()
+        calm_collector()
         gc.enable()
         code = dispatch(sys.argv[1:])
         limit_exit(code)
