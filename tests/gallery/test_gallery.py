@@ -8,7 +8,7 @@ import pytest
 
 from tests.gallery.catalog import APPS
 from tests.gallery.trial import FOLDER, trial
-from tests.support import syntax_of, unique
+from tests.support import sized, syntax_of, unique
 
 
 @pytest.mark.slow
@@ -42,10 +42,12 @@ async def test_a_script_does_what_it_does_under_python(app, env, tmp_path):
             return done.out, it.traces
 
     out, warnings, traces = await plain()
-    kept_alive, (moved_out, moved_traces), (last_out, last_traces) = await asyncio.gather(
-        rolling_over(keep_alive=3600), rolling_over(keep_alive=0), stopped_and_killed()
+    # A move is the harder way, so at the small size only every third app is also kept alive.
+    stays = [rolling_over(keep_alive=3600)] if app in APPS[:: sized(3, 1)] else []
+    (moved_out, moved_traces), (last_out, last_traces), *kept_alive = await asyncio.gather(
+        rolling_over(keep_alive=0), stopped_and_killed(), *stays
     )
-    assert kept_alive == (out, traces)
+    assert kept_alive == [(out, traces)] * len(stays)
     assert moved_traces == last_traces == traces
     # After a move the script runs again from its top, and so prints again.
     assert moved_out.strip().splitlines()[-1] == out.strip().splitlines()[-1]
@@ -63,7 +65,7 @@ async def test_a_script_does_what_it_does_under_python(app, env, tmp_path):
         ("graph", "graph", "Plan a climb."),
         ("sequence", "report", "Knots."),
         ("agentcore", "program", "Which knot?"),
-    ],
+    ][:: sized(2, 1)],
 )
 async def test_a_name_in_a_script_does_what_the_script_does(name, target, prompt, env, tmp_path):
     app, script = next(it for it in APPS if it.name == name), FOLDER / f"{name}.py"
