@@ -12,7 +12,16 @@ from strands.multiagent import GraphBuilder
 from temporalio import activity
 from temporalio.converter import DataConverter, DefaultFailureConverter
 
-from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, Webhooks, attach_file, once, sleep
+from strands_belay import (
+    AgentSpec,
+    BelayPlugin,
+    OwnerLimits,
+    ToolPolicy,
+    Webhooks,
+    attach_file,
+    once,
+    sleep,
+)
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from strands_belay.tools import activity_tool
 from tests.pipelines.workflows import Countdown, Fan
@@ -181,5 +190,7 @@ plugin = BelayPlugin(
     activities=[render],
     pipelines=[Fan, Countdown],
     rollover_after=5,
+    owner_limits=lambda owner: OwnerLimits(tokens=10**6, running=1) if owner == "bea" else None,
+    version="1.0",
     webhooks=Webhooks(["http://127.0.0.1:1/hook"], "whsec_a2V5"),
 )

@@ -78,6 +78,12 @@ async def test_a_servers_file_reads_the_same_and_its_open_runs_carry_on(folder, 
                 expected |= {"open-basket": "rope,chalk", "open-archive": "Found."}
                 expected |= {"open-delegate": "So far so good."}
                 assert await belay.get("completed").resumed_as() == "resumed"
+            if folder.name >= "format-3b":
+                bea = belay.as_owner("bea")
+                texts = [
+                    (await bea.get(f"open-{it}").result()).text for it in ("allowed", "behind")
+                ]
+                assert texts == ["So far so good.", "later"]
             assert {id: (await belay.get(id).result()).text for id in expected} == expected
             fan = await belay.get("open-pipeline").result()
         assert fan.output == {"texts": ["So far so good."] * 2}
