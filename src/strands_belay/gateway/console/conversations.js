@@ -16,7 +16,7 @@ export function Conversations({ search, waiting = [] }) {
   const load = (signal, onSome) =>
     rowsOf("conversations", "conversations", {}, { count: shown, signal, onSome, matches });
   const { data, error, reload } = useLoaded(load, [wanted], 3000);
-  usePlace(Boolean(data));
+  usePlace(Boolean(data) && !data.isSearching);
   const rows = data?.rows.toSorted((a, b) => b.updated_at.localeCompare(a.updated_at));
   const asking = new Set(waiting.map((run) => run.conversation));
   const row = (it) => html`

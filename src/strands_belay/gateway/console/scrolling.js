@@ -31,7 +31,9 @@ export function usePlace(isReady) {
     const own = section();
     if (places.has(location.hash)) scrollTo(0, places.get(location.hash));
     const note = () => section() === own && places.set(location.hash, scrollY);
-    addEventListener("scroll", note);
-    return () => removeEventListener("scroll", note);
+    // A scroll is reported with the next frame, and a click on a link can leave the page before that.
+    const leaving = new AbortController();
+    for (const type of ["scroll", "click"]) addEventListener(type, note, { signal: leaving.signal });
+    return () => leaving.abort();
   }, [isReady]);
 }
