@@ -40,6 +40,11 @@ if os.environ.get("BELAY_TEST_KEEP_ALIVE") == "0":
 production.imitate_if_asked()
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that run `alone` go first, when they have no long test to wait for."""
+    items.sort(key=lambda item: item.get_closest_marker("alone") is None)
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol(item):
     """Under xdist, a test that is marked `alone` waits until no other runs, and holds others back.
