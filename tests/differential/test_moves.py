@@ -136,6 +136,12 @@ COMBINATIONS = {
     "a direct call beside a background task": Story(
         [Script([[("background_task", "x"), ("direct_call", "x")]], [("sequential_executor", "x")])]
     ),
+    "two open sub-agents of one name at a resume": Story(
+        [Script([[("agent_as_tool_with_context", "x")]])],
+        helper=Script([[("async_tool", "x")]]),
+        shape="program_in_parallel",
+        move="budget_and_resume",
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

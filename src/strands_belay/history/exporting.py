@@ -232,15 +232,14 @@ class _Exporter(Walker):
         for source, record in state.checkpoint.agents.items():
             if call := record.values.get(CALL):
                 self._note_call(call, source, state)
-        for key in state.checkpoint.invocations:
+        for key in (key for key, it in state.checkpoint.invocations.items() if not it.stop_reason):
             # A record does not say which invocation it is in, but a key ends with its agent's name.
-            name = key.rpartition("/")[2].rpartition("#")[0]
-            for source in state.checkpoint.agents:
-                if (
-                    source.rpartition("/")[2] == name
-                    and not state.checkpoint.invocations[key].stop_reason
-                ):
-                    self._inside[source] = f.call_around(key)
+            name, inside = key.rpartition("/")[2].rpartition("#")[0], f.call_around(key)
+            named = [it for it in state.checkpoint.agents if it.rpartition("/")[2] == name]
+            # Two agents can each have a sub-agent of one name, and the open call says whose it is.
+            if around := state.checkpoint.calls.get(inside or ""):
+                named = [it for it in named if f"{it}/".startswith(f"{around.tool.path}/")] or named
+            self._inside |= dict.fromkeys(named, inside)
 
     def _note_call(self, call: Json, source: str, state: State) -> None:
         self._functions[call["id"]] = source
