@@ -33,7 +33,7 @@ from strands_belay.contract.wire import Json, Wire
 from strands_belay.history.runs import RunReader, describe_run
 from strands_belay.history.source import Source
 from strands_belay.history.timeline import note_attempt
-from strands_belay.history.walking import Requests, Walker, messages_of, segments_of
+from strands_belay.history.walking import Requests, Walker, messages_of, record_of, segments_of
 
 W = TypeVar("W", bound=Wire)
 
@@ -212,7 +212,7 @@ class _Exporter(Walker):
 
     def after(self, entry: e.Entry, state: State) -> None:
         if isinstance(entry, e.Edit):
-            self._tools_interrupts(entry, _record(state, entry.source))
+            self._tools_interrupts(entry, record_of(state, entry.source))
         if isinstance(entry, e.Answer | e.Claim | e.Ask | e.BeginPause) and self._start:
             for question in state.checkpoint.questions.values():
                 if question.answer is not None:
@@ -279,7 +279,7 @@ class _Exporter(Walker):
         if family not in self._said:
             record = self._start and self._start.checkpoint.agents.get(family)
             self._said[family] = [told.bare(it) for it in record.messages] if record else []
-            values = {} if record else _record(state, source).values
+            values = {} if record else record_of(state, source).values
             own = {key: it for key, it in values.items() if key.startswith(_STATE)}
             fields["state"] = {key.removeprefix(_STATE): it for key, it in own.items()}
         items = told.as_slices(self._said[family], sent)
@@ -352,7 +352,7 @@ class _Exporter(Walker):
                 it for it in keys if not it.startswith(_HELD)
             )
             if entry.messages is not None:
-                old, record = messages_of(state, entry.source), _record(state, entry.source)
+                old, record = messages_of(state, entry.source), record_of(state, entry.source)
                 is_the_reply = entry.messages[:-1] == [[0, len(old) - 1]] and len(old) > 1
                 # A hook that edits a parallel call's input changes only the reply.
                 if not (is_the_reply or changed.messages is not None):
@@ -363,7 +363,7 @@ class _Exporter(Walker):
         overlaps = len(self._events) - call.began if call else 0
         if known and (source := self._functions.get(entry.key)):
             self._function(
-                entry, known.tool.name, _record(state, source), known.tool.source, overlaps
+                entry, known.tool.name, record_of(state, source), known.tool.source, overlaps
             )
             return
         result = entry.result or entry.of_a_task
@@ -433,7 +433,7 @@ class _Exporter(Walker):
                     for k, it in values.items()
                     if k in keys_changed or (with_held and k.startswith(_HELD))
                 }
-                for values in (self._shown[holder], _record(state, holder).values)
+                for values in (self._shown[holder], record_of(state, holder).values)
             )
             fields = {"keys": list(keys_changed), "messages": items, **diff_values(old, new)}
             found.append(_made(f.RecordChange, source=holder, **fields))
@@ -472,13 +472,9 @@ class _Exporter(Walker):
         )
 
 
-def _record(state: State, source: str) -> AgentRecord:
-    return state.checkpoint.agents.get(source) or AgentRecord()
-
-
 def _input_of(state: State, source: str, slot: str, default: Any) -> Any:
     """What the agent's hooks left of the model's input. A background task's reply has gone by."""
-    record = _record(state, source)
+    record = record_of(state, source)
     tasks = (it for key, it in record.values.items() if key.startswith("invocation.task."))
     use = (
         record.values.get(f"invocation.choice.{slot}", {}).get("use")

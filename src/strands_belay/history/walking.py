@@ -105,5 +105,9 @@ class Requests:
         return messages_of(state, entry.source)
 
 
+def record_of(state: State, source: str) -> AgentRecord:
+    return state.checkpoint.agents.get(source) or AgentRecord()
+
+
 def messages_of(state: State, source: str) -> list[Json]:
-    return (state.checkpoint.agents.get(source) or AgentRecord()).messages
+    return record_of(state, source).messages

@@ -363,7 +363,7 @@ def _first_fault(error: ValidationError) -> tuple[str, str]:
             place += f".{part[:40]}"
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "extra_forbidden":
-        known = {name for kind in (*_parts(FilePart),) for name in kind.model_fields}
+        known = {name for kind in _parts(FilePart) for name in kind.model_fields}
         close = difflib.get_close_matches(str(path[-1]), known, n=1)
         message = "unknown field" + (f" (did you mean {close[0]!r}?)" if close else "")
     return place.removeprefix("."), message[0].lower() + message[1:]
