@@ -124,5 +124,6 @@ class GraphProgress:
 
     def _save_usage(self) -> None:
         """Within a node, the usage is recorded by the agent that is at work."""
-        if self._request.usage["totalTokens"]:
-            self._usage = agent_internals.save_request_usage(self._request)
+        # The answers to an interrupt begin a new request, which must not get the last one's usage.
+        is_used = self._request.usage["totalTokens"]
+        self._usage = agent_internals.save_request_usage(self._request) if is_used else None
