@@ -155,6 +155,10 @@ MANIFEST = {
         "strands.tools.executors._executor:ToolExecutor": "_execute_background",
     },
     "prices": {"strands.models._provider_name": "_model_key"},
+    "quick copies": {
+        "strands.event_loop.event_loop": "copy",
+        "strands.event_loop.streaming": "copy",
+    },
     "direct tool calls": {"strands:Agent.ToolCaller": "__getattr__ _agent"},
     "Bedrock models": {
         "botocore.awsrequest:AWSHTTPConnection": "getresponse request",
