@@ -3,6 +3,10 @@
 A call takes a record that asks the same, from its own branch if it can. With none it is a new
 call, and just runs. But if a record of the same agent or function is left over and had effects,
 the new call may be that one in another form, so a person is asked.
+
+While other branches are at work, that question first waits for them to take their records: for 3 s
+with no progress, plus as long as the earlier attempt took to reach its last call, up to 30 s more.
+The answer `use_recorded` holds through later moves, if the same words differ again.
 """
 
 import re

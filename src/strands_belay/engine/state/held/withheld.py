@@ -1,4 +1,8 @@
-"""Knows what is in `invocation_state`, so that held data refers to that and never contains it."""
+"""Knows what is in `invocation_state`, so that held data refers to that and never contains it.
+
+The record has only the key, and for a text 12 bits of a checksum. If the next attempt has another
+text under that key, the value is not restored.
+"""
 
 import itertools
 import zlib
