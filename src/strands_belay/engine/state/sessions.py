@@ -9,6 +9,9 @@ that they stand in for others, and a resume writes the real ones over them.
 
 A fork holds every write for good. `session_owners.py` and `session_turns.py` do what must come
 before a run's first model call.
+
+A store that drops messages' `tracking_id` is compared with the journal by content. A resume that
+ends with no reply, as structured output does, removes the reply that closed the stopped turn.
 """
 
 import asyncio
