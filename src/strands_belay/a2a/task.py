@@ -1,4 +1,11 @@
-"""A run seen as an A2A task: a fold of its events, so every replica gives the same answer."""
+"""A run seen as an A2A task: a fold of its events, so every replica gives the same answer.
+
+A working task's status names the tool that is being called and its progress, never its input or
+result. A canceled one's has the reason, and `stillRunning` in its metadata. Such a task keeps the
+text so far, as a failed one does, and a task with files and no text has no `answer`. History holds
+the prompt, unless it is over 256 KiB, the questions, answers and steers, and the reason for a stop
+or a failure.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress

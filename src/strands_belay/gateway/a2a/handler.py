@@ -1,4 +1,12 @@
-"""A2A's operations, as calls on the gateway's service."""
+"""A2A's operations, as calls on the gateway's service.
+
+A send waits until the task ends or needs input, unless `returnImmediately` is set, and a stream
+ends there too. A subscription to a task that needs input already stays open through the answer.
+
+A task that the caller may not read is not found. Any other refusal has HTTP status 403, and an
+outage 503. Errors follow version 1.0.1 of the specification, which gives 400 for an ended task's
+cancel and an unsupported part, where 1.0.0 gave 409 and 415.
+"""
 
 import asyncio
 import hashlib

@@ -39,7 +39,22 @@ async def agui_run(
     on_disconnect: OnDisconnect = "continue",
     history: inputs.History = None,
 ) -> Response:
-    """Start a turn, or answer its questions. With nothing new, catch up and follow the last."""
+    """Start a turn, or answer its questions. With nothing new, catch up and follow the last.
+
+    With no messages it gives a snapshot, and opens an unfinished message again. A regenerate of a
+    turn that is still open follows that turn, unless `forwardedProps.regenerate` is true or false,
+    which decides it. A `resume` that is `cancelled` stops the turn. `HumanInTheLoop` gets "yes" for
+    any object with `"approved": true`, and other hooks get an object with further keys as it is.
+
+    A `state` that is not empty is read as a turn begins, and with the result of a front-end tool
+    that the top agent called, but not with a `resume`. A graph or a program has none. The factory's
+    `context["agui"]` has `context`, `forwarded_props` and `run_id`.
+
+    Sub-agents and graph nodes are subagents. A file is an activity of the type `file`, with `name`,
+    `mediaType`, `size` and `url`. A `MESSAGES_SNAPSHOT` corrects text that a retry or a hook took
+    back. Ids that the gateway makes begin with `belay:`. To import the past of a new thread, which
+    takes only its text, needs the action `conversation.create`.
+    """
     sent = await parsed(request, partial(read, is_whole=bool(history)), body)
     thread = Thread(gateway, agent, sent.input.thread_id, on_disconnect)
     run = await _turn(thread, sent)

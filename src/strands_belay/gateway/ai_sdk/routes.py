@@ -41,7 +41,16 @@ async def ai_sdk_send(
     history: inputs.History = None,
     key: Key = None,
 ) -> Response:
-    """Send, edit or regenerate a message, or answer the tool parts of the last reply."""
+    """Send, edit or regenerate a message, or answer the tool parts of the last reply.
+
+    An approval is the answer "yes" or "no". For other words, send `answers` by approval id. A
+    regenerate that names no message, and is retried after it has ended, needs an `Idempotency-Key`
+    to be known as a retry.
+
+    A turn is one assistant message. Its `metadata.belay` has `run`, `status` and a `cursor` that
+    must come back with an answer. A sub-agent's reply is a `data-agent` part, structured output is
+    a `data-output` part, and a retry is a `reset-step`.
+    """
     sent = await parsed(request, partial(read, is_whole=bool(history)), body)
     thread = Thread(gateway, agent, sent.request.id, on_disconnect)
     if sent.reply:
