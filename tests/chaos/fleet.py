@@ -6,10 +6,10 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from temporalio.client import Client
+from temporalio.client import Client, Interceptor, OutboundInterceptor
 
 from strands_belay import Belay
-from strands_belay.contract.names import TASK_QUEUE
+from strands_belay.contract.names import RESPOND, STEER, TASK_QUEUE
 from strands_belay.devserver.process import HOST, free_port
 from tests.chaos import web
 from tests.chaos.network import Link
@@ -31,6 +31,27 @@ class Member:
     @property
     def pid(self):
         return self.process.pid if self.process else None
+
+
+class _AsTheReleasedClient(Interceptor):
+    """Until the upgrade, an answer or a steer names no author, as one of the release's does.
+
+    The released workers refuse one that has an author, so users upgrade their clients later.
+    """
+
+    def __init__(self, fleet):
+        self._fleet = fleet
+
+    def intercept_client(self, next):
+        fleet = self._fleet
+
+        class Outbound(OutboundInterceptor):
+            async def start_workflow_update(self, input):
+                if input.update in (RESPOND, STEER) and not fleet.has_new_workers:
+                    input.args = input.args[:1]
+                return await super().start_workflow_update(input)
+
+        return Outbound(next)
 
 
 class Fleet:
@@ -68,12 +89,18 @@ class Fleet:
     async def set_up(self):
         for _ in range(CLIENTS):
             member, address = await self._add("client")
-            self.clients.append(Belay(await Client.connect(address, runtime=self._runtime)))
+            older = [_AsTheReleasedClient(self)] if self._release else []
+            client = await Client.connect(address, runtime=self._runtime, interceptors=older)
+            self.clients.append(Belay(client))
             self.healthy.append(member)
         ports = [free_port() for _ in range(GATEWAYS)]
         self.gateways = [f"http://{HOST}:{port}" for port in ports]
         workers = (self.add_worker(released=bool(self._release)) for _ in range(WORKERS))
         await asyncio.gather(*workers, *map(self.add_gateway, ports))
+
+    @property
+    def has_new_workers(self):
+        return any(it.role == "worker" and not it.released for it in self._members)
 
     async def restart_server(self, after):
         async with self._server_turn:
