@@ -36,6 +36,10 @@ class Branch:
         self.on_end: Callable[[], None] | None = None
         self.forks: set[Branch] = set()
         """Those that it has started, and that have not ended."""
+        self.thread: int | None = None
+        """The id of its own thread, once that has begun."""
+        self.given: list[object] = []
+        """The function that its thread runs, and that function's arguments."""
         self._numbers = Counter[str]()
 
     @property

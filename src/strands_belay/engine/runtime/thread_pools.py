@@ -167,6 +167,8 @@ def _with_run_context(function: Callable[..., T], branch: Branch | None) -> Call
 
     def run(*args: Any, **kwargs: Any) -> T:
         tokens = [each.set(value) for each, value in values]
+        if branch:
+            branch.thread, branch.given = threading.get_ident(), [function, *args, *kwargs.values()]
         try:
             return function(*args, **kwargs)
         finally:
