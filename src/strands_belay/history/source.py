@@ -63,6 +63,11 @@ def translate_rpc_errors(what: str) -> Iterator[None]:
                 "TEMPORAL_API_KEY has not expired, and may do this in TEMPORAL_NAMESPACE."
             ) from error
         raise BelayError(f"Temporal refused the call: {error.message}") from error
+    except RuntimeError as error:
+        # A lazy client connects in its first call, and that failure has no class of its own.
+        if str(error).startswith("Failed client connect"):
+            raise UnavailableError("Temporal did not answer: the connection failed.") from error
+        raise
 
 
 def _is_about_the_namespace(error: RPCError) -> bool:
