@@ -23,7 +23,9 @@ parser.add_argument("--no-keep-alive", action="store_true", help="make every pau
 parser.add_argument("--production", action="store_true", help="imitate a production cluster")
 parser.add_argument("--upgrade", action="store_true", help="begin on the released version")
 parser.add_argument(
-    "--redis", action="store_true", help="send live text through Redis, and harm it"
+    "--redis",
+    action="store_true",
+    help="send live text through Redis, and harm it; needs valkey-server or redis-server",
 )
 parser.add_argument("--fault", action="append", choices=faults.KINDS, help="only these faults")
 parser.add_argument("--story", action="append", choices=stories.KINDS, help="only these stories")

@@ -1,4 +1,25 @@
-"""The harm that is done to a fleet, and when."""
+"""The harm that is done to a fleet, and when.
+
+Each fault waits for 1 to 6 new lines in the ledger, and a fault of a worker hits one that has just
+written. Faults overlap. The last four kinds are made by the victim's proxy in `network.py`.
+
+- `kill`: `kill -9`, and a new process within 2 s.
+- `freeze`: SIGSTOP for 4 to 9 s, so the worker wakes to find its runs taken over.
+- `blink`: SIGSTOP for 0.2 to 3.2 s, which races the heartbeat timeout.
+- `drain`: SIGTERM, and a new worker.
+- `skew`: The same, and the new worker's `time.time()` is an hour ahead or behind.
+- `poison`: A run starts whose model call sends its worker SIGKILL on every attempt. Each such
+  worker is replaced.
+- `restart`: `kill -9` of the Temporal server, which starts again on the same file within 2 s.
+- `empty`: `kill -9`, and an empty server within 4 s.
+- `stall`: SIGSTOP for 0.2 to 3.2 s, which races the 1 s after which it counts as down.
+- `partition`: Nothing passes to or from Temporal for 2 to 8 s. Half the time the connections are
+  then reset.
+- `one_way`: The same in one direction, with no reset.
+- `lost_reply`: Replies are held for up to 1.1 s and then lost, so Temporal has acted on requests
+  that the victim sees fail.
+- `lag`: 50 to 550 ms of latency each way, for 5 s.
+"""
 
 import asyncio
 import signal

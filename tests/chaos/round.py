@@ -1,4 +1,11 @@
-"""One round: stories are told while faults strike, and then the evidence is checked."""
+"""One round: stories are told while faults strike, and then the evidence is checked.
+
+The heartbeat timeout is 3 s, a run rolls over every 8 journal writes, and `max_attempts` is the
+default. One model request in 50 ends in a connection error.
+
+In a round with an upgrade, the workers begin on the released version and the clients are already
+new. Halfway through the faults, all the old workers are drained and then new ones start.
+"""
 
 import asyncio
 import itertools

@@ -46,6 +46,14 @@ def create_app(
 ) -> FastAPI:
     """The gateway as an ASGI app, to serve or to mount under a prefix. It needs no lifespan.
 
+    `authorize` returns whether to allow an action, or raises `HTTPException`. It is given ids and
+    names as the owner knows them. A resume also needs `start` for the new id, a webhook `notify`
+    and `read`, and `on_disconnect=stop` needs `stop`. An edit needs `conversation.replace`, and a
+    close that stops turns `conversation.stop`. Without `agents`, an error names no agent.
+
+    When it is mounted under uvicorn, `--ws-max-size` applies too, and `--timeout-graceful-shutdown`
+    bounds how long open streams delay an exit.
+
     Args:
         token: The bearer token that every route which reads or changes runs asks for.
         identify: Says who is calling, after the token's check. Each owner has only their own work.

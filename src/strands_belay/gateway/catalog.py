@@ -1,4 +1,8 @@
-"""Remembers which agents the workers offer. Each time it asks, Temporal runs a workflow."""
+"""Remembers which agents the workers offer. Each time it asks, Temporal runs a workflow.
+
+A start is refused only if a worker says in time that it lacks the agent, and none has offered it
+lately. Otherwise the run is accepted, and waits for a worker that has its agent.
+"""
 
 import asyncio
 import math

@@ -35,6 +35,11 @@ _RSA_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"]
 class JwtVerifier:
     """Pass it as `identify`. A token must be signed, be for `audience`, and have an expiry.
 
+    Clocks may differ by 30 s. A bad token gets 401 with the cause. Keys are fetched again after
+    five minutes, or for an unknown `kid`, and at most once in 10 s. While the issuer is down, the
+    last good keys are used for an hour from their fetch. After that, or for a `kid` that they lack,
+    the answer is 503.
+
     Args:
         audience: What the token's `aud` must hold.
         secret: The key of tokens signed with HMAC. Give this or `jwks_url`.

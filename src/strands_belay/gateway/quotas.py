@@ -27,6 +27,9 @@ Key = tuple[str | None, bool]
 class Quotas:
     """Caps on each owner. A request past one gets 429 and `Retry-After`. None lifts a cap.
 
+    If the owner's `OwnerLimits.running` is lower than `active_runs`, that applies. Children count
+    as active runs, and a run is queued whether it waits for a place, its turn or a worker.
+
     Args:
         open_streams: Event streams, sockets and other requests that are open on one replica.
         requests_per_second: On one replica, socket messages included. A burst can be twice that.

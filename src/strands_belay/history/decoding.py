@@ -2,6 +2,8 @@
 
 A codec may call a key service, and take 20 ms. A run has a payload for each write, so to decode
 them in turn would make every read of a long run take seconds.
+
+Payloads in `ExternalStorage` are still fetched one by one.
 """
 
 import asyncio

@@ -1,4 +1,10 @@
-"""Follows, in the fold's events, the replies whose text readers can get ahead of the journal."""
+"""Follows, in the fold's events, the replies whose text readers can get ahead of the journal.
+
+A reader follows up to 16 replies of one run at once, and further ones reach it when one of those
+ends, or whole. One that has had text which was never stored gets one more `retrying`, so that its
+transcript ends equal to the result's text. A later reader gets a rewritten reply as the hook left
+it, without its reasoning, and nothing of a reply that was dropped.
+"""
 
 from dataclasses import dataclass
 

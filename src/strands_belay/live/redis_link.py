@@ -2,6 +2,9 @@
 
 Whoever uses it has another way to go on, so a failure is never retried here. After one, the
 server counts as down for a few seconds, and nobody waits for it.
+
+The URL is read as `redis-py` reads it. A worker whose URL is malformed, or that lacks the extra,
+does not start. A reader with that fault logs a warning, and gets whole replies.
 """
 
 import asyncio

@@ -13,7 +13,14 @@ DifferenceKind = Literal[
 
 
 class Difference(Wire):
-    """One place in which the code does not do what the recorded run did."""
+    """One place in which the code does not do what the recorded run did.
+
+    After `system_prompt`, `tools` or `messages`, the replay goes on with the recorded reply, and
+    only an agent's first difference in `messages` is shown. A `call` or a `question` is new,
+    changed or no longer made, and ends the replay if the file has no result or answer for it. A
+    `step` is a further reply or a missing one, and ends it. `result` and `error` are about how the
+    run ends.
+    """
 
     kind: DifferenceKind
     step: int | None = None

@@ -1,4 +1,12 @@
-"""Replays a run: it plays the workflow's part for the engine's own attempts, and reports."""
+"""Replays a run: it plays the workflow's part for the engine's own attempts, and reports.
+
+A turn or a resume begins from what that run began with, and an agent with a session gets the
+recorded messages. A graph's node that is no Strands agent gives its recorded result, with its input
+not compared, unless `--run-tool` names its id. Hooks that fired twice because of a crash fire once.
+
+Where hooks had changed a reply or a result, they run on the changed one, and the recorded one is
+used. In a live replay, a question gets a recorded answer only if its reason is the same.
+"""
 
 import asyncio
 import dataclasses

@@ -1,4 +1,9 @@
-"""Decides whether an error from a model provider, Temporal or a remote agent may pass."""
+"""Decides whether an error from a model provider, Temporal or a remote agent may pass.
+
+An activity whose input or result a codec refuses is retried in the same way as such an error. So is
+a failure to ask for a turn or to copy earlier work, up to 10 times, and an attempt that records
+nothing, from the second in a row. A shutdown or an operator's pause backs off, and is not counted.
+"""
 
 import re
 from collections.abc import Iterator

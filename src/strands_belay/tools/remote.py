@@ -41,6 +41,14 @@ def remote_agent(
 ) -> AgentTool:
     """A tool that calls the A2A agent whose card is under `url`. Building it sends no request.
 
+    It streams where the card allows, and otherwise polls. The remote's progress is the tool's.
+    Text, data, images and documents are the result, and other files are only named. A task that
+    fails or is cancelled gives an error with its work so far. Inside a trace, each request carries
+    `traceparent`.
+
+    Outside Belay, cancelling the agent cancels the task, a question is an ordinary interrupt, and
+    the task's id waits in `agent.state`.
+
     Args:
         name: The tool's name. Left out, it is the last part of the URL's path.
         description: Tells the model what the agent is for.

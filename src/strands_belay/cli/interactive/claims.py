@@ -1,4 +1,9 @@
-"""Keeps an app's worker from a task queue that has another app's worker or runs."""
+"""Keeps an app's worker from a task queue that has another app's worker or runs.
+
+On the embedded server, a second app on a queue that is being served is refused, and so is `dev
+script.py:name` on a queue where another app has left a run open. `run` and `chat` refuse any queue
+that has an open run of an agent that their app lacks.
+"""
 
 import json
 import os

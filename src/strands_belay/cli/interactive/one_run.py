@@ -3,6 +3,10 @@
 The run is pinned to a task queue that only this command polls. Its workflow stays on the shared
 queue, with that queue's workers. If there are none, the command polls that queue too, and hands
 back every other run's agent.
+
+It then also runs the runs that its run starts. If `resume` leaves before the end, the run stays
+pinned, and waits even once it is answered. If `respond` does, any worker may have the run again,
+except after `kill -9`.
 """
 
 import asyncio

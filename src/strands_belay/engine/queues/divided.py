@@ -1,4 +1,8 @@
-"""One worker's part of a rate limit, for when there is no Redis to keep the whole."""
+"""One worker's part of a rate limit, for when there is no Redis to keep the whole.
+
+Workers are told apart by Temporal's `identity`, so each needs its own. A request that is larger
+than a worker's part of the tokens goes alone, and counts for longer.
+"""
 
 import math
 import time

@@ -2,6 +2,11 @@
 
 Calls join and leave it from any thread. While any waits, one task on the worker's loop hands out
 the turns. With no limit and no recent 429, a call begins at once and no task is involved.
+
+A call counts as Strands' estimate of its input plus the average recent output, and then as what the
+provider reports. Summaries count too, and so do the 429s that the clients of OpenAI, Anthropic and
+AWS retry by themselves. A stop ends a wait at once, but a stop after the step lets the call have
+its turn.
 """
 
 import asyncio

@@ -1,4 +1,9 @@
-"""Decides which processes are a call's, and has the process monitor end them with it."""
+"""Decides which processes are a call's, and has the process monitor end them with it.
+
+The call is interrupted before its processes get SIGTERM, parents first, so that a tool does not go
+on to its next line when its command ends. A pool's processes belong to whoever made the pool. A
+task that outlives its call's cancellation keeps its processes through a stop or a timeout.
+"""
 
 import asyncio
 import sys
