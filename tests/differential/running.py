@@ -51,9 +51,7 @@ async def in_plain_strands(story, cut_short=()):
             break
         if isinstance(result, MultiAgentResult) and result.status != Status.COMPLETED:
             # A swarm does not raise its node's error, and Belay's result names that error.
-            errors = [
-                it.result for it in result.results.values() if isinstance(it.result, Exception)
-            ]
+            errors = list(_errors_of_nodes(result))
             world.note(
                 "caller", "failure", error_type=_type_of(errors[0]) if errors else result.status
             )
@@ -68,6 +66,14 @@ async def in_plain_strands(story, cut_short=()):
             world.note("caller", "ending", stop_reason=result.stop_reason, messages=root.messages)
             world.note_sessions()
     return world
+
+
+def _errors_of_nodes(result):
+    for node in result.results.values():
+        if isinstance(node.result, Exception):
+            yield node.result
+        elif isinstance(node.result, MultiAgentResult):
+            yield from _errors_of_nodes(node.result)
 
 
 def _type_of(error):
