@@ -2,6 +2,11 @@
 
 Such a run's attempt stays in memory with no activity. All that it did is in the journal, so to
 close it loses only what is live, and the run's next attempt restores it as after any move.
+
+At a pause or a rollover the attempt detaches: new steps wait, and the activity returns with a
+`Stay` entry. The workflow offers its next activity to this worker's own queue first. The attempt
+is taken up only if no other has started since. If it gets work while detached, it sends a `Wake`.
+When the run ends, the activity `belay.release` closes it.
 """
 
 import asyncio

@@ -3,6 +3,8 @@
 When a worker dies, every run on it is charged an attempt, and nothing says which was the cause. So
 a run that keeps losing its worker is a suspect, and a process runs one suspect at a time. A healthy
 one soon records a step, which clears it and gives it all its attempts back. The cause never does.
+
+Runs that are no suspects go on beside it, so their calls can still be cut short.
 """
 
 from collections.abc import Iterator

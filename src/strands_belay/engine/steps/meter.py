@@ -1,4 +1,7 @@
-"""Counts one model call against the run's budgets: an estimate first, and then what it used."""
+"""Counts one model call against the run's budgets: an estimate first, and then what it used.
+
+If a reply ever passes its estimate, later calls reserve at least that much.
+"""
 
 import asyncio
 import time
