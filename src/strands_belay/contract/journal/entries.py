@@ -237,6 +237,8 @@ class Exit(Entry, tag="exit"):
     stop_reason: str = "end_turn"
     message: Any = None
     """None stands for the last of the agent's messages."""
+    passes_on: bool = False
+    """It ends with interrupts for the invocation above it, and its agent is to go on afterwards."""
     output: Any = None
     result: Any = None
 
@@ -353,7 +355,9 @@ class Ask(Entry, tag="ask"):
     invocation: str = stored_as("visit", default="")
     source: str = ""
     questions: list[Json] = []
-    """Strands interrupts, each with its id, name and reason."""
+    """Strands interrupts: each has an id, and a name and reason or the `inner` questions' ids."""
+    passes_on: bool = False
+    """The invocation gives them to the one above it, and does not wait."""
 
 
 class Wait(Entry, tag="wait"):

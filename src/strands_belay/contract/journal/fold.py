@@ -365,7 +365,7 @@ def _exit(entry: e.Exit, state: State) -> Events:
         invocation.message = entry.message or checkpoint.agents[entry.source].messages[-1]
         invocation.output, invocation.result = entry.output, entry.result
     pauses.drop(checkpoint, entry.invocation)
-    return _mark_child(state, entry.source, "completed")
+    return [] if entry.passes_on else _mark_child(state, entry.source, "completed")
 
 
 @_apply.register
@@ -462,6 +462,10 @@ def _result(entry: e.Result, state: State) -> Events:
         slot = entry.slot or str(entry.result["toolUseId"])
         _record(state, entry.source).results[slot] = entry.result
         state.attempts_without_progress, state.failure = 0, None
+    # Middleware can give a sub-agent's call a result in place of the sub-agent's interrupts.
+    for question in list(checkpoint.questions.values()):
+        if question.is_on_its_way and question.holder.startswith(f"{entry.key}/"):
+            pauses.end(state, question.holder)
     if entry.keeps_records:
         pauses.end_inside(state, entry.key)
     else:

@@ -148,12 +148,26 @@ class Question(Record):
     invocation: str = stored_as("visit")
     """The key of the invocation, or of the place in a tool call or program, that asked."""
     strands_id: str = ""
+    passed_to: tuple[str, str] | None = None
+    """The key of the outermost invocation that its interrupt has reached, and its id there."""
+    is_on_its_way: bool = False
+    """Its interrupt is yet to reach the invocation that waits for people."""
     answer: Any = None
     default: Any = None
     """The answer once the question has expired."""
     shown: bool = False
     """The run has waited for it, so people know of it."""
     activity: ActivityCall | None = None
+
+    @property
+    def holder(self) -> str:
+        """The key of what has it now, and whose ending ends it."""
+        return self.passed_to[0] if self.passed_to else self.invocation
+
+    @property
+    def held_as(self) -> str:
+        """Strands' id for it there."""
+        return self.passed_to[1] if self.passed_to else self.strands_id
 
     @property
     def is_for_people(self) -> bool:
