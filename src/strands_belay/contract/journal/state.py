@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from strands_belay.contract.requests.client_tools import ClientTool
+from strands_belay.contract.requests.marked_answers import with_shared_state
 from strands_belay.contract.requests.request import (
     DEFAULT_PRIORITY,
     Limits,
@@ -153,6 +154,8 @@ class Question(Record):
     is_on_its_way: bool = False
     """Its interrupt is yet to reach the invocation that waits for people."""
     answer: Any = None
+    shared_state: Json | None = None
+    """What its answer made the top agent's `state["shared"]`."""
     default: Any = None
     """The answer once the question has expired."""
     shown: bool = False
@@ -168,6 +171,10 @@ class Question(Record):
     def held_as(self) -> str:
         """Strands' id for it there."""
         return self.passed_to[1] if self.passed_to else self.strands_id
+
+    @property
+    def answer_as_sent(self) -> Any:
+        return with_shared_state(self.answer, self.shared_state)
 
     @property
     def is_for_people(self) -> bool:

@@ -69,6 +69,9 @@ class ActiveCall:
     def notice_answers(self) -> None:
         """The workflow has sent answers. The journal's lock is held."""
 
+    def notice_shared_state(self, state: Json) -> None:
+        """An answer has changed the top agent's record. The journal's lock is held."""
+
     @property
     def is_cancelled(self) -> bool:
         """It, or a call that it is inside, was told to end."""

@@ -225,13 +225,15 @@ async def _with_large_answers(answers: Json) -> Json:
     if all(answer is not None for answer in answers.values()):
         return answers
     state = await RunReader(activity.client(), own_workflow().id).state(whole=False)
-    return {id: it.answer for id, it in state.checkpoint.questions.items() if id in answers}
+    return {id: it.answer_as_sent for id, it in state.checkpoint.questions.items() if id in answers}
 
 
 def take_answers(attempt: Attempt, answers: Json) -> None:
     """Give the attempt answers that the workflow has recorded already."""
     with attempt.lock:
         for id, answer in answers.items():
-            fold.apply(attempt.state, Answer(answers={id: answer}))
+            for event in fold.apply(attempt.state, Answer(answers={id: answer})):
+                for call in attempt.calls if event["type"] == "state" else ():
+                    call.notice_shared_state(event["state"])
         for call in attempt.calls if answers else ():
             call.notice_answers()

@@ -89,7 +89,7 @@ def _begin(input: AttemptInput, state: State, spec: AgentSpec, settings: Setting
 def _take_up(attempt: Attempt, input: AttemptInput, recorded: State) -> Attempt:
     """Tell an attempt that was kept alive what the workflow has taken while it had no activity."""
     questions = recorded.checkpoint.questions
-    answers = {id: it.answer for id, it in questions.items() if it.answer is not None}
+    answers = {id: it.answer_as_sent for id, it in questions.items() if it.answer is not None}
     with attempt.lock:
         attempt.journal.attach(own_workflow(), input.writes)
         attempt.state.segment = recorded.segment
