@@ -1,6 +1,9 @@
 """A task queue that only one worker polls, by which a run comes back to the process that it left.
 
 A workflow tries that queue first, for a moment, and then the queue that all workers share.
+
+The queue has as many activity slots as the shared one. Under worker versioning a conversation's
+next turn does not try it, so that the turn reaches the current version.
 """
 
 import asyncio
