@@ -22,6 +22,7 @@ from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt.link import Refused, send_entries, update
 from strands_belay.engine.attempt.live_text import LiveText
 from strands_belay.engine.attempt.overload import timing_a_write
+from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.history.payloads import in_order
 
 BUFFER_SECONDS = 0.025
@@ -30,6 +31,8 @@ BATCH_SECONDS = 0.25
 """The same while the run's calls are read-only, so that many steps share one update."""
 _LONGEST_LAG_SECONDS = 1.0
 """A run whose writes are this far behind waits for them, or it could run on while cut off."""
+_TURNS_IN_A_STEP = 12
+"""About how often a quick step waits its turn on the agents' loop, with some room to spare."""
 _FIRST_TEXT = 0.003
 _REPORT_INTERVAL = 0.25
 # Temporal allows a workflow run 2,000 updates, and one long step cannot roll over. So from here
@@ -75,7 +78,7 @@ class Journal:
         self._due = math.inf
         self._streamed_at = -math.inf
         self._busy_delay = 0.0
-        """Three times the last write's round trip: extra writes would only slow a busy server."""
+        """How long a quick step takes at this load. A write in its middle would only add load."""
         self._buffer = BUFFER_SECONDS
         self._permitted: set[str] = set()
         """The keys of the open calls that needed a permit. Their results are not held back."""
@@ -164,7 +167,8 @@ class Journal:
             began = time.monotonic()
             with timing_a_write():
                 permitted, reply = await self._commit()
-            self._busy_delay = min(3 * (time.monotonic() - began), 1)
+            ended = time.monotonic()
+            self._note_load(ended - began, ended)
             self._sending, self._sending_since = [], math.inf
             waiters, self._sending_waiters = self._sending_waiters, []
             self.has_written_progress = has_progress
@@ -173,6 +177,13 @@ class Journal:
             on_reply(reply)
             for waiter in waiters:
                 waiter.set_result(permitted)
+            if waiters:
+                agent_loop().loop.call_soon_threadsafe(self._note_load, ended - began, ended)
+
+    def _note_load(self, round_trip: float, since: float) -> None:
+        """On the agents' loop, the time since the write ended is the wait for one turn there."""
+        waited = time.monotonic() - since
+        self._busy_delay = min(3 * round_trip + _TURNS_IN_A_STEP * waited, _LONGEST_LAG_SECONDS)
 
     def take_unsent(self) -> list[list[Entry]]:
         """What `write` did not get to. Cancel that before the worker's loop runs again."""
