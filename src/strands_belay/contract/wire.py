@@ -13,6 +13,8 @@ from strands_belay.contract.errors import InvalidRequestError, TooLargeError
 Json = dict[str, Any]
 
 _BYTES, _TUPLE, _ITEMS = "$base64", "$tuple", "$items"
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def stored_as(name: str, **options: Any) -> Any:
@@ -58,16 +60,19 @@ def encode(value: Any, *, exact: bool = False) -> Any:
     With `exact`, tuples and keys that are not text are marked too, so that an agent gets back the
     types that it had. Without it the result is the plain JSON that people expect to read.
     """
-    if value is None or type(value) in (str, int, float, bool):
+    if type(value) in _SCALARS:
         return value
+    # Every step comes through here many times, so a scalar inside a container costs no call.
     if isinstance(value, dict):
-        if exact and not all(isinstance(key, str) for key in value):
-            return {_ITEMS: [encode([key, item], exact=True) for key, item in value.items()]}
         # A lone "$" key in the data gets a second "$", so that data never passes for a marker.
-        prefix = "$" if _is_marker(value) else ""
-        return {prefix + str(key): encode(item, exact=exact) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [encode(item, exact=exact) for item in value]
+        prefix, fields = "$" if _is_marker(value) else "", {}
+        for key, it in value.items():
+            if exact and not isinstance(key, str):
+                return {_ITEMS: [encode([*pair], exact=True) for pair in value.items()]}
+            fields[prefix + str(key)] = it if type(it) in _SCALARS else encode(it, exact=exact)
+        return fields
+    if isinstance(value, (list, tuple)):
+        items = [it if type(it) in _SCALARS else encode(it, exact=exact) for it in value]
         return {_TUPLE: items} if exact and isinstance(value, tuple) else items
     if isinstance(value, bytes | bytearray):
         return {_BYTES: base64.b64encode(value).decode()}
@@ -103,8 +108,7 @@ def _is_marker(value: dict[Any, Any]) -> bool:
 
 def to_bytes(value: Any) -> bytes:
     # File names and broken model output can hold lone surrogates, which strict UTF-8 refuses.
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="surrogatepass")
+    return _compact_json(value).encode(errors="surrogatepass")
 
 
 def to_json(value: Any) -> str:

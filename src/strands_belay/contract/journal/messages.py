@@ -10,7 +10,6 @@ model has used that id twice.
 
 import hashlib
 import operator
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -100,10 +99,12 @@ def open_tool_uses(messages: Sequence[Any]) -> dict[str, Json]:
     """The tool uses of the last message, by slot, if that message is a reply."""
     if not messages or messages[-1]["role"] != "assistant":
         return {}
-    uses, seen = {}, Counter[str]()
+    uses: dict[str, Json] = {}
+    seen: dict[str, int] = {}
     for block in blocks_of(messages[-1]):
         if use := block.get("toolUse"):
-            seen[id := str(use["toolUseId"])] += 1
+            id = str(use["toolUseId"])
+            seen[id] = seen.get(id, 0) + 1
             uses[id if seen[id] == 1 else f"{id}\x1f{seen[id]}"] = use
     return uses
 

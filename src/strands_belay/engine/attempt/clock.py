@@ -13,13 +13,17 @@ _LEAST_SKEW_SECONDS = 5.0
 
 _leads: deque[float] = deque(maxlen=100)
 """How far Temporal's time was ahead of `time.monotonic()`, less each activity's delay."""
+_lead: float | None = None
+"""The greatest of those."""
 
 
 def note(started_at: datetime) -> None:
+    global _lead
     _leads.append(started_at.timestamp() - time.monotonic())
+    _lead = max(_leads.copy())
 
 
 def now() -> float:
     own = time.time()
-    temporals = time.monotonic() + max(_leads.copy()) if _leads else own
+    temporals = own if _lead is None else time.monotonic() + _lead
     return temporals if abs(temporals - own) > _LEAST_SKEW_SECONDS else own

@@ -20,6 +20,7 @@ from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import agent_internals
 from strands_belay.engine.internals.check import check_strands
+from strands_belay.engine.internals.deep_copies import quicken_strands
 from strands_belay.engine.internals.hooks import fire_all
 from strands_belay.engine.internals.models import auxiliary_model
 from strands_belay.engine.internals.patches import patch_strands
@@ -69,6 +70,7 @@ def _patch_once() -> None:
     )
     watch_process_starts()
     forward_agents(_on_build)
+    quicken_strands(active_scope)
     patch_strands(
         active_scope,
         own,

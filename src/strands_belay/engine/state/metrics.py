@@ -4,7 +4,6 @@ The traces and the lists with an item for each cycle are left out. They grow for
 conversation lasts, and a trace holds a tool's result as it was before any hook redacted it.
 """
 
-from collections import Counter
 from typing import Any
 
 from strands.telemetry.metrics import (
@@ -31,7 +30,7 @@ def save(metrics: EventLoopMetrics, uncounted: Any = None) -> Json:
     """`uncounted` is a reply that Strands is about to count. The form is terse, for each step."""
     if not metrics.agent_invocations:
         return {}
-    more = Counter[str](uncounted.usage if uncounted else {})
+    more = uncounted.usage if uncounted else {}
     latency = metrics.accumulated_metrics["latencyMs"]
     latency += uncounted.metrics.get("latencyMs", 0) if uncounted else 0
     tools = {
@@ -41,7 +40,7 @@ def save(metrics: EventLoopMetrics, uncounted: Any = None) -> Json:
     return tools | {
         _CYCLES: [metrics.cycle_count, round(sum(metrics.cycle_durations), 3), latency],
         _USAGE: [
-            [it.get(key, 0) + more[key] if key in it or key in more else None for key in _TOKENS]
+            [it.get(key, 0) + more[key] if key in more else it.get(key) for key in _TOKENS]
             for it in _usages(metrics)
         ],
     }

@@ -4,7 +4,7 @@ Only what the agent has changed is recorded. What the factory set is left out, s
 the next turn's `context`, can change it.
 """
 
-import copy
+import functools
 import itertools
 import sys
 import uuid
@@ -25,6 +25,7 @@ from strands_belay.contract.journal.state import CALL, AgentRecord
 from strands_belay.contract.wire import Json, decode, encode, is_same, size_of
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
+from strands_belay.engine.internals.deep_copies import deep_copy
 from strands_belay.engine.state import metrics
 from strands_belay.engine.state.held.data import HeldData
 from strands_belay.engine.state.stores import AgentStores
@@ -50,7 +51,7 @@ class SnapshotTracker:
         for message in base or ():
             if "tracking_id" not in message:
                 message["tracking_id"] = str(uuid.uuid4())
-        self._copy: Callable[[list[Any]], list[Any]] = list if is_over else copy.deepcopy
+        self._copy: Callable[[list[Any]], list[Any]] = list if is_over else deep_copy
         self._base = None if base is None else self._copy(base)
         self.values = AgentValues(agent, held)
         self.changed_other_records = False
@@ -150,7 +151,7 @@ class SnapshotTracker:
                 # The prompt and each tool result have been measured as messages of their own.
                 sizes.check_message(size_of(short), "A message")
             items.append(short)
-            seen.append(copy.deepcopy(item))
+            seen.append(deep_copy(item))
         self._seen = messages.patch(self._seen, seen)
         self._sizes = messages.patch(self._sizes, weights)
         return items
@@ -159,7 +160,7 @@ class SnapshotTracker:
         old, read = self.record.values, self._values_read
         # An unchanged `agent.state` is read as the very same objects, which need no comparing.
         same = {key for key in values if key in old and values[key] is read.get(key, old)}
-        of_others = {key for key in list(old) if not _is_the_agents(key)}
+        of_others = set(itertools.filterfalse(_is_the_agents, list(old)))
         edit, self._values_read = diff_values(old, values, leave=same | of_others), values
         for key in [*edit.get("put", ()), *edit.get("extend", ())]:
             self._value_sizes[key] = size_of(values[key])
@@ -168,6 +169,7 @@ class SnapshotTracker:
         return edit
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_the_agents(key: str) -> bool:
     """Other code keeps the rest of a record, which does not count as live conversation."""
     return key.partition(".")[0] not in (CALL, HELD, Values.built_by.name)
