@@ -18,7 +18,15 @@ from strands_belay.contract.budget import (
 )
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import messages
-from strands_belay.contract.journal.state import AgentRecord, Checkpoint, Question, State
+from strands_belay.contract.journal.state import (
+    ROOT,
+    SHARED,
+    AgentRecord,
+    Checkpoint,
+    Question,
+    State,
+)
+from strands_belay.contract.requests.marked_answers import as_shown, split_shared_state
 from strands_belay.contract.requests.request import Role, SharedBudget
 from strands_belay.contract.sizes import NOTE
 from strands_belay.contract.views import readings
@@ -129,13 +137,26 @@ def answer(state: State, entry: e.Answer) -> list[Json]:
         return []
     if entry.id:
         state.answer_ids = [*state.answer_ids, entry.id][-_REMEMBERED:]
-    for id, value in entry.answers.items():
-        _take(state, state.checkpoint.questions[id], value)
+    told, events = {}, []
+    for id, sent in entry.answers.items():
+        question = state.checkpoint.questions[id]
+        value, question.shared_state = split_shared_state(sent)
+        _take(state, question, value)
+        events += _share(state.checkpoint, question.shared_state)
+        if question.is_for_people:
+            told[id] = as_shown(value)
     state.waiting = state.waiting and _must_go_on_waiting(state)
-    told = {
-        id: it for id, it in entry.answers.items() if state.checkpoint.questions[id].is_for_people
-    }
-    return [{"type": "answered", "input": told, "by": entry.by, **_open(state)}] if told else []
+    if told:
+        events.append({"type": "answered", "input": told, "by": entry.by, **_open(state)})
+    return events
+
+
+def _share(checkpoint: Checkpoint, shared: Json | None) -> list[Json]:
+    """It goes into the agent's record at once, so no move can lose it or apply it twice."""
+    if shared is None or checkpoint.multi_agent or ROOT not in checkpoint.agents:
+        return []
+    checkpoint.agents[ROOT].values[f"state.{SHARED}"] = shared
+    return [{"type": "state", "state": shared}]
 
 
 def asks_to_stop(state: State) -> Question | None:
@@ -157,7 +178,7 @@ def unsent_answers(state: State, sent: list[str] | None) -> Json:
         for id, it in questions
         if it.answer is not None and it.interrupt.kind != "timer" and id not in (sent or ())
     ]
-    return {id: None if _is_only_in_history(it) else it.answer for id, it in unsent[:1]}
+    return {id: None if _is_only_in_history(it) else it.answer_as_sent for id, it in unsent[:1]}
 
 
 def _is_only_in_history(question: Question) -> bool:

@@ -39,7 +39,7 @@ def save(agent: Agent) -> Json | None:
         "active": state.activated,
     }
     # A denial is stored as the plain word, which a script can also give as its own answer.
-    if denied := [id for id, it in saved["open"].items() if it["response"] is Denial.NO]:
+    if denied := [id for id, it in saved["open"].items() if isinstance(it["response"], Denial)]:
         saved["denied"] = denied
     # Strands' sub-agent, graph and swarm tools keep their interrupted agents here. Each takes its
     # own out when it has the answer, but needs it again if the run moves before the tool ends.
@@ -65,7 +65,7 @@ def load(agent: Agent, saved: Json | None, pending: tuple[Any, list[Any]] | None
 
     interrupts = dict(saved["open"]) if saved else {}
     for id in saved.get("denied", ()) if saved else ():
-        interrupts[id] = interrupts[id] | {"response": Denial.NO}
+        interrupts[id] = interrupts[id] | {"response": Denial(interrupts[id]["response"])}
     agent._interrupt_state = _InterruptState(
         interrupts=_Watched({id: Interrupt(**fields) for id, fields in interrupts.items()}),
         context={_TURNS: saved["turns"]} if saved and "turns" in saved else {},

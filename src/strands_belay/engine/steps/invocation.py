@@ -14,6 +14,7 @@ from strands.interrupt import Interrupt
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.entries import (
+    Abort,
     Ask,
     Edit,
     Enter,
@@ -278,7 +279,7 @@ class AgentInvocation(Invocation):
                 await self.session.begin()
             shared = self.attempt.state.shared_state
             if shared is not None and self.key == ROOT and not known:
-                self.agent.state.set(SHARED, shared)
+                self.notice_shared_state(shared)
             while True:
                 has_asked = False
                 async with aclosing(within(self.scope, invoke(prompt))) as events:
@@ -401,6 +402,10 @@ class AgentInvocation(Invocation):
         for running in list(self.tasks.running):
             cancel_from_any_thread(running)
         super().end()
+
+    def notice_shared_state(self, state: Json) -> None:
+        if self.key == ROOT:
+            self.agent.state.set(SHARED, decode(state))
 
     async def _restore(self) -> Any:
         """Put the agent back where it was, and return the prompt that makes it go on."""
@@ -571,6 +576,9 @@ class AgentInvocation(Invocation):
             if self.model_call:
                 self.model_call.advance(ModelEvent.ABANDONED)
             await self.fail(error, urgent=False)
+        if self.outer.recorded and isinstance(self.parent, Invocation):
+            # Without this, a watcher could not tell the node that failed from those beside it.
+            self.attempt.journal.add(Abort(source=self.source))
         if self.key != ROOT or (self.model_call and self.model_call.phase is ModelPhase.ACCEPTED):
             with suppress(TooLargeError):
                 self.record()
