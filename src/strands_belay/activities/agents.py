@@ -106,7 +106,9 @@ class AgentActivities:
             return AttemptResult(kind="done", entries=await asyncio.wrap_future(work)).wire()
 
     async def _abandon(self, state: State) -> list[Json]:
-        if isinstance(spec := self._spec(state.agent), ProgramSpec):
+        if (spec := self._agents.get(state.agent)) is None:
+            raise self._not_found(state.agent)
+        if isinstance(spec, ProgramSpec):
             return []  # Its tools exist only while it runs, so the result names the tasks instead.
         current_copies.set(Copies(lambda original, copy: None))
         async with build(spec.factory, context_of(state)) as root:
@@ -130,11 +132,6 @@ class AgentActivities:
             AgentInfo(name=name, description=_summary(pipeline), kind="pipeline")
             for name, pipeline in self._pipelines.items()
         ]
-
-    def _spec(self, name: str) -> AgentSpec:
-        if name not in self._agents:
-            raise self._not_found(name)
-        return self._agents[name]
 
 
 def _log(failure: Failure, *, private: bool) -> None:

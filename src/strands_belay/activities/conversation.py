@@ -40,7 +40,7 @@ from strands_belay.history.conversations import (
 )
 from strands_belay.history.pages import ORPHANED, LostPageError, Pages
 from strands_belay.history.payloads import in_order
-from strands_belay.history.runs import RunReader, describe_run
+from strands_belay.history.runs import RunReader
 from strands_belay.history.source import Source, is_open, translate_rpc_errors
 
 _LEAVING_SECONDS = 5
@@ -234,7 +234,7 @@ async def _has_ended(run: str, *, wait: bool) -> bool:
             async with asyncio.timeout(_LEAVING_SECONDS):
                 await RunReader(client, run).ending()
                 return True
-    description = await Source(client, run, describe_run(run)).describe()
+    description = await Source.of_run(client, run).describe()
     return description is None or not is_open(description)
 
 

@@ -9,9 +9,8 @@ from typing import Any, TextIO
 
 from pydantic_core import to_jsonable_python
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-# These reorder what is shown, so a question could seem to ask for something that it does not.
-_OVERRIDES = re.compile(r"[\u202a-\u202e\u2066-\u2069]")
+# Those from U+202A reorder what is shown, so a question could seem to ask for something else.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 stdout: TextIO = sys.stdout
 """The real stdout. While an app's code runs here, `sys.stdout` leads to stderr."""
@@ -24,7 +23,7 @@ def prepare() -> None:
 
 def escape_controls(text: str) -> str:
     """Keep line breaks and tabs, and write every other control character as its escape."""
-    return _OVERRIDES.sub(_escape, _CONTROLS.sub(_escape, text.replace("\r", "")))
+    return _CONTROLS.sub(_escape, text.replace("\r", ""))
 
 
 def one_line(text: str, limit: int | None = None) -> str:
@@ -60,7 +59,7 @@ def note(text: str) -> None:
 
 def note_lines(text: str) -> None:
     """Like `note`, but line breaks and indentation are kept."""
-    print(_OVERRIDES.sub(_escape, escape_controls(text)).rstrip(), file=sys.stderr, flush=True)
+    print(escape_controls(text).rstrip(), file=sys.stderr, flush=True)
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -8,9 +8,6 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Self
 
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import ApplicationError
@@ -18,9 +15,9 @@ from temporalio.exceptions import ApplicationError
 from strands_belay.app.spec import check_duration
 from strands_belay.client import listing
 from strands_belay.client.conversation import Conversation
-from strands_belay.client.run import Run, launch
+from strands_belay.client.run import Run
 from strands_belay.client.selection import BulkAction, Selection, select
-from strands_belay.client.starting import checked_name
+from strands_belay.client.starting import checked_name, launch
 from strands_belay.contract import names, owners
 from strands_belay.contract.allowances import Spending
 from strands_belay.contract.errors import (
@@ -32,7 +29,12 @@ from strands_belay.contract.errors import (
 from strands_belay.contract.requests.request import DEFAULT_PRIORITY, IfBusy, Limits, Prompt
 from strands_belay.contract.views.models import AgentInfo, ConversationSummary, RunSummary, Status
 from strands_belay.contract.wire import Json, encode
-from strands_belay.history.source import RPC_TIMEOUT, is_throttling, translate_rpc_errors
+from strands_belay.history.source import (
+    RPC_TIMEOUT,
+    describe_queue,
+    is_throttling,
+    translate_rpc_errors,
+)
 from strands_belay.retries import retry
 
 _DEFAULT_ADDRESS = "localhost:7233"
@@ -143,9 +145,7 @@ class Belay:
         when the run asks a question, and when it ends. A listing can filter by its `labels`.
         """
         return await launch(
-            self.client,
-            self.task_queue,
-            self.owner,
+            self,
             id,
             timeout,
             agent=agent,
@@ -156,7 +156,6 @@ class Belay:
             limits=limits,
             priority=priority,
             running=self._running,
-            operator=self._operator,
             context=context,
             client_tools=client_tools,
             shared_state=encode(shared_state),
@@ -166,13 +165,11 @@ class Belay:
 
     def get(self, id: str) -> Run:
         """A handle on a run. Whether it exists shows at the first call."""
-        run = Run(self.client, self.task_queue, id, self.owner, self._operator)
-        run._running = self._running
-        return run
+        return Run(self, id)
 
     def conversation(self, name: str) -> Conversation:
         """A handle on a conversation. A first turn, or `create`, makes it exist."""
-        return Conversation(self.client, self.task_queue, name, self.owner, self._operator)
+        return Conversation(self, name)
 
     def conversations(self, *, agent: str | None = None) -> AsyncIterator[ConversationSummary]:
         """Open conversations first, then closed ones. Sort by `updated_at` for the most recent."""
@@ -182,9 +179,7 @@ class Belay:
         self, *, agent: str | None = None, size: int = 50, token: str | None = None
     ) -> tuple[builtins.list[ConversationSummary], str | None]:
         """Up to `size` rows of `conversations`, and a token, as `list_page` gives them."""
-        return await listing.conversations(
-            self.client, self.task_queue, self.owner, agent, size, token
-        )
+        return await listing.conversations(self, agent, size, token)
 
     async def select(
         self,
@@ -205,8 +200,7 @@ class Belay:
         wanted = listing.RunFilter(status=status, agent=agent, conversation=conversation, **filters)
         if since is not None:
             check_duration("since", since)
-        found = await select(self.client, self.task_queue, self.owner, wanted, since, action)
-        return Selection(found.stoppable, found.resumable, self.get)
+        return await select(self, wanted, since, action)
 
     def list(
         self,
@@ -242,7 +236,7 @@ class Belay:
         if filters.get("owner") is not None:
             checked_name(filters["owner"], "owner")
         wanted = listing.RunFilter(status=status, agent=agent, conversation=conversation, **filters)
-        return await listing.runs(self.client, self.task_queue, self.owner, wanted, size, token)
+        return await listing.runs(self, wanted, size, token)
 
     async def agents(self) -> builtins.list[AgentInfo]:
         """Ask a worker which agents and pipelines it offers."""
@@ -286,16 +280,13 @@ class Belay:
 
     async def workers(self) -> builtins.list[str]:
         """Who has polled the task queue lately. Temporal remembers a worker for five minutes."""
-        request = DescribeTaskQueueRequest(
-            namespace=self.client.namespace,
-            task_queue=TaskQueue(name=self.task_queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        reply = await describe_queue(
+            self.client, self.task_queue, "activity", retry=True, timeout=RPC_TIMEOUT
         )
-        with translate_rpc_errors("task queue"):
-            reply = await self.client.workflow_service.describe_task_queue(
-                request, retry=True, timeout=RPC_TIMEOUT
-            )
         return [poller.identity for poller in reply.pollers]
+
+    def _known_as(self, workflow_id: str) -> str:
+        return workflow_id.removeprefix(owners.prefix(self.owner))
 
     def _qualified(self, name: str | None, what: str) -> str | None:
         return None if name is None else owners.qualify(self.owner, checked_name(name, what))

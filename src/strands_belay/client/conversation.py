@@ -3,9 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, suppress
-from typing import Any
-
-from temporalio.client import Client
+from typing import TYPE_CHECKING, Any
 
 from strands_belay.client import deleting, listing
 from strands_belay.client.run import Run
@@ -36,7 +34,10 @@ from strands_belay.history.conversations import (
 )
 from strands_belay.history.pages import Pages
 from strands_belay.history.runs import RunReader
-from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+from strands_belay.history.source import translate_rpc_errors
+
+if TYPE_CHECKING:
+    from strands_belay.client.belay import Belay
 
 _PAGE_BYTES = 8 * sizes.MIB
 
@@ -50,19 +51,10 @@ class Conversation:
     Nothing here needs a worker, except that a close takes effect when one sees it.
     """
 
-    def __init__(
-        self,
-        client: Client,
-        task_queue: str,
-        name: str,
-        owner: str | None = None,
-        operator: str | None = None,
-    ) -> None:
+    def __init__(self, belay: "Belay", name: str) -> None:
         self.name = checked_name(name, "conversation")
-        self._client = client
-        self._task_queue = task_queue
-        self._owner, self._operator = owner, operator
-        self._qualified = owners.qualify(owner, name)
+        self._belay, self._qualified = belay, owners.qualify(belay.owner, name)
+        self._client, self._task_queue, self._owner = belay.client, belay.task_queue, belay.owner
 
     def __repr__(self) -> str:
         return f"Conversation({self.name!r})"
@@ -126,10 +118,8 @@ class Conversation:
 
     async def latest(self) -> Run | None:
         """The turn that is running, or else the last one."""
-        if (id := (await self._read()).memo.latest) is None:
-            return None
-        id = id.removeprefix(owners.prefix(self._owner))
-        return Run(self._client, self._task_queue, id, self._owner, self._operator)
+        id = (await self._read()).memo.latest
+        return None if id is None else Run(self._belay, self._belay._known_as(id))
 
     async def shared_state(self) -> Json:
         """The agent's `state["shared"]`, as the turns that have ended left it."""
@@ -144,10 +134,9 @@ class Conversation:
         waiting, unless `stop` is set.
         """
         source = (await self._read()).source
-        handle = self._client.get_workflow_handle(source.workflow_id)
-        with suppress(NotFoundError), translate_rpc_errors(source.what):
-            close = Close(stop=stop, by=Author.of_client(self._owner, self._operator).name)
-            await handle.signal(names.CLOSE, close.wire(), rpc_timeout=RPC_TIMEOUT)
+        close = Close(stop=stop, by=Author.of_client(self._owner, self._belay._operator).name)
+        with suppress(NotFoundError):
+            await source.signal(names.CLOSE, close.wire())
 
     async def delete(self, *, wait: bool = True) -> bool:
         """Stop its turns, then remove it, its runs and theirs. False if there was nothing.

@@ -19,7 +19,6 @@ from temporalio.common import WorkflowIDConflictPolicy
 from strands_belay.contract import names, owners, stores
 from strands_belay.contract.conversations import ConversationMemo, TurnQueue
 from strands_belay.contract.errors import NotFoundError, UnavailableError
-from strands_belay.contract.journal import signals
 from strands_belay.contract.protocol import Join
 from strands_belay.contract.requests.request import StopRequest
 from strands_belay.contract.wire import Json
@@ -27,7 +26,7 @@ from strands_belay.history import archives, lineage, log
 from strands_belay.history.conversations import memo_of, source_of
 from strands_belay.history.pages import Pages
 from strands_belay.history.payloads import in_order
-from strands_belay.history.runs import RunReader, describe_run
+from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
 from strands_belay.retries import Backoff
 
@@ -94,9 +93,7 @@ class _Deletion:
         await _each(children, lambda child: self._remove_run(child, parent=None))
         await self._remove_archive(own.workflow_id)
         for run_id, _ in segments:
-            watcher = Source(self._client, names.watcher_workflow_id(run_id), "watcher")
-            if found := await watcher.describe():
-                await self._remove(watcher, found.run_id)
+            await self._remove_if_there(names.watcher_workflow_id(run_id), "watcher")
         for page in reversed(pages):
             for original in await self._pages.originals(pages[page]):
                 await self._remove(self._pages.source(page), original)
@@ -119,12 +116,11 @@ class _Deletion:
 
     async def _end_turn(self, id: str) -> None:
         with suppress(NotFoundError):
-            source, reader = Source(self._client, id, describe_run(id)), RunReader(self._client, id)
-            description = await source.describe()
+            description = await (reader := RunReader(self._client, id)).source.describe()
             if not description or (await reader.opening()).state.conversation != self._name:
                 return
             if description.close_time is None:
-                await _stop(source, reader)
+                await _stop(reader)
             if record := (await reader.state(whole=False)).checkpoint.agents.get(stores.SOURCE):
                 self._note_sessions(record.values)
 
@@ -181,13 +177,12 @@ class _Deletion:
         """With `parent`, the run is left alone unless Temporal has it as that workflow's child."""
         if id in self._visited:
             return
-        source, reader = Source(self._client, id, describe_run(id)), RunReader(self._client, id)
-        description = await source.describe()
+        description = await (reader := RunReader(self._client, id)).source.describe()
         if description is None or parent not in (None, description.parent_id):
             return
         self._visited.add(id)
         if description.close_time is None:
-            await _stop(source, reader)
+            await _stop(reader)
         marker = None
         with suppress(NotFoundError):
             story = await reader.story(whole=False)
@@ -200,10 +195,14 @@ class _Deletion:
                 lambda it: self._remove_run(it, parent=None if it.startswith(background) else id),
             )
         await self._remove_archive(id)
-        await self._remove_segments(source, await source.openings())
+        await self._remove_segments(reader.source, await reader.source.openings())
         # While the run can still be read, only this keeps it from being resumed a second time.
-        if marker and (found := await (it := Source(self._client, marker, "marker")).describe()):
-            await self._remove(it, found.run_id)
+        if marker:
+            await self._remove_if_there(marker, "marker")
+
+    async def _remove_if_there(self, id: str, what: str) -> None:
+        if found := await (source := Source(self._client, id, what)).describe():
+            await self._remove(source, found.run_id)
 
     async def _remove_segments(
         self, source: Source, openings: list[tuple[str, HistoryEvent]]
@@ -245,26 +244,22 @@ async def _joined_runs(conversation: Source, run_id: str) -> list[str]:
     runs: list[str | None] = []
     with suppress(NotFoundError):
         async for event in conversation.events(run_id):
-            signal = event.workflow_execution_signaled_event_attributes
             if payloads := event.workflow_execution_started_event_attributes.input.payloads:
                 queue = TurnQueue.model_validate((await conversation.decode(payloads))[0])
                 runs += [queue.current, *queue.queue, *(join.run for join in queue.inbox)]
                 runs += [key.partition(":")[2] for key in queue.seen]
-            elif signal.signal_name == names.JOIN:
-                args = await conversation.try_decode(signal.input.payloads) or []
-                runs += [join.run] if (join := signals.read(Join, args)) else []
+            elif join := await conversation.signal_in(event, names.JOIN, Join):
+                runs.append(join.run)
     return [run for run in runs if run and run.isprintable() and names.fits(run)]
 
 
-async def _stop(source: Source, reader: RunReader) -> None:
+async def _stop(reader: RunReader) -> None:
     stop = StopRequest(reason="Its conversation was deleted.").wire()
-    handle = source.client.get_workflow_handle(source.workflow_id)
     with suppress(NotFoundError, TimeoutError):
-        with translate_rpc_errors(source.what):
-            await handle.signal(names.STOP, stop, rpc_timeout=RPC_TIMEOUT)
+        await reader.source.signal(names.STOP, stop)
         async with asyncio.timeout(STOP_SECONDS):
             await reader.ending()
-    await source.terminate(names.DELETED)
+    await reader.source.terminate(names.DELETED)
 
 
 async def _each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:

@@ -1,21 +1,19 @@
 """Lists runs and conversations through Temporal's visibility store, with no set-up there."""
 
 import base64
-import json
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import TypeVar, get_args
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 from temporalio.client import Client, WorkflowExecution
 from temporalio.client import WorkflowExecutionStatus as Temporal
 
 from strands_belay.contract import names, owners
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError
-from strands_belay.contract.journal import signals
 from strands_belay.contract.protocol import Join, Memo
 from strands_belay.contract.requests.labels import check_labels
 from strands_belay.contract.views.models import (
@@ -26,9 +24,12 @@ from strands_belay.contract.views.models import (
     Status,
 )
 from strands_belay.history.conversations import is_being_deleted, memo_of
-from strands_belay.history.lineage import lineage_of
+from strands_belay.history.lineage import lineage_of, query
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
+
+if TYPE_CHECKING:
+    from strands_belay.client.belay import Belay
 
 _MAX_PAGE = 1000
 _SCAN_SIZE = 250
@@ -117,42 +118,29 @@ class RunFilter:
         )
 
 
-async def runs(
-    client: Client,
-    task_queue: str,
-    owner: str | None,
-    wanted: RunFilter,
-    size: int,
-    token: str | None,
-) -> Page[RunSummary]:
+async def runs(belay: "Belay", wanted: RunFilter, size: int, token: str | None) -> Page[RunSummary]:
     async def match(execution: WorkflowExecution) -> RunSummary | None:
-        row = await _summary(owner, execution)
+        row = await _summary(belay.owner, execution)
         return row if row and wanted.matches(row) else None
 
-    prefix = owners.prefix(owner or wanted.owner)
-    rows, token = await _page(client, task_queue, prefix, wanted.clauses(), match, size, token)
-    rows = await _with_resumes(client, task_queue, owner, rows)
+    prefix = owners.prefix(belay.owner or wanted.owner)
+    rows, token = await _page(belay, prefix, wanted.clauses(), match, size, token)
+    rows = await _with_resumes(belay, rows)
     return [row for row in rows if row.attention or not wanted.needs_attention], token
 
 
-async def _with_resumes(
-    client: Client, task_queue: str, owner: str | None, rows: list[RunSummary]
-) -> list[RunSummary]:
+async def _with_resumes(belay: "Belay", rows: list[RunSummary]) -> list[RunSummary]:
     """A run that has ended cannot change its memo, so only a marker tells of its resume."""
     ends = [
         it.ended_at for it in rows if it.ended_at and (it.attention or it.status != "completed")
     ]
     if not ends:
         return rows
-    prefix, by_id = owners.prefix(owner), {row.id: row for row in rows}
-    query = (
-        f"TaskQueue = {json.dumps(task_queue, ensure_ascii=False)} "
-        f"AND WorkflowType = '{names.RESUMED_WORKFLOW}' "
-        f"AND WorkflowId STARTS_WITH '{names.RESUMED_PREFIX}{prefix}' "
-        f"AND StartTime >= '{min(ends).replace(microsecond=0).isoformat()}'"
-    )
+    prefix, by_id = owners.prefix(belay.owner), {row.id: row for row in rows}
+    of_markers = f"WorkflowType = '{names.RESUMED_WORKFLOW}'"
+    markers = query(belay.task_queue, names.RESUMED_PREFIX + prefix, min(ends), of_markers)
     with translate_rpc_errors("runs"):
-        async for marker in client.list_workflows(query, rpc_timeout=RPC_TIMEOUT):
+        async for marker in belay.client.list_workflows(markers, rpc_timeout=RPC_TIMEOUT):
             id = (await marker.memo_value(names.RESUMED_RUN_MEMO, "")).removeprefix(prefix)
             if (row := by_id.get(id)) and row.started_at <= marker.start_time:
                 resume = (await marker.memo_value(names.RESUMED_AS_MEMO)).removeprefix(prefix)
@@ -160,39 +148,34 @@ async def _with_resumes(
     return list(by_id.values())
 
 
-async def row_of(client: Client, task_queue: str, owner: str | None, id: str) -> RunSummary | None:
+async def row_of(belay: "Belay", workflow_id: str) -> RunSummary | None:
     """None if no run on this task queue has the id."""
-    execution = await Source(client, owners.qualify(owner, id), "run").describe()
-    if execution is None or execution.task_queue != task_queue:
+    execution = await Source.of_run(belay.client, workflow_id).describe()
+    if execution is None or execution.task_queue != belay.task_queue:
         return None
-    return await _summary(owner, execution)
+    return await _summary(belay.owner, execution)
 
 
-async def open_runs(client: Client, task_queue: str, owner: str | None) -> list[RunSummary]:
+async def open_runs(belay: "Belay") -> list[RunSummary]:
     """All of an owner's open runs, in one request if there are under a thousand."""
-    clauses, match = [*_ONLY_RUNS, "ExecutionStatus = 'Running'"], partial(_summary, owner)
-    read_page = partial(_page, client, task_queue, owners.prefix(owner), clauses, match)
+    clauses, match = [*_ONLY_RUNS, "ExecutionStatus = 'Running'"], partial(_summary, belay.owner)
+    read_page = partial(_page, belay, owners.prefix(belay.owner), clauses, match)
     return [row async for row in everything(read_page, _MAX_PAGE)]
 
 
 async def conversations(
-    client: Client,
-    task_queue: str,
-    owner: str | None,
-    agent: str | None,
-    size: int,
-    token: str | None,
+    belay: "Belay", agent: str | None, size: int, token: str | None
 ) -> Page[ConversationSummary]:
     async def match(execution: WorkflowExecution) -> ConversationSummary | None:
         try:
-            row = await _conversation_summary(client, execution)
+            row = await _conversation_summary(belay.client, execution)
         except NotFoundError:
             return None  # Temporal's listing trails a delete.
-        return owners.seen_by(owner, row) if agent in (None, row.agent) else None
+        return owners.seen_by(belay.owner, row) if agent in (None, row.agent) else None
 
     clauses = [f"WorkflowType = '{names.CONVERSATION_WORKFLOW}'"]
-    prefix = "" if owner is None else names.conversation_prefix(owners.prefix(owner))
-    return await _page(client, task_queue, prefix, clauses, match, size, token)
+    prefix = "" if belay.owner is None else names.conversation_prefix(owners.prefix(belay.owner))
+    return await _page(belay, prefix, clauses, match, size, token)
 
 
 def check_page_size(size: int) -> None:
@@ -201,8 +184,7 @@ def check_page_size(size: int) -> None:
 
 
 async def _page(
-    client: Client,
-    task_queue: str,
+    belay: "Belay",
     id_prefix: str,
     clauses: list[str],
     match: Callable[[WorkflowExecution], Awaitable[Row | None]],
@@ -211,20 +193,12 @@ async def _page(
 ) -> Page[Row]:
     check_page_size(size)
     position = position_in(token) if token else b""
-    clauses = [
-        f"TaskQueue = {json.dumps(task_queue, ensure_ascii=False)}",
-        "ExecutionStatus != 'ContinuedAsNew'",
-        *([f"WorkflowId STARTS_WITH '{id_prefix}'"] if id_prefix else []),
-        *clauses,
-    ]
+    wanted = query(belay.task_queue, id_prefix, None, *clauses)
 
     async def scan(count: int) -> tuple[list[tuple[int, Row]], bytes | None]:
         """The matches among the next `count` workflows, with their places, and the new position."""
-        executions = client.list_workflows(
-            " AND ".join(clauses),
-            page_size=count,
-            next_page_token=position or None,
-            rpc_timeout=RPC_TIMEOUT,
+        executions = belay.client.list_workflows(
+            wanted, page_size=count, next_page_token=position or None, rpc_timeout=RPC_TIMEOUT
         )
         with translate_rpc_errors("runs"):
             await executions.fetch_next_page()
@@ -323,10 +297,7 @@ async def _conversation_summary(
 async def _last_use(source: Source, execution: WorkflowExecution) -> tuple[str, datetime]:
     """A conversation in format 1 has no memo, so its last request for a turn has to tell."""
     async for event in source.events_newest_first(execution.run_id):
-        signal = event.workflow_execution_signaled_event_attributes
-        if signal.signal_name != names.JOIN:
-            continue
-        if join := signals.read(Join, await source.try_decode(signal.input.payloads) or []):
+        if join := await source.signal_in(event, names.JOIN, Join):
             return await _agent_of(source.client, join.run), event.event_time.ToDatetime(UTC)
     return "", execution.start_time
 

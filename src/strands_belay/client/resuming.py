@@ -1,12 +1,12 @@
 """Makes the request of a resume or a fork, and settles which of two resumes is the run's one."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from temporalio.client import Client
 
+from strands_belay.client.starting import launch
 from strands_belay.contract import names, owners
 from strands_belay.contract.errors import BelayError, ConflictError, NotFoundError
 from strands_belay.contract.journal.state import State
@@ -16,32 +16,32 @@ from strands_belay.contract.views import readings
 from strands_belay.contract.wire import Json, decode
 from strands_belay.history import lineage
 from strands_belay.history.resumes import Resumes, resumed_already
-from strands_belay.history.runs import RunReader, describe_run
+from strands_belay.history.runs import RunReader
 from strands_belay.history.source import Source
 
-Launch = Callable[..., Awaitable[tuple[str, bool]]]
-"""Starts a run from the arguments of `launch`. It gives its workflow id, and whether it is new."""
+if TYPE_CHECKING:
+    from strands_belay.client import Belay, Run
 
 
 class Resume:
     """One call of `Run.resume`. `given` holds its arguments, less the id."""
 
-    def __init__(self, client: Client, task_queue: str, run: State, given: Json) -> None:
-        self._client, self._run, self._given = client, run, given
-        self._reader = RunReader(client, run.id, task_queue)
-        self._resumes = Resumes(client, task_queue)
+    def __init__(self, belay: "Belay", run: State, given: Json) -> None:
+        self._belay, self._client, self._run, self._given = belay, belay.client, run, given
+        self._reader = RunReader(belay.client, run.id, belay.task_queue)
+        self._resumes = Resumes(belay.client, belay.task_queue)
         self._has_prompt = given.get("prompt") is not None
 
-    async def fork(self, launch: Launch, id: str | None) -> tuple[str, bool]:
+    async def fork(self, id: str | None) -> "Run":
         await self._check_pipeline(asks_for_more=True)
         if (from_step := self._given["from_step"]) is None:
             readings.check_resumable(self._run, has_prompt=self._has_prompt)
         else:
             Request.parse({"resume": self._run.id, "from_step": from_step}, "resume")
             await self._reader.state_to_resume(from_step, has_prompt=self._has_prompt)
-        return await launch(id, **await self._arguments({}, fork=True))
+        return await launch(self._belay, id, **await self._arguments({}, fork=True))
 
-    async def once(self, launch: Launch, id: str | None) -> tuple[str, bool]:
+    async def once(self, id: str | None) -> "Run":
         """The run starts before it is marked, so a marker never names one that is yet to be."""
         run = self._run
         await self._check_pipeline(asks_for_more=self._has_prompt or run.ending == "completed")
@@ -58,18 +58,18 @@ class Resume:
                 # This has the first one's id, so `launch` says whether it is the same request.
                 conversation = await self._open_conversation_of(first)
             arguments = await self._arguments(origin.unsent, fork=False)
-            own, is_new = await launch(id or default, conversation=conversation, **arguments)
+            own = await launch(self._belay, id or default, conversation=conversation, **arguments)
         except ConflictError:
             # Another resume may have come first, and have taken the id or the turn.
             if first is None and (other := await self._rival(default if id is None else None)):
                 return await self._instead(other)
             raise
-        if (first := await self._resumes.mark(run, own)) == own:
-            return own, is_new
-        if is_new:
+        if (first := await self._resumes.mark(run, own.workflow_id)) == own.workflow_id:
+            return own
+        if own.is_new:
             # Its load would fail it. It has done nothing, and nobody has been given its id.
             with suppress(BelayError):
-                await Source(self._client, own, describe_run(own)).delete()
+                await own._reader.source.delete()
         return await self._instead(first)
 
     async def _open_conversation_of(self, resume: str) -> str | None:
@@ -88,10 +88,11 @@ class Resume:
                     return await self._resumes.mark(self._run, id)
         return None
 
-    async def _instead(self, first: str) -> tuple[str, bool]:
+    async def _instead(self, first: str) -> "Run":
         if self._has_prompt or not await Source(self._client, first, "run").describe():
             raise resumed_already(self._run, first)
-        return first, False
+        (run := self._belay.get(self._belay._known_as(first)))._reader.trust()
+        return run
 
     async def _check_pipeline(self, *, asks_for_more: bool) -> None:
         if asks_for_more and await self._reader.is_pipeline():

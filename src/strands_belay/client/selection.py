@@ -5,9 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Literal, TypeVar
-
-from temporalio.client import Client
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from strands_belay.client import listing
 from strands_belay.client.resuming import is_resumable
@@ -16,6 +14,9 @@ from strands_belay.contract import owners
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.requests.request import Limits, StopMode
 from strands_belay.contract.views.models import ENDINGS, RunSummary
+
+if TYPE_CHECKING:
+    from strands_belay.client.belay import Belay
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -98,12 +99,7 @@ class Selection:
 
 
 async def select(
-    client: Client,
-    task_queue: str,
-    owner: str | None,
-    wanted: listing.RunFilter,
-    since: timedelta | None,
-    action: BulkAction | None,
+    belay: "Belay", wanted: listing.RunFilter, since: timedelta | None, action: BulkAction | None
 ) -> Selection:
     now, parents = datetime.now(UTC), dict[str, RunSummary | None]()
 
@@ -112,17 +108,19 @@ async def select(
         if row.parent is None:
             return row
         if row.parent not in parents:
-            parents[row.parent] = await listing.row_of(client, task_queue, owner, row.parent)
+            parents[row.parent] = await listing.row_of(
+                belay, owners.qualify(belay.owner, row.parent)
+            )
         parent = parents[row.parent]
         is_alike = parent and (parent.status in ENDINGS) == (row.status in ENDINGS)
         return await outermost(parent) if parent and is_alike else row
 
     async def can_resume(row: RunSummary) -> RunSummary | None:
-        id = owners.qualify(owner, row.id)
-        return row if await is_resumable(client, task_queue, id) else None
+        id = owners.qualify(belay.owner, row.id)
+        return row if await is_resumable(belay.client, belay.task_queue, id) else None
 
     rows: dict[str, RunSummary] = {}
-    async for row in listing.everything(partial(listing.runs, client, task_queue, owner, wanted)):
+    async for row in listing.everything(partial(listing.runs, belay, wanted)):
         is_wanted = action in (None, "resume" if row.status in ENDINGS else "stop")
         is_too_old = since and row.ended_at and now - row.ended_at > since
         if is_wanted and row.status != "completed" and not is_too_old:
@@ -137,7 +135,7 @@ async def select(
     return Selection(
         [row for row in rows.values() if row.status not in ENDINGS],
         [row async for row in _in_batches(unfinished, can_resume) if row],
-        partial(Run, client, task_queue, owner=owner),
+        belay.get,
     )
 
 

@@ -12,11 +12,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from temporalio.client import (
-    WorkflowHandle,
-    WorkflowUpdateFailedError,
-    WorkflowUpdateRPCTimeoutOrCancelledError,
-)
+from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -29,15 +25,15 @@ from strands_belay.contract.requests import answers, authority
 from strands_belay.contract.requests.request import Author
 from strands_belay.contract.wire import Json, size_of, to_bytes
 from strands_belay.history.payloads import in_order
-from strands_belay.history.runs import RunReader, describe_run
+from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 _WORKER_SECONDS = 2.0
 
 
 class Sender:
-    def __init__(self, handle: WorkflowHandle[Any, Any], reader: RunReader, author: Author) -> None:
-        self._handle, self._reader, self._author = handle, reader, author
+    def __init__(self, reader: RunReader, author: Author) -> None:
+        self._source, self._reader, self._author = reader.source, reader, author
 
     async def answer(self, given: Json) -> None:
         sizes.check_message(size_of(given), "The answer")
@@ -97,17 +93,12 @@ class Sender:
     async def _update(self, name: str, value: Any, id: str) -> bool:
         """False if no worker has taken it in time."""
         await self._reader.check()
+        handle = self._source.client.get_workflow_handle(self._source.workflow_id)
+        args = [in_order(value), self._author.wire()]
         try:
-            with translate_rpc_errors(describe_run(self._handle.id)):
-                await asyncio.wait_for(
-                    self._handle.execute_update(
-                        name,
-                        args=[in_order(value), self._author.wire()],
-                        id=id,
-                        rpc_timeout=RPC_TIMEOUT,
-                    ),
-                    _WORKER_SECONDS,
-                )
+            with translate_rpc_errors(self._source.what):
+                update = handle.execute_update(name, args=args, id=id, rpc_timeout=RPC_TIMEOUT)
+                await asyncio.wait_for(update, _WORKER_SECONDS)
         except NotFoundError:
             raise _too_late(name) from None
         except BelayError as error:
@@ -138,9 +129,8 @@ class Sender:
             sent = [(names.PART, part.wire()) for part in parts]
             sent += [(names.PART, unpack), (names.DELIVER, end)]
         try:
-            with translate_rpc_errors(describe_run(self._handle.id)):
-                for signal, value in sent:
-                    await self._handle.signal(signal, value, rpc_timeout=RPC_TIMEOUT)
+            for signal, value in sent:
+                await self._source.signal(signal, value)
         except NotFoundError:
             raise _too_late(name) from None
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import hashlib
+import uuid
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from temporalio.client import Client
 from temporalio.common import Priority, WorkflowIDReusePolicy
@@ -22,12 +23,18 @@ from strands_belay.contract.errors import (
 from strands_belay.contract.journal import chunks
 from strands_belay.contract.journal.entries import Upload
 from strands_belay.contract.protocol import Join, Memo
-from strands_belay.contract.requests.request import DEFAULT_PRIORITY, Request, check_name
+from strands_belay.contract.requests.request import DEFAULT_PRIORITY, Request, check_id, check_name
+from strands_belay.contract.views import readings
 from strands_belay.contract.wire import Json, encode, to_bytes
 from strands_belay.history.conversations import join_conversation, source_of
 from strands_belay.history.payloads import in_order
-from strands_belay.history.runs import RunReader, describe_run
-from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
+from strands_belay.history.runs import RunReader
+from strands_belay.history.source import RPC_TIMEOUT, Source, describe_run, translate_rpc_errors
+
+if TYPE_CHECKING:
+    from strands_belay.client import Belay, Run
+
+_ADMISSION_TIMEOUT_SECONDS = 10
 
 
 def checked_name(name: str, what: str) -> str:
@@ -39,7 +46,52 @@ def checked_name(name: str, what: str) -> str:
         raise InvalidRequestError(f"Invalid {what}: {error}.") from None
 
 
-async def start_workflow(
+async def launch(
+    belay: "Belay",
+    id: str | None,
+    timeout: timedelta | None,
+    inherited_owner: str | None = None,
+    memos: Json | None = None,
+    **fields: Any,
+) -> "Run":
+    """Start a run through this client. The ids and names in `fields` are qualified already.
+
+    A run that the operator resumes keeps its owner, who is then `inherited_owner`.
+    """
+    client, task_queue, owner = belay.client, belay.task_queue, belay.owner
+    if not isinstance(timeout, timedelta | None):
+        raise InvalidRequestError(f"timeout must be a timedelta, not {type(timeout).__name__}.")
+    id = f"run-{uuid.uuid4().hex[:16]}" if id is None else checked_name(id, "run id")
+    if owner is None and not owners.prefix_of(id):
+        id = owners.qualify(inherited_owner, id)
+    run = belay.get(id)
+    check_id(run.workflow_id, "run id")
+    check_id(task_queue, "task queue")
+    for reserved in names.RESERVED_PREFIXES:
+        if id.startswith(reserved):
+            raise InvalidRequestError(f"A run id must not start with {reserved!r}.")
+    fields["timeout_seconds"] = None if timeout is None else timeout.total_seconds()
+    fields["owner"] = owner or inherited_owner
+    if fields["owner"] and fields.get("limits"):
+        fields.setdefault("limits_by", "owner" if owner else "operator")
+    run.is_new = await _start_workflow(client, task_queue, run.workflow_id, fields, memos or {})
+    run._reader.trust()
+    if fields.get("if_busy") not in ("reject", "steer") and not fields.get("replace"):
+        return run
+    # With no worker to give a verdict, the run's result will hold it.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_ADMISSION_TIMEOUT_SECONDS):
+            state = await run._reader.admission()
+        if state.ending:
+            result = owners.seen_by(owner, readings.result(state))
+            if result.steered_into:
+                return belay.get(result.steered_into)
+            if result.error_type == ConflictError.__name__:
+                raise ConflictError(result.error)
+    return run
+
+
+async def _start_workflow(
     client: Client, task_queue: str, id: str, fields: dict[str, Any], memos: Json
 ) -> bool:
     """False if the same request had started it already."""
@@ -102,7 +154,7 @@ async def start_workflow(
                 if is_new:
                     # The conversation has not heard of this run, so its delete would leave it.
                     with suppress(BelayError):
-                        await Source(client, id, describe_run(id)).delete()
+                        await Source.of_run(client, id).delete()
                 raise ConflictError(
                     f"The conversation {owners.unqualified(request.conversation)!r} {IS_CLOSED}."
                 )

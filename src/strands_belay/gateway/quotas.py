@@ -116,7 +116,7 @@ class _Queue:
     async def drop_those_not_queued(self, belay: Belay) -> None:
         """This also adds those that came by other replicas."""
         unlisted_since = time.monotonic() - _LISTING_LAG_SECONDS
-        rows = await listing.open_runs(belay.client, belay.task_queue, belay.owner)
+        rows = await listing.open_runs(belay)
         listed = {row.id for row in rows}
         new = {id: at for id, at in self.runs.items() if at > unlisted_since and id not in listed}
         self.runs = new | {row.id: -math.inf for row in rows if row.status == "queued"}

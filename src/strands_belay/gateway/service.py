@@ -15,12 +15,11 @@ from starlette.requests import HTTPConnection
 
 from strands_belay.client import Belay, Conversation, Run, listing, resuming
 from strands_belay.client.selection import BulkAction
-from strands_belay.client.sending import Sender
 from strands_belay.contract import owners
 from strands_belay.contract.allowances import Spending
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError, UnavailableError
 from strands_belay.contract.journal.entries import SetWebhook
-from strands_belay.contract.requests.request import DEFAULT_PRIORITY, Author, Prompt
+from strands_belay.contract.requests.request import DEFAULT_PRIORITY, Prompt
 from strands_belay.contract.requests.webhooks import MAX_WEBHOOKS, Webhook, check_allowed
 from strands_belay.contract.views.models import (
     ENDINGS,
@@ -261,9 +260,7 @@ class Service:
         # A pipeline's run takes its own workflow type only once a worker has seen it.
         known = self.catalog.get(first.state.agent)
         is_pipeline |= known is not None and known.kind == "pipeline"
-        row = await listing.row_of(
-            self._belay.client, self._belay.task_queue, None, run.workflow_id
-        )
+        row = await listing.row_of(self._belay, run.workflow_id)
         return RunOrigin(
             workflow_id=run.workflow_id,
             kind="pipeline" if is_pipeline else "agent",
@@ -286,10 +283,7 @@ class Service:
         await self._check_notify(id, webhook)
         if webhook and key not in known and len(known) >= MAX_WEBHOOKS:
             raise InvalidRequestError(f"A run can have {MAX_WEBHOOKS} webhooks. Delete one.")
-        sender = Sender(
-            self._belay.client.get_workflow_handle(run.workflow_id), self.reader(run), Author()
-        )
-        await sender.set_webhook(SetWebhook(id=key, webhook=webhook))
+        await run._sender.set_webhook(SetWebhook(id=key, webhook=webhook))
 
     async def _check_notify(self, id: str, notify: str | Webhook | None) -> None:
         """A webhook tells of the run, so it needs the right to read. Its worker checks it again."""

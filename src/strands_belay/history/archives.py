@@ -11,7 +11,7 @@ import hashlib
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
 
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client, WorkflowExecutionStatus
@@ -20,7 +20,7 @@ from temporalio.common import RawValue, WorkflowIDConflictPolicy
 from strands_belay.contract import names, sizes
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.stores import PAGES_MEMO, Bundle, Holders, Part
-from strands_belay.history.source import NEVER, RPC_TIMEOUT, Source, translate_rpc_errors
+from strands_belay.history.source import NEVER, RPC_TIMEOUT, Source, numbered, translate_rpc_errors
 
 # Just under the size at which Temporal starts to warn of a payload.
 _PART_BYTES = 480 * sizes.KIB
@@ -65,11 +65,8 @@ class ArchiveWriter:
         if (page := self._page) is None or not page.has_room:
             page = self._page = await self._page_with_room()
         page.size, page.events = page.size + len(piece), page.events + 1
-        id = _page(self._client, self._id, page.part.page).workflow_id
-        handle = self._client.get_workflow_handle(id, run_id=page.part.run_id)
         value = RawValue(Payload(metadata={"encoding": b"binary/plain"}, data=piece))
-        with translate_rpc_errors(_WHAT):
-            await handle.signal(name, value, rpc_timeout=RPC_TIMEOUT)
+        await _page(self._client, self._id, page.part.page).signal(name, value, page.part.run_id)
         return page.part
 
     async def _page_with_room(self) -> _OpenPage:
@@ -131,21 +128,15 @@ async def read(client: Client, bundle: Bundle) -> bytes:
 
 async def hold(client: Client, archive: str, holder: str) -> None:
     """Keep another's archive for as long as Temporal keeps `holder`, which refers to it."""
-    handle = client.get_workflow_handle(archive)
-    with suppress(NotFoundError), translate_rpc_errors(_WHAT):
-        await handle.signal(names.HOLD, Holders(ids=[holder]).wire(), rpc_timeout=RPC_TIMEOUT)
+    with suppress(NotFoundError):
+        await Source(client, archive, _WHAT).signal(names.HOLD, Holders(ids=[holder]).wire())
 
 
 async def pages_of(client: Client, archive: str, at_least: int = 0) -> list[tuple[Source, str]]:
     """Each page with its Temporal run id, last first, which is the order to remove them in."""
-    found: list[tuple[Source, str]] = []
-    last = max(at_least, await _last(client, archive))
-    for number in count(1):
-        if description := await (source := _page(client, archive, number)).describe():
-            found.insert(0, (source, description.run_id))
-        elif number >= last:
-            break
-    return found
+    page = partial(_page, client, archive)
+    found = await numbered(page, max(at_least, await _last(client, archive)))
+    return [(page(number), found[number].run_id) for number in reversed(found)]
 
 
 async def _last(client: Client, archive: str) -> int:

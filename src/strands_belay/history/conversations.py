@@ -11,7 +11,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from strands_belay.contract import names, owners
 from strands_belay.contract.conversations import ConversationMemo, TurnQueue
-from strands_belay.contract.journal import repairs, signals
+from strands_belay.contract.journal import repairs
 from strands_belay.contract.journal.entries import LoadedCheckpoint
 from strands_belay.contract.protocol import TASK_TIMEOUT_SECONDS, Join
 from strands_belay.history import format1
@@ -167,10 +167,7 @@ async def last_to_join(client: Client, task_queue: str, name: str) -> str | None
     source = await source_of(client, task_queue, name)
     await source.wait_for_buffered_signals()
     async for event in source.events_newest_first():
-        signal = event.workflow_execution_signaled_event_attributes
-        is_a_join = signal.signal_name == names.JOIN
-        args = await source.try_decode(signal.input.payloads) if is_a_join else None
-        if join := signals.read(Join, args or []):
+        if join := await source.signal_in(event, names.JOIN, Join):
             return join.run
     return None
 

@@ -30,8 +30,7 @@ from strands_belay.contract.views import run_file as f
 from strands_belay.contract.views.models import AttemptInfo
 from strands_belay.contract.views.transcript import Transcript
 from strands_belay.contract.wire import Json, Wire
-from strands_belay.history.runs import RunReader, describe_run
-from strands_belay.history.source import Source
+from strands_belay.history.runs import RunReader
 from strands_belay.history.timeline import note_attempt
 from strands_belay.history.walking import Requests, Walker, messages_of, record_of, segments_of
 
@@ -58,9 +57,8 @@ async def export(
     client: Client, id: str, may_read: Callable[[str], Awaitable[bool]] | None = None
 ) -> f.RunFile:
     """The run as far as it has got, with the runs that it started and that are still kept."""
-    source, exporter = Source(client, id, describe_run(id)), _Exporter()
-    reader = RunReader(client, id)
-    state = await exporter.walk(source, await segments_of(source), whole=True)
+    reader, exporter = RunReader(client, id), _Exporter()
+    state = await exporter.walk(reader.source, await segments_of(reader.source), whole=True)
     if not state.loaded:
         state = await reader.state()
     children = []

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from strands_belay.contract import names
 from strands_belay.contract.conversations import LogRecord, StoredTurn
 from strands_belay.contract.errors import NotFoundError
-from strands_belay.contract.journal import changes, chunks, repairs, signals
+from strands_belay.contract.journal import changes, chunks, repairs
 from strands_belay.contract.journal.entries import Chunk, LoadedCheckpoint, Unpack, parse_entry
 from strands_belay.contract.journal.state import ROOT, Checkpoint
 from strands_belay.contract.protocol import Collected, Verdict
 from strands_belay.contract.wire import Json, encode
-from strands_belay.history import turns
+from strands_belay.history import decoding, turns
 from strands_belay.history.runs import RunReader
 from strands_belay.history.source import Source
 
@@ -90,11 +90,8 @@ async def _read_segment(source: Source, run_id: str) -> OldSegment:
                 [queue] = await source.decode(started.input.payloads)
                 segment.turn = queue.get("current")
             case "workflow_execution_signaled_event_attributes":
-                signal = event.workflow_execution_signaled_event_attributes
-                if signal.signal_name == names.PART:
-                    args = await source.try_decode(signal.input.payloads) or []
-                    if chunk := signals.read(Chunk, args):
-                        segment.chunks.setdefault(chunk.key, {})[chunk.index] = chunk.data
+                if chunk := await source.signal_in(event, names.PART, Chunk):
+                    segment.chunks.setdefault(chunk.key, {})[chunk.index] = chunk.data
             case "signal_external_workflow_execution_initiated_event_attributes":
                 sent = event.signal_external_workflow_execution_initiated_event_attributes
                 run = sent.workflow_execution.workflow_id
@@ -106,7 +103,9 @@ async def _read_segment(source: Source, run_id: str) -> OldSegment:
                 kind = event.activity_task_scheduled_event_attributes.activity_type.name
                 if kind == names.COLLECT_ACTIVITY:
                     workflow = names.CONVERSATION_WORKFLOW
-                    contexts[event.event_id] = source.context_of_activity(event, workflow)
+                    contexts[event.event_id] = decoding.context_of_activity(
+                        source.context, workflow, event
+                    )
             case "activity_task_completed_event_attributes":
                 done = event.activity_task_completed_event_attributes
                 if context := contexts.get(done.scheduled_event_id):

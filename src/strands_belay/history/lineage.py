@@ -14,7 +14,7 @@ from strands_belay.contract import names, owners
 from strands_belay.contract.journal.state import State
 from strands_belay.contract.protocol import Memo
 from strands_belay.contract.wire import Json, Wire
-from strands_belay.history.runs import RunReader, describe_run
+from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
 
 
@@ -43,7 +43,7 @@ async def memos_for(client: Client, origin: State, *, fork: bool) -> Json:
     """The memos of a new run that carries on from `origin`."""
     conversation = origin.conversation
     if conversation is None and origin.origin:
-        described = await Source(client, origin.id, describe_run(origin.id)).describe()
+        described = await Source.of_run(client, origin.id).describe()
         earlier = await lineage_of(described) if described else None
         conversation = earlier.conversation if earlier else None
     lineage = Lineage(fork=fork, conversation=conversation)
@@ -81,23 +81,29 @@ async def copies_of(
             copies[run.id] = None
         elif run.lineage is None and run.origin in turns:
             # Once a turn has left retention, an unrelated run can take its id.
-            now = await Source(client, run.origin, describe_run(run.origin)).describe()
+            now = await Source.of_run(client, run.origin).describe()
             memo = Memo.model_validate(await now.memo_value(names.MEMO, {})) if now else None
             if memo is None or memo.conversation == conversation:
                 copies[run.id] = None
     return list(reversed(copies))
 
 
-async def _descendants(
-    client: Client, task_queue: str, id_prefix: str, since: datetime | None
-) -> AsyncIterator[Descendant]:
-    clauses = [
+def query(task_queue: str, id_prefix: str, since: datetime | None, *clauses: str) -> str:
+    """Asks Temporal's listing for the latest segment of each workflow that matches."""
+    every = [
         f"TaskQueue = {json.dumps(task_queue, ensure_ascii=False)}",
         "ExecutionStatus != 'ContinuedAsNew'",
         *([f"WorkflowId STARTS_WITH '{id_prefix}'"] if id_prefix else []),
         *([f"StartTime >= '{since.replace(microsecond=0).isoformat()}'"] if since else []),
     ]
+    return " AND ".join([*every, *clauses])
+
+
+async def _descendants(
+    client: Client, task_queue: str, id_prefix: str, since: datetime | None
+) -> AsyncIterator[Descendant]:
+    wanted = query(task_queue, id_prefix, since)
     with translate_rpc_errors("runs"):
-        async for it in client.list_workflows(" AND ".join(clauses), rpc_timeout=RPC_TIMEOUT):
+        async for it in client.list_workflows(wanted, rpc_timeout=RPC_TIMEOUT):
             if origin := await it.memo_value(names.RESUMES_MEMO, None):
                 yield Descendant(it.id, origin, await lineage_of(it), it.start_time)

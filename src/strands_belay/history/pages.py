@@ -14,7 +14,6 @@ import random
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from datetime import timedelta
-from itertools import count
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.history.v1 import HistoryEvent
@@ -30,7 +29,7 @@ from strands_belay.contract.journal.entries import Chunk, Unpack
 from strands_belay.contract.journal.state import Position
 from strands_belay.contract.wire import to_bytes
 from strands_belay.history.payloads import in_order
-from strands_belay.history.source import NEVER, RPC_TIMEOUT, Source, translate_rpc_errors
+from strands_belay.history.source import NEVER, RPC_TIMEOUT, Source, numbered, translate_rpc_errors
 
 # Temporal warns of a history at 10 MB, and allows a workflow 10,000 signals.
 _PAGE_BYTES = 8 * sizes.MIB
@@ -76,11 +75,8 @@ class Pages:
         key = hashlib.sha256(raw).hexdigest()[:24]
         parts, [closing], size = chunks.pack([record.wire()])
         page = await self._page_with_room(record.parent, size)
-        source = self.source(page)
-        handle = self.client.get_workflow_handle(source.workflow_id)
-        with translate_rpc_errors(source.what):
-            for value in [*(part.wire() for part in parts), closing]:
-                await handle.signal(key, in_order(value), rpc_timeout=RPC_TIMEOUT)
+        for value in [*(part.wire() for part in parts), closing]:
+            await self.source(page).signal(key, in_order(value))
         return Position(page=page, key=key), len(raw)
 
     async def lineage(self, position: Position | None) -> AsyncGenerator[Found]:
@@ -104,13 +100,7 @@ class Pages:
 
     async def existing(self, at_least: int) -> dict[int, WorkflowExecutionDescription]:
         """The pages by number. Up to the page `at_least`, a gap does not end the search."""
-        pages = {}
-        for page in count(1):
-            if description := await self.source(page).describe():
-                pages[page] = description
-            elif page >= at_least:
-                break
-        return pages
+        return await numbered(self.source, at_least)
 
     async def close(self, at_least: int, reason: str = CLOSED) -> None:
         for page in await self.existing(at_least):

@@ -24,8 +24,8 @@ from strands_belay.contract.views import readings
 from strands_belay.contract.wire import Json
 from strands_belay.history import lineage
 from strands_belay.history.conversations import StoredConversation, read_conversation
-from strands_belay.history.runs import RunReader, describe_run
-from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
+from strands_belay.history.runs import RunReader
+from strands_belay.history.source import RPC_TIMEOUT, Source, describe_run, translate_rpc_errors
 
 _MARKER_DELAY = timedelta(hours=1)
 """Temporal removes a history up to 30 minutes late, and the marker has to outlast the run's."""
@@ -111,7 +111,7 @@ class Resumes:
 
     async def request_of(self, id: str, run_id: str = "") -> Request:
         """The input of a run that has not rolled over."""
-        source = Source(self._client, id, describe_run(id))
+        source = Source.of_run(self._client, id)
         started = (await source.first(run_id)).workflow_execution_started_event_attributes
         args = await source.decode(started.input.payloads)
         _, request = open_state(id, started.workflow_type.name, args, 0)

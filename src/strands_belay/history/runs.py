@@ -10,7 +10,7 @@ from typing import Any
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowExecutionStatus
 
-from strands_belay.contract import names, owners
+from strands_belay.contract import names
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
 from strands_belay.contract.journal.state import EarlierChild, State
 from strands_belay.contract.requests.request import Prompt
@@ -21,21 +21,11 @@ from strands_belay.contract.wire import Json
 from strands_belay.history.following import Replacements, StoredEvent, count_settled, merged
 from strands_belay.history.forks import SegmentUpTo
 from strands_belay.history.segment import Segment
-from strands_belay.history.source import (
-    RPC_TIMEOUT,
-    Source,
-    is_durable,
-    let_others_run,
-    not_found,
-    translate_rpc_errors,
-)
+from strands_belay.history.source import Source, let_others_run, not_found
 from strands_belay.live.channels import Subscriber
 
 _DELIVERY_SECONDS = 0.25
-
-
-def describe_run(id: str) -> str:
-    return f"run with the id {owners.unqualified(id)!r}"
+_Take = Callable[[list[Json]], None]
 
 
 @dataclass(frozen=True)
@@ -51,20 +41,20 @@ class RunReader:
     """With `task_queue`, a run on any other queue counts as not found."""
 
     def __init__(self, client: Client, id: str, task_queue: str | None = None) -> None:
-        self._source = Source(client, id, describe_run(id))
+        self.source = Source.of_run(client, id)
         self._task_queue = task_queue
         self._live = Subscriber(client, id)
         self._checked = False
-        self._read_so_far: tuple[Segment, HistoryEvent] | None = None
-        """What `progress` has folded, and the last event that it folded."""
+        self._read_so_far: Segment | None = None
+        """What `progress` has folded."""
 
     async def check(self) -> None:
         """Raise unless the id names a Belay run, so that no other workflow is ever touched."""
         if not self._checked:
-            await self._check(await self._source.first())
+            await self._check(await self.source.first())
 
     def of_run(self, id: str) -> "RunReader":
-        return RunReader(self._source.client, id)
+        return RunReader(self.source.client, id)
 
     def trust(self) -> None:
         """Skip `check`: the caller has just started this run."""
@@ -75,8 +65,7 @@ class RunReader:
 
         Without `whole`, a turn's checkpoint has only an outline of the earlier turns.
         """
-        segment, _ = await self._read(run_id, whole=whole)
-        return await self._with_checkpoint(segment, whole=whole)
+        return await self._with_checkpoint(await self._read(run_id, whole=whole), whole=whole)
 
     async def state_to_resume(self, from_step: int | None, *, has_prompt: bool) -> State:
         """The state that a resume starts from. Raises if there can be no such resume."""
@@ -90,8 +79,8 @@ class RunReader:
         run_id = ""
         while (opening := await self.opening(run_id)).state.steps > from_step:
             run_id = opening.previous
-        segment = SegmentUpTo(self._source, from_step)
-        async for event in self._source.events(run_id):
+        segment = SegmentUpTo(self.source, from_step)
+        async for event in self.source.events(run_id):
             await segment.feed(event)
             if segment.is_cut:
                 break
@@ -99,7 +88,7 @@ class RunReader:
 
     async def children(self) -> list[EarlierChild]:
         """A pipeline's children since its last `continue_as_new`, and those that it took over."""
-        segment, _ = await self._read("", whole=False)
+        segment = await self._read()
         earlier, origin = segment.state.earlier_children, segment.state.origin
         if earlier is None and origin:
             earlier = await self.of_run(origin).children()
@@ -111,36 +100,27 @@ class RunReader:
         with suppress(NotFoundError):
             while segment.previous:
                 segment, run_id = await self.opening(segment.previous), segment.previous
-        if segment.awaits_upload:
-            segment, _ = await self._read(run_id, whole=False)
-        return segment
+        return await self._read(run_id) if segment.awaits_upload else segment
 
     async def is_the_end(self, segment_id: str) -> bool:
         """Whether that Temporal run has closed for good, and not for a rollover or a reset."""
-        latest = await self._source.describe()
+        latest = await self.source.describe()
         return bool(latest and latest.run_id == segment_id and latest.close_time)
 
-    async def latest(self, matches: Callable[[Json], Any], *, whole: bool = False) -> Json | None:
+    async def latest(self, matches: Callable[[Json], Any]) -> Json | None:
         """The fold's last event that matches. Segments are read newest first."""
-        run_id, found = "", None
+        run_id, found = "", list[Json]()
         while True:
-            segment = Segment(self._source, whole=whole)
-            async for event in self._source.events(run_id):
-                if event.event_id == 1:
-                    await self._check(event)
-                found = next(filter(matches, reversed(await segment.feed(event))), found)
+            segment = await self._read(run_id, take=lambda it: found.extend(filter(matches, it)))
             if found or not (run_id := segment.previous):
-                return found
+                return found[-1] if found else None
 
     async def after_delivery(self, id: str) -> State:
         """Wait until history shows the signal that was sent with `id`, and give the state then."""
-        segment, _ = await self._read("", whole=False)
+        segment = await self._read()
         if id in segment.deliveries or id in segment.state.answer_ids or segment.state.ending:
             return segment.state
-        if (
-            segment.previous
-            and id in (await self._read(segment.previous, whole=False))[0].deliveries
-        ):
+        if segment.previous and id in (await self._read(segment.previous)).deliveries:
             return segment.state
         # Temporal holds a signal back while a workflow task is under way.
         await asyncio.sleep(_DELIVERY_SECONDS)
@@ -161,34 +141,32 @@ class RunReader:
         return Story(state, segment.prompt, list(calls.values()), ids)
 
     async def _read_events(self, run_id: str, *, whole: bool) -> tuple[Segment, list[Json]]:
-        segment, events = Segment(self._source, whole=whole), []
-        async for event in self._source.events(run_id):
-            if event.event_id == 1:
-                await self._check(event)
-            events += [it for it in await segment.feed(event) if "tool" in it or "child" in it]
-        return segment, events
+        events: list[Json] = []
+
+        def take(new: list[Json]) -> None:
+            events.extend(it for it in new if "tool" in it or "child" in it)
+
+        return await self._read(run_id, whole=whole, take=take), events
 
     async def progress_after_a_stop(self) -> Progress:
         """The same as `progress`, for a caller that has sent a stop and must see it."""
         progress = await self.progress()
         if progress.status not in ("queued", "running", "waiting"):
             return progress
-        await self._source.wait_for_buffered_signals()
+        await self.source.wait_for_buffered_signals()
         return await self.progress()
 
     async def progress(self) -> Progress:
         """Where the run stands. A second call reads only the events since the first."""
         # The fold is taken out while it changes, so that an overlapping call starts its own.
-        read, self._read_so_far = self._read_so_far, None
-        if read and (newer := await self._source.events_after(read[1])) is not None:
-            segment, last = read
+        segment, self._read_so_far = self._read_so_far, None
+        if segment and (newer := await self.source.events_after(segment.last)) is not None:
             for event in newer:
                 await segment.feed(event)
-                last = event if is_durable(event) else last
         else:
-            segment, last = await self._read("", whole=False)
+            segment = await self._read()
         if segment.state.loaded:
-            self._read_so_far = segment, last
+            self._read_so_far = segment
         state = await self._with_checkpoint(segment, whole=False)
         if not segment.live.by_source:
             return readings.progress(state)
@@ -202,14 +180,16 @@ class RunReader:
                 text.add(reply.source, "".join(said))
         return progress.model_copy(update={"text": text.text[-readings.TAIL :]})
 
-    async def _read(self, run_id: str, *, whole: bool) -> tuple[Segment, HistoryEvent]:
-        segment, last = Segment(self._source, whole=whole), HistoryEvent()
-        async for event in self._source.events(run_id):
+    async def _read(
+        self, run_id: str = "", *, whole: bool = False, take: _Take = lambda events: None
+    ) -> Segment:
+        """`take` is given the fold's events as they come."""
+        segment = Segment(self.source, whole=whole)
+        async for event in self.source.events(run_id):
             if event.event_id == 1:
                 await self._check(event)
-            await segment.feed(event)
-            last = event if is_durable(event) else last
-        return segment, last
+            take(await segment.feed(event))
+        return segment
 
     async def _with_checkpoint(self, segment: Segment, *, whole: bool) -> State:
         state = segment.state
@@ -222,19 +202,19 @@ class RunReader:
 
     async def opening(self, run_id: str = "") -> Segment:
         """A segment as it stood when it began."""
-        segment, first = Segment(self._source), await self._source.first(run_id)
+        segment, first = Segment(self.source), await self.source.first(run_id)
         await self._check(first)
         await segment.feed(first)
         return segment
 
     async def is_pipeline(self) -> bool:
-        started = (await self._source.first()).workflow_execution_started_event_attributes
+        started = (await self.source.first()).workflow_execution_started_event_attributes
         return started.workflow_type.name != names.RUN_WORKFLOW
 
     async def admission(self) -> State:
         """Wait until the run's conversation takes it in, or the run ends."""
-        segment = Segment(self._source)
-        async for event in self._source.events(follow=True):
+        segment = Segment(self.source)
+        async for event in self.source.events(follow=True):
             await segment.feed(event)
             if segment.admitted or segment.state.segment:
                 break
@@ -244,7 +224,7 @@ class RunReader:
         """Wait for the event that closes the run's last segment."""
         run_id = ""
         while True:
-            close = await anext(self._source.events(run_id, follow=True, only_close=True))
+            close = await anext(self.source.events(run_id, follow=True, only_close=True))
             run_id = close.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
             if not run_id and not await self._is_reset(close):
                 return close
@@ -253,16 +233,13 @@ class RunReader:
         """A reset terminates the Temporal run that it replaces, but the workflow goes on."""
         if not event.HasField("workflow_execution_terminated_event_attributes"):
             return False
-        handle = self._source.client.get_workflow_handle(self._source.workflow_id)
-        with translate_rpc_errors(self._source.what):
-            latest = await handle.describe(rpc_timeout=RPC_TIMEOUT)
-        return latest.status != WorkflowExecutionStatus.TERMINATED
+        return (await self.source.description()).status != WorkflowExecutionStatus.TERMINATED
 
     async def result(self) -> RunResult:
         await self.check()
         close = await self.ending()
         if payloads := close.workflow_execution_completed_event_attributes.result.payloads:
-            result = RunResult.model_validate((await self._source.decode(payloads))[0])
+            result = RunResult.model_validate((await self.source.decode(payloads))[0])
             if not result.clipped:
                 return result
         return readings.result(await self.state(whole=False))
@@ -270,9 +247,9 @@ class RunReader:
     async def stored_result(self) -> tuple[Json, datetime] | None:
         """What the workflow returned, and when. None if it is open, or ended in another way."""
         # A read of only the closing event would not end while the workflow is open.
-        last = await anext(self._source.events_newest_first())
+        last = await anext(self.source.events_newest_first())
         if payloads := last.workflow_execution_completed_event_attributes.result.payloads:
-            return (await self._source.decode(payloads))[0], last.event_time.ToDatetime(UTC)
+            return (await self.source.decode(payloads))[0], last.event_time.ToDatetime(UTC)
         return None
 
     async def opening_state(self) -> State:
@@ -292,7 +269,7 @@ class RunReader:
         held: list[StoredEvent] = []
         replacements = Replacements()
         while True:
-            segment = Segment(self._source)
+            segment = Segment(self.source)
             async for page in history:
                 for source_event in page:
                     if await self._is_reset(source_event):
@@ -306,7 +283,7 @@ class RunReader:
                         held.append(event)
                 ready = count_settled(held)
                 if ready < len(held) and follow and not segment.next:
-                    is_present = await self._source.reaches_the_present(page, run_id)
+                    is_present = await self.source.reaches_the_present(page, run_id)
                     ready = len(held) if is_present else ready
                 if ready:
                     yield held[:ready]
@@ -314,7 +291,7 @@ class RunReader:
             if not (run_id := segment.next):
                 yield held
                 return
-            history = self._source.pages(run_id, follow=follow)
+            history = self.source.pages(run_id, follow=follow)
 
     async def _events_of(self, source_event: HistoryEvent, segment: Segment) -> list[StoredEvent]:
         events = []
@@ -330,10 +307,10 @@ class RunReader:
         self, cursor: Cursor | None, follow: bool
     ) -> tuple[AsyncIterator[Sequence[HistoryEvent]], str]:
         """The pages and the id of the cursor's segment, or of the oldest one that is kept."""
-        latest = self._source.pages(follow=follow, probe=True)
+        latest = self.source.pages(follow=follow, probe=True)
         first = (page := await anext(latest))[0]
         await self._check(first)
-        segment, run_id = Segment(self._source), ""
+        segment, run_id = Segment(self.source), ""
         await segment.feed(first)
         if cursor and cursor.segment > segment.state.segment:
             raise InvalidRequestError(f"The cursor {cursor} is not from this run.")
@@ -348,7 +325,7 @@ class RunReader:
                     "Read without a cursor to get those that are left."
                 ) from None
             run_id, segment = segment.previous, earlier
-        pages = self._source.pages(run_id, follow=follow) if run_id else _chain(page, latest)
+        pages = self.source.pages(run_id, follow=follow) if run_id else _chain(page, latest)
         return pages, run_id
 
     async def _check(self, first: HistoryEvent) -> None:
@@ -356,16 +333,16 @@ class RunReader:
             return
         started = first.workflow_execution_started_event_attributes
         if self._task_queue not in (None, started.task_queue.name):
-            raise not_found(self._source.what)
+            raise not_found(self.source.what)
         if started.workflow_type.name != names.RUN_WORKFLOW and not await self._has_memo(first):
-            raise not_found(self._source.what)
+            raise not_found(self.source.what)
         self._checked = True
 
     async def _has_memo(self, first: HistoryEvent) -> bool:
         if names.MEMO in first.workflow_execution_started_event_attributes.memo.fields:
             return True
         # Started under its own workflow type, it sets its memo in its first task.
-        handle = self._source.client.get_workflow_handle(self._source.workflow_id)
+        handle = self.source.client.get_workflow_handle(self.source.workflow_id)
         return names.MEMO in (await handle.describe()).raw_info.memo.fields
 
 

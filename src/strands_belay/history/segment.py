@@ -22,12 +22,12 @@ from strands_belay.contract.protocol import (
 )
 from strands_belay.contract.requests.request import Author, Prompt, StopRequest
 from strands_belay.contract.views.models import RunResult
-from strands_belay.history import outcomes
+from strands_belay.history import decoding, outcomes
 from strands_belay.history.children import Children, result_in
 from strands_belay.history.live_replies import OpenReplies, abandonment
 from strands_belay.history.log import read_context
 from strands_belay.history.pages import Pages
-from strands_belay.history.source import Source
+from strands_belay.history.source import Source, is_durable
 
 _WRITERS = (
     names.AGENT_ACTIVITY,
@@ -64,6 +64,8 @@ class Segment:
         self.previous = ""
         """The Temporal run id of the segment before, if there is one."""
         self.next = ""
+        self.last = HistoryEvent()
+        """The latest event that it has been given, of those that Temporal will not discard."""
         self.parent: str | None = None
         self.from_step: int | None = None
         self.deliveries: list[str] = []
@@ -72,11 +74,12 @@ class Segment:
         """Its conversation has given it a turn, or a place in the queue."""
 
     async def feed(self, event: HistoryEvent) -> fold.Events:
+        if not is_durable(event):
+            return []
+        self.last = event
         kind = (event.WhichOneof("attributes") or "").removesuffix("_event_attributes")
         if kind == "workflow_execution_started":
             return await self._open(event)
-        if kind.startswith("workflow_task"):
-            return []
         entries = await self._entries(kind, getattr(event, f"{kind}_event_attributes", None), event)
         if entries:
             self.state.updated_at = seconds_of(event)
@@ -192,7 +195,7 @@ class Segment:
     async def _scheduled(self, event: HistoryEvent) -> list[e.Entry]:
         scheduled = event.activity_task_scheduled_event_attributes
         name, payloads = scheduled.activity_type.name, scheduled.input.payloads
-        context = self._source.context_of_activity(event, self._workflow)
+        context = decoding.context_of_activity(self._source.context, self._workflow, event)
         question = self.state.checkpoint.questions.get(scheduled.activity_id)
         if question and question.activity:
             self._tool_activities[event.event_id] = (scheduled.activity_id, context)

@@ -2,18 +2,20 @@
 
 import asyncio
 import dataclasses
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal, Self, TypeVar
 
 from temporalio.api.common.v1 import Payload, WorkflowExecution
-from temporalio.api.enums.v1 import HistoryEventFilterType
+from temporalio.api.enums.v1 import HistoryEventFilterType, TaskQueueType
 from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
     DeleteWorkflowExecutionRequest,
+    DescribeTaskQueueRequest,
     GetWorkflowExecutionHistoryRequest,
     GetWorkflowExecutionHistoryResponse,
     GetWorkflowExecutionHistoryReverseRequest,
@@ -24,9 +26,14 @@ from temporalio.common import RawValue
 from temporalio.converter import DataConverter, SerializationContext, WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
+from strands_belay.contract import owners
 from strands_belay.contract.errors import BelayError, NotFoundError, UnavailableError
+from strands_belay.contract.journal import signals
+from strands_belay.contract.wire import Wire
 from strands_belay.history import decoding
 from strands_belay.retries import is_retryable, retry
+
+W = TypeVar("W", bound=Wire)
 
 RPC_TIMEOUT = timedelta(seconds=10)
 NEVER = timedelta(days=36_500)
@@ -39,6 +46,10 @@ _NEWEST_PAGE = 16
 _TASK_POLL_SECONDS = 0.05
 _LARGEST_PAGE = 256
 _FEW_PAYLOADS = 4
+
+
+def describe_run(id: str) -> str:
+    return f"run with the id {owners.unqualified(id)!r}"
 
 
 def not_found(what: str) -> NotFoundError:
@@ -76,6 +87,20 @@ def _is_about_the_namespace(error: RPCError) -> bool:
     return any(detail.Is(missing) for detail in error.grpc_status.details)
 
 
+async def describe_queue(
+    client: Client, name: str, kind: Literal["workflow", "activity"], **options: Any
+) -> Any:
+    """Its `pollers`, and with `stats=True` its `stats`. Other `options` are those of the call."""
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=name),
+        task_queue_type=getattr(TaskQueueType, f"TASK_QUEUE_TYPE_{kind.upper()}"),
+        report_stats=options.pop("stats", False),
+    )
+    with translate_rpc_errors("task queue"):
+        return await client.workflow_service.describe_task_queue(request, **options)
+
+
 def is_open(execution: ListedWorkflow) -> bool:
     return execution.status in (
         WorkflowExecutionStatus.RUNNING,
@@ -103,6 +128,10 @@ class Source:
         self.workflow_id = workflow_id
         self.what = what
         self.context = self.context_of(workflow_id)
+
+    @classmethod
+    def of_run(cls, client: Client, id: str) -> Self:
+        return cls(client, id, describe_run(id))
 
     def events(
         self,
@@ -163,13 +192,13 @@ class Source:
         return True
 
     async def _pages_from(
-        self, request: GetWorkflowExecutionHistoryRequest, *, probe: bool
+        self, request: GetWorkflowExecutionHistoryRequest, *, probe: bool, decodes: bool = True
     ) -> AsyncIterator[Sequence[HistoryEvent]]:
         follow = request.wait_new_event
         waits_out_outage = follow and not probe
         while True:
             page = await self._page(request, wait_out_outage=waits_out_outage)
-            decoded = await self._decode_ahead(page.history.events)
+            decoded = await self._decode_ahead(page.history.events) if decodes else []
             yield page.history.events
             decoded.clear()
             if not page.next_page_token:
@@ -178,13 +207,8 @@ class Source:
 
     async def undecoded_events(self, run_id: str) -> list[HistoryEvent]:
         """All the events of one Temporal run so far, with no call of the codec."""
-        request, events = self.start_of(run_id, follow=False), list[HistoryEvent]()
-        while True:
-            page = await self._page(request, wait_out_outage=False)
-            events += page.history.events
-            if not page.next_page_token:
-                return events
-            request.next_page_token = page.next_page_token
+        pages = self._pages_from(self.start_of(run_id, follow=False), probe=False, decodes=False)
+        return [event async for page in pages for event in page]
 
     async def _decode_ahead(self, events: Sequence[HistoryEvent]) -> list[decoding.Decoded]:
         """While the caller holds the result, `decode` needs no codec for these events' inputs."""
@@ -276,10 +300,27 @@ class Source:
 
     async def describe(self, run_id: str = "") -> WorkflowExecutionDescription | None:
         """None if there is no such workflow."""
-        handle = self.client.get_workflow_handle(self.workflow_id, run_id=run_id or None)
-        with suppress(NotFoundError), translate_rpc_errors(self.what):
-            return await handle.describe(rpc_timeout=RPC_TIMEOUT)
+        with suppress(NotFoundError):
+            return await self.description(run_id)
         return None
+
+    async def description(self, run_id: str = "") -> WorkflowExecutionDescription:
+        handle = self.client.get_workflow_handle(self.workflow_id, run_id=run_id or None)
+        with translate_rpc_errors(self.what):
+            return await handle.describe(rpc_timeout=RPC_TIMEOUT)
+
+    async def signal(self, name: str, value: Any, run_id: str | None = None) -> None:
+        """Raises `NotFoundError` if the workflow has ended."""
+        handle = self.client.get_workflow_handle(self.workflow_id, run_id=run_id)
+        with translate_rpc_errors(self.what):
+            await handle.signal(name, value, rpc_timeout=RPC_TIMEOUT)
+
+    async def signal_in(self, event: HistoryEvent, name: str, kind: type[W]) -> W | None:
+        """What the event holds, if it is a signal of that name which its workflow could read."""
+        signal = event.workflow_execution_signaled_event_attributes
+        if signal.signal_name != name:
+            return None
+        return signals.read(kind, await self.try_decode(signal.input.payloads) or [])
 
     async def why_terminated(self, execution: ListedWorkflow) -> str | None:
         """The reason that was given. None if that Temporal run was not terminated."""
@@ -347,5 +388,14 @@ class Source:
             namespace=self.client.namespace, workflow_id=workflow_id
         )
 
-    def context_of_activity(self, scheduled: HistoryEvent, workflow: str) -> SerializationContext:
-        return decoding.context_of_activity(self.context, workflow, scheduled)
+
+async def numbered(
+    page: Callable[[int], Source], at_least: int
+) -> dict[int, WorkflowExecutionDescription]:
+    """The pages that exist, from 1. Up to the page `at_least`, a gap does not end the search."""
+    found, number = {}, 1
+    while (description := await page(number).describe()) or number < at_least:
+        if description:
+            found[number] = description
+        number += 1
+    return found

@@ -1,7 +1,7 @@
 """Compares each request to a model with the recorded one, and gives the recorded reply."""
 
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 from strands.middleware import InvokeModelContext, ModelStopReason
@@ -22,9 +22,10 @@ from strands_belay.engine.steps.scope import Scope
 from strands_belay.replay.comparing import without_ids
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.recording import EventUse, Lane, Recorded
-from strands_belay.replay.report import LiveStep
+from strands_belay.replay.report import DifferenceKind, LiveStep
 from strands_belay.retries import is_retryable
 
+_Lines = Callable[[Any], list[str]]
 _NO_USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
 _MORE_LIVE_STEPS = 25
 """A real model gets this many more steps than the run took, since recorded results never change."""
@@ -163,32 +164,22 @@ class Models:
     ) -> None:
         findings, setup, now = self._findings, recorded.setup, parts_of(request)
         same = findings.comparer.is_same
+
+        def differs(kind: DifferenceKind, summary: str, lines: _Lines, *sides: Any) -> None:
+            findings.differs(kind, source, summary, show.diff(*map(lines, sides)), at=recorded)
+
         if setup and not recorded.event.is_last_reply:
-            if not same(decode(setup.system_prompt), now["system_prompt"]):
-                lines = map(
-                    show.lines_of_blocks, (decode(setup.system_prompt), now["system_prompt"])
-                )
-                findings.differs(
-                    "system_prompt",
-                    source,
-                    "The system prompt differs.",
-                    show.diff(*lines),
-                    at=recorded,
-                )
+            if not same(*(prompts := (decode(setup.system_prompt), now["system_prompt"]))):
+                summary = "The system prompt differs."
+                differs("system_prompt", summary, show.lines_of_blocks, *prompts)
             # Tools come in the order of their registration, which says nothing of the code.
             then, offered = (
                 sorted(it, key=lambda spec: spec["name"]) for it in (setup.tools, now["tools"])
             )
             if then != offered and not same(decode(then), offered):
-                lines = map(show.lines_of_tools, (then, offered))
-                findings.differs(
-                    "tools", source, "The tools offered differ.", show.diff(*lines), at=recorded
-                )
-            if not same(setup.tool_choice, now["tool_choice"]):
-                lines = map(show.lines_of_value, (setup.tool_choice, now["tool_choice"]))
-                findings.differs(
-                    "tools", source, "The choice of tool differs.", show.diff(*lines), at=recorded
-                )
+                differs("tools", "The tools offered differ.", show.lines_of_tools, then, offered)
+            if not same(*(choices := (setup.tool_choice, now["tool_choice"]))):
+                differs("tools", "The choice of tool differs.", show.lines_of_value, *choices)
         if setup and setup.model:
             self._note_other_model(setup.model.model_dump(), encode(now["model"]))
         # Each later request would repeat the difference.
@@ -197,10 +188,7 @@ class Models:
         ):
             self._has_other_messages.add(lane)
             sides = self._sides(recorded, request.messages)
-            lines = map(show.lines_of_messages, sides)
-            findings.differs(
-                "messages", source, "The messages differ.", show.diff(*lines), at=recorded
-            )
+            differs("messages", "The messages differ.", show.lines_of_messages, *sides)
 
     def _note_other_model(self, then: Json, now: Json) -> None:
         old, new = ({"model": it["id"] or it["provider"], **it["settings"]} for it in (then, now))

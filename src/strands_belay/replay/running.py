@@ -92,20 +92,15 @@ async def replay(
         for it in child.differences
     ]
     notes = ["A pipeline's own code is not replayed, only each run that it started."]
+    notes = notes if run.run.is_pipeline else []
+    notes += [note for it in (report, *children) for note in it.notes]
     return report.model_copy(
         update={
             "children": children,
             "differences": [*report.differences, *of_children],
             "steps": report.steps + sum(it.steps for it in children),
             "tools_run": [name for it in (report, *children) for name in it.tools_run],
-            "notes": list(
-                dict.fromkeys(
-                    [
-                        *notes * run.run.is_pipeline,
-                        *(note for it in (report, *children) for note in it.notes),
-                    ]
-                )
-            ),
+            "notes": list(dict.fromkeys(notes)),
         }
     )
 

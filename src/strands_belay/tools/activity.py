@@ -24,6 +24,7 @@ from strands_belay.contract.requests.client_tools import ClientTool, as_tool_res
 from strands_belay.contract.requests.request import check_id
 from strands_belay.contract.wire import Json, decode, encode, size_of
 from strands_belay.engine.internals.temporal import activity_type
+from strands_belay.engine.runtime.described_tool import DescribedTool
 
 _ONE_TRY = RetryPolicy(maximum_attempts=1)
 
@@ -109,24 +110,12 @@ def _of_function(
     return tool
 
 
-class _NamedActivity(AgentTool):
+class _NamedActivity(DescribedTool):
     only_waits = True
 
     def __init__(self, spec: Json, call: ActivityCall) -> None:
-        super().__init__()
-        self._spec, self._call = spec, call
-
-    @property
-    def tool_name(self) -> str:
-        return str(self._spec["name"])
-
-    @property
-    def tool_spec(self) -> Any:
-        return self._spec
-
-    @property
-    def tool_type(self) -> str:
-        return "activity"
+        super().__init__(spec["name"], spec, "activity")
+        self._call = call
 
     async def stream(self, tool_use: Any, *args: Any, **options: Any) -> AsyncGenerator[Any, None]:
         answer, id = await _run(self._call, [tool_use["input"]]), tool_use["toolUseId"]
@@ -153,11 +142,5 @@ def _as_json(policy: RetryPolicy) -> Json:
     except (AttributeError, ValueError) as error:
         raise InvalidRequestError(f"retry_policy is not a valid RetryPolicy: {error}.") from None
     fields = dataclasses.asdict(policy)
-    return dict(
-        encode(
-            {
-                name: it.total_seconds() if isinstance(it, timedelta) else it
-                for name, it in fields.items()
-            }
-        )
-    )
+    seconds = {name: it.total_seconds() for name, it in fields.items() if isinstance(it, timedelta)}
+    return dict(encode(fields | seconds))

@@ -12,7 +12,7 @@ from temporalio import activity
 
 from strands_belay.app.toolcall import Journaled, current_call
 from strands_belay.client import Belay, Run
-from strands_belay.client.run import launch
+from strands_belay.client.starting import launch
 from strands_belay.contract import names, owners
 from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
 from strands_belay.contract.requests.request import Author, Limits
@@ -69,9 +69,7 @@ def background_tools(
         fields = await inherited_by(call, owners.qualify(call.owner, id))
         # The app's code has chosen these limits, so they may be above the agent's.
         fields |= {"agent": agent_name, "prompt": prompt, "limits": limits, "limits_by": "operator"}
-        run = await launch(
-            client.client, client.task_queue, call.owner, id, timeout, context=None, **fields
-        )
+        run = await launch(client, id, timeout, context=None, **fields)
         tool_context.agent.state.set(_STARTED, _started(tool_context) | {run.id: agent_name})
         await call.add_child_run(run.workflow_id, agent_name)
         return {"id": run.id}

@@ -12,7 +12,7 @@ from a2a.types import Part
 from a2a.utils.errors import A2AError
 from strands import tool
 from strands.interrupt import InterruptException
-from strands.types.tools import AgentTool, ToolContext, ToolGenerator, ToolSpec, ToolUse
+from strands.types.tools import AgentTool, ToolContext, ToolGenerator, ToolUse
 
 from strands_belay.a2a.parts import text_of
 from strands_belay.a2a.questions import answer_parts, plain_answer, questions_in
@@ -21,6 +21,7 @@ from strands_belay.app.toolcall import Journaled, current_call, idempotency_key
 from strands_belay.contract.errors import BelayError, InvalidRequestError
 from strands_belay.contract.journal.repairs import UNKNOWN
 from strands_belay.contract.wire import Json
+from strands_belay.engine.runtime.described_tool import DescribedTool
 from strands_belay.tools.remote_connection import Connection, Headers
 from strands_belay.tools.remote_result import result_of
 from strands_belay.tools.remote_task import START_SECONDS, RemoteTask
@@ -69,11 +70,10 @@ def remote_agent(
     return RemoteAgent(connection, name, description, outage_timeout.total_seconds())
 
 
-class RemoteAgent(AgentTool):
+class RemoteAgent(DescribedTool):
     def __init__(
         self, connection: Connection, name: str, description: str, give_up_after: float
     ) -> None:
-        super().__init__()
         self.connection, self.give_up_after = connection, give_up_after
 
         @tool(name=name, description=description, context=True)
@@ -85,19 +85,8 @@ class RemoteAgent(AgentTool):
             """
             return await _RemoteCall(self, tool_context).run(message)
 
+        super().__init__(name, ask.tool_spec, "a2a")
         self._inner = ask
-
-    @property
-    def tool_name(self) -> str:
-        return self._inner.tool_name
-
-    @property
-    def tool_spec(self) -> ToolSpec:
-        return self._inner.tool_spec
-
-    @property
-    def tool_type(self) -> str:
-        return "a2a"
 
     def stream(
         self, tool_use: ToolUse, invocation_state: dict[str, Any], **kwargs: Any

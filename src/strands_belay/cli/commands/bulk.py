@@ -1,31 +1,28 @@
 """Commands that stop or resume every run that matches a filter."""
 
-import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
 from cyclopts import Group, Parameter
-from rich.console import Console
-from rich.progress import Progress
 
 from strands_belay.cli import exits, output
 from strands_belay.cli.interactive.keyboard import CtrlC, Keyboard
 from strands_belay.cli.render import formatting
+from strands_belay.cli.render.screen import progress_bar
+from strands_belay.cli.runtime.filters import CommonFilters
 from strands_belay.cli.runtime.options import (
     CLIENT,
     LIMIT_OPTIONS,
     AsJson,
     ClientOptions,
-    LabelOption,
     LimitOptions,
     parse_duration,
 )
 from strands_belay.cli.runtime.session import CommandSession, in_session
 from strands_belay.client.selection import BulkAction, Outcome, Selection
-from strands_belay.contract.requests.labels import parse_labels
-from strands_belay.contract.views.models import RunSummary, Status
+from strands_belay.contract.views.models import RunSummary
 
 _SHOWN = 20
 Yes = Annotated[bool, Parameter(help="Go ahead without asking.", show_default=False)]
@@ -33,28 +30,13 @@ Yes = Annotated[bool, Parameter(help="Go ahead without asking.", show_default=Fa
 
 @Parameter(name="*", group=Group("Which runs", sort_key=0))
 @dataclass(frozen=True, kw_only=True)
-class Filters:
-    status: Status | None = None
-    """Only runs with this status."""
-    agent: str | None = None
-    """Only runs of this agent."""
-    conversation: str | None = None
-    """Only turns of this conversation."""
-    label: LabelOption = None
-    """Only runs with this label. Repeat it for more."""
+class Filters(CommonFilters):
     since: Annotated[str | None, Parameter(metavar="TIME", allow_leading_hyphen=True)] = None
     """Leave out runs that ended longer ago than this, such as `2h`."""
 
     async def select(self, session: CommandSession, action: BulkAction) -> Selection:
         since = None if self.since is None else parse_duration(self.since, "--since")
-        return await session.belay.select(
-            status=self.status,
-            agent=self.agent,
-            conversation=self.conversation,
-            labels=parse_labels(self.label or ()),
-            since=since,
-            action=action,
-        )
+        return await session.belay.select(**self.arguments(), since=since, action=action)
 
 
 _ALL = Filters()
@@ -132,9 +114,7 @@ async def _go_through(
         )
         return exits.OK
     done: list[Outcome] = []
-    with Progress(
-        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
+    with progress_bar() as bar:
         task = bar.add_task(f"{verb} {runs}", total=len(rows))
         async for outcome in outcomes:
             done.append(outcome)

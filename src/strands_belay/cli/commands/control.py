@@ -91,13 +91,10 @@ def respond(
         more = f" The run also asks: {', '.join(left)}." if left else ""
         return report_done(json, f"Answered {question}.{more}", id=run, unanswered=left)
 
-    return (
-        with_a_worker_for_one_run(
-            load(worker), connection, log_level, here, json=json, for_good=False
-        )
-        if worker
-        else in_session(connection, elsewhere, run=run)
-    )
+    if not worker:
+        return in_session(connection, elsewhere, run=run)
+    app = load(worker)
+    return with_a_worker_for_one_run(app, connection, log_level, here, json=json, for_good=False)
 
 
 def steer(

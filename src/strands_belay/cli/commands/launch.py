@@ -101,9 +101,7 @@ def start(
         if offered is not None and not wait_for_agent:
             check_agent(agent, offered, f"The task queue {belay.task_queue!r}")
         started = await belay.start(agent, text, id=id, **arguments)
-        return await _print_id_or_watch(
-            session, started, watch, json, has_worker=offered is not None
-        )
+        return await _print_id_or_watch(session, started, watch, json, offered)
 
     return in_session(connection, work)
 
@@ -151,17 +149,12 @@ def resume(
 
     async def elsewhere(session: CommandSession) -> int:
         offered, resumed = await _offered(session), await begin(session)
-        return await _print_id_or_watch(
-            session, resumed, watch, json, has_worker=offered is not None
-        )
+        return await _print_id_or_watch(session, resumed, watch, json, offered)
 
-    return (
-        with_a_worker_for_one_run(
-            load(worker), connection, log_level, here, json=json, for_good=True
-        )
-        if worker
-        else in_session(connection, elsewhere, run=run)
-    )
+    if not worker:
+        return in_session(connection, elsewhere, run=run)
+    app = load(worker)
+    return with_a_worker_for_one_run(app, connection, log_level, here, json=json, for_good=True)
 
 
 async def _offered(session: CommandSession) -> list[AgentInfo] | None:
@@ -173,12 +166,12 @@ async def _offered(session: CommandSession) -> list[AgentInfo] | None:
 
 
 async def _print_id_or_watch(
-    session: CommandSession, run: Run, watch: bool, json: bool, *, has_worker: bool
+    session: CommandSession, run: Run, watch: bool, json: bool, offered: list[AgentInfo] | None
 ) -> int:
     if watch:
         output.note(f"Run {run.id}.")
         return await watch_run(session, run, json=json)
     report_done(json, run.id, id=run.id)
-    if not has_worker:
+    if offered is None:
         output.note(await explain_silence(session))
     return exits.OK

@@ -35,8 +35,6 @@ from strands_belay.contract.views.models import (
 )
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.history import timeline
-from strands_belay.history.runs import RunReader, describe_run
-from strands_belay.history.source import Source
 
 Row = TypeVar("Row", bound=RunSummary | ConversationSummary)
 
@@ -117,11 +115,11 @@ def messages(
         raise InvalidRequestError("Steps are numbered across sub-agents, so leave out --source.")
 
     async def work(session: CommandSession) -> int:
-        belay, handle = session.belay, session.belay.get(run)
+        handle = session.belay.get(run)
         if step is None:
             return show_messages(await handle.messages(source), json)
-        await RunReader(belay.client, id := handle.workflow_id, belay.task_queue).check()
-        told = await timeline.model_input(Source(belay.client, id, describe_run(id)), step)
+        await handle._reader.check()
+        told = await timeline.model_input(handle._reader.source, step)
         if json:
             output.write_json(told.wire())
         else:
@@ -247,6 +245,16 @@ def check_limit(limit: int) -> None:
         raise InvalidRequestError(f"--limit must be at least 1, not {limit}.")
 
 
+async def first_rows(listing: AsyncIterator[Row], limit: int) -> tuple[list[Row], bool]:
+    """Up to `limit` rows, and whether there are more."""
+    rows: list[Row] = []
+    async for row in listing:
+        if len(rows) == limit:
+            return rows, True
+        rows.append(row)
+    return rows, False
+
+
 async def show_listing(
     listing: AsyncIterator[Row],
     headings: tuple[str, ...],
@@ -258,12 +266,7 @@ async def show_listing(
     more_of: Callable[[Row], dict[str, str | None]] = lambda row: {},
 ) -> int:
     """The owner, and each of the columns in `more_of`, is shown only if some row has it."""
-    rows: list[Row] = []
-    more = False
-    async for row in listing:
-        if more := len(rows) == limit:
-            break
-        rows.append(row)
+    rows, more = await first_rows(listing, limit)
     if json:
         output.write_json([row.wire() for row in rows])
     elif rows:

@@ -9,12 +9,12 @@ from urllib.parse import quote
 
 from cyclopts import Parameter
 from rich.console import Console
-from rich.progress import Progress
 
 from strands_belay.cli import exits, output
-from strands_belay.cli.commands.reading import check_limit
+from strands_belay.cli.commands.reading import check_limit, first_rows
 from strands_belay.cli.interactive.inline_worker import load
 from strands_belay.cli.render import formatting
+from strands_belay.cli.render.screen import progress_bar
 from strands_belay.cli.runtime.filters import EVERY_RUN, ListFilters
 from strands_belay.cli.runtime.lifetime import run_until_signalled
 from strands_belay.cli.runtime.logs import log_for_inline_worker
@@ -25,7 +25,6 @@ from strands_belay.cli.scripts.replays import ReplayedScript, is_of_a_script
 from strands_belay.contract.errors import BelayError, InvalidRequestError, NotFoundError
 from strands_belay.contract.views.run_file import RunFile
 from strands_belay.history import exporting
-from strands_belay.history.runs import RunReader
 
 if TYPE_CHECKING:
     from strands_belay.replay.report import ReplayReport
@@ -114,7 +113,7 @@ def replay(
         return exits.FAILED if report.differences else exits.OK
 
     async def of_many() -> int:
-        with _progress_bar() as bar:
+        with progress_bar() as bar:
             for file in bar.track(runs, description="Replaying"):
                 try:
                     reports[file] = await replay_one(runs[file], target_of(runs[file]), **options)
@@ -155,25 +154,20 @@ def _read_folder(folder: Path) -> dict[Path, RunFile | BelayError]:
 
 
 async def _exported(session: CommandSession, run: str) -> bytes:
-    belay = session.belay
-    id = belay.get(run).workflow_id
-    await RunReader(belay.client, id, belay.task_queue).check()
-    return (await exporting.export(belay.client, id)).text().encode()
+    await (handle := session.belay.get(run))._reader.check()
+    return (await exporting.export(session.belay.client, handle.workflow_id)).text().encode()
 
 
 async def _ids(session: CommandSession, filters: ListFilters, limit: int) -> list[str]:
-    ids: list[str] = []
-    async for row in filters.runs(session.belay):
-        if len(ids) == limit:
-            output.note(f"More than {limit} runs match. Raise --limit to export them all.")
-            break
-        ids.append(row.id)
-    return ids
+    rows, more = await first_rows(filters.runs(session.belay), limit)
+    if more:
+        output.note(f"More than {limit} runs match. Raise --limit to export them all.")
+    return [row.id for row in rows]
 
 
 async def _export_to(folder: Path, session: CommandSession, ids: list[str]) -> int:
     written = 0
-    with _progress_bar() as bar:
+    with progress_bar() as bar:
         for id in bar.track(ids, description="Exporting"):
             name = quote(id, safe="")
             file = folder / f"{name if len(name) <= _LONGEST_NAME else digest(id)}.json"
@@ -194,10 +188,6 @@ async def _export_to(folder: Path, session: CommandSession, ids: list[str]) -> i
     left = f", of {len(ids):,} that match" if written < len(ids) else ""
     output.note(f"Wrote {formatting.count(written, 'run')} to {folder}{left}.")
     return exits.OK
-
-
-def _progress_bar() -> Progress:
-    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
 
 
 def _show(report: "ReplayReport") -> None:

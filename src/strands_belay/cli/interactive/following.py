@@ -17,7 +17,6 @@ from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.client import Belay, Run
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.views.models import ENDINGS, Event, RunResult
-from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 # Following a child holds a long poll. Children past this many show only their parent's view.
 _CHILDREN_AT_ONCE = 32
@@ -75,14 +74,13 @@ class Follower:
 
     async def _read_child(self, id: str, node: Node) -> None:
         own = self._session.belay
-        handle = own.client.get_workflow_handle(own.get(id).workflow_id)
+        source = own.get(id)._reader.source
         # A child that cannot be read keeps the status that its parent gives it.
         with suppress(BelayError):
             async with self._child_slots:
                 if node.status in ENDINGS:
                     return
-                with translate_rpc_errors(f"run with the id {id!r}"):
-                    found = await handle.describe(rpc_timeout=RPC_TIMEOUT)
+                found = await source.description()
                 belay = Belay(own.client, task_queue=found.task_queue, owner=own.owner)
                 async for event in belay.get(id).events():
                     self._feed(belay, id, node, event)

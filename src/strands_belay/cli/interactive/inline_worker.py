@@ -2,8 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, redirect_stdout
+from collections.abc import Awaitable, Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 
 from strands_belay.cli import exits, output
@@ -88,9 +88,10 @@ def choose_agent(app: App, agent: str | None) -> str:
     return name
 
 
-def check_agent(agent: str, offered: list[AgentInfo], owner: str) -> None:
-    if agent not in (known := [info.name for info in offered]):
+def check_agent(agent: str, offered: list[AgentInfo], owner: str) -> AgentInfo:
+    if agent not in (known := {info.name: info for info in offered}):
         raise NotFoundError(f"No agent named {agent!r}. {owner} has: {', '.join(known)}.")
+    return known[agent]
 
 
 def with_inline_worker(
@@ -100,24 +101,29 @@ def with_inline_worker(
     work: Callable[[InlineWorker], Awaitable[int]],
 ) -> int:
     async def hosted(session: CommandSession) -> int:
-        async with _running_worker(session, app):
+        await check_open_runs(session, app)
+        async with working(app, session.belay):
             return await work(InlineWorker(session, app))
 
+    return hosting(app, connection, log_level, hosted)
+
+
+def hosting(
+    app: App,
+    connection: ConnectionOptions,
+    log_level: LogLevel | None,
+    work: Callable[[CommandSession], Awaitable[int]],
+) -> int:
+    """Connect to the app's task queue, and claim it, for `work` that starts a worker."""
+
+    async def claimed(session: CommandSession) -> int:
+        await claim_queue(session, app)
+        return await work(session)
+
+    if app.agent:
+        queue = script_queue(connection.task_queue, app.file, app.agent)
+        connection = replace(connection, task_queue=queue)
     log_for_inline_worker(log_level)
     # What a tool prints must not end up in the answer, or in the JSON.
     with redirect_stdout(sys.stderr):
-        return in_session(for_the_app(connection, app), hosted, app.client_options, create=True)
-
-
-def for_the_app(connection: ConnectionOptions, app: App) -> ConnectionOptions:
-    if not app.agent:
-        return connection
-    return replace(connection, task_queue=script_queue(connection.task_queue, app.file, app.agent))
-
-
-@asynccontextmanager
-async def _running_worker(session: CommandSession, app: App) -> AsyncIterator[None]:
-    await claim_queue(session, app)
-    await check_open_runs(session, app)
-    async with working(app, session.belay):
-        yield
+        return in_session(connection, claimed, app.client_options, create=True)

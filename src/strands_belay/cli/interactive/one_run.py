@@ -10,17 +10,18 @@ except after `kill -9`.
 """
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, redirect_stdout, suppress
+from contextlib import AsyncExitStack, suppress
 
-from strands_belay.cli.interactive.claims import claim_queue
-from strands_belay.cli.interactive.inline_worker import InlineWorker, for_the_app
+from strands_belay.cli.interactive.inline_worker import (
+    InlineWorker,
+    check_agent,
+    hosting,
+)
 from strands_belay.cli.interactive.stalls import find_shortage
 from strands_belay.cli.runtime.lifetime import first_of
-from strands_belay.cli.runtime.logs import log_for_inline_worker
 from strands_belay.cli.runtime.options import ConnectionOptions, LogLevel
-from strands_belay.cli.runtime.session import CommandSession, in_session
+from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.cli.runtime.workers import a_worker_is_alive
 from strands_belay.client import Belay, Run
 from strands_belay.contract import names
@@ -28,8 +29,7 @@ from strands_belay.contract.errors import BelayError, ConflictError, NotFoundErr
 from strands_belay.contract.journal.entries import Pin
 from strands_belay.contract.journal.state import State
 from strands_belay.history.payloads import in_order
-from strands_belay.history.runs import RunReader, describe_run
-from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
+from strands_belay.history.runs import RunReader
 from strands_belay.worker import App, working
 
 _LOOK_AGAIN_SECONDS = 5
@@ -49,13 +49,8 @@ class OneRunWorker:
 
     async def state_of(self, run: Run) -> State:
         """Raises if this worker could not run it, before anything has been changed."""
-        reader = RunReader(
-            self.session.belay.client, run.workflow_id, self.session.belay.task_queue
-        )
-        state, offered = await reader.state(whole=False), self._app.plugin.agents
-        if (info := next((it for it in offered if it.name == state.agent), None)) is None:
-            known = ", ".join(it.name for it in offered)
-            raise NotFoundError(f"No agent named {state.agent!r}. {self._app.target} has: {known}.")
+        state = await run._reader.state(whole=False)
+        info = check_agent(state.agent, self._app.plugin.agents, self._app.target)
         if info.kind == "pipeline" and not self._serves_the_queue:
             raise ConflictError(
                 "A pipeline's code runs on whichever worker polls its task queue, and one does. "
@@ -101,9 +96,8 @@ class OneRunWorker:
         return id in self._own
 
     async def _send(self, run: Run, pin: Pin) -> None:
-        handle = self.session.belay.client.get_workflow_handle(run.workflow_id)
-        with suppress(NotFoundError), translate_rpc_errors(describe_run(run.workflow_id)):
-            await handle.signal(names.DELIVER, in_order(pin.wire()), rpc_timeout=RPC_TIMEOUT)
+        with suppress(NotFoundError):
+            await run._reader.source.signal(names.DELIVER, in_order(pin.wire()))
 
 
 def with_a_worker_for_one_run(
@@ -121,7 +115,6 @@ def with_a_worker_for_one_run(
     """
 
     async def hosted(session: CommandSession) -> int:
-        await claim_queue(session, app)
         async with AsyncExitStack() as stack:
             worker = OneRunWorker(session, app, stack, for_good=for_good)
             app.plugin._take_only(worker.takes)
@@ -130,6 +123,4 @@ def with_a_worker_for_one_run(
             following = inline.follow_and_report(lambda: begin(worker), json=json)
             return await first_of(following, worker.watch_the_queue())
 
-    log_for_inline_worker(log_level)
-    with redirect_stdout(sys.stderr):
-        return in_session(for_the_app(connection, app), hosted, app.client_options, create=True)
+    return hosting(app, connection, log_level, hosted)

@@ -14,7 +14,6 @@ from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.cli.runtime.workers import Shortage, a_worker_is_alive, describe_shortage
 from strands_belay.contract import names
 from strands_belay.contract.errors import NotFoundError, UnavailableError
-from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 T = TypeVar("T")
 
@@ -25,9 +24,7 @@ _UNTAKEN_SECONDS = 3
 
 async def find_shortage(session: CommandSession, id: str) -> Shortage | None:
     """Whether the run has no worker at all, or waits for a slot on workers that are full."""
-    handle = session.belay.client.get_workflow_handle(session.belay.get(id).workflow_id)
-    with translate_rpc_errors(f"run with the id {id!r}"):
-        description = await handle.describe(rpc_timeout=RPC_TIMEOUT)
+    description = await session.belay.get(id)._reader.source.description()
     if description.close_time:
         return None
     pending = description.raw_description
@@ -43,7 +40,7 @@ async def find_shortage(session: CommandSession, id: str) -> Shortage | None:
         and activity.attempt == 1
         and _is_overdue(activity.scheduled_time)
     ]
-    if names.pinned_queue(handle.id) in waits_for_a_slot:
+    if names.pinned_queue(description.id) in waits_for_a_slot:
         return "pinned"
     if not waits_for_a_slot and await session.belay.workers():
         return None

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from rich.console import Console, Group
 from rich.live import Live
+from rich.progress import Progress
 from rich.text import Text
 
 from strands_belay.cli import output
@@ -138,6 +139,10 @@ class LiveScreen(Screen):
         for line in lines:
             line.truncate(self._console.width - 1, overflow="ellipsis")
         return Text("\n").join(lines)
+
+
+def progress_bar() -> Progress:
+    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
 
 
 def open_screen(*, live: bool = True) -> Screen:

@@ -1,10 +1,10 @@
-"""The options by which `list` and `export` choose runs."""
+"""The options by which `list`, `export` and the bulk commands choose runs."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
@@ -15,9 +15,8 @@ from strands_belay.contract.requests.labels import parse_labels
 from strands_belay.contract.views.models import RunSummary, Status
 
 
-@Parameter(name="*", group=Group("Which runs", sort_key=0))
 @dataclass(frozen=True, kw_only=True)
-class ListFilters:
+class CommonFilters:
     status: Status | None = None
     """Only runs with this status."""
     agent: str | None = None
@@ -26,6 +25,15 @@ class ListFilters:
     """Only turns of this conversation."""
     label: LabelOption = None
     """Only runs with this label. Repeat it for more."""
+
+    def arguments(self) -> dict[str, Any]:
+        exact = {"status": self.status, "agent": self.agent, "conversation": self.conversation}
+        return {**exact, "labels": parse_labels(self.label or ())}
+
+
+@Parameter(name="*", group=Group("Which runs", sort_key=0))
+@dataclass(frozen=True, kw_only=True)
+class ListFilters(CommonFilters):
     search: Annotated[str | None, Parameter(metavar="TEXT")] = None
     """Only runs with this in their id, or in a label's value."""
     app_version: Annotated[str | None, Parameter(metavar="VERSION")] = None
@@ -37,10 +45,7 @@ class ListFilters:
 
     def runs(self, belay: Belay) -> AsyncIterator[RunSummary]:
         return belay.list(
-            status=self.status,
-            agent=self.agent,
-            conversation=self.conversation,
-            labels=parse_labels(self.label or ()),
+            **self.arguments(),
             search=self.search,
             version=self.app_version,
             started_after=_moment(self.after, "--after"),

@@ -6,11 +6,8 @@ command that brings a worker for a script uses a queue of its own, which is name
 
 import hashlib
 import json
-from contextlib import suppress
 
 from strands_belay.client import Belay
-from strands_belay.contract.errors import NotFoundError
-from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 _MARK = "@script-"
 
@@ -30,9 +27,7 @@ def is_a_scripts(queue: str) -> bool:
 
 async def on_the_queue_of(belay: Belay, run: str) -> Belay:
     """A client for the script's queue, if the run is on one that is named after `belay`'s."""
-    with suppress(NotFoundError), translate_rpc_errors("run"):
-        handle = belay.client.get_workflow_handle(belay.get(run).workflow_id)
-        queue = (await handle.describe(rpc_timeout=RPC_TIMEOUT)).task_queue
-        if queue.startswith(f"{belay.task_queue}{_MARK}"):
-            return Belay(belay.client, task_queue=queue, owner=belay.owner)
+    found = await belay.get(run)._reader.source.describe()
+    if found and found.task_queue.startswith(f"{belay.task_queue}{_MARK}"):
+        return Belay(belay.client, task_queue=found.task_queue, owner=belay.owner)
     return belay

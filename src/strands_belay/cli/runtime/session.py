@@ -16,13 +16,14 @@ from strands_belay.cli import output
 from strands_belay.cli.runtime.apps import load_client_options
 from strands_belay.cli.runtime.lifetime import run_until_signalled
 from strands_belay.cli.runtime.logs import set_default_runtime
-from strands_belay.cli.runtime.missing import explained
 from strands_belay.cli.runtime.options import ClientOptions, ConnectionOptions, OwnerOptions
 from strands_belay.cli.runtime.queues import on_the_queue_of
 from strands_belay.client import Belay
 from strands_belay.client.starting import checked_name
+from strands_belay.contract import owners
 from strands_belay.contract.errors import InvalidRequestError, NotFoundError, UnavailableError
 from strands_belay.devserver import embedded, storage
+from strands_belay.history.source import describe_run, not_found
 
 _CONNECT_SECONDS = 15
 _DISK_CHECK_SECONDS = 2
@@ -76,9 +77,22 @@ def in_session(
             try:
                 return await work(session)
             except NotFoundError as error:
-                raise await explained(error, session.belay, run) from None
+                raise await _explained(error, session.belay, run) from None
 
     return run_until_signalled(main())
+
+
+async def _explained(error: NotFoundError, belay: Belay, id: str) -> NotFoundError:
+    """An owner knows a run by an id under which the operator's client does not find it."""
+    if belay.owner is not None or error.args != not_found(describe_run(id)).args:
+        return error
+    # One page looks at only the latest runs, and at none that is a script's.
+    rows, _ = await belay.list_page(search=id)
+    found = [row.owner for row in rows if row.owner and owners.unqualified(row.id) == id]
+    if not found:
+        return NotFoundError(f"{error} If it is an owner's, add --owner.")
+    flags = " or ".join(shlex.join(["--owner", owner]) for owner in found)
+    return NotFoundError(f"The run {id!r} is an owner's. Add {flags}.")
 
 
 def client_options(connection: ConnectionOptions) -> Mapping[str, Any]:

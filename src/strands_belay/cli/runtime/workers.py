@@ -4,14 +4,10 @@ import uuid
 from datetime import timedelta
 from typing import Literal
 
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-
 from strands_belay.cli.runtime.queues import is_a_scripts
 from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.contract import names
-from strands_belay.history.source import RPC_TIMEOUT, Source, translate_rpc_errors
+from strands_belay.history.source import RPC_TIMEOUT, Source, describe_queue, translate_rpc_errors
 
 Shortage = Literal["absent", "full", "pinned"]
 
@@ -47,17 +43,10 @@ async def explain_silence(session: CommandSession) -> str:
 async def a_worker_is_alive(session: CommandSession) -> bool:
     """Whether any worker runs the first task of a new workflow. A full worker still does."""
     client, queue = session.belay.client, session.belay.task_queue
-    request = DescribeTaskQueueRequest(
-        namespace=client.namespace,
-        task_queue=TaskQueue(name=queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-    )
+    described = await describe_queue(client, queue, "workflow", retry=True, timeout=RPC_TIMEOUT)
+    if not described.pollers:
+        return False
     with translate_rpc_errors("task queue"):
-        described = await client.workflow_service.describe_task_queue(
-            request, retry=True, timeout=RPC_TIMEOUT
-        )
-        if not described.pollers:
-            return False
         probe = await client.start_workflow(
             names.CATALOG_WORKFLOW,
             id=f"belay-catalog:{uuid.uuid4().hex}",

@@ -20,7 +20,6 @@ from strands_belay.contract.errors import ConflictError, InvalidRequestError, No
 from strands_belay.contract.journal.state import WORKER_LOST
 from strands_belay.contract.views.models import Progress, ToolCall
 from strands_belay.devserver.embedded import data_folder
-from strands_belay.history.runs import RunReader
 from strands_belay.history.source import RPC_TIMEOUT, translate_rpc_errors
 
 AGENT = "script"
@@ -80,8 +79,7 @@ class ScriptRuns:
 
         Those that only read or wait are left out, as is a sub-agent's, which carries on.
         """
-        reader = RunReader(self._belay.client, self.latest.workflow_id, self._belay.task_queue)
-        checkpoint = (await reader.state(whole=False)).checkpoint
+        checkpoint = (await self.latest._reader.state(whole=False)).checkpoint
         calls = [it.tool for it in checkpoint.calls.values() if not it.read_only]
         return [it for it in calls if it.status != "paused" and it.path not in checkpoint.agents]
 
@@ -107,8 +105,7 @@ class ScriptRuns:
         """
         client = self._belay.client
         with suppress(NotFoundError), translate_rpc_errors("run"):
-            handle = client.get_workflow_handle(self.latest.workflow_id)
-            described = await handle.describe(rpc_timeout=RPC_TIMEOUT)
+            described = await self.latest._reader.source.description()
             for activity in described.raw_description.pending_activities:
                 if not activity.HasField("last_started_time"):
                     continue
@@ -128,9 +125,7 @@ class ScriptRuns:
         return self._belay.get(self.id if number == 1 else f"{self.id}~{number}")
 
     async def _command_of(self, number: int) -> Any:
-        belay = self._belay
-        reader = RunReader(belay.client, self._run(number).workflow_id, belay.task_queue)
-        return (await reader.opening()).state.context
+        return (await self._run(number)._reader.opening()).state.context
 
     def _check_same_command(self, earlier: Any) -> None:
         if earlier == self._command:

@@ -9,13 +9,11 @@ import time
 from contextlib import suppress
 from datetime import timedelta
 
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from strands_belay.app.rate_limits import RateLimit
+from strands_belay.contract.errors import BelayError
+from strands_belay.history.source import describe_queue
 
 MINUTE = 60.0
 CATCH_UP_SECONDS = 0.05
@@ -74,19 +72,15 @@ class WorkerCount:
         self.latest = 1
         self._client, self._counted_at = worker.client, -math.inf
         self._identity = worker.config().get("identity") or worker.client.identity
-        # A worker whose activity slots are full still polls for workflow tasks.
-        self._request = DescribeTaskQueueRequest(
-            namespace=worker.client.namespace,
-            task_queue=TaskQueue(name=worker.task_queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-        )
+        self._task_queue = worker.task_queue
 
     async def refresh(self) -> None:
         if time.monotonic() - self._counted_at < _COUNT_AGAIN_SECONDS:
             return
-        with suppress(RPCError):
-            reply = await self._client.workflow_service.describe_task_queue(
-                self._request, timeout=timedelta(seconds=1)
+        with suppress(BelayError):
+            # A worker whose activity slots are full still polls for workflow tasks.
+            reply = await describe_queue(
+                self._client, self._task_queue, "workflow", timeout=timedelta(seconds=1)
             )
             polled = {it.identity: it.last_access_time.seconds for it in reply.pollers}
             latest = max(polled.values(), default=0)

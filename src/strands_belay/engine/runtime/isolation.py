@@ -15,10 +15,11 @@ from typing import Any
 import cloudpickle
 from strands.middleware import ToolResultEvent
 from strands.tools.decorator import DecoratedFunctionTool
-from strands.types.tools import AgentTool, ToolContext, ToolSpec, ToolUse
+from strands.types.tools import AgentTool, ToolContext, ToolUse
 
 from strands_belay.app.toolcall import idempotency_key, report_progress
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.engine.runtime.described_tool import DescribedTool
 
 
 def check_isolable(tool: AgentTool) -> None:
@@ -41,22 +42,10 @@ def check_isolable(tool: AgentTool) -> None:
         raise InvalidRequestError(f"The tool {tool.tool_name!r} cannot be isolated: {problem}.")
 
 
-class IsolatedTool(AgentTool):
+class IsolatedTool(DescribedTool):
     def __init__(self, tool: AgentTool) -> None:
-        super().__init__()
+        super().__init__(tool.tool_name, tool.tool_spec, tool.tool_type)
         self._tool = tool
-
-    @property
-    def tool_name(self) -> str:
-        return self._tool.tool_name
-
-    @property
-    def tool_spec(self) -> ToolSpec:
-        return self._tool.tool_spec
-
-    @property
-    def tool_type(self) -> str:
-        return self._tool.tool_type
 
     async def stream(
         self, tool_use: ToolUse, invocation_state: dict[str, Any], **kwargs: Any

@@ -5,7 +5,6 @@ in its environment. It keeps its process group and its terminal, so Ctrl-C and p
 """
 
 import asyncio
-import contextvars
 import functools
 import os
 import signal
@@ -24,6 +23,7 @@ from strands_belay.engine.internals import mcp_clients, process_pools
 from strands_belay.engine.runtime.monitor import GRACE_SECONDS, MARK_VARIABLE
 from strands_belay.engine.runtime.monitor_link import monitor_link
 from strands_belay.engine.runtime.processes import Starter, current_starter, starter_here
+from strands_belay.engine.runtime.thread_pools import set_in_its_context, wrap
 from strands_belay.engine.runtime.threads import Interrupted
 
 _ENV_POSITION = 10
@@ -54,8 +54,8 @@ def watch_process_starts() -> None:
     ]
     for owner, name, wrapper in wrappers:
         setattr(owner, name, _in_calls(getattr(owner, name), wrapper))
-    setattr(subprocess.Popen, "kill", _after_the_grace(subprocess.Popen.kill))  # noqa: B010
-    setattr(ProcessPoolExecutor, "submit", _for_its_maker(ProcessPoolExecutor.submit))  # noqa: B010
+    wrap(subprocess.Popen, "kill", _after_the_grace)
+    wrap(ProcessPoolExecutor, "submit", _for_its_maker)
     monitor_link.close_in_forks()
     os.register_at_fork(
         before=_hold_signals, after_in_parent=_release_signals, after_in_child=_leave_the_worker
@@ -102,17 +102,12 @@ def _open(starter: Starter, init: Any, popen: Any, /, *args: Any, **kwargs: Any)
     _opened_in_calls.add(popen)
 
 
-def _after_the_grace(kill: Callable[[Any], None]) -> Callable[[Any], None]:
+def _after_the_grace(kill: Any, popen: Any) -> None:
     """`subprocess.run` kills its process on any exception, which would cut its clean-up short."""
-
-    @functools.wraps(kill)
-    def method(popen: Any) -> None:
-        if isinstance(sys.exception(), Interrupted) and popen in _opened_in_calls:
-            with suppress(subprocess.TimeoutExpired):
-                popen.wait(GRACE_SECONDS)
-        kill(popen)
-
-    return method
+    if isinstance(sys.exception(), Interrupted) and popen in _opened_in_calls:
+        with suppress(subprocess.TimeoutExpired):
+            popen.wait(GRACE_SECONDS)
+    kill(popen)
 
 
 def _system(starter: Starter, system: Any, /, command: Any) -> int:
@@ -170,26 +165,17 @@ def _make_executor(starter: Starter, init: Any, pool: Any, /, *args: Any, **kwar
     _makers[pool] = starter
 
 
-def _for_its_maker(submit: Callable[..., Any]) -> Callable[..., Any]:
+def _for_its_maker(submit: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
     """An executor starts its processes when it is first used, but they serve all of its users."""
-
-    @functools.wraps(submit)
-    def method(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with _starting_as(_makers.get(pool)):
-            return submit(pool, *args, **kwargs)
-
-    return method
+    with _starting_as(_makers.get(pool)):
+        return submit(pool, *args, **kwargs)
 
 
 def _run_in_executor(
     starter: Starter, run: Any, loop: Any, executor: Any, func: Any, *args: Any
 ) -> Any:
     """A thread starts processes for the task that gave it its job."""
-    # `asyncio.to_thread` passes a context's `run`, and that context hides the thread's own.
-    context = getattr(getattr(func, "func", func), "__self__", None)
-    if isinstance(context, contextvars.Context):
-        with suppress(RuntimeError):  # Another job is using the context.
-            context.run(current_starter.set, starter)
+    set_in_its_context(func, current_starter, starter)
     with _starting_as(starter):
         return run(loop, executor, func, *args)
 

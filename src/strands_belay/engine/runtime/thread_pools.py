@@ -44,11 +44,11 @@ _POOL_METHODS = (
 def carry_into_pools(*variables: contextvars.ContextVar[Any]) -> None:
     """Patch the standard library for the process. With none of `variables` set it is unchanged."""
     _variables.extend(variables)
-    _wrap(ThreadPoolExecutor, "submit", _submit)
-    _wrap(threading.Thread, "start", _start_thread)
-    _wrap(asyncio.BaseEventLoop, "create_task", _create_task)
+    wrap(ThreadPoolExecutor, "submit", _submit)
+    wrap(threading.Thread, "start", _start_thread)
+    wrap(asyncio.BaseEventLoop, "create_task", _create_task)
     for name in _POOL_METHODS:
-        _wrap(ThreadPool, name, _give_to_pool)
+        wrap(ThreadPool, name, _give_to_pool)
     order_finished_futures(lambda future: next(iter(vars(future).get(_ENDED, ())), None))
 
 
@@ -76,7 +76,7 @@ def submit_in_run(start: Callable[[Any], Future[T]], function: Callable[..., T])
     return future
 
 
-def _wrap(kind: type, name: str, wrapper: Callable[..., Any]) -> None:
+def wrap(kind: type, name: str, wrapper: Callable[..., Any]) -> None:
     original = getattr(kind, name)
 
     @functools.wraps(original)
@@ -151,12 +151,16 @@ def _new_branch(function: Any, kind: BranchKind, label: str = "") -> Branch | No
     if (parent := current_branch.get()) is None:
         return None
     branch = parent.fork(kind, label)
-    # `asyncio.to_thread` submits a context's `run`, and that context hides the thread's own.
-    context = getattr(getattr(function, "func", function), "__self__", None)
+    set_in_its_context(function, current_branch, branch)
+    return branch
+
+
+def set_in_its_context(job: Any, variable: contextvars.ContextVar[Any], value: object) -> None:
+    """`asyncio.to_thread` submits a context's `run`, and that context hides the thread's own."""
+    context = getattr(getattr(job, "func", job), "__self__", None)
     if isinstance(context, contextvars.Context):
         with suppress(RuntimeError):  # Another job is using the context.
-            context.run(current_branch.set, branch)
-    return branch
+            context.run(variable.set, value)
 
 
 def _with_run_context(function: Callable[..., T], branch: Branch | None) -> Callable[..., T]:

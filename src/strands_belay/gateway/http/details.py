@@ -17,7 +17,6 @@ from strands_belay.gateway.responses import JsonResponse
 from strands_belay.gateway.service import Service
 from strands_belay.history import exporting, lookups, timeline
 from strands_belay.history.events import as_json
-from strands_belay.history.runs import describe_run
 from strands_belay.history.source import Source
 
 api = APIRouter(responses=REFUSED)
@@ -84,9 +83,8 @@ async def export_run(gateway: Gateway, id: Segment) -> Response:
 
 
 async def _source_of(gateway: Service, id: str) -> Source:
-    run = await gateway.run("read", id)
-    await gateway.reader(run).check()
-    return Source(gateway.client.client, run.workflow_id, describe_run(run.workflow_id))
+    await (reader := gateway.reader(await gateway.run("read", id))).check()
+    return reader.source
 
 
 def _attachment(name: str) -> str:

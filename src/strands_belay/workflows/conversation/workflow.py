@@ -30,7 +30,7 @@ from strands_belay.contract.requests.request import StopRequest
 from strands_belay.contract.wire import Wire
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import describe
-from strands_belay.workflows.conversation.watcher import watch_this_segment
+from strands_belay.workflows.conversation.pages import watch_this_segment
 
 _REMEMBERED = 200
 _WAITING_SHOWN = 20
