@@ -1,4 +1,8 @@
-"""The workflows of budgets: one that keeps a ledger, and one that reads an owner's spending."""
+"""The workflows of budgets: one that keeps a ledger, and one that reads an owner's spending.
+
+A ledger holds only numbers and run ids. An owner's closes when its period has ended and no run is
+using it. A pipeline's budget, and that of a run with background runs, each have a ledger too.
+"""
 
 import asyncio
 from collections.abc import Callable

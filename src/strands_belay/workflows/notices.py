@@ -1,4 +1,8 @@
-"""Webhooks, on the workflow's side. Each post is a small workflow, so no run waits for one."""
+"""Webhooks, on the workflow's side. Each post is a small workflow, so no run waits for one.
+
+An open run that has a webhook has one such workflow waiting for its end, so that even a terminate
+is posted. A sleep posts nothing, and the questions of a pipeline's children are their own.
+"""
 
 import asyncio
 from contextlib import suppress
