@@ -464,7 +464,7 @@ class _Exporter(Walker):
             type=asked.kind,
             name=asked.name,
             reason=asked.reason,
-            answer=question.answer,
+            answer=question.answer_as_sent,
             call=asked.call,
             is_a_tools=_OF_A_TOOL in question.strands_id,
         )

@@ -75,7 +75,7 @@ def respond(
     answers = {question: parse_json(answer, "The answer") if as_json else answer}
 
     async def send(handle: Run) -> None:
-        asked = [] if as_json or "{" not in answer else (await handle.progress()).interrupts
+        asked = [] if as_json else (await handle.progress()).interrupts
         await handle.respond(as_typed(answers, asked))
 
     async def here(worker: OneRunWorker) -> Run:
