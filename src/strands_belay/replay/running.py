@@ -204,7 +204,12 @@ class _OneReplay:
         findings, models, run = self._findings, self._stand_in.models, self._file.run
         answer, recorded = state.checkpoint.answer, self._file.result or f.RecordedResult()
         text = messages.text_of(answer.message) if answer else ""
-        if failure and (run.status != "failed" or failure.type != recorded.error_type):
+        was_cut_short = run.status not in ("completed", "failed") and not findings.is_live
+        if failure and was_cut_short and findings.recording.taken and self._recording.is_used_up():
+            # The run never got this far, so the code that it had may have failed here too.
+            findings.is_at_the_end = True
+            findings.note(f"Past the end of the recording, the run fails: {failure.message}")
+        elif failure and (run.status != "failed" or failure.type != recorded.error_type):
             findings.end_with(
                 "error", "", f"The run fails now: {failure.message}", failure.stack or ""
             )
