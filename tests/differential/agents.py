@@ -151,7 +151,7 @@ class Plan:
             agent.add_hook(callback, event_type)
         for callback, event_type in self.first_hooks:
             agent.add_hook(callback, event_type, order=-math.inf)
-        if self.world.is_plain and not self.is_alone:
+        if self.world.is_plain and self._helper is None:
             _answer_in_place(agent, self.world)
         return agent
 
@@ -259,7 +259,7 @@ def _answer_in_place(agent, world):
             if not event["result"].interrupts:
                 yield event
                 return
-            prompt = world.answer(event["result"].interrupts)
+            prompt = await world.answer(event["result"].interrupts)
 
     agent.stream_async = stream_async
 

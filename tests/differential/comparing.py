@@ -1,5 +1,6 @@
 """What one side of a story saw, and how that differs from what the other side saw."""
 
+import asyncio
 import re
 from collections import Counter, defaultdict
 from itertools import zip_longest
@@ -43,8 +44,12 @@ class World:
     def has_questions(self):
         return any(sequence.startswith("questions ") for sequence in self.notes)
 
-    def answer(self, interrupts):
+    async def answer(self, interrupts):
         """In plain Strands. A caller of Belay gets each reason as JSON, so it is noted as that."""
+        # Strands leaves an interrupted sub-agent's tool for asyncio to close, and the tool is
+        # locked until then. A person always gives the event loop these few turns.
+        for _ in range(20):
+            await asyncio.sleep(0)
         self.note_questions(interrupts, encode)
         answers = [{"interruptId": it.id, "response": answer_to(it)} for it in interrupts]
         return [{"interruptResponse": it} for it in answers]

@@ -84,7 +84,7 @@ def _type_of(error):
 async def _take_a_turn(root, prompt, world):
     result = await root.invoke_async(prompt)
     while result.interrupts:
-        result = await root.invoke_async(world.answer(result.interrupts))
+        result = await root.invoke_async(await world.answer(result.interrupts))
     return result
 
 

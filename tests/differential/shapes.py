@@ -136,7 +136,7 @@ async def _call(cast, member, prompt):
     """A program gets each result as an object, whether the call ran or was replayed."""
     result = await member.invoke_async(prompt)
     while result.interrupts:
-        result = await member.invoke_async(cast.world.answer(result.interrupts))
+        result = await member.invoke_async(await cast.world.answer(result.interrupts))
     return str(result) if isinstance(member, Agent) else sorted(map(str, result.results))
 
 

@@ -39,9 +39,7 @@ _REMEMBERED = 50
 
 
 def drop(checkpoint: Checkpoint, key: str) -> None:
-    checkpoint.questions = {
-        id: it for id, it in checkpoint.questions.items() if it.invocation != key
-    }
+    checkpoint.questions = {id: it for id, it in checkpoint.questions.items() if it.holder != key}
 
 
 def end(state: State, key: str) -> None:
@@ -66,6 +64,11 @@ def ask(checkpoint: Checkpoint, entry: e.Ask) -> None:
     drop(checkpoint, entry.invocation)
     calls = messages.asked_calls(checkpoint.agents.get(entry.source, AgentRecord()).messages)
     for asked in entry.questions:
+        if "inner" in asked:
+            for question in filter(None, map(checkpoint.questions.get, asked["inner"])):
+                question.passed_to = (entry.invocation, asked["id"])
+                question.is_on_its_way = entry.passes_on
+            continue
         # Strands puts the id of the tool use into the id of an interrupt that is about one.
         call = next((it.key for it in calls if f":{it.id}:" in asked["id"]), None)
         # Strands reuses its ids, which would let a repeated answer approve the next question.
@@ -74,7 +77,10 @@ def ask(checkpoint: Checkpoint, entry: e.Ask) -> None:
             id=id, name=asked["name"], reason=asked["reason"], source=entry.source, call=call
         )
         checkpoint.questions[id] = Question(
-            interrupt=interrupt, invocation=entry.invocation, strands_id=asked["id"]
+            interrupt=interrupt,
+            invocation=entry.invocation,
+            strands_id=asked["id"],
+            is_on_its_way=entry.passes_on,
         )
 
 

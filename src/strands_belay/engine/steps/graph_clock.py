@@ -59,6 +59,7 @@ class GraphClock:
     @contextmanager
     def running(self) -> Iterator[None]:
         with ExitStack() as stack:
+            stack.callback(self._stop)
             if self._multi_agent.node_timeout is not None:
                 stack.enter_context(node_timeouts.replaced(self._multi_agent, self._limit))
             if self._shortest is not None:
@@ -75,11 +76,6 @@ class GraphClock:
             "seconds": round(self._whole.seconds, 2),
             "nodes": {it.key: round(it.stopwatch.seconds, 2) for it in self._under_way()},
         }
-
-    def restart_node(self, source: str) -> None:
-        """Strands executes a node anew after an interrupt, with all of its `node_timeout`."""
-        if execution := self._executions.get(source):
-            execution.stopwatch = _Stopwatch(0, None)
 
     def set_strands_clock(self, *, is_replaying: bool) -> None:
         """Strands checks `execution_timeout` between nodes. A replay passes, as it did before."""
@@ -105,6 +101,11 @@ class GraphClock:
                 yield
             finally:
                 del self._executions[source]
+
+    def _stop(self) -> None:
+        """A graph that has passed interrupts on does no work until it is given the answers."""
+        self._read()
+        self._whole.running_since = None
 
     def _under_way(self) -> list[_Execution]:
         return list(self._executions.values())

@@ -56,6 +56,11 @@ class GraphProgress:
             self.task = SharedTask(task, outer, self._earlier.get("links", {}))
             self.task.load(self._earlier.get("task"))
 
+    def begin_another_pass(self) -> None:
+        """The answers to interrupts come with another `invocation_state`, so it is set up anew."""
+        self.clock.carry_over_an_interrupt(is_replaying=self.is_replaying)
+        self._to_set_up = dict(self._set_ups) if self.is_replaying else {}
+
     def after_hooks(self, event: Any) -> None:
         """Call it for each event of the graph or swarm."""
         self._invocation_state, self._request = event.invocation_state, event.invocation_context
@@ -76,7 +81,6 @@ class GraphProgress:
     def notice_step(self, inner: AgentInvocation) -> None:
         node = next(it for it in [inner, *inner.enclosing] if it.parent is self._invocation)
         if (asked := interrupts.save(inner.agent)) and asked["active"]:
-            self.clock.restart_node(node.source)
             self._save_usage()
         if self.task:
             self.task.find_links(inner.source, inner.agent.messages)
@@ -88,12 +92,14 @@ class GraphProgress:
     async def notice_restored(self, inner: AgentInvocation) -> None:
         if self.task:
             self.task.link(inner.source, inner.agent.messages)
+        if inner.known and inner.known.stop_reason == "interrupt" and inner.passes_on:
+            return  # Its hooks fire with the answers, before any later node can need them.
         if fired := self._to_set_up.pop(inner.source, None):
             # An invocation that is under way fires again those that its own record marks.
             values = Values.of(inner.attempt.state.checkpoint, inner.source)
             own = values.fired_hooks.get("invocation", {})
             fired = {name: "" if own.get(name) else mark for name, mark in fired.items()}
-            prompt: Any = as_messages(inner.prompt)
+            prompt: Any = as_messages(inner.prompt) if inner.prompt else []
             event = BeforeInvocationEvent(
                 agent=inner.agent,
                 invocation_state=self._invocation_state,

@@ -1,7 +1,7 @@
 """One invocation of one agent: how it is restored, recorded and finished."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from typing import Any, NoReturn
 
@@ -24,7 +24,7 @@ from strands_belay.contract.journal.entries import (
     Rewrite,
     Text,
 )
-from strands_belay.contract.journal.state import ROOT, SHARED, InvocationRecord
+from strands_belay.contract.journal.state import ROOT, SHARED, InvocationRecord, Question
 from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
@@ -42,7 +42,7 @@ from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.progress import InvocationProgress
 from strands_belay.engine.state.sessions import MemberSession
 from strands_belay.engine.state.values import Values
-from strands_belay.engine.steps import results, swarms
+from strands_belay.engine.steps import questions, results, swarms
 from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
 from strands_belay.engine.steps.pause import ActivePause
 from strands_belay.engine.steps.scope import Scope, ScopedCall, current_scope, within
@@ -70,6 +70,8 @@ class Invocation(ScopedCall):
             it.returns_interrupts for it in self.enclosing[:1]
         )
         """It gives its interrupts to the code that invoked it, as Strands does."""
+        self.passes_on = outer.takes_interrupts and not self.returns_interrupts
+        """It gives its interrupts to the agent, graph or swarm above it, and so on to people."""
         self.key = outer.next_key(source)
         self._has_given_up = False
         self._task: asyncio.Task[Any] | None = None
@@ -77,6 +79,11 @@ class Invocation(ScopedCall):
     @property
     def known(self) -> InvocationRecord | None:
         return self.attempt.state.checkpoint.invocations.get(self.key)
+
+    @property
+    def asks_people(self) -> bool:
+        """It is the outermost invocation, or a program's call, and waits for the answers."""
+        return not (self.passes_on or self.returns_interrupts)
 
     @property
     def standing(self) -> Standing:
@@ -134,6 +141,9 @@ class Invocation(ScopedCall):
         self._task = None
         if self.hook_scopes and (known := self.known) and known.stop_reason:
             self.attempt.journal.add(*self.settle_hooks())
+        # A program can go on after its graph has failed, with a node's interrupt left behind.
+        if self.asks_people and self.key != ROOT and not self.attempt.lifecycle.is_interrupted:
+            self.withdraw_questions(f"{self.key}/", f"{self.key}?")
         self.attempt.end_call(self)
 
     def settle_hooks(self, *, sparing: str | None = None) -> list[Entry]:
@@ -190,17 +200,44 @@ class Invocation(ScopedCall):
         self.attempt.fail(error, urgent=urgent)
         await self.halt()
 
-    def ask(self, key: str, asked: Any) -> Ask:
-        questions = [{"id": it.id, "name": it.name, "reason": encode(it.reason)} for it in asked]
-        return Ask(invocation=key, source=self.source, questions=questions)
+    def ask(self, key: str, raised: Sequence[Interrupt]) -> Ask:
+        """What to record when interrupts have ended a pass."""
+        return questions.ask(key, self.source, raised, self.questions_for, passes_on=self.passes_on)
+
+    def ask_early(self, place: str, raised: Sequence[Interrupt]) -> list[Entry]:
+        """What to record when they are raised, since a call beside them may pause for days."""
+        key = f"{self.key}?{place}"
+        asked = [it.held_as for it in questions.every(self.attempt) if it.holder == key]
+        if self.returns_interrupts or set(asked) == {it.id for it in raised}:
+            return []
+        return [questions.ask(key, self.source, raised, self.questions_for, passes_on=True)]
+
+    def questions_for(self, interrupt_id: str) -> list[Question]:
+        """Those that have been recorded, by it or inside it, for one of its interrupts."""
+        inside = questions.on_their_way(self.attempt, f"{self.key}/", f"{self.key}?")
+        return [it for it in inside if it.held_as == interrupt_id]
+
+    def withdraw_questions(self, *inside: str) -> None:
+        if withdrawn := questions.withdraw(questions.on_their_way(self.attempt, *inside)):
+            self.attempt.journal.add(*withdrawn)
+
+    def with_own_answers(self, prompt: Any) -> Any:
+        """`prompt` comes from the invocation above, which may have mixed two answers up."""
+        ids, own = (
+            interrupts.ids_in(prompt),
+            questions.answers_with_shared_ids(self.attempt, self.source),
+        )
+        meant = {id: answer for id, answer in own.items() if id in ids}
+        return [*prompt, *interrupts.responses(meant)] if meant else prompt
 
     async def answers(self, key: str) -> dict[str, Any]:
-        """The answers to the questions that were asked under `key`, by Strands' ids."""
-        with self.attempt.lock:
-            every = list(self.attempt.state.checkpoint.questions.values())
-        questions = [question for question in every if question.invocation == key]
-        if open := [question for question in questions if question.answer is None]:
-            # The agents above this one never hear of the interrupt. For them the call is only slow.
+        """The answers to the questions that are waited for under `key`, by Strands' ids.
+
+        In stored runs, a sub-agent or a node may be waiting for its own. It goes on doing so.
+        """
+        every = questions.every(self.attempt)
+        asked = [it for it in every if it.holder == key and not it.is_on_its_way]
+        if open := [question for question in asked if question.answer is None]:
             ids = [question.interrupt.id for question in open]
             with self.attempt.lock:
                 self.attempt.awaited.update(ids)
@@ -209,7 +246,7 @@ class Invocation(ScopedCall):
                     await ActivePause(self, question, can_move=True).wait()
             with self.attempt.lock:
                 self.attempt.awaited.difference_update(ids)
-        return {question.strands_id: decode(question.answer) for question in questions}
+        return {question.held_as: decode(question.answer) for question in asked}
 
 
 class AgentInvocation(Invocation):
@@ -240,7 +277,8 @@ class AgentInvocation(Invocation):
         self, invoke: Callable[[Any], Any], prompt: Any, options: Json
     ) -> AsyncIterator[Any]:
         """`invoke` is Strands' own `stream_async`, which is yet to be given its prompt."""
-        known, self.prompt = self.known, prompt
+        known, earlier = self.known, self.tree.interrupted.pop(self.source, None)
+        self.prompt = None if interrupts.ids_in(prompt) else prompt
         if known and self.outer.swarm:
             swarms.load_handoff(self.outer.swarm, known.handoff)
         if known and known.stop_reason:
@@ -250,7 +288,8 @@ class AgentInvocation(Invocation):
                 self.tree.trackers[self.source].restore()
             for outer in self.enclosing:
                 await outer.notice_restored(self)
-            if self.session and self.session.source == self.source:
+            is_interrupted = self.passes_on and known.stop_reason == "interrupt"
+            if self.session and self.session.source == self.source and not is_interrupted:
                 await self.session.begin()
                 await self.store_session(self.session, at_the_end=True)
             model = options.get("structured_output_model")
@@ -262,8 +301,14 @@ class AgentInvocation(Invocation):
             result.metrics.accumulated_usage.update(usage)  # A graph may have invoked it since.
             self._set_variables_again((known.result or {}).get("variables", {}))
             if self.returns_interrupts:
-                self._restore_interrupts(has_ended=True)
+                self._restore_interrupts()
                 result.interrupts = interrupts.unanswered(self.agent) or None
+            elif is_interrupted:
+                # If the record has got further than this, the next invocation restores the agent.
+                self.progress.load(self.tree.trackers[self.source].record)
+                interrupts.activate(self.agent)
+            elif self.passes_on:
+                interrupts.load(self.agent, None, None)
             # The nodes of a graph or a swarm share this, so later ones see what this one left.
             if result.state and (shared := options.get("invocation_state")) is not None:
                 shared.setdefault("request_state", {}).update(result.state)
@@ -274,7 +319,9 @@ class AgentInvocation(Invocation):
             if not self.may_start_a_step:
                 await self.halt()
             if known:
-                prompt = await self._restore()
+                prompt = await self._restore(prompt)
+            elif self.passes_on and interrupts.are_active(self.agent):
+                prompt = await self._take_answers(prompt, earlier)
             elif self.session:
                 await self.session.begin()
             shared = self.attempt.state.shared_state
@@ -286,7 +333,7 @@ class AgentInvocation(Invocation):
                     async for event in events:
                         if isinstance(result := event.get("result"), AgentResult):
                             await self._finish(result)
-                            has_asked = self._asks_people(result)
+                            has_asked = self.asks_people and self._is_for_people(result)
                         if not has_asked:
                             yield event
                 if not has_asked:
@@ -362,6 +409,25 @@ class AgentInvocation(Invocation):
         if accepted:
             self.attempt.step_recorded()
 
+    def record_interrupts(self, slot: str, raised: Sequence[Interrupt], *entries: Entry) -> None:
+        """If the run moves before the batch of tools has ended, they are raised again from this."""
+        if not self.attempt.lifecycle.is_interrupted:
+            interrupts.register(self.agent, raised)
+            self.progress.raised[slot] = [interrupt.id for interrupt in raised]
+            with suppress(
+                TooLargeError
+            ):  # The record at the end of the batch fails the run for it.
+                self.record(*entries, *self.ask_early(slot, raised))
+
+    def questions_for(self, interrupt_id: str) -> list[Question]:
+        reply = [self.progress.reply] if self.progress.reply else []
+        calls = {it.key: it.id for it in messages.asked_calls(reply)}
+        calls |= {it.key: it.use["toolUseId"] for it in list(self.tasks.by_id.values())}
+        inside = [f"{key}/" for key, id in calls.items() if interrupts.is_about(id, interrupt_id)]
+        of_sub_agents = questions.on_their_way(self.attempt, *inside)
+        found = [it for it in of_sub_agents if interrupt_id.endswith(it.held_as)]
+        return found or super().questions_for(interrupt_id)
+
     async def begin_step(self) -> None:
         """The point between steps. An attempt that is finishing ends here, before any hook."""
         await self.wait_for_an_activity()
@@ -407,7 +473,23 @@ class AgentInvocation(Invocation):
         if self.key == ROOT:
             self.agent.state.set(SHARED, decode(state))
 
-    async def _restore(self) -> Any:
+    async def _take_answers(self, prompt: Any, earlier: "AgentInvocation | None") -> Any:
+        """Go on from the invocation that passed interrupts on. It is `earlier`, or was recorded."""
+        # A question that is still here was answered by a hook above.
+        self.withdraw_questions(f"{self.key.rpartition('#')[0]}#")
+        if earlier:
+            self.tasks, self.cut_short = earlier.tasks, earlier.cut_short
+            self.progress.hooks_of_last_pass = earlier.progress.hooks_of_last_pass
+        else:
+            values = Values(self.tree.trackers[self.source].record.values)
+            self.cut_short, self.answered = values.cut_short, interrupts.ids_in(prompt)
+            self.tasks.load(values.tasks)
+            interrupts.watch(self.agent)
+            if self.session:
+                await self.session.begin()
+        return self.with_own_answers(prompt)
+
+    async def _restore(self, prompt: Any) -> Any:
         """Put the agent back where it was, and return the prompt that makes it go on."""
         answers, tracker = await self.answers(self.key), self.tree.trackers[self.source]
         tracker.restore()
@@ -418,14 +500,14 @@ class AgentInvocation(Invocation):
         self.progress.load(record := tracker.record)
         self.cut_short = Values(record.values).cut_short
         self.tasks.load(Values(record.values).tasks)
-        if self.returns_interrupts:
-            self._restore_interrupts(has_ended=False)
         said: list[Any] = self.agent.messages
         asked = interrupts.save(self.agent)
         if asked and asked["active"]:
             self.progress.resume_from_an_interrupt()
-        if asked and asked["active"] and self.returns_interrupts:
-            return interrupts.responses_among(self.prompt, asked["open"])
+        if asked and asked["active"] and not (answers or self.asks_people):
+            given = interrupts.responses_again(self.agent, interrupts.ids_in(prompt))
+            self.answered = interrupts.ids_in(given) if self.passes_on else []
+            return given
         if asked and asked["active"]:
             self.answered = [id for id in answers if id in asked["open"]]
             return interrupts.responses({id: answers[id] for id in self.answered})
@@ -447,22 +529,16 @@ class AgentInvocation(Invocation):
         if is_awaited and (lost := [*missing, *changed.get("lost", ())]):
             self.attempt.journal.add(NotRestored(names=lost))
 
-    def _restore_interrupts(self, *, has_ended: bool) -> None:
-        """Its sub-agents hold the interrupts that it passes on, and get the answers from it.
-
-        While it is under way, a sub-agent that has had its answers must still seem to wait for
-        them, or Strands would not invoke it again.
-        """
+    def _restore_interrupts(self) -> None:
+        """The app's code answers them in another call, which has none of this one's records."""
         for source in self.tree.sources.values():
             tracker = self.tree.trackers.get(source)
-            is_inside = source.startswith(f"{self.source}/")
-            if tracker and (is_inside or (has_ended and source == self.source)):
-                values = Values(tracker.record.values)
-                if values.interrupts or (has_ended and values.is_of_an_agent_that_ran):
-                    tracker.restore()
-                    InvocationProgress(tracker.agent).load(tracker.record)
+            is_inside = f"{source}/".startswith(f"{self.source}/")
+            if tracker and is_inside and Values(tracker.record.values).is_of_an_agent_that_ran:
+                tracker.restore()
+                InvocationProgress(tracker.agent).load(tracker.record)
 
-    def _asks_people(self, result: AgentResult) -> bool:
+    def _is_for_people(self, result: AgentResult) -> bool:
         return result.stop_reason == "interrupt" and not self.returns_interrupts
 
     def _changes(self, with_usage: bool) -> list[Entry]:
@@ -526,7 +602,8 @@ class AgentInvocation(Invocation):
             del progress.hooks["invocation"]
 
     async def _finish(self, result: AgentResult) -> None:
-        if self.tasks.by_id and not self._asks_people(result):
+        is_for_people, raised = self._is_for_people(result), result.interrupts or []
+        if self.tasks.by_id and not (is_for_people and self.asks_people):
             await self._wait_for_tasks()
         if self.attempt.lifecycle.is_interrupted or self.is_cancelled:
             await self.halt()
@@ -534,8 +611,11 @@ class AgentInvocation(Invocation):
         if call and call.phase is not ModelPhase.ACCEPTED:
             call.discard()
         ended = self.settle_hooks()
-        if self._asks_people(result):
-            self.record(*ended, self.ask(self.key, result.interrupts or []))
+        if is_for_people and self.passes_on:
+            self.record(*ended, self._exit(result), self.ask(self.key, raised))
+            self.tree.interrupted[self.source] = self
+        elif is_for_people:
+            self.record(*ended, self.ask(self.key, raised))
         else:
             left, self.cut_short = self.cut_short, {}
             ended += [entry for key in left for entry in Scope(self.tree, key).forget_calls()]
@@ -548,7 +628,10 @@ class AgentInvocation(Invocation):
         details = None if self.key == ROOT else results.details_of(result)
         if details and (changed := self.progress.variables()):
             details["variables"] = changed
+        if details and self._is_for_people(result):
+            details["interrupts"] = results.interrupts_of(result)
         exit = Exit(
+            passes_on=self._is_for_people(result),
             invocation=self.key,
             source=self.source,
             stop_reason=result.stop_reason,
@@ -590,7 +673,11 @@ async def before_invocation(
 ) -> list[Interrupt]:
     invocation.tasks.are_awaited = False
     agent, log, added = invocation.agent, invocation.progress.hooks, event.messages
-    if (earlier := log.get("invocation")) is not None and invocation.prompt:
+    if (earlier := log.get("invocation")) is None:
+        invocation.withdraw_questions(
+            f"{invocation.key}?"
+        )  # A hook has answered any that are left.
+    elif invocation.prompt:
         prompt: Any = as_messages(invocation.prompt)
         event.messages = prompt
     fired, asked = await fire_once(

@@ -4,7 +4,6 @@ A later attempt invokes it from its start. Nodes that had finished return their 
 and edge conditions what they had returned, so Strands rebuilds its own state.
 """
 
-import itertools
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
@@ -16,7 +15,7 @@ from strands.multiagent import GraphResult, MultiAgentResult, Status, Swarm, Swa
 from strands.multiagent.graph import Graph, GraphEdge
 
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.journal.entries import Decide, Edit, Enter, Exit
+from strands_belay.contract.journal.entries import Decide, Edit, Enter, Entry, Exit
 from strands_belay.contract.journal.messages import text_message, text_of
 from strands_belay.contract.journal.state import ROOT, AgentRecord
 from strands_belay.contract.wire import decode, encode
@@ -38,30 +37,46 @@ class MultiAgentInvocation(Invocation):
         super().__init__(outer, outer.tree.sources[id(multi_agent)])
         self.multi_agent = multi_agent
         swarm = multi_agent if isinstance(multi_agent, Swarm) else None
-        self.scope = Scope(self.tree, self.key, self.source, self, swarm=swarm)
+        self.scope = Scope(self.tree, self.key, self.source, self, has_nodes=True, swarm=swarm)
+        self._passes = 0
+        """How many interrupts have ended."""
         self._events = Counter[str]()
         self.progress = GraphProgress(self, multi_agent)
 
-    async def run(self, invoke: Callable[[Any], Any], task: Any) -> AsyncIterator[Any]:
+    def run(self, invoke: Callable[[Any], Any], task: Any) -> AsyncIterator[Any]:
         """`invoke` is Strands' own `stream_async`, which is yet to be given its task."""
+        # The answers to interrupts go on with the invocation that passed them on.
+        earlier = self.tree.interrupted.pop(self.source, None)
+        is_resumed = earlier and interrupts.ids_in(task)
+        invocation: MultiAgentInvocation = earlier if is_resumed else self
+        return invocation._run(invoke, task)
+
+    async def _run(self, invoke: Callable[[Any], Any], task: Any) -> AsyncIterator[Any]:
         journal, known, progress = self.attempt.journal, self.known, self.progress
         replayed = known is not None and known.stop_reason is not None
         held = held_by(self.multi_agent.hooks) if own_entry_points(self.multi_agent) else None
         if known is None:
             changes = held.changes() if held else []
             journal.add(*changes, Enter(invocation=self.key, source=self.source, multi_agent=True))
+        elif held and self._passes and not self._is_noted(self._key_of_the_pass):
+            journal.add(*held.changes())
         elif held:
             # The subclass's code has just run again, and the record has what it did the first time.
             held.undo(self.multi_agent)
         session = self.tree.sessions.by_member.get(id(self.multi_agent))
         graphs = [it for it in self.enclosing if isinstance(it, MultiAgentInvocation)]
-        progress.share_task(task, [it.progress for it in graphs])
+        if self._passes:
+            task = self.with_own_answers(task)
+        else:
+            progress.share_task(task, [it.progress for it in graphs])
         self.begin()
         try:
             if session:
                 await session.begin()
             with progress.clock.running():
-                for round in itertools.count():
+                while True:
+                    if self._passes:
+                        self._begin_another_pass()
                     async with aclosing(within(self.scope, invoke(task))) as events:
                         async for event in events:
                             if isinstance(event.get("result"), MultiAgentResult):
@@ -71,15 +86,21 @@ class MultiAgentInvocation(Invocation):
                     result = last["result"]
                     if result.status != Status.INTERRUPTED or self.returns_interrupts:
                         break
-                    task = await self._responses(f"{self.key}?{round}", result)
-                    progress.clock.carry_over_an_interrupt(is_replaying=progress.is_replaying)
+                    if (task := await self._responses(result)) is None:
+                        self.tree.interrupted[self.source] = self
+                        break
             if self.attempt.lifecycle.is_interrupted:
                 await self.halt()
-            if not replayed and (self.key != ROOT or result.status == Status.COMPLETED):
+            has_ended = self.source not in self.tree.interrupted
+            if (
+                has_ended
+                and not replayed
+                and (self.key != ROOT or result.status == Status.COMPLETED)
+            ):
                 changes = nodes.changed_fields(self.multi_agent, self.tree, self.source)
                 changes += self.until_stored(session)
                 journal.add(*changes, exit_entry(self.key, self.source, result))
-            if session and session.source == self.source:
+            if has_ended and session and session.source == self.source:
                 await self.store_session(session, at_the_end=True)
         finally:
             self.end()
@@ -141,7 +162,7 @@ class MultiAgentInvocation(Invocation):
                 self.tree.add_for_replay(edit)
                 changes.append(edit)
             if changes:
-                attempt.journal.add(*changes)
+                attempt.journal.add(*changes, *(self.ask_early(name, asked) if is_new else []))
         finally:
             attempt.end_call(firing)
         return asked
@@ -168,12 +189,36 @@ class MultiAgentInvocation(Invocation):
             self.tree.sources[id(own(node.executor))] for node in self.multi_agent.nodes.values()
         ]
 
-    async def _responses(self, key: str, result: MultiAgentResult) -> list[Any]:
-        """Answers to the interrupts of its own hooks. Its agents handle theirs themselves."""
-        if not (answers := await self.answers(key)):
+    async def _responses(self, result: MultiAgentResult) -> list[Any] | None:
+        """The answers to the interrupts that ended a pass, or None if it is to pass them on."""
+        key = self._key_of_the_pass
+        self._passes += 1
+        if answers := await self.answers(key):
+            return interrupts.responses(answers)
+        if self.attempt.lifecycle.is_interrupted:
+            await self.halt()
+        if not self.passes_on:
             self.attempt.journal.add(self.ask(key, result.interrupts))
-            answers = await self.answers(key)
-        return interrupts.responses(answers)
+        elif not self._is_noted(f"{key}/asked"):
+            self._note(f"{key}/asked", self.ask(key, result.interrupts))
+        return None if self.passes_on else interrupts.responses(await self.answers(key))
+
+    @property
+    def _key_of_the_pass(self) -> str:
+        return f"{self.key}?{self._passes}"
+
+    def _is_noted(self, key: str) -> bool:
+        """An earlier attempt has come this far."""
+        return key in self.attempt.state.checkpoint.decisions
+
+    def _note(self, key: str, *entries: Entry) -> None:
+        self.attempt.journal.add(self.tree.add_for_replay(Decide(key=key, value=True)), *entries)
+
+    def _begin_another_pass(self) -> None:
+        self.progress.begin_another_pass()
+        has_ended = (known := self.known) and known.stop_reason
+        if not (self.key == ROOT or has_ended or self._is_noted(self._key_of_the_pass)):
+            self._note(self._key_of_the_pass, Enter(invocation=self.key, source=self.source))
 
 
 def failure_of(result: MultiAgentResult) -> BaseException:

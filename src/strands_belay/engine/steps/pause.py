@@ -2,6 +2,9 @@
 
 When all that is left of an attempt is waiting, its activity returns. If the attempt is kept alive,
 the answer reaches it here. Otherwise a later one comes to the same place, and finds the answer.
+
+A Strands interrupt first ends the invocations that it is in and fires their hooks, as it does in
+plain Strands. A budget or a timer must be invisible to those hooks, so it waits in place.
 """
 
 import asyncio

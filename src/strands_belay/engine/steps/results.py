@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from strands.agent import AgentResult
+from strands.interrupt import Interrupt
 from strands.multiagent import MultiAgentResult
 from strands.telemetry.metrics import EventLoopMetrics
 
@@ -29,6 +30,10 @@ def details_of(result: AgentResult) -> Json:
         with suppress(UnstorableError):
             details["output"] = freeze(result.structured_output)
     return details
+
+
+def interrupts_of(result: AgentResult) -> list[Json]:
+    return [encode(it.to_dict(), exact=True) for it in result.interrupts or ()]
 
 
 def agent_result(known: InvocationRecord, output_model: Any) -> AgentResult:
@@ -67,5 +72,7 @@ def _agent_results(result: AgentResult | MultiAgentResult) -> list[AgentResult]:
 def _add_details(result: AgentResult, details: Json, output_model: Any) -> None:
     result.metrics.accumulated_usage.update(details.get("usage", {}))
     result.state = decode(details.get("state", {}))
+    if "interrupts" in details:
+        result.interrupts = [Interrupt(**fields) for fields in decode(details["interrupts"])]
     if "output" in details:
         result.structured_output = thaw(details["output"], output_model)

@@ -42,6 +42,8 @@ class Tree:
         self.attempt = attempt
         self.sources: dict[int, str] = {}
         """By the `id` of the member."""
+        self.interrupted: dict[str, Any] = {}
+        """By source: the invocations that have passed interrupts on in this attempt."""
         self.members: dict[str, Any] = outer.members if outer else {}
         """By source."""
         self.trackers: dict[str, SnapshotTracker] = outer.trackers if outer else {}
@@ -188,6 +190,8 @@ class Scope:
     """The invocation or tool call itself."""
     recorded: bool = True
     """Strands invokes the tree's own members from here. Elsewhere the app's code is running."""
+    has_nodes: bool = False
+    """It is the inside of a graph or a swarm."""
     swarm: Any = None
     """The swarm whose nodes are invoked from here."""
     counts: Counter[str] = field(default_factory=Counter)
@@ -211,6 +215,11 @@ class Scope:
         """A later attempt would come back to this code by itself, so it may be left half way."""
         call = self.call.parent if isinstance(self.call, ActiveToolCall) else self.call
         return (self.recorded or self.runs_again) and (call is None or call.can_carry_on)
+
+    @property
+    def takes_interrupts(self) -> bool:
+        """Strands takes the interrupts of what it invokes from here to the invocation above."""
+        return self.has_nodes
 
     def new_source(self, name: str, *, is_agent: bool) -> str:
         """The source for a new call that is made here. Call it with the attempt's lock held."""
@@ -312,7 +321,12 @@ class Scope:
         if self.call is None:
             return ROOT
         self.counts[source] += 1
-        return f"{self.key}/{source.rpartition('/')[2]}#{self.counts[source]}"
+        return key_of(self.key, source, self.counts[source])
+
+
+def key_of(scope: str, source: str, count: int) -> str:
+    """The key of that invocation of `source`, counted from one, in the scope with this key."""
+    return f"{scope}/{source.rpartition('/')[2]}#{count}"
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("belay_scope", default=None)
