@@ -19,6 +19,7 @@ from benchmarks.work import Job
 from strands_belay.testing import Server
 
 STEPS = 50
+APP = "benchmarks.instructions_app"
 ROOT = Path(__file__).parent.parent
 
 
@@ -27,9 +28,10 @@ async def count(address: str, source: Path, folder: Path) -> float:
 
     async def run(steps: int) -> None:
         request = {"agent": "plain", "prompt": Job(steps=steps, id="count").prompt}
-        result = await client.execute_workflow(
+        handle = await client.start_workflow(
             "BelayRun", request, id=uuid.uuid4().hex, task_queue=queue
         )
+        result = await handle.result()
         assert (result["status"], result["steps"]) == ("completed", steps), result
 
     def control(option: str) -> None:
@@ -37,11 +39,14 @@ async def count(address: str, source: Path, folder: Path) -> float:
             ["callgrind_control", option, str(worker.pid)], check=True, capture_output=True
         )
 
+    variables = os.environ | {"PYTHONPATH": str(source), "PYTHONHASHSEED": "0"}
+    # An old commit may not import with today's Strands, and its run would wait for ever.
+    subprocess.run([sys.executable, "-c", f"import {APP}"], env=variables, check=True)
     worker = await asyncio.create_subprocess_exec(
         *("valgrind", "--tool=callgrind", "--instr-atstart=no", "--fair-sched=yes"),
         *(f"--callgrind-out-file={folder}/counts", f"--log-file={folder}/log"),
-        *(sys.executable, "-m", "benchmarks.instructions_app", address, queue),
-        env=os.environ | {"PYTHONPATH": str(source), "PYTHONHASHSEED": "0"},
+        *(sys.executable, "-m", APP, address, queue),
+        env=variables,
     )
     try:
         await run(3)

@@ -177,8 +177,7 @@ class Journal:
             on_reply(reply)
             for waiter in waiters:
                 waiter.set_result(permitted)
-            if waiters:
-                agent_loop().loop.call_soon_threadsafe(self._note_load, ended - began, ended)
+            agent_loop().loop.call_soon_threadsafe(self._note_load, ended - began, ended)
 
     def _note_load(self, round_trip: float, since: float) -> None:
         """On the agents' loop, the time since the write ended is the wait for one turn there."""
