@@ -34,14 +34,14 @@ from strands_belay.engine.runner.own_queue import OwnQueue
 from strands_belay.engine.runner.registration import register
 from strands_belay.engine.runner.replays import speed_up_replays
 from strands_belay.workflows.catalog import BelayCatalog, BelayResumed
-from strands_belay.workflows.conversation import (
-    BelayConversation,
+from strands_belay.workflows.conversation.pages import (
     BelayConversationPage,
     BelayConversationWatcher,
 )
+from strands_belay.workflows.conversation.workflow import BelayConversation
 from strands_belay.workflows.ledger import BelayLedger, BelaySpend
 from strands_belay.workflows.notices import BelayNotice
-from strands_belay.workflows.pipeline import Pipeline
+from strands_belay.workflows.pipeline.base import Pipeline
 from strands_belay.workflows.run import BelayRun
 from strands_belay.workflows.stores import BelayArchive, BelaySessionRemoval
 from strands_belay.workflows.versioned import following_the_current_version

@@ -12,16 +12,13 @@ from collections.abc import AsyncIterator, Iterator, Sized
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from temporalio import activity
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.common import MetricMeter
 from temporalio.runtime import Runtime
-from temporalio.service import RPCError
 from temporalio.worker import Worker
 
+from strands_belay.contract.errors import BelayError
 from strands_belay.engine.runtime.loop import agent_loop
-from strands_belay.history.source import RPC_TIMEOUT
+from strands_belay.history.source import RPC_TIMEOUT, describe_queue
 
 SAMPLE_SECONDS = 1.0
 BACKLOG_SECONDS = 15.0
@@ -81,16 +78,12 @@ async def _read_the_backlog(worker: Worker, meter: MetricMeter) -> None:
     """A run waits for a worker as an activity task. While Temporal is down, the gauges stand."""
     queued = meter.create_gauge("belay_queued_runs", "Runs that wait for any worker of the queue")
     age = meter.create_gauge_float("belay_queue_age_seconds", "How long the oldest has waited")
-    request = DescribeTaskQueueRequest(
-        namespace=worker.client.namespace,
-        task_queue=TaskQueue(name=worker.task_queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-        report_stats=True,
-    )
+    queue = (worker.client, worker.task_queue)
     while True:
-        with suppress(RPCError):
-            service = worker.client.workflow_service
-            stats = (await service.describe_task_queue(request, timeout=RPC_TIMEOUT)).stats
+        with suppress(BelayError):
+            stats = (
+                await describe_queue(*queue, "activity", stats=True, timeout=RPC_TIMEOUT)
+            ).stats
             queued.set(stats.approximate_backlog_count)
             age.set(max(0.0, stats.approximate_backlog_age.ToTimedelta().total_seconds()))
         await asyncio.sleep(BACKLOG_SECONDS)
