@@ -5,8 +5,8 @@ given that result, with no hook, middleware or tool run.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable, Iterator
-from contextlib import aclosing, contextmanager, nullcontext, suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, nullcontext
 from typing import Any
 
 from strands.hooks import AfterToolCallEvent, AfterToolsEvent, BeforeToolCallEvent, BeforeToolsEvent
@@ -25,7 +25,7 @@ from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.internals import hooks, interrupts, tool_kinds
 from strands_belay.engine.runtime.isolation import IsolatedTool
 from strands_belay.engine.state.hook_log import fire_once
-from strands_belay.engine.steps import client_tools, policies
+from strands_belay.engine.steps import client_tools, policies, sub_agents
 from strands_belay.engine.steps.invocation import AgentInvocation, Invocation, invocation_of
 from strands_belay.engine.steps.model_tries import name_of_class
 from strands_belay.engine.steps.scope import Scope, active_scope, path
@@ -113,14 +113,20 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
         context = context.replace(tool=IsolatedTool(context.tool))
     if replay := invocation.attempt.replay:
         next_fn = replay.tool(call, next_fn)
+
+    def start() -> Any:
+        if call.kind is CallKind.SUB_AGENT:
+            sub_agents.prepare(call)
+        return next_fn(context)
+
     # Middleware that asks again for a call that was only reported gets the same report.
     if call.phase is not ToolPhase.REPORTED:
-        making = call.make(dict(context.tool_use), permit, lambda: next_fn(context))
+        making = call.make(dict(context.tool_use), permit, start)
         async with aclosing(making) as events:
             async for event in events:
                 if call.slot and call.kind in _ASKING and tool_kinds.is_interrupt(event):
                     entries = call.before_it_runs_again()
-                    _record_interrupts(invocation, call.slot, event.interrupts, *entries)
+                    invocation.record_interrupts(call.slot, event.interrupts, *entries)
                 yield _noted(call, event)
     if call.phase is ToolPhase.REPORTED:
         yield _noted(call, ToolResultEvent(call.own_result))
@@ -331,7 +337,7 @@ async def _fire_before_tool_call(
         refusal = unread_refusal(invocation, interrupts.before_tool_call(use["toolUseId"]))
         event.cancel_tool = event.cancel_tool or refusal or False
     if asked:
-        _record_interrupts(invocation, slot, asked)
+        invocation.record_interrupts(slot, asked)
     if not fired or asked or event.cancel_tool:
         return asked
     choice = {} if event.tool_use is use else {"use": event.tool_use}
@@ -344,16 +350,6 @@ async def _fire_before_tool_call(
             progress.choices[slot] = choice
         invocation.record()
     return asked
-
-
-def _record_interrupts(
-    invocation: AgentInvocation, slot: str, raised: Iterable[Interrupt], *entries: e.Entry
-) -> None:
-    """Nobody is asked until the batch ends. If the run moves first, they are raised from this."""
-    if not invocation.attempt.lifecycle.is_interrupted:
-        invocation.progress.raised[slot] = [interrupt.id for interrupt in raised]
-        with suppress(TooLargeError):  # The record at the end of the batch fails the run for it.
-            invocation.record(*entries)
 
 
 def _registered(invocation: AgentInvocation, name: str | None) -> Any:
