@@ -7,9 +7,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
 from strands_belay.client import Belay
 from strands_belay.contract import owners
@@ -21,7 +18,7 @@ from strands_belay.gateway.responses import JsonResponse
 from strands_belay.gateway.service import Service
 from strands_belay.gateway.ui.watching import events_of_all
 from strands_belay.history.conversations import StoredConversation, last_to_join, read_conversation
-from strands_belay.history.source import translate_rpc_errors
+from strands_belay.history.source import describe_queue
 
 _TEMPORAL_SECONDS = 5
 _UNTAKEN_SECONDS = 5
@@ -112,14 +109,7 @@ async def _stored(gateway: Service, name: str) -> StoredConversation:
 
 async def _has_worker(belay: Belay) -> bool:
     """Temporal lists a dead worker for five minutes, so a task that nobody takes counts too."""
-    request = DescribeTaskQueueRequest(
-        namespace=belay.client.namespace,
-        task_queue=TaskQueue(name=belay.task_queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-        report_stats=True,
-    )
-    with translate_rpc_errors("task queue"):
-        queue = await belay.client.workflow_service.describe_task_queue(request)
-    polled = max((it.last_access_time.ToSeconds() for it in queue.pollers), default=0)
+    queue = await describe_queue(belay.client, belay.task_queue, "workflow", stats=True)
+    polled: int = max((it.last_access_time.ToSeconds() for it in queue.pollers), default=0)
     is_stuck = queue.stats.approximate_backlog_age.ToSeconds() >= _UNTAKEN_SECONDS
     return time.time() - polled < _POLL_SECONDS and not is_stuck
