@@ -1,5 +1,6 @@
 """The example pages, served by Vite as the manual says, in Chromium."""
 
+import re
 import shutil
 
 import pytest
@@ -9,7 +10,7 @@ from strands_belay.devserver.process import free_port
 from tests.chat import app
 from tests.chat.conftest import PAGES, address
 from tests.console.conftest import browser, page  # noqa: F401
-from tests.console.support import button, double_click
+from tests.console.support import button, double_click, go
 from tests.gateway.support import serving
 from tests.processes import Process
 from tests.support import PNG
@@ -99,3 +100,34 @@ async def test_a_page_through_approvals_a_stop_a_refusal_and_a_restart(
         await send("go")
         await expect(page.locator(".assistant")).to_have_text(["I am two."])
         assert (await log.inner_text()).count("I am two.") == 1
+
+
+@pytest.mark.slow
+async def test_the_tutorial_in_a_browser_with_a_stop_on_the_way(env, page, origin):  # noqa: F811
+    async def send(text):
+        await page.get_by_label("Message").fill(text)
+        await button(page, "Send").click()
+
+    tutorial, module = (PAGES.parent.parent / "docs/tutorial.md").read_text(), {}
+    exec(re.search(r"```python\n(# app\.py\n.*?)```", tutorial, re.DOTALL)[1], module)
+    async with (
+        env.worker(module["plugin"]) as belay,
+        serving(belay, allowed_origins=[origin]) as http,
+    ):
+        booking = await belay.start("guide", "Book me a bed.")
+        await page.goto(f"{origin}/agui.html?agent=guide&gateway={address(http)}")
+        await send("A bed, please.")
+        await expect(page.locator(".assistant")).to_contain_text("The Hörnli")
+        await button(page, "Stop").click()
+        await expect(button(page, "Stop")).to_be_disabled()
+        await send("Go on.")
+        await expect(button(page, "Approve")).to_be_visible()
+        await page.reload()
+        await double_click(page, button(page, "Approve"))
+        await expect(page.locator(".assistant").last).to_have_text("The booking tool says: Booked.")
+        await expect(page.get_by_role("alert")).to_be_empty()
+
+        await go(page, http, "inbox")
+        await expect(page.locator(".question")).to_contain_text(booking.id)
+        await double_click(page, button(page, "Approve"))
+        assert (await booking.result()).text.strip() == "The booking tool says: Booked."

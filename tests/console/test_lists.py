@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from playwright.async_api import expect
 from strands import Agent
 
+from strands_belay import AgentSpec, BelayPlugin, OwnerLimits
 from strands_belay.contract import owners
 from strands_belay.contract.journal.messages import text_message
 from strands_belay.testing import ScriptedModel
@@ -13,7 +14,8 @@ from tests.console.app import App
 from tests.console.support import button, go, listed, lose_one_reply, open_run
 from tests.conversations.support import say
 from tests.gateway.support import serving
-from tests.support import next_event, unique
+from tests.pauses.support import PRICES
+from tests.support import next_event, scripted, unique
 
 
 async def test_filters_are_kept_in_the_address(page, env):
@@ -225,3 +227,18 @@ async def test_a_new_conversation_is_marked_while_it_waits_and_keeps_a_denied_ca
         await button(page, "Deny").click()
         await expect(page.locator(".call .badge")).to_have_text("error")
         await expect(page.locator(".outcome")).to_have_text("Denied by the operator")
+
+
+async def test_the_operator_sees_what_each_run_cost_and_what_an_owner_has_spent(page, env):
+    spec = AgentSpec(scripted("Done."), prices=PRICES)
+    plugin = BelayPlugin({"a": spec}, owner_limits=lambda owner: OwnerLimits(cost=5, per="month"))
+    async with env.worker(plugin) as belay, serving(belay) as http:
+        for owner in ("ann", "ann", "bob"):
+            await (await belay.as_owner(owner).start("a", "go")).result()
+        await go(page, http, "runs")
+        await expect(page.locator(".runs li")).to_contain_text(["$0.20"] * 3)
+        await expect(page.locator(".spending")).to_have_count(0)
+        for owner, spent in [("ann", "$0.40"), ("bob", "$0.20")]:
+            await go(page, http, f"runs?owner={owner}")
+            told = f"{owner} · Spent {spent} of $5.00 this month"
+            await expect(page.locator(".spending")).to_contain_text(told)

@@ -1,5 +1,6 @@
 """The console by keyboard, on a phone, in the dark, behind a proxy, and from other sites."""
 
+import asyncio
 import shutil
 from contextlib import AsyncExitStack
 
@@ -7,9 +8,10 @@ import pytest
 from fastapi import FastAPI
 from playwright.async_api import expect
 from starlette.responses import HTMLResponse
+from temporalio.client import Client
 
 from strands_belay import Belay
-from strands_belay.devserver.process import free_port
+from strands_belay.devserver.process import HOST, free_port
 from strands_belay.gateway import create_app
 from strands_belay.testing import Environment
 from tests.console.app import App
@@ -173,3 +175,13 @@ async def test_a_page_says_when_the_gateway_cannot_reach_temporal(page):
             http = await gateway.enter_async_context(serving(Belay(env.client)))
         await go(page, http, "new")
         await expect(page.locator(".outage")).to_contain_text("cannot reach Temporal")
+
+
+async def test_a_page_says_so_too_if_temporal_has_never_answered(page):
+    client = await Client.connect(f"{HOST}:{free_port()}", lazy=True)
+    async with serving(Belay(client)) as http:
+        await go(page, http, "runs")
+        await expect(page.locator(".outage")).to_contain_text("cannot reach Temporal")
+        start = http.post("/runs", json={"agent": "a", "prompt": "go"})
+        reads = map(http.get, ("/readyz", "/runs/a", "/ai-sdk/a/c/messages"))
+        assert [it.status_code for it in await asyncio.gather(start, *reads)] == [503] * 4

@@ -351,3 +351,5 @@ async def test_a_background_run_and_a_node_that_was_cut_short_show_as_they_are(p
         await has_status(page, "failed")
         bystander = page.locator(".child > summary", has_text="bystander")
         await expect(bystander.locator(".badge")).to_have_text("unfinished")
+        culprit = page.locator(".child > summary", has_text="culprit")
+        await expect(culprit.locator(".badge")).to_have_text("failed")

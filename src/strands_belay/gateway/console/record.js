@@ -161,7 +161,9 @@ export class RunRecord {
       const item = { kind: "try", span, ...times, number: this.#count++, version: 0, afterStep, parent };
       parent.items.splice(place < 0 ? parent.items.length : place, 0, item);
       this.#tries.add(id);
-      this.#change(parent);
+      // A node whose model failed until the run gave up raises no error of its own.
+      const gaveUp = parent.status === "unfinished" && span.kind === "model" && span.error && place < 0;
+      this.#change(parent, gaveUp ? { status: "failed" } : {});
     }
   }
 
