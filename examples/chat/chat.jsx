@@ -9,7 +9,7 @@ if (!location.hash) history.replaceState(null, "", `#${crypto.randomUUID()}`);
 export const chatId = location.hash.slice(1);
 addEventListener("hashchange", () => location.reload());
 
-/** To the gateway, a list that lacks another tab's turns is an edit, so a tab must catch up. */
+/** The gateway refuses a message from a tab that lacks another tab's turns, so a tab catches up. */
 export const onComingBack = (catchUp) =>
   document.addEventListener("visibilitychange", () => document.hidden || catchUp());
 

@@ -27,6 +27,7 @@ from tests.a2a.support import (
     words,
 )
 from tests.a2a.workflows import Shout
+from tests.chat.test_answers import DENIAL, asking, readings
 from tests.support import Counted, blocks, eventually, next_event, result_texts, scripted, unique
 
 DIALECTS = [
@@ -421,3 +422,12 @@ async def test_tasks_are_listed_newest_first_in_pages_with_filters(env, binding)
         for bad in ({"page_size": 0}, {"page_size": 101}, {"page_token": "nonsense"}):
             with pytest.raises(errors.InvalidParamsError):
                 await client.list(**bad)
+
+
+async def test_false_and_a_typed_no_are_denials(env):
+    seen = []
+    async with served(env, {"a": lambda: asking(3, seen)}) as (_, url), peer(f"{url}/a") as client:
+        task = await client.send("Go")
+        for answer in ("no", data_part(False), data_part({"approved": False})):
+            task = await client.send(answer, task=task.id)
+    assert [readings(it) for it in seen[0]] == [DENIAL] * 3

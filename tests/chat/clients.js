@@ -295,13 +295,13 @@ class CopilotKit extends AgUi {
 
 /** assistant-ui's runtime, called as its composer and its action bar call it. */
 class AssistantUi extends Page {
-  async load() {
+  async load({ query }) {
     const api = `${this.url}/ai-sdk/${this.agent}`;
     const chat = `${api}/${encodeURIComponent(this.id)}`;
     const threads = AISDKChat({
       id: this.id,
       messages: await (await fetch(`${chat}/messages`)).json(),
-      transport: new AssistantChatTransport({ api }),
+      transport: new AssistantChatTransport({ api: api + query }),
       sendAutomaticallyWhen: hasApprovals,
       onError: (error) => this.problems.push(String(error)),
       onFinish: async ({ isAbort }) => {

@@ -85,9 +85,10 @@ async def node():
 async def open_page(request, http, node):
     """Each call is a page load, of one and the same chat."""
 
-    async def open_page(agent="assistant", http=http, waits=True):
+    async def open_page(agent="assistant", http=http, waits=True, query=""):
         page = Page(node, request.param)
-        await page.load(protocol=request.param, url=address(http), agent=agent, chat=open_page.chat)
+        place = {"url": address(http), "agent": agent, "chat": open_page.chat, "query": query}
+        await page.load(protocol=request.param, **place)
         if waits:
             await page.done()
         return page

@@ -4,6 +4,7 @@ import pytest
 
 from tests.chat import app
 from tests.chat.test_clients import assert_equal
+from tests.support import said
 
 pytestmark = pytest.mark.parametrize("open_page", ["assistant-ui", "copilotkit"], indirect=True)
 
@@ -22,7 +23,21 @@ async def test_send_edit_and_regenerate(belay, open_page):
         runs.add((await belay.conversation(open_page.chat).latest()).id)
     assert len(runs) == 3
     assert await last_reply("send", text="3") == "Heard one + 2 + 3"
+    if page.protocol == "assistant-ui":
+        # A tab that was opened while the chat was empty sends the very same request.
+        await page.edit(place=0, text="1")
+        assert "?history=whole" in (await page.settled())["problems"][0]
+        page = await open_page(query="?history=whole")
     assert await last_reply("edit", place=0, text="1") == "Heard 1"
+
+
+async def test_a_stale_tab_is_refused_and_drops_nothing(belay, open_page):
+    first = await open_page()
+    await first.do("send", text="one")
+    await (await open_page()).do("send", text="two")
+    await first.send(text="stale")
+    assert "Reload the chat" in str((await first.settled())["problems"])
+    assert said(await belay.conversation(open_page.chat).messages()) == ["one", "two"]
 
 
 async def test_reload_in_mid_reply_and_stop(belay, open_page, tmp_path):

@@ -9,7 +9,6 @@ from functools import partial
 
 import pytest
 from strands import Agent, tool
-from strands.hooks import BeforeToolCallEvent
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
 
 from strands_belay import AgentSpec, Belay, BelayPlugin, ToolPolicy, sleep
@@ -159,47 +158,6 @@ async def test_bad_input_is_refused_and_starts_nothing(belay, http, protocol):
     assert (await http.get(f"/ai-sdk/assistant/{chat}/stream")).status_code == 204
 
 
-def resume(events, payload):
-    [asked] = events[-1]["outcome"]["interrupts"]
-    return [{"interruptId": asked["id"], "status": "resolved", "payload": payload}]
-
-
-@pytest.mark.parametrize("moves", [False, True])
-async def test_a_denial_denies_however_a_hook_reads_it_and_an_approval_keeps_its_fields(env, moves):
-    seen = []
-
-    class Asks:
-        def __init__(self):
-            self.answers = []
-
-        def register_hooks(self, registry):
-            registry.add_callback(BeforeToolCallEvent, self.ask)
-
-        def ask(self, event):
-            # The hook runs again for each question, and then reads the earlier answers back.
-            answers = [event.interrupt(name) for name in "abc"]
-            self.answers = answers[:2]
-            event.agent.state.set("answers", answers)
-            seen.append([(not it, it == "no", it != "y") for it in answers[:2]] + answers[2:])
-            event.cancel_tool = f"Denied: {answers[0]}"
-
-    def agent():
-        model = ScriptedModel(ToolUse("pay", cents=5), "Done.")
-        return Agent(model=model, tools=[app.pay], hooks=[Asks()])
-
-    worker = env.worker({"assistant": agent}, move_after_every_step=moves)
-    async with worker as belay, serving(belay) as http:
-        send = partial(post, http, "agui", chat := unique(), message("u1", "pay"))
-        events = chunks(await send())
-        more = {"approved": True, "amount": 5}
-        for payload in (False, {"approved": False, "reason": "Too much."}, more):
-            events = chunks(await send(runId=unique(), resume=resume(events, payload)))
-        assert seen == [[(True, True, True), (True, True, True), more]]
-        result = await (await belay.conversation(chat).latest()).result()
-        assert (result.status, result.not_restored) == ("completed", [])
-        assert "Denied: no" in json.dumps(events)
-
-
 @both
 async def test_a_list_that_is_cut_short_is_an_edit_and_its_retry_starts_nothing(
     belay, http, protocol
@@ -222,6 +180,33 @@ async def test_a_list_that_is_cut_short_is_an_edit_and_its_retry_starts_nothing(
     body = {"id": chat, "threadId": chat, "runId": "r", "messages": [message("u6", "hi")]}
     chunks(await http.post(f"/{protocol}/assistant?history=whole", json=body))
     assert said(await conversation.messages()) == ["hi"]
+
+
+@both
+async def test_a_tab_that_lacks_another_tabs_turns_drops_none(belay, http, protocol):
+    send, conversation = partial(post, http, protocol, chat := unique()), belay.conversation(chat)
+
+    async def loaded():
+        if protocol == "agui":
+            return [it for it in chunks(await send()) if "messages" in it][-1]["messages"]
+        return (await http.get(f"/ai-sdk/assistant/{chat}/messages")).json()
+
+    first = [message("u1", "hello"), message("belay:a:reply", "Heard hello", "assistant")]
+    chunks(await send(first[0]))
+    second, third = await loaded(), await loaded()
+    chunks(await send(*second, message("u2", "mine")))
+    again = {"trigger": "regenerate-message", "forwardedProps": {"regenerate": True}}
+    for stale in (first, third):
+        assert_refused(await send(*stale, message("u3", "stale")), 409, "Reload the chat")
+        assert_refused(await send(stale[0], **again), 409, "Reload the chat")
+        assert_refused(await send(message(stale[0]["id"], "edited")), 409, "Reload the chat")
+    assert said(await conversation.messages()) == ["hello", "mine"]
+
+    chunks(await send(*second, message("u4", "edited by its sender")))
+    assert said(await conversation.messages()) == ["hello", "edited by its sender"]
+    chunks(await send(*(await loaded())[:2], message("u5", "edited after a load")))
+    assert_refused(await send(*second, message("u6", "stale by now")), 409, "Reload the chat")
+    assert said(await conversation.messages()) == ["hello", "edited after a load"]
 
 
 async def test_the_same_messages_under_a_new_run_id_regenerate_once(belay, http, tmp_path):

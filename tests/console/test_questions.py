@@ -11,6 +11,7 @@ from strands.vended_interventions.hitl import HumanInTheLoop
 from strands_belay import AgentSpec, BelayPlugin, Limits, once
 from strands_belay.cli.render import formatting
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
+from tests.chat.test_answers import asking
 from tests.console.app import App
 from tests.console.support import button, double_click, go, has_status, listed, open_run, shown_run
 from tests.gateway.support import serving
@@ -174,3 +175,17 @@ async def test_cards_keep_their_places_and_say_what_became_of_them(page, env):
         await open_run(page, http, (await belay.start("brief", "Pay.")).id)
         await expect(page.locator(".asked")).to_contain_text("Nobody answered in time")
     assert paid == [1234567890123456789]
+
+
+async def test_deny_and_a_typed_no_are_denials_to_a_hook_that_tests_for_truth(page, env):
+    seen = []
+    async with env.worker({"a": lambda: asking(3, seen)}) as belay, serving(belay) as http:
+        await open_run(page, http, (await belay.start("a", "Pay.")).id)
+        await button(page, "Deny").click()
+        for number, text in enumerate(["No", "not today"], 1):
+            card = page.locator(".question").nth(number)
+            await card.get_by_text("Give another answer").click()
+            await card.get_by_label("Answer").fill(text)
+            await card.get_by_label("Answer").press("Enter")
+        await has_status(page, "completed")
+    assert [(it, bool(it)) for it in seen[0]] == [("no", False), ("No", False), ("not today", True)]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from strands_belay.cli import output
 from strands_belay.cli.interactive.keyboard import CtrlC, Keyboard
@@ -12,6 +13,7 @@ from strands_belay.cli.runtime.options import parse_json
 from strands_belay.cli.runtime.session import CommandSession
 from strands_belay.client import Belay
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
+from strands_belay.contract.requests.marked_answers import mark_a_typed_no
 from strands_belay.contract.views.models import Event, Interrupt
 from strands_belay.contract.wire import Json
 
@@ -79,14 +81,15 @@ class Questioner:
 
 
 def as_typed(answers: Mapping[str, str], questions: Sequence[Interrupt]) -> Json:
+    kinds = {it.id: it.kind for it in questions}
+    return {id: _meaning(text, kinds.get(id)) for id, text in answers.items()}
+
+
+def _meaning(text: str, kind: str | None) -> Any:
     """Belay's questions about budgets and outcomes take an object, which people type as JSON."""
-    takes_json = {it.id for it in questions if it.kind in ("budget", "unknown_outcome")}
-    return {
-        id: parse_json(text, "The answer")
-        if id in takes_json and text.lstrip()[:1] == "{"
-        else text
-        for id, text in answers.items()
-    }
+    if kind in ("budget", "unknown_outcome") and text.lstrip()[:1] == "{":
+        return parse_json(text, "The answer")
+    return mark_a_typed_no(text) if kind == "interrupt" else text
 
 
 async def _answer(keyboard: Keyboard, belay: Belay, id: str, question: Interrupt) -> bool:

@@ -1,13 +1,15 @@
 """Checks what people send to an open run: by its workflow, or by a client while no worker is up."""
 
 import math
-from enum import StrEnum
 from typing import Any
 
 from strands_belay.contract import budget, sizes
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
 from strands_belay.contract.journal.state import State
 from strands_belay.contract.requests import client_tools
+from strands_belay.contract.requests.marked_answers import Denial as Denial
+from strands_belay.contract.requests.marked_answers import for_a_hook as for_a_hook
+from strands_belay.contract.requests.marked_answers import split_shared_state
 from strands_belay.contract.views.models import Interrupt
 from strands_belay.contract.views.readings import shown_questions
 from strands_belay.contract.wire import decode, size_of
@@ -17,25 +19,12 @@ SETTLEMENTS = '{"result": ...}, "retry" or "unknown"'
 USE_RECORDED, RUN_AGAIN, STOP = "use_recorded", "run_again", "stop"
 
 
-class Denial(StrEnum):
-    """The answer "no" as a hook gets it. It is false, since `if not answer` would pass a word."""
-
-    NO = "no"
-
-    def __bool__(self) -> bool:
-        return False
-
-    def __repr__(self) -> str:
-        return repr(self.value)
-
-
-def for_a_hook(answer: Any) -> Any:
-    return Denial.NO if isinstance(answer, str) and answer == Denial.NO else answer
-
-
-def check_answers(state: State, answers: Any, now: float) -> None:
-    if not isinstance(answers, dict) or not answers:
+def check_answers(state: State, sent: Any, now: float) -> None:
+    if not isinstance(sent, dict) or not sent:
         raise InvalidRequestError('Give answers by question id, such as {"q1": "yes"}.')
+    answers, states = {}, {}
+    for id, it in sent.items():
+        answers[id], states[id] = split_shared_state(it)
     open = {question.id: question for question in shown_questions(state)}
     settled = {f"q{n + 1}" for n in range(state.checkpoint.asked)}
     settled -= {question.id for question in state.checkpoint.unanswered}
@@ -56,6 +45,7 @@ def check_answers(state: State, answers: Any, now: float) -> None:
     sizes.check_note(size_of({id: answers[id] for id in answers.keys() - results}), "The answer")
     for id, answer in answers.items():
         _check_shape(open[id], answer)
+        _check_shared_state(states[id])
 
 
 def check_steer(state: State, text: Any, *, closing: bool = False) -> None:
@@ -71,11 +61,22 @@ def is_settlement(answer: Any) -> bool:
     return set(answer) == {"result"} if isinstance(answer, dict) else answer in (RETRY, UNKNOWN)
 
 
-def _check_shape(question: Interrupt, answer: Any) -> None:
+def _check_encoding(value: Any) -> None:
     try:
-        decode(answer)
+        decode(value)
     except (TypeError, ValueError):
         raise InvalidRequestError("A $base64 value in the answer is not valid base64.") from None
+
+
+def _check_shared_state(shared: Any) -> None:
+    if not isinstance(shared, dict | None):
+        raise InvalidRequestError("The shared state in an answer must be an object.")
+    sizes.check_note(size_of(shared), "shared_state")
+    _check_encoding(shared)
+
+
+def _check_shape(question: Interrupt, answer: Any) -> None:
+    _check_encoding(answer)
     match question.kind:
         case "client_tool":
             client_tools.check_result(answer)

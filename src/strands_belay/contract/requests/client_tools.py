@@ -73,23 +73,10 @@ def as_tool_result(value: Any, tool_use_id: Any) -> Json:
     return {"toolUseId": tool_use_id, "status": "success", "content": [content]}
 
 
-def with_shared_state(value: Any, state: Json) -> Json:
-    """A result that also sets the agent's `state["shared"]`, as the tool left it on the page."""
-    result = as_tool_result(value, None)
-    return {"status": result["status"], "content": result["content"], "shared_state": state}
-
-
-def shared_state_in(value: Any) -> Any:
-    return value.get("shared_state") if _is_whole_result(value) else None
-
-
 def check_result(value: Any) -> None:
     """Refuse a result that a provider would, since that would fail the run."""
     if not _is_whole_result(value):
         return
-    if not isinstance(state := shared_state_in(value), dict | None):
-        raise InvalidRequestError("A result's shared_state must be an object.")
-    sizes.check_note(size_of(state), "shared_state")
     use = {"toolUseId": "id", "name": "tool", "input": {}}
     try:
         check_messages(

@@ -3,9 +3,11 @@
 A mark is plain JSON inside the answer, so it goes wherever the answer does, and into an export.
 """
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
+from strands_belay.contract.views.models import Interrupt
 from strands_belay.contract.wire import Json
 
 _DENIAL, _ANSWER, _SHARED_STATE = "belay:denial", "belay:answer", "belay:shared_state"
@@ -34,8 +36,13 @@ def mark_a_typed_no(answer: Any) -> Any:
     return {_DENIAL: answer.strip()} if is_no else answer
 
 
-def mark_a_denial(answer: Any) -> Any:
-    """For an answer to an interrupt from a chat or A2A client, which denies with a boolean."""
+def mark_denials(answers: Json, questions: Iterable[Interrupt]) -> Json:
+    """For the answers of a chat or A2A client, which can also deny with a boolean."""
+    interrupts = {it.id for it in questions if it.kind == "interrupt"}
+    return {id: _mark_a_denial(it) if id in interrupts else it for id, it in answers.items()}
+
+
+def _mark_a_denial(answer: Any) -> Any:
     match answer:
         case False | {"approved": False}:
             # An object that says no is true to `if not answer`, whatever else it holds.

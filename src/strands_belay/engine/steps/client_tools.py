@@ -8,9 +8,9 @@ from strands.types.tools import AgentTool
 
 from strands_belay.app.toolcall import current_call
 from strands_belay.contract.errors import InvalidRequestError
-from strands_belay.contract.journal.state import SHARED
-from strands_belay.contract.requests.client_tools import ClientTool, as_tool_result, shared_state_in
+from strands_belay.contract.requests.client_tools import ClientTool, as_tool_result
 from strands_belay.contract.wire import decode, encode
+from strands_belay.engine.runtime.described_tool import DescribedTool
 from strands_belay.engine.steps.tool_call import ActiveToolCall
 
 
@@ -32,24 +32,11 @@ def find(name: str, tools: Sequence[ClientTool]) -> AgentTool | None:
     return next((_AskTheCaller(tool) for tool in tools if tool.name == name), None)
 
 
-class _AskTheCaller(AgentTool):
+class _AskTheCaller(DescribedTool):
     only_waits = True
 
     def __init__(self, tool: ClientTool) -> None:
-        super().__init__()
-        self._tool = tool
-
-    @property
-    def tool_name(self) -> str:
-        return self._tool.name
-
-    @property
-    def tool_spec(self) -> Any:
-        return self._tool.tool_spec()
-
-    @property
-    def tool_type(self) -> str:
-        return "client"
+        super().__init__(tool.name, tool.tool_spec(), "client")
 
     async def stream(
         self, tool_use: Any, invocation_state: Any, **options: Any
@@ -58,8 +45,5 @@ class _AskTheCaller(AgentTool):
         assert isinstance(call, ActiveToolCall)
         question = call.question("client", "client_tool", reason=encode(tool_use["input"]))
         answer = decode(await call.wait_for(question))
-        # Only the top agent shares its state, and the name of its call has no source before it.
-        if (state := shared_state_in(answer)) is not None and "/" not in call.name:
-            invocation_state["agent"].state.set(SHARED, state)
         result: Any = as_tool_result(answer, tool_use["toolUseId"])
         yield ToolResultEvent(result)

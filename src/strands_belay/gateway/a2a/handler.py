@@ -49,6 +49,7 @@ from strands_belay.a2a.questions import answers_in, names_a_question
 from strands_belay.a2a.task import TaskView
 from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError, UnavailableError
+from strands_belay.contract.requests.marked_answers import mark_denials
 from strands_belay.contract.requests.request import Prompt, prompt_of
 from strands_belay.contract.requests.webhooks import Webhook
 from strands_belay.contract.wire import Json
@@ -265,7 +266,8 @@ class Handler(RequestHandler):
             )
         if view.questions:
             run = await call.service.run("respond", view.id)
-            await run.respond(answers_in(message.parts, view.questions[0].id))
+            answers = answers_in(message.parts, view.questions[0].id)
+            await run.respond(mark_denials(answers, view.questions))
         elif names_a_question(message.parts):
             raise a2a.UnsupportedOperationError("The task is not waiting for an answer.")
         elif not isinstance(text := _prompt_of(message), str):

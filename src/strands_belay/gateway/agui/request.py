@@ -9,11 +9,11 @@ from pydantic import BaseModel, ValidationError
 from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError
 from strands_belay.contract.requests import media
-from strands_belay.contract.requests.client_tools import ClientTool, with_shared_state
+from strands_belay.contract.requests.client_tools import ClientTool
 from strands_belay.contract.views.models import Interrupt
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.gateway.chat import inputs
-from strands_belay.gateway.chat.messages import Submission, submission
+from strands_belay.gateway.chat.messages import Submission, Whole, submission
 from strands_belay.gateway.chat.thread import Regenerate
 from strands_belay.gateway.chat.view import TurnView
 
@@ -62,8 +62,6 @@ class AguiInput:
             if call and call.key in results:
                 message = _checked(core.ToolMessage, results[call.key])
                 answers[id] = inputs.result_of(_result(message), message.error)
-                if self.input.state and self.input.state != view.state:
-                    answers[id] = with_shared_state(answers[id], self.input.state)
             elif (entry := entries.get(question.id)) and entry.status == "cancelled":
                 return None
             elif entry:
@@ -79,9 +77,8 @@ def read(body: Any, *, is_whole: bool) -> AguiInput:
     input = _checked(core.RunAgentInput, fields | {"messages": []})
     if input.state and not isinstance(input.state, dict):
         raise InvalidRequestError("Invalid request: state must be an object.")
-    sent = submission(
-        messages, lambda it: _blocks(_checked(core.UserMessage, it).content), is_whole=is_whole
-    )
+    whole: Whole = "stated" if is_whole else None
+    sent = submission(messages, lambda it: _blocks(_checked(core.UserMessage, it).content), whole)
     tools = [inputs.client_tool(it.name, it.description, it.parameters) for it in input.tools or ()]
     return AguiInput(input, messages, sent, tools)
 
@@ -123,9 +120,6 @@ def _as_answer(question: Interrupt, payload: Any) -> Any:
     if question.kind != "interrupt":
         return payload
     match payload:
-        case False | {"approved": False}:
-            # An object that says no is true to `if not answer`, whatever else it holds.
-            return "no"
         case {"approved": True, **more} if any(it is not None for it in more.values()):
             # Strands' own approvals take any object for a denial.
             return "yes" if question.name.startswith("strands:") else payload

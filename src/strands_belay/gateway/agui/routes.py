@@ -10,12 +10,11 @@ from fastapi import APIRouter, Request, Response
 
 from strands_belay.client import Run
 from strands_belay.contract.errors import BelayError
-from strands_belay.contract.requests.client_tools import shared_state_in
 from strands_belay.contract.wire import Json
 from strands_belay.gateway import sse
 from strands_belay.gateway.agui.request import AguiInput, read
 from strands_belay.gateway.agui.stream import AguiWriter, dump, user_message
-from strands_belay.gateway.chat import inputs
+from strands_belay.gateway.chat import copies, inputs
 from strands_belay.gateway.chat.thread import Thread
 from strands_belay.gateway.chat.view import TurnView, run_id_in
 from strands_belay.gateway.middleware.paths import Segment
@@ -46,8 +45,8 @@ async def agui_run(
     which decides it. A `resume` that is `cancelled` stops the turn. `HumanInTheLoop` gets "yes" for
     any object with `"approved": true`, and other hooks get an object with further keys as it is.
 
-    A `state` that is not empty is read as a turn begins, and with the result of a front-end tool
-    that the top agent called, but not with a `resume`. A graph or a program has none. The factory's
+    A `state` that is not empty is read as a turn begins, with a `resume`, and with the result of a
+    front-end tool. It is the top agent's, and a graph or a program has none. The factory's
     `context["agui"]` has `context`, `forwarded_props` and `run_id`.
 
     Sub-agents and graph nodes are subagents. A file is an activity of the type `file`, with `name`,
@@ -72,11 +71,15 @@ async def agui_run(
         earlier = sent.messages[: place + 1]
     writer = AguiWriter(view, earlier, sent.results())
     answers = sent.answers(view)
-    if any(shared_state_in(it) for it in (answers or {}).values()):
-        # A snapshot of the state before the tool ran would undo its change on the page.
-        view.state = sent.input.state
+    state = sent.input.state if answers and sent.input.state != view.state else None
+    if state:
+        # A snapshot of the earlier state would undo the change on the page.
+        view.state = state
     first += [] if run.is_new else [*writer.snapshot(), *writer.write(view.parts)]
-    has_news = await (thread.abandon(view) if answers is None else thread.answer(view, answers))
+    if answers is None:
+        has_news = await thread.abandon(view)
+    else:
+        has_news = await thread.answer(view, answers, state or None)
     follows = has_news or not view.is_over
     return thread.response(run, _events(thread, run, view, writer, sent, first, follows=follows))
 
@@ -100,11 +103,15 @@ async def _turn(thread: Thread, sent: AguiInput) -> Run | None:
 async def _whole_thread(thread: Thread, up_to: Run | None) -> list[Json]:
     """For a client that lacks the turn. The last event is a snapshot, up to that turn's prompt."""
     messages: list[Json] = []
+    newest = ""
     for turn, view in await thread.history():
-        messages += [user_message(turn)] if turn.prompt else []
+        if turn.prompt:
+            messages.append(user_message(turn))
+            newest = turn.run_id
         if up_to and turn.run_id == up_to.id:
             break
         messages += AguiWriter(view, [], {}).messages()
+    copies.name_the_copy(messages, newest)
     # A snapshot leaves the messages that the client has in their places, so an empty one is first.
     events = [{"type": "MESSAGES_SNAPSHOT", "messages": it} for it in ([], messages)]
     state = await thread.shared_state()

@@ -10,7 +10,7 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests.client_tools import ClientTool
 from strands_belay.contract.wire import Json, Wire, size_of
 from strands_belay.gateway.chat import inputs
-from strands_belay.gateway.chat.messages import Submission, submission
+from strands_belay.gateway.chat.messages import Submission, Whole, submission
 from strands_belay.gateway.chat.view import TurnView
 
 
@@ -47,8 +47,8 @@ def read(body: Any, *, is_whole: bool) -> AiSdkInput:
     fields, messages = inputs.check_body(body)
     sizes.check_note(size_of(fields), "The request, apart from its messages,")
     request = ChatRequest.parse(fields | {"messages": []}, "request")
-    is_whole = is_whole or _is_from_assistant_ui(fields, messages)
-    sent = submission(messages, _blocks, is_whole=is_whole)
+    known: Whole = "recognized" if _is_from_assistant_ui(fields, messages) else None
+    sent = submission(messages, _blocks, "stated" if is_whole else known)
     replies = [it for it in messages if it["role"] == "assistant"]
     named = [it for it in replies if it["id"] == request.messageId]
     if not (sent.said or replies):
@@ -79,7 +79,7 @@ def answers_in(reply: Json, view: TurnView, given: Json) -> Json:
         is_approval = call is not None and question is call.approval
         match by_call.get(call.key if call else question.id):
             case {"approval": {"id": question.id, "approved": bool(yes)}} if is_approval:
-                answers[id] = given.get(question.id, "yes" if yes else "no")
+                answers[id] = given.get(question.id, "yes" if yes else False)
             case {"state": "output-available", **rest} if not is_approval:
                 answers[id] = inputs.result_of(rest.get("output"), None)
             case {"state": "output-error", **rest} if call and not is_approval:

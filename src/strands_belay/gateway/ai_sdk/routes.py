@@ -15,7 +15,7 @@ from strands_belay.contract.wire import Json
 from strands_belay.gateway import sse
 from strands_belay.gateway.ai_sdk.request import AiSdkInput, ChatRequest, answers_in, read
 from strands_belay.gateway.ai_sdk.stream import AiSdkWriter
-from strands_belay.gateway.chat import inputs
+from strands_belay.gateway.chat import copies, inputs
 from strands_belay.gateway.chat.thread import Regenerate, Thread
 from strands_belay.gateway.chat.view import PREFIX, TurnView, run_id_in
 from strands_belay.gateway.middleware.paths import Segment
@@ -43,7 +43,7 @@ async def ai_sdk_send(
 ) -> Response:
     """Send, edit or regenerate a message, or answer the tool parts of the last reply.
 
-    An approval is the answer "yes" or "no". For other words, send `answers` by approval id. A
+    An approval is the answer "yes" or a denial. For other words, send `answers` by approval id. A
     regenerate that names no message, and is retried after it has ended, needs an `Idempotency-Key`
     to be known as a retry.
 
@@ -90,10 +90,13 @@ async def ai_sdk_resume(
 @api.get("/{chat}/messages", response_model=list[Json])
 async def ai_sdk_messages(gateway: Gateway, agent: Segment, chat: Segment) -> JsonResponse:
     """The conversation as `UIMessage`s, for a page that has just loaded."""
-    messages = []
+    messages, newest = [], ""
     for turn, view in await Thread(gateway, agent, chat).history():
-        messages += [_user_message(turn)] if turn.prompt else []
+        if turn.prompt:
+            messages.append(_user_message(turn))
+            newest = turn.run_id
         messages.append(AiSdkWriter(view).message())
+    copies.name_the_copy(messages, newest)
     return JsonResponse(messages)
 
 

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import dropwhile, groupby
+from typing import Literal
 
 from strands_belay.contract.wire import Json
 
 MAX_UNSENT = 20
 """How many user messages in a row are looked at, in case earlier requests never arrived."""
+Whole = Literal["stated", "recognized"] | None
+"""How it is known that a client always sends its whole list, so that a lone message is a first."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,16 @@ class Earlier:
 class Submission:
     earlier: list[Earlier]
     said: list[Said]
-    is_whole: bool
-    """The client always sends its whole list, so a message on its own is the chat's first."""
+    whole: Whole
+
+    @property
+    def copy(self) -> str:
+        """The name of the client's copy of the chat. See `copies`."""
+        return next((it.id for it in self.earlier if it.role == "user"), self.said[0].id)
 
 
 def submission(
-    messages: list[Json], blocks_of: Callable[[Json], list[Json]], *, is_whole: bool
+    messages: list[Json], blocks_of: Callable[[Json], list[Json]], whole: Whole
 ) -> Submission:
     """A client's system messages are passed over, and never read."""
     rest = [it for it in messages if it["role"] not in ("system", "developer")]
@@ -45,7 +52,7 @@ def submission(
         message = rest.pop()
         said.insert(0, Said(message["id"], blocks_of(message)))
     own = (it for it in rest if it["role"] in ("user", "assistant") and not it.get("subagentRunId"))
-    return Submission([Earlier(it["id"], it["role"], _text_of(it)) for it in own], said, is_whole)
+    return Submission([Earlier(it["id"], it["role"], _text_of(it)) for it in own], said, whole)
 
 
 def last_of_the_user(earlier: list[Earlier]) -> Earlier | None:

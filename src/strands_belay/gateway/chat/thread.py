@@ -5,7 +5,6 @@ answers open questions. A turn's run id is derived from the id of its user messa
 that is sent twice finds the run that it started.
 """
 
-import hashlib
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -17,13 +16,17 @@ from fastapi.sse import format_sse_event
 from strands_belay.client import Run, listing
 from strands_belay.contract import owners
 from strands_belay.contract.errors import ConflictError, InvalidRequestError, NotFoundError
+from strands_belay.contract.requests.marked_answers import mark_denials, with_shared_state
 from strands_belay.contract.requests.request import as_blocks, prompt_of
 from strands_belay.contract.views.models import ENDINGS, Turn
-from strands_belay.contract.wire import Json, decode, to_bytes, to_json
+from strands_belay.contract.wire import Json, decode, to_json
+from strands_belay.gateway.chat import copies
+from strands_belay.gateway.chat.copies import digest
 from strands_belay.gateway.chat.messages import (
     Earlier,
     Said,
     Submission,
+    Whole,
     as_import,
     last_of_the_user,
 )
@@ -33,6 +36,8 @@ from strands_belay.gateway.schemas import OnDisconnect, check_addressable
 from strands_belay.gateway.service import Service
 from strands_belay.gateway.sse import EventStream
 from strands_belay.history.conversations import last_to_join
+
+_OF_A_CHAT = "chat-"
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class Thread:
     ) -> Run:
         """The turn for the user messages that end the client's list, started if need be."""
         last, first_id = sent.said[-1], self._first_id(sent.said[-1].id)
+        options["context"] |= copies.context_for(sent.copy)
         start = partial(self._start, options)
         asks_again = regenerate is not None and not regenerate.is_implied
         if not (is_edit or asks_again) and await self._only_adds(sent):
@@ -85,24 +91,49 @@ class Thread:
             blocks[:0] = earlier.blocks
         if turn is None:
             await self._import(follows)
-            cut = await self._first_turn_cut_from(follows, is_whole=sent.is_whole)
+            cut = await self._first_turn_cut_from(follows, sent.whole)
+            # A client that says that its list is whole means a lone message to replace the chat.
+            if cut and (last_of_the_user(follows) or sent.whole != "stated"):
+                await self._check_has_seen_all(sent)
             return await start(first_id, blocks, replace=cut)
         if as_blocks(turn.prompt or []) != as_blocks(prompt_of(blocks)):
-            id = f"{first_id}-edit-{_digest(turn.run_id, repr(blocks))}"
+            id = f"{first_id}-edit-{digest(turn.run_id, repr(blocks))}"
         elif regenerate and not await self._is_retried(regenerate, turn, last):
-            id = f"{first_id}-again-{_digest(regenerate.key or turn.run_id)}"
+            id = f"{first_id}-again-{digest(regenerate.key or turn.run_id)}"
         else:
             id = turn.run_id
         if id == turn.run_id:
             return await self._readable(id)
+        await self._check_has_seen_all(sent, having=turn.run_id)
         return await start(id, blocks, replace=turn.run_id)
+
+    async def _check_has_seen_all(self, sent: Submission, having: str | None = None) -> None:
+        """A replacement drops every later turn, which must not be the work of another tab."""
+        async with aclosing(self._newest_first()) as turns:
+            newest = await anext((it.run_id async for it in turns if it.prompt), None)
+        if newest is None or newest == having or copies.has_loaded(sent.copy, newest):
+            return
+        with suppress(NotFoundError):
+            state = (await self._service.reader(self._belay.get(newest)).opening()).state
+            # A turn from the console inherits the context of the one before it.
+            if newest.startswith(_OF_A_CHAT) and copies.has_sent(sent.copy, state.context):
+                return
+        if sent.earlier or having:
+            raise ConflictError(
+                "This page lacks the chat's newest turns, which may be another tab's, and they "
+                "would be dropped. Reload the chat, and send it again."
+            )
+        raise ConflictError(
+            "This would replace the whole chat, which may be another tab's. Reload the chat or "
+            "begin a new one. To allow edits of a first message, add ?history=whole to the address."
+        )
 
     async def _only_adds(self, sent: Submission) -> bool:
         """Nearly every request is one new message after the last turn, and needs no other read."""
         if len(sent.said) > 1 or sent.said[0].id.startswith(PREFIX):
             return False
         if (before := last_of_the_user(sent.earlier)) is None:
-            return not (sent.is_whole or sent.earlier)
+            return not (sent.whole or sent.earlier)
         await self._service.conversation(self.name, "read")
         with suppress(NotFoundError):
             newest = await self._last_to_join()
@@ -121,10 +152,10 @@ class Thread:
         with suppress(ConflictError):
             await (await self._service.conversation(self.name, "create")).create(past)
 
-    async def _first_turn_cut_from(self, earlier: list[Earlier], *, is_whole: bool) -> str | None:
+    async def _first_turn_cut_from(self, earlier: list[Earlier], whole: Whole) -> str | None:
         """A client edits by cutting its list short, so the turns past its end are replaced."""
         before = last_of_the_user(earlier)
-        if before is None and not is_whole:
+        if before is None and not whole:
             return None
         following = None
         async with aclosing(self._newest_first()) as turns:
@@ -211,10 +242,11 @@ class Thread:
 
     def is_message_of(self, run_id: str, message_id: str) -> bool:
         """Whether that user message is the prompt of that turn."""
-        return message_id == PREFIX + run_id or run_id.startswith(self._first_id(message_id))
+        is_loaded = copies.is_loaded_from(message_id, run_id)
+        return is_loaded or run_id.startswith(self._first_id(message_id))
 
     def _first_id(self, message_id: str) -> str:
-        return f"chat-{_digest(self._belay.task_queue, self.name, message_id, size=24)}"
+        return _OF_A_CHAT + digest(self._belay.task_queue, self.name, message_id, size=24)
 
     async def _start(
         self, options: Json, id: str, blocks: list[Json], replace: str | None = None
@@ -304,10 +336,13 @@ class Thread:
                 if follow and view.is_over and (view.result or frame.event.interrupts):
                     return
 
-    async def answer(self, view: TurnView, answers: Json) -> bool:
+    async def answer(self, view: TurnView, given: Json, state: Json | None = None) -> bool:
         """Send the answers to questions that are open. True if the run will have news of them."""
-        if not (answers := {id: it for id, it in answers.items() if id in view.questions}):
+        answers = mark_denials(given, [it.interrupt for it in view.questions.values()])
+        if not answers:
             return False
+        first = next(iter(answers))
+        answers[first] = with_shared_state(answers[first], state)
         run = await self._service.run("respond", view.run_id)
         # Another window may have answered first, and its answer stands.
         with suppress(ConflictError):
@@ -333,7 +368,3 @@ class Thread:
         stops = self._stops_on_disconnect
         stop = partial(self._service.stop_after_disconnect, run) if run and stops else None
         return EventStream(encoded(), stop, headers)
-
-
-def _digest(*parts: str, size: int = 10) -> str:
-    return hashlib.sha256(to_bytes(parts)).hexdigest()[:size]

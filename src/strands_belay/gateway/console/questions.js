@@ -105,6 +105,9 @@ function parsed(text) {
   }
 }
 
+/** A bare "no" would be true to a hook that tests `if not answer`, so it is marked as a denial. */
+const asTyped = (text) => (/^(no|No|NO|n|N)$/.test(text.trim()) ? { "belay:denial": text.trim() } : text);
+
 function Question({ run, question, isClosed }) {
   const { id, kind, name, reason, tool, source, expires_at } = question;
   const { me } = useSurroundings();
@@ -138,8 +141,8 @@ function Question({ run, question, isClosed }) {
     html`<${Typed} name=${`${run.id}:${id}`} label=${label} send=${(text) => action.act(() => answer(toAnswer(text)))} />`;
   const controls = {
     interrupt: () => html`
-      <div class="row">${choice("Approve", "yes", "primary")}${choice("Deny", "no", "danger")}</div>
-      <${Details} summary="Give another answer" content=${() => typed("Answer", String)} />
+      <div class="row">${choice("Approve", "yes", "primary")}${choice("Deny", asTyped("no"), "danger")}</div>
+      <${Details} summary="Give another answer" content=${() => typed("Answer", asTyped)} />
     `,
     client_tool: () => typed("Its result", String),
     unknown_outcome: () => html`
