@@ -17,6 +17,7 @@ from strands_belay.app.spec import AgentSpec
 from strands_belay.contract import budget
 from strands_belay.contract.journal.entries import Enter, Result, TakeStop, Wait
 from strands_belay.contract.journal.state import Failure
+from strands_belay.contract.requests.marked_answers import mark_a_typed_no
 from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt import clock, failures
 from strands_belay.engine.attempt.budget import AttemptBudget
@@ -259,7 +260,7 @@ class Attempt:
         """Tell the workflow that the run waits. People's time to answer starts here."""
         timeout = self.spec.answer_timeout
         expires_at = self.now() + timeout.total_seconds() if timeout else None
-        default = encode(self.spec.default_answer)
+        default = encode(mark_a_typed_no(self.spec.default_answer))
         wait = Wait(
             on=sorted(ids),
             expires_at=expires_at,
