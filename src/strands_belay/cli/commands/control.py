@@ -75,8 +75,8 @@ def respond(
     answers = {question: parse_json(answer, "The answer") if as_json else answer}
 
     async def send(handle: Run) -> None:
-        asked = [] if as_json else (await handle.progress()).interrupts
-        await handle.respond(as_typed(answers, asked))
+        meant = answers if as_json else as_typed(answers, (await handle.progress()).interrupts)
+        await handle.respond(meant)
 
     async def here(worker: OneRunWorker) -> Run:
         state = await worker.state_of(handle := worker.session.belay.get(run))
