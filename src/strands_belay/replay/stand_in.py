@@ -148,10 +148,19 @@ class StandIn:
         for question in questions:
             if (id := question.interrupt.id) in self.unanswered:
                 continue
+            # A hook above may yet answer such an interrupt, and then nobody was ever asked.
+            if question.is_on_its_way and not self._was_asked(question):
+                continue
             if (answer := self._answer_to(question)) is None:
                 self.unanswered.add(id)
             else:
                 take_answers(attempt, {id: answer})
+
+    def _was_asked(self, question: Question) -> bool:
+        asked = question.interrupt
+        lane = self._recording.lane(question.invocation, asked.source)
+        recorded = [it.event for it in self._recording.unused(f.AnsweredQuestion, lane)]
+        return any((it.name, it.call) == (asked.name, asked.call) for it in recorded)
 
     def _answer_to(self, question: Question) -> Any:
         findings, recording, asked = self._findings, self._recording, question.interrupt
