@@ -8,7 +8,7 @@ from urllib.parse import quote
 from strands import Agent
 from strands.interrupt import Interrupt
 
-from strands_belay.contract.requests.answers import Denial, for_a_hook
+from strands_belay.contract.requests.marked_answers import Denial, for_a_hook
 from strands_belay.contract.wire import Json, is_same
 
 BEFORE_TOOLS = "v1:before_tools:"
