@@ -151,8 +151,6 @@ class Plan:
             agent.add_hook(callback, event_type)
         for callback, event_type in self.first_hooks:
             agent.add_hook(callback, event_type, order=-math.inf)
-        if self.world.is_plain and self._helper is None:
-            _answer_in_place(agent, self.world)
         return agent
 
     def _use(self, label, feature, value):
@@ -245,23 +243,6 @@ def echo(value: Any, tool_context: ToolContext):
     """Echo."""
     tool_context.agent.model.plan.note_call("tool call", tool_context, arguments=value)
     return f"Echo {value!a}."
-
-
-def _answer_in_place(agent, world):
-    """Under Belay, what is above an agent never sees its interrupt. See docs/guarantees.md."""
-    invoke = agent.stream_async
-
-    async def stream_async(prompt=None, **options):
-        while True:
-            async for event in invoke(prompt, **options):
-                if "result" not in event:
-                    yield event
-            if not event["result"].interrupts:
-                yield event
-                return
-            prompt = await world.answer(event["result"].interrupts)
-
-    agent.stream_async = stream_async
 
 
 def _latest_uses(agent):

@@ -219,7 +219,7 @@ class Scope:
     @property
     def takes_interrupts(self) -> bool:
         """Strands takes the interrupts of what it invokes from here to the invocation above."""
-        return self.has_nodes
+        return self.has_nodes or (self.recorded and isinstance(self.call, ActiveToolCall))
 
     def new_source(self, name: str, *, is_agent: bool) -> str:
         """The source for a new call that is made here. Call it with the attempt's lock held."""
