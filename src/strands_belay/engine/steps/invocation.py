@@ -253,6 +253,8 @@ class AgentInvocation(Invocation):
     def __init__(self, agent: Agent, outer: Scope) -> None:
         super().__init__(outer, source := outer.tree.sources[id(agent)])
         self.agent = agent
+        self.first_key = outer.first_keys.pop(source, self.key)
+        """Its key, or if it brings answers to a node, that of the invocation which it continues."""
         self.scope = Scope(self.tree, self.key, source, self, recorded=False)
         self.tasks = BackgroundTasks(agent)
         self.cut_short: dict[str, str] = {}
@@ -307,6 +309,7 @@ class AgentInvocation(Invocation):
                 # If the record has got further than this, the next invocation restores the agent.
                 self.progress.load(self.tree.trackers[self.source].record)
                 interrupts.activate(self.agent)
+                self.outer.first_keys[self.source] = self.first_key
             elif self.passes_on:
                 interrupts.load(self.agent, None, None)
             # The nodes of a graph or a swarm share this, so later ones see what this one left.
@@ -604,6 +607,8 @@ class AgentInvocation(Invocation):
     async def _finish(self, result: AgentResult) -> None:
         is_for_people, raised = self._is_for_people(result), result.interrupts or []
         if self.tasks.by_id and not (is_for_people and self.asks_people):
+            if is_for_people and (early := self.ask_early("end", raised)):
+                self.attempt.journal.add(*early)  # A task may sleep for days.
             await self._wait_for_tasks()
         if self.attempt.lifecycle.is_interrupted or self.is_cancelled:
             await self.halt()
@@ -614,6 +619,7 @@ class AgentInvocation(Invocation):
         if is_for_people and self.passes_on:
             self.record(*ended, self._exit(result), self.ask(self.key, raised))
             self.tree.interrupted[self.source] = self
+            self.outer.first_keys[self.source] = self.first_key
         elif is_for_people:
             self.record(*ended, self.ask(self.key, raised))
         else:

@@ -195,6 +195,8 @@ class Scope:
     swarm: Any = None
     """The swarm whose nodes are invoked from here."""
     counts: Counter[str] = field(default_factory=Counter)
+    first_keys: dict[str, str] = field(default_factory=dict)
+    """By source: the `first_key` of each node that is interrupted."""
     calls: CallRecords | None = None
     """The calls that the app's code has made here. Most scopes make none, and never get this."""
     invocation_state: Json | None = None
