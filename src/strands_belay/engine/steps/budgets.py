@@ -149,7 +149,7 @@ def _may_wrap_up(invocation: AgentInvocation) -> bool:
     """Each agent that is part of the way through gets a last reply. If none is, the next does."""
     attempt, said = invocation.attempt, invocation.agent.messages
     done = attempt.state.wrapped_up or []
-    if invocation.key in done:
+    if invocation.first_key in done:
         return False
     if said and any("toolResult" in block for block in messages.blocks_of(said[-1])):
         return True

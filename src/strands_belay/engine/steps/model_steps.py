@@ -207,7 +207,7 @@ async def message_added(invocation: AgentInvocation, event: MessageAddedEvent) -
 
 def _new_call(invocation: AgentInvocation) -> ModelCall:
     call = ModelCall(invocation.attempt, invocation, invocation.agent, invocation.source)
-    call.wraps_up = None if invocation.attempt.state.wrapped_up is None else invocation.key
+    call.wraps_up = None if invocation.attempt.state.wrapped_up is None else invocation.first_key
     return call
 
 

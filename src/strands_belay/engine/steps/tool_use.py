@@ -176,7 +176,7 @@ current_use: ContextVar[Use | None] = ContextVar("belay_tool_use", default=None)
 
 async def _reason_not_to_run(call: UseCall) -> str | None:
     invocation, name = call.invocation, call.tool_name
-    if invocation.key in (call.attempt.state.wrapped_up or ()):
+    if invocation.first_key in (call.attempt.state.wrapped_up or ()):
         return budgets.SPENT
     if not call.slot:
         return None
