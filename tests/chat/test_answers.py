@@ -111,15 +111,16 @@ async def test_a_default_answer_of_no_denies(env):
 
 
 @pytest.mark.parametrize("moves", [False, True])
-@pytest.mark.parametrize("asker", ["the agent", "a sub-agent"])
-async def test_state_that_comes_with_an_approval_is_applied_once(env, asker, moves):
+@pytest.mark.parametrize("asker", ["the agent", "a sub-agent", "a sub-agent's client tool"])
+async def test_state_that_comes_with_an_answer_is_applied_once(env, asker, moves):
     @tool(context=True)
     def confirm(tool_context) -> str:
         """Ask."""
         return tool_context.interrupt("ok")
 
     def agent():
-        helper = Agent(model=ScriptedModel(ToolUse("confirm"), "Ok."), tools=[confirm], name="sub")
+        asks = ToolUse("locate" if "client" in asker else "confirm")
+        helper = Agent(model=ScriptedModel(asks, "Ok."), tools=[confirm], name="sub")
         first = ToolUse("confirm") if asker == "the agent" else ToolUse("sub", input="go")
         model = ScriptedModel(first, ToolUse("count"), ToolUse("count"), "Done.")
         return Agent(model=model, tools=[confirm, helper.as_tool(), app.count])
@@ -127,8 +128,15 @@ async def test_state_that_comes_with_an_approval_is_applied_once(env, asker, mov
     worker = env.worker({"assistant": agent}, move_after_every_step=moves)
     async with worker as belay, serving(belay) as http:
         send = partial(post, http, "agui", chat := unique(), message("u1", "go"))
-        events = chunks(await send(state={"count": 1}))
-        events = chunks(await send(runId="2", resume=resume(events, True), state={"count": 10}))
+        tools = [{"name": "locate", "description": "Locate."}]
+        events = chunks(await send(state={"count": 1}, tools=tools))
+        send = partial(send, runId="2", state={"count": 10})
+        if "client" in asker:
+            [call] = events[-1]["outcome"]["pendingToolCallIds"]
+            result = {"id": "t", "role": "tool", "toolCallId": call, "content": "Here."}
+            events = chunks(await send(result))
+        else:
+            events = chunks(await send(resume=resume(events, True)))
         states = [it["snapshot"] for it in events if it["type"] == "STATE_SNAPSHOT"]
         assert states[-1] == {"count": 12} and {"count": 1} not in states
         assert await eventually(belay.conversation(chat).shared_state) == {"count": 12}

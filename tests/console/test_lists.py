@@ -11,7 +11,7 @@ from strands_belay.contract import owners
 from strands_belay.contract.journal.messages import text_message
 from strands_belay.testing import ScriptedModel
 from tests.console.app import App
-from tests.console.support import button, go, listed, lose_one_reply, open_run
+from tests.console.support import button, double_click, go, listed, lose_one_reply, open_run
 from tests.conversations.support import say
 from tests.gateway.support import serving
 from tests.pauses.support import PRICES
@@ -65,7 +65,7 @@ async def test_bulk_stop_and_resume_give_the_count_and_resume_no_run_twice(page,
         await go(page, http, "runs?agent=payer")
         await button(page, "Stop all…").click()
         await expect(page.get_by_role("dialog")).to_contain_text("Filters: agent is payer.")
-        await button(page, "Stop 3 runs").dblclick()
+        await double_click(page, button(page, "Stop 3 runs"))
         await expect(page.get_by_role("dialog")).to_contain_text("Stopped 3 of 3 runs.")
         await page.keyboard.press("Escape")
         await listed(belay, 3, status="stopped")
@@ -116,7 +116,7 @@ async def test_a_conversation_is_read_continued_edited_regenerated_and_deleted(p
     await button(page, "Edit…").nth(1).click()
     await expect(page.get_by_role("dialog")).to_contain_text("replaces 7 turns")
     await page.get_by_label("New message").fill("two")
-    await button(page, "Edit").dblclick()
+    await double_click(page, button(page, "Edit"))
     await expect(answers).to_have_text(["1", "1 | two"])
     await button(page, "Regenerate…").first.click()
     await button(page, "Regenerate").click()

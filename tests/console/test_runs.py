@@ -97,7 +97,7 @@ async def test_a_start_whose_reply_is_lost_makes_one_run(page, env):
         await page.reload()
         await expect(page.get_by_label("Prompt")).to_have_value("Pay.")
         await expect(page.locator("[name=agent]")).to_have_value("direct")
-        await button(page, "Start").dblclick()
+        await double_click(page, button(page, "Start"))
         await has_status(page, "completed")
         assert (await http.get(f"/runs/{shown_run(page)}/origin")).json()["limits"]["steps"] == 9
     assert app.paid == [1250]
@@ -168,7 +168,7 @@ async def test_a_step_has_its_cost_and_input_and_can_be_forked_and_exported(page
         await expect(step).to_contain_text("Pay Ann.")
         await expect(step).to_contain_text("Tools: pay, wire")
         await button(step, "Fork after this step…").click()
-        await button(page, "Fork").dblclick()
+        await double_click(page, button(page, "Fork"))
         await expect(page.locator(".facts")).to_contain_text(f"Forked from{run.id}")
         await has_status(page, "completed")
     assert app.paid == [1250]

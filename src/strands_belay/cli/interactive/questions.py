@@ -82,10 +82,11 @@ class Questioner:
 
 def as_typed(answers: Mapping[str, str], questions: Sequence[Interrupt]) -> Json:
     kinds = {it.id: it.kind for it in questions}
-    return {id: _meaning(text, kinds.get(id)) for id, text in answers.items()}
+    # A question may be newer than the list, and a no must deny even then.
+    return {id: _meaning(text, kinds.get(id, "interrupt")) for id, text in answers.items()}
 
 
-def _meaning(text: str, kind: str | None) -> Any:
+def _meaning(text: str, kind: str) -> Any:
     """Belay's questions about budgets and outcomes take an object, which people type as JSON."""
     if kind in ("budget", "unknown_outcome") and text.lstrip()[:1] == "{":
         return parse_json(text, "The answer")

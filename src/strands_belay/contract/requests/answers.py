@@ -7,8 +7,6 @@ from strands_belay.contract import budget, sizes
 from strands_belay.contract.errors import ConflictError, InvalidRequestError
 from strands_belay.contract.journal.state import State
 from strands_belay.contract.requests import client_tools
-from strands_belay.contract.requests.marked_answers import Denial as Denial
-from strands_belay.contract.requests.marked_answers import for_a_hook as for_a_hook
 from strands_belay.contract.requests.marked_answers import split_shared_state
 from strands_belay.contract.views.models import Interrupt
 from strands_belay.contract.views.readings import shown_questions
