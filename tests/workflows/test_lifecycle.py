@@ -86,6 +86,14 @@ def test_a_stop_closes_a_run_that_only_waits(phase):
         assert after(RunLifecycle(phase), EVENTS[name]).end.status == "stopped"
 
 
+def test_a_run_that_fails_for_good_as_it_is_stopped_keeps_the_failure():
+    stopping = RunLifecycle(RunPhase.ATTEMPTING, stop_mode="now")
+    assert after(stopping, EVENTS["failed for good"]).end == End(
+        status="stopped", failure=PERMANENT
+    )
+    assert after(stopping, EVENTS["failed"]).end == End(status="stopped")
+
+
 @pytest.mark.parametrize("phase", RunPhase)
 def test_a_later_stop_never_weakens_an_earlier_one(phase):
     stops = [StopTaken(c, mode) for c in get_args(Cause) for mode in ("now", "after_step")]

@@ -191,7 +191,9 @@ def _after_attempt(state: RunLifecycle, ended: AttemptEnded) -> RunLifecycle:
     result = ended.result
     if result.failure:
         if state.stop_mode:
-            return _close(state, End(status="stopped"))
+            # A retryable failure may be the stop's own doing. Any other is the agent's.
+            failure = None if result.failure.retryable else result.failure
+            return _close(state, End(status="stopped", failure=failure))
         return _after_failure(state, result.failure, ended.tries, retry_in=RunPhase.READY)
     state = replace(
         state,
