@@ -537,6 +537,8 @@ async def test_a_resumed_turn_that_a_tool_ends_leaves_no_made_up_reply(env, mana
         await result_of(await run.resume())
         await build("plain").invoke_async("x")
         assert shape("belay") == shape("plain") and len(shape("plain")) == 3
+        if repository := getattr(manager("belay"), "session_repository", None):
+            assert len(repository.list_messages("belay", "default")) == 3
         await turn(belay, "y")
         await build("plain").invoke_async("y")
     assert shape("belay") == shape("plain")

@@ -109,17 +109,18 @@ def rewrite(agent: Agent, index: int, message: Any) -> None:
     manager._held_records.setdefault(agent.agent_id, []).append(stored)
 
 
-def delete_message(agent: Agent, index: int) -> bool:
-    """False if the repository is not one of Strands' own. Its interface has no way to delete."""
+def can_delete(manager: Any) -> bool:
+    """Only from one of Strands' own repositories. Their interface has no way to delete."""
+    return isinstance(manager.session_repository, FileSessionManager | S3SessionManager)
+
+
+def delete_message(agent: Agent, index: int) -> None:
     repository, id = manager_of(agent).session_repository, manager_of(agent).session_id
     if isinstance(repository, FileSessionManager):
         Path(repository._get_message_path(id, agent.agent_id, index)).unlink(missing_ok=True)
-    elif isinstance(repository, S3SessionManager):
+    else:
         key = repository._get_message_path(id, agent.agent_id, index)
         repository.client.delete_object(Bucket=repository.bucket, Key=key)
-    else:
-        return False
-    return True
 
 
 def storage_of(manager: SnapshotSessionManager) -> Any:

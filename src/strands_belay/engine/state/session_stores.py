@@ -216,14 +216,15 @@ def remove_rows(agent: Agent, indexes: list[int]) -> bool:
 
     A blank row holds a result of no tool use, which Strands leaves out when it restores an agent.
     """
-    are_gone = True
+    can_delete = internals.can_delete(internals.manager_of(agent))
     for index in reversed(indexes):
-        if not internals.delete_message(agent, index):
+        if can_delete:
+            internals.delete_message(agent, index)
+        else:
             result = messages.error_result(_BLANK_ID, "This message was removed.")
             blank = {"role": "user", "content": [{"toolResult": result}], "tracking_id": _BLANK_ID}
             internals.rewrite(agent, index, blank)
-            are_gone = False
-    return are_gone
+    return can_delete
 
 
 def is_blank(row: SessionMessage) -> bool:

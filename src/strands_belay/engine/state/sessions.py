@@ -5,7 +5,8 @@ messages, and a reply that asks for tools is held until its results are there to
 begins by finding what the journal has and the store lacks.
 
 After a stop, the store gets the results and the reply that close the conversation. Their ids say
-that they stand in for others, and a resume writes the real ones over them.
+that they stand in for others, and a resume writes the real ones over them. A repository that cannot
+delete gets a reply to tools' results only from the next turn.
 
 A fork holds every write for good. `session_owners.py` and `session_turns.py` do what must come
 before a run's first model call.
@@ -243,8 +244,23 @@ class AgentSession(MemberSession):
         self._unstored = [it for it in self._unstored if it["tracking_id"] in ids]
         agent.messages = said if can_replace else said[:recorded]
         self._add_last_messages()
+        if len(said) > recorded and not draft.strip() and self._cannot_take_back_the_reply(said):
+            self._unstored.pop()
         self._held = {}
         await _unheld(lambda: self._write(at_the_end=True))
+
+    def _cannot_take_back_the_reply(self, said: list[Any]) -> bool:
+        """Whether the reply that closes `said` would be a new row which nothing can take back.
+
+        A resume may end with the tools' results, and then has no message to put in that row.
+        """
+        return (
+            internals.can_rewrite(self._manager)
+            and not internals.can_delete(self._manager)
+            and len(self._unstored) > len(self._stand_ins)
+            and said[-1]["role"] == "assistant"
+            and bool(messages.open_tool_uses(said[:-2]))
+        )
 
     def _write(self, at_the_end: bool) -> None:
         ready = len(self._unstored) - bool(messages.open_tool_uses(self._unstored))
@@ -301,7 +317,9 @@ class AgentSession(MemberSession):
     async def _awaits_a_reply(self, said: list[Any]) -> bool:
         """A turn that a tool or structured output ends has a result last, and awaits nothing."""
         names = [use["name"] for use in messages.open_tool_uses(said[:-1]).values()]
-        is_output = bool(names) and not set(names) & set(self._member.tool_names)
+        results = [it["toolResult"] for it in messages.blocks_of(said[-1]) if "toolResult" in it]
+        has_succeeded = any(it.get("status") != "error" for it in results)
+        is_output = bool(names) and has_succeeded and not set(names) & set(self._member.tool_names)
         if said[-1]["role"] != "user" or is_output:
             return False
         note = await asyncio.to_thread(self._store.read_note, self._ending) if self._store else {}
