@@ -13,4 +13,4 @@ def wrap_callbacks(wrapper: Callable[[Callable[[Any], None], Any, Context], None
     manifest.require("loop callbacks")
     handle: Any = asyncio.Handle
     run = handle._run
-    handle._run = lambda self: wrapper(run, self, self._context)
+    handle._run = lambda it: wrapper(run, it, it._context)

@@ -180,6 +180,7 @@ MANIFEST = {
         "temporalio.activity:_Definition": "from_callable",
     },
     "futures": {"concurrent.futures._base": "_yield_finished_futures"},
+    "loop callbacks": {"asyncio.events:Handle": "_run _context"},
     "process pools": {
         "multiprocessing.pool:Pool": "self._cache",
         "multiprocessing.pool:MapResult": "_set self._number_left",

@@ -8,7 +8,7 @@ import asyncio
 import copy
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, nullcontext
 from typing import Any
 
 from strands import Agent
@@ -84,12 +84,13 @@ def _heard_before(call: ProgramCall, agent: Agent) -> Iterator[None]:
     """The record already has what the call's listeners did to its data, on these same events."""
     held = held_by(agent.hooks)
     # If the program has other threads or tasks, a change made meanwhile may be theirs.
-    if not held or not call.branch.is_alone or held.lacks_the_programs_changes:
+    if held and call.branch.is_alone and not held.lacks_the_programs_changes:
+        held.look()
         yield
+        held.undo()
         return
-    held.look()
-    yield
-    held.undo()
+    with held.naming_repeated_changes() if held else nullcontext():
+        yield
 
 
 async def _end(call: ProgramCall) -> None:

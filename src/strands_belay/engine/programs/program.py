@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from strands_belay.engine.programs.helpers import Helpers
 from strands_belay.engine.runtime.branches import Branch, current_branch
 from strands_belay.engine.runtime.processes import Processes
 from strands_belay.engine.runtime.threads import ThreadPerJob, Threads, current_threads, result_of
+from strands_belay.engine.state.held.program_code import hear_of_callbacks
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.scope import Scope, Tree
 from strands_belay.engine.steps.tool_task import cancel_from_any_thread
@@ -79,6 +81,7 @@ class Program(Invocation):
 
     async def run(self, function: Callable[[], Any], *, in_a_thread: bool = True) -> Any:
         """Return its answer."""
+        hear_of_callbacks()
         self.begin(cancels_own_task=False)
         context = contextvars.copy_context()
         context.run(self.scope.enter)
@@ -107,6 +110,8 @@ class Program(Invocation):
                 self._reopen_failed_calls()
 
     def _run_in_thread(self, function: Callable[[], Any]) -> Any:
+        assert self._branch
+        self._branch.thread = threading.get_ident()
         try:
             made = function()
             if inspect.isawaitable(made) or inspect.isasyncgen(made):

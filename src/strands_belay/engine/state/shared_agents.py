@@ -61,7 +61,7 @@ class SharedAgents:
         beside_the_program: bool = False,
     ) -> Iterator[HeldData]:
         """The data that `members` hold, and `arguments`, for the length of one call."""
-        with self._counting(1):
+        with self._holdings.program.in_a_call(), self._counting(1):
             held = HeldData(self._holdings, source, members or {}, arguments)
             if beside_the_program:
                 held.run_beside_the_program()

@@ -21,6 +21,7 @@ from strands_belay.engine.state.forwarding import current_copies
 from strands_belay.engine.state.held import shapes
 from strands_belay.engine.state.held.forms import Forms
 from strands_belay.engine.state.held.ownership import Boundary, OwnDict, OwnList
+from strands_belay.engine.state.held.program_code import ProgramCode
 from strands_belay.engine.state.held.record import (
     LOST,
     OVERLAP,
@@ -60,15 +61,40 @@ class Holdings:
         self.beside_the_program: list[HeldData] = []
         """Those of the calls that the program's other threads or tasks can run beside."""
         self.calls_at_work = 0
+        self.program = ProgramCode(self._look_if_calls_are_at_work, self._oldest_sample)
         self._counting = threading.RLock()
 
     def count_calls_at_work(self, more: int) -> None:
         """What has changed so far is noted first, whenever that decides whose a change is."""
         with self._counting:
             if not (self.calls_at_work and self.calls_at_work + more):
-                for held in list(self.beside_the_program):
-                    held.look()
+                self._look_at(list(self.beside_the_program))
             self.calls_at_work += more
+
+    @property
+    def has_calls_on_other_threads(self) -> bool:
+        """Such a call's code can run at the same moment as a task of this thread."""
+        with self.attempt.lock:
+            calls = list(self.attempt.calls)
+        # The program itself is the one call with no parent.
+        has_threads = any(it.parent and it.has_threads for it in calls)
+        here = threading.get_ident()
+        return has_threads or any(it.thread != here for it in list(self.beside_the_program))
+
+    def _look_if_calls_are_at_work(self) -> None:
+        with self._counting:
+            if self.calls_at_work:
+                self._look_at([it for it in self.beside_the_program if it.is_open_to_the_program])
+
+    def _look_at(self, some: list["HeldData"]) -> None:
+        if any(it.is_open_to_the_program for it in some):
+            self.program.sample()
+        for held in some:
+            held.look()
+
+    def _oldest_sample(self) -> int:
+        every = [it.sample for it in list(self.beside_the_program) if it.is_open_to_the_program]
+        return min(every, default=self.program.samples)
 
     @functools.cached_property
     def stamps(self) -> Iterator[int]:
@@ -128,6 +154,11 @@ class HeldData:
         """The labels of what the record lacks, until that is reported or set up again."""
         self._is_closed = False
         self._paused: set[int | None] = set()
+        self.thread = threading.get_ident()
+        self.is_open_to_the_program = False
+        """Code that runs beside its call can lead to some of the data."""
+        self.sample = 0
+        """The number of the latest sample of the program's threads, as of the last look."""
         taken = OwnList(it.value for it in list(beside._watcher.nodes.values())) if beside else ()
         with self._never_failing():
             watcher.start(members, roots or {}, taken)
@@ -230,7 +261,27 @@ class HeldData:
 
     def run_beside_the_program(self) -> None:
         """The program's own code can change this call's data meanwhile. See `overlap.py`."""
-        self._holdings.beside_the_program.append(self)
+        holdings = self._holdings
+        holdings.program.follow()
+        if is_open := self._watcher.is_open_to_other_code():
+            holdings.program.sample()
+        self.is_open_to_the_program, self.sample = is_open, holdings.program.samples
+        holdings.beside_the_program.append(self)
+
+    @contextmanager
+    def naming_repeated_changes(self) -> Iterator[None]:
+        """Name the places that change inside, if the restored record has changed them already."""
+        with self._lock:
+            self.look()
+            changed = self._writer.overlap.changed_by_calls(self._watcher)
+            before = [(node, node.seen) for node in changed]
+        yield
+        with self._lock:
+            self.look()
+            overlap = self._writer.overlap
+            names = [label_of(it.name) for it, old in before if overlap.repeats_a_call(it, old)]
+        if names:
+            self._holdings.attempt.journal.add(NotRestored(names=names))
 
     @property
     def lacks_the_programs_changes(self) -> bool:
@@ -286,6 +337,7 @@ class HeldData:
     def _look(self) -> list[tuple[Watched, list[Any]]]:
         """The run's own objects that have changed since the last look, with what they held."""
         watcher = self._watcher
+        since, self.sample = self.sample, self._holdings.program.samples
         changed = [it for it in watcher.changed() if it.place.member not in self._paused]
         if not changed:
             return []
@@ -295,21 +347,38 @@ class HeldData:
         ]
         changed = [node for node, _ in before]
         new = watcher.take(changed)
-        if self in (holdings := self._holdings).beside_the_program:
-            others = [it._watcher for it in holdings.beside_the_program if it is not self]
-            for node, contents in before:
-                self._writer.overlap.note(
-                    node,
-                    contents,
-                    by_the_program=not (holdings.calls_at_work or node.place.in_a_model),
-                    is_alone=not any(id(node.value) in it.nodes for it in others),
-                )
+        if self in self._holdings.beside_the_program:
+            self._note_whose(before, since)
         self._writer.update([*changed, *new])
         for node, contents in before:
             for label, value in _added(node, contents):
                 self.set_ups += any(self._writer.needs_this_attempt(value))
                 self._note_set_again(label)
         return before
+
+    def _note_whose(self, before: list[tuple[Watched, list[Any]]], since: int) -> None:
+        """`since` is the number of a sample that was taken before these changes."""
+        holdings, nodes = self._holdings, [node for node, _ in before]
+        program, by_the_program = holdings.program, not holdings.calls_at_work
+        unsure = set[Watched]()
+        if self.is_open_to_the_program and not by_the_program:
+            program.sample()
+            unsure = program.open_to_threads(nodes, since=since, is_script=holdings.is_script)
+            in_a_step = program.threads_in_a_step()
+            by_the_program = threading.get_ident() in in_a_step
+            if len(in_a_step) > by_the_program or (
+                in_a_step and holdings.has_calls_on_other_threads
+            ):
+                unsure = set(nodes)
+        others = [it._watcher for it in holdings.beside_the_program if it is not self]
+        for node, contents in before:
+            self._writer.overlap.note(
+                node,
+                contents,
+                by_the_program=by_the_program and not node.place.in_a_model,
+                is_sure=node not in unsure or node.place.in_a_model,
+                is_alone=not any(id(node.value) in it.nodes for it in others),
+            )
 
     def _note_set_again(self, label: str) -> None:
         if label in self._dropped:

@@ -28,7 +28,7 @@ from strands_belay.engine.state.held.shapes import SCALARS, Shape, shape_of
 
 MAX_OBJECTS = 200_000
 """The most containers and objects that one run's agents may hold and have watched."""
-_MAX_NEARBY = 3000
+MAX_NEARBY = 3000
 _MAX_LEVELS = 16
 _MAX_HOLDERS = 20_000
 _MAX_REMEMBERED = 128
@@ -165,12 +165,12 @@ def nearby(starts: Iterable[Any], stops_at: Callable[[Any], bool]) -> OwnDict:
     """By `id`: the first few thousand objects that `starts` lead to. `stops_at` is for agents."""
     found = OwnDict({id(it): it for it in starts})
     waiting = deque(found.values())
-    while waiting and len(found) < _MAX_NEARBY:
+    while waiting and len(found) < MAX_NEARBY:
         value = waiting.popleft()
         kind = type(value)
         is_open = may_hold_data(value) or hasattr(kind, "cache_info")
         if not stops_at(value) if is_member(value) else is_open:
-            new = {id(it): it for it in referents(value)[:_MAX_NEARBY] if id(it) not in found}
+            new = {id(it): it for it in referents(value)[:MAX_NEARBY] if id(it) not in found}
             found.update(new)
             waiting.extend(new.values())
     return found

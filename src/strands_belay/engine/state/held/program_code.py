@@ -15,18 +15,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context
 from dataclasses import dataclass
-from types import FrameType
+from types import CellType, FrameType
 from typing import Any
 
 from strands_belay.engine.internals.loop_callbacks import wrap_callbacks
 from strands_belay.engine.runtime.branches import (
-    NOT_THE_CALLER,
     Branch,
     current_branch,
     package_of,
 )
-from strands_belay.engine.state.held.ownership import OwnDict, OwnList, nearby
+from strands_belay.engine.state.held.ownership import MAX_NEARBY, OwnDict, OwnList, nearby
+from strands_belay.engine.state.held.shapes import fields_of
+from strands_belay.engine.state.held.watch import Watched
 
+_LIBRARIES = {*sys.stdlib_module_names, "strands", "strands_belay", "opentelemetry", "wrapt"}
 _programs = weakref.WeakKeyDictionary[Branch, "weakref.ref[ProgramCode]"]()
 """By their first branch: those that have made a call beside other threads or tasks."""
 _in_a_callback: dict[int, tuple["ProgramCode", Branch]] = {}
@@ -59,7 +61,6 @@ class ProgramCode:
     def follow(self) -> None:
         """The current branch is the program's, and has others beside it."""
         if self._root is None and (branch := current_branch.get()):
-            _hear_of_callbacks()
             self._root = _root_of(branch)
             _programs[self._root] = weakref.ref(self)
 
@@ -105,21 +106,11 @@ class ProgramCode:
                 elif known.active_at <= oldest:
                     del self._threads[branch]
 
-    def within_reach_of_threads(self, *, since: int, with_globals: bool) -> OwnDict:
-        """By `id`: what the threads that may have run the app's code since a sample lead to."""
+    def open_to_threads(self, nodes: list[Watched], *, since: int, is_script: bool) -> set[Watched]:
+        """Those of `nodes` that a thread leads to, if it may have run since that sample."""
         with self._lock:
             active = [it for it in self._threads.items() if it[1].active_at > since]
-        found = OwnDict()
-        for branch, sample in active:
-            starts = OwnList(branch.given)
-            for given in branch.given:
-                if isinstance(thread := getattr(given, "__self__", None), threading.Thread):
-                    starts += vars(thread).values()
-            for frame in sample.frames:
-                starts += list(frame.f_locals.values())
-                starts += list(frame.f_globals.values()) if with_globals else ()
-            found |= nearby(starts, lambda member: True)
-        return found
+        return {it for each in active for it in _reached(nodes, *each, is_script=is_script)}
 
     def _count(self, branch: Branch, more: int) -> None:
         if self._root and _root_of(branch) is self._root:
@@ -133,7 +124,9 @@ class ProgramCode:
         frames: list[FrameType] = []
         waiting_in: object = None if frame else branch
         while frame:
-            if package_of(frame) not in NOT_THE_CALLER:
+            if frame.f_code is _run_callback.__code__:
+                frames = []  # What a callback runs is told apart without samples.
+            elif package_of(frame) not in _LIBRARIES:
                 frames.append(frame)
             # A generator keeps its frame while the app's loop over it runs.
             elif not frames and not frame.f_code.co_flags & inspect.CO_GENERATOR:
@@ -150,12 +143,39 @@ class ProgramCode:
         known.frames, known.waiting_in = frames or known.frames, waiting_in
 
     def _step(self, branch: Branch, *, begins: bool) -> None:
-        if branch not in self._open_calls:
-            self._look()
+        try:
+            if branch not in self._open_calls:
+                self._look()
+        finally:
+            _in_a_callback.pop(threading.get_ident(), None)
         if begins:
             _in_a_callback[threading.get_ident()] = (self, branch)
-        else:
-            _in_a_callback.pop(threading.get_ident(), None)
+
+
+def _reached(
+    nodes: list[Watched], branch: Branch, sample: ThreadSample, *, is_script: bool
+) -> list[Watched]:
+    starts, cells = OwnList(branch.given), set[tuple[str, int]]()
+    for given in branch.given:
+        if isinstance(thread := getattr(given, "__self__", None), threading.Thread):
+            starts += list(vars(thread).values())
+    for frame in sample.frames:
+        variables, code = OwnDict(frame.f_locals), frame.f_code
+        starts += variables.values()
+        starts += list(frame.f_globals.values()) if is_script else ()
+        # Python gives what a frame's cells contain, and not the cells.
+        cells |= {(it, id(variables.get(it))) for it in (*code.co_cellvars, *code.co_freevars)}
+    found = nearby(starts, lambda member: True)
+
+    def is_reached(node: Watched) -> bool:
+        if type(node.value) is CellType:
+            name = node.name.rpartition(".")[2].rstrip("'")
+            if any((name, id(it)) in cells for _, it in fields_of(node.value)):
+                return True
+        is_a_global = is_script and node.name == "__main__" and bool(starts)
+        return is_a_global or id(node.value) in found or node.place.member in found
+
+    return nodes if len(found) >= MAX_NEARBY else list(filter(is_reached, nodes))
 
 
 def _root_of(branch: Branch) -> Branch:
@@ -165,7 +185,8 @@ def _root_of(branch: Branch) -> Branch:
 
 
 @functools.cache
-def _hear_of_callbacks() -> None:
+def hear_of_callbacks() -> None:
+    """Call it before a program begins. It patches asyncio for the process."""
     wrap_callbacks(_run_callback)
 
 
@@ -173,12 +194,12 @@ def _run_callback(run: Callable[[Any], None], handle: Any, context: Context) -> 
     if (branch := context.get(current_branch)) is not None:
         known = _programs.get(_root_of(branch))
         if program := known and known():
-            program._step(branch, begins=True)
+            context.run(program._step, branch, begins=True)
     try:
         run(handle)
     finally:
         if _in_a_callback and (step := _in_a_callback.get(threading.get_ident())):
-            step[0]._step(step[1], begins=False)
+            context.run(step[0]._step, step[1], begins=False)
 
 
 def _is_in_a_wrapped_callback() -> bool:

@@ -96,7 +96,7 @@ class Writer:
         self._arguments = None
         for node in nodes:
             body = self._new_body(node) if node.built is None else self._changed_body(node)
-            if self.overlap.is_mixed(node):
+            if self.overlap.may_be_wrong(node):
                 self._mixed[_MADE_BY_A_CALL if node.built is None else label_of(node.name)] = None
             if body:
                 self._bodies[node.name] = body

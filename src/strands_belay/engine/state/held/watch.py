@@ -94,6 +94,10 @@ class _Batch:
         return changed
 
 
+def _is_a_view(node: Watched) -> bool:
+    return type(node.value) is Namespace
+
+
 def _has_changed(node: Watched) -> bool:
     return not shapes.are_same(shapes.read(node.value, node.shape), node.seen)
 
@@ -155,6 +159,17 @@ class Watcher:
             self._made = _batches(it for it in self.nodes.values() if it.built is None)
         changed = [node for batch in [*self._built, *self._made] for node in batch.changed()]
         return [node for node in changed if id(node.value) in self.nodes]
+
+    def is_open_to_other_code(self) -> bool:
+        """Whether anything but its members leads to an object, or a member has the app's fields."""
+        others = [it for it in list(self._others) if it is not self]
+        return self._script is not None or any(
+            node.doubt
+            or (node.place.member is not None and any(it != "model" for it in node.seen[::2]))
+            or any(key in it.nodes for it in others)
+            for key, node in self.nodes.items()
+            if not node.place.in_a_model and (node.place.member is None or _is_a_view(node))
+        )
 
     def own(self, nodes: list[Watched]) -> list[Watched]:
         """Those of `nodes` that are the run's own. The others are no longer watched."""
