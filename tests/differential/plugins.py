@@ -16,6 +16,7 @@ from strands.vended_plugins.skills import AgentSkills, Skill
 from strands.vended_plugins.steering import Guide, LedgerProvider, Proceed, SteeringHandler
 from strands.vended_plugins.todos import Todos
 
+from strands_belay.engine.steps.invocation import invocation_of
 from strands_belay.engine.steps.scope import current_scope
 from tests.differential.calls import Call
 from tests.differential.setups import setup
@@ -149,7 +150,10 @@ def add_background_tasks(plan):
         while any(
             task["status"] in ("queued", "working")
             for task in event.agent.state.get(BACKGROUND_TASKS) or ()
-        ) and (scope is None or scope.tree.attempt.lifecycle.continues_steps):
+        ):
+            if scope and not scope.tree.attempt.lifecycle.continues_steps:
+                # A stop holds tasks back, and the next hook would deliver only those that ended.
+                await invocation_of(event.agent).halt(in_a_hook=True)
             await asyncio.sleep(0.01)
 
     plan.tools.append(work_in_the_background)

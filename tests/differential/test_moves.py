@@ -142,6 +142,18 @@ COMBINATIONS = {
         shape="program_in_parallel",
         move="budget_and_resume",
     ),
+    "a stop before results that end the turn, in a repository": story(
+        ["cancel_all_tools"],
+        "session_manager",
+        "forced_structured_output",
+        move="stop_before_the_reply_ends",
+    ),
+    "a stop before a swarm in a graph fails": story(
+        ["hook_denies"], "goal_plugin", shape="swarm_in_graph", move="stop_before_the_reply_ends"
+    ),
+    "the cost after a graph's own interrupt": story(
+        ["async_tool"], "cost_estimator_plugin", shape="graph_that_asks_before_a_node"
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES
