@@ -117,7 +117,7 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
     def start() -> Any:
         if call.kind is CallKind.SUB_AGENT:
             sub_agents.prepare(call)
-        return next_fn(context)
+        return _for_its_own_agent(context, next_fn(context))
 
     # Middleware that asks again for a call that was only reported gets the same report.
     if call.phase is not ToolPhase.REPORTED:
@@ -130,6 +130,27 @@ async def call_tool(context: ExecuteToolContext, next_fn: Any) -> AsyncGenerator
                 yield _noted(call, event)
     if call.phase is ToolPhase.REPORTED:
         yield _noted(call, ToolResultEvent(call.own_result))
+
+
+async def _for_its_own_agent(context: ExecuteToolContext, events: Any) -> AsyncGenerator[Any, None]:
+    """A graph's branches share `invocation_state`, and another may have run during the permit.
+
+    Strands puts the agent there just before a tool, with some of its parts. A sub-agent's tool
+    finds its parent's interrupts that way, and other tools their `agent` argument.
+    """
+    agent, shared = context.agent, context.invocation_state
+    if shared.get("agent") is not agent:
+        specs = [{"toolSpec": it} for it in agent.tool_registry.get_all_tool_specs()]
+        shared.update(
+            agent=agent,
+            model=agent.model,
+            messages=agent.messages,
+            system_prompt=agent.system_prompt,
+            tool_config={"tools": specs, "toolChoice": {"auto": {}}},
+        )
+    async with aclosing(events):
+        async for event in events:
+            yield event
 
 
 def _noted(call: UseCall, event: Any) -> Any:
