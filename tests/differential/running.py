@@ -177,7 +177,8 @@ class Turn:
         )
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                while (result := await self._follow()).status == "stopped":
+                # An agent that fails during a stop has ended the story, as in plain Strands.
+                while (result := await self._follow()).status == "stopped" and not result.error:
                     self._has_run.clear()
                     await self._replay(belay, before)
                     before = self._world.copy()
