@@ -107,7 +107,7 @@ async def play(fleet):
     await asyncio.sleep(2)  # For the open runs to fall quiet. The recording is whatever they reach.
 
 
-async def record(folder, scratch):
+async def record(folder, scratch, play=play, app="tests.histories.app"):
     server = await start_server(scratch, port := free_port())
     try:
         belay = await Belay.connect(f"{HOST}:{port}", identity="recorder")
@@ -116,10 +116,10 @@ async def record(folder, scratch):
         await belay.client.workflow_service.update_namespace(keep)
         await asyncio.sleep(11)  # The server reloads its namespaces every ten seconds.
         env = SimpleNamespace(client=belay.client, server=SimpleNamespace(address=f"{HOST}:{port}"))
-        async with Fleet(env, "tests.histories.app", task_queue="belay", RECORDING=1) as fleet:
+        async with Fleet(env, app, task_queue="belay", RECORDING=1) as fleet:
             await fleet.start()
             await play(fleet)
-        folder.mkdir()
+        folder.mkdir(parents=True)
         ids = sorted({each.id async for each in belay.client.list_workflows()})
         histories = [
             {"id": id, "history": history.to_json_dict()}
