@@ -49,6 +49,7 @@ _BACKGROUND_TASKS = "state.strands.background_tasks"
 _OF_A_RESULT = ("text", "output", "error", "error_type")
 _RAISED = "invocation.raised."
 _OF_A_TOOL = ":tool_call:"
+_OF_A_SUB_AGENT = "v1:agent_as_tool:"
 """Strands has this in the id of an interrupt that a tool raises."""
 _NOT_TOLD: Json = {"model": None, "system_prompt": None, "tools": [], "tool_choice": None}
 
@@ -446,7 +447,8 @@ class _Exporter(Walker):
             known = record.values.get("interrupts", {}).get("open", {})
             for id in (it for it in record.values[key] if _OF_A_TOOL in it and it in known):
                 fields = {"name": known[id]["name"], "reason": known[id].get("reason")}
-                self._interrupted.add(call)
+                if not id.startswith(_OF_A_SUB_AGENT):  # A replay really makes such a call.
+                    self._interrupted.add(call)
                 self._add(
                     f.ToolInterrupt, entry.source, kind="interrupt", call=call, id=id, **fields
                 )
@@ -474,9 +476,11 @@ def _input_of(state: State, source: str, slot: str, default: Any) -> Any:
     """What the agent's hooks left of the model's input. A background task's reply has gone by."""
     record = record_of(state, source)
     tasks = (it for key, it in record.values.items() if key.startswith("invocation.task."))
+    # A node or a sub-agent goes on from an interrupt with a copy of its reply.
+    copy = record.values.get("interrupts", {}).get("reply")
     use = (
         record.values.get(f"invocation.choice.{slot}", {}).get("use")
-        or messages.open_tool_uses(record.messages).get(slot)
+        or messages.open_tool_uses([copy] if copy else record.messages).get(slot)
         or next((it["use"] for it in tasks if str(it["use"]["toolUseId"]) == slot), None)
     )
     return use["input"] if use else default
