@@ -43,9 +43,12 @@ _START_TOOL = "start_run"
 
 async def delete(client: Client, task_queue: str, conversation: str, *, wait: bool) -> bool:
     deletion = _Deletion(client, task_queue, conversation)
-    await deletion.run()
+    own = await source_of(client, task_queue, conversation)
+    removal = names.session_removal_id(own.workflow_id)
+    await deletion.run(own, removal)
     if wait:
         await deletion.wait()
+        await _wait_for_sessions(Source(client, removal, "removal from sessions"))
     return bool(deletion.removed)
 
 
@@ -55,14 +58,10 @@ class _Deletion:
         self._pages = Pages(client, task_queue, conversation)
         self._visited: set[str] = set()
         self._session_users: dict[str, stores.SessionUser] = {}
-        self._session_removal: Source | None = None
         self.removed: list[tuple[Source, str]] = []
         """Each workflow that Temporal has been asked to remove, with its Temporal run id."""
 
-    async def run(self) -> None:
-        own = await source_of(self._client, self._task_queue, self._name)
-        removal = names.session_removal_id(own.workflow_id)
-        self._session_removal = Source(self._client, removal, "removal from sessions")
+    async def run(self, own: Source, removal: str) -> None:
         # From here on it admits no turn, so the list of its runs is complete.
         await own.terminate(names.DELETED)
         latest = await own.describe()
@@ -111,8 +110,6 @@ class _Deletion:
                         "yet to carry it out. Call delete again to go on waiting."
                     )
                 await backoff.pause()
-        if self._session_removal:
-            await _wait_for_sessions(self._session_removal)
 
     async def _end_turn(self, id: str) -> None:
         with suppress(NotFoundError):

@@ -1,6 +1,1 @@
 """What a user's own workflows need to be runs, and to start runs."""
-
-from strands_belay.workflows.pipeline.base import Pipeline
-from strands_belay.workflows.pipeline.children import AgentHandle, run_agent, start_agent
-
-__all__ = ["AgentHandle", "Pipeline", "run_agent", "start_agent"]
