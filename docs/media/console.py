@@ -8,6 +8,7 @@ from pathlib import Path
 from playwright.async_api import async_playwright
 from strands import Agent, tool
 from strands.vended_interventions.hitl import HumanInTheLoop
+from strands.vended_plugins.cost_estimator import ModelPrice
 
 from strands_belay import AgentSpec, BelayPlugin
 from strands_belay.devserver.process import HOST, free_port
@@ -30,10 +31,14 @@ def refund(order: int, cents: int) -> str:
 
 def support() -> Agent:
     verdict = "A double charge is refunded **in full**, with no return."
-    policy = Agent(model=ScriptedModel(verdict, delay=0.08), name="policy", description="Rules.")
+    policy = Agent(
+        model=ScriptedModel(verdict, delay=0.08, tokens=(200, 20)),
+        name="policy",
+        description="Rules.",
+    )
     model = ScriptedModel(
-        ["I will look at the order and at our policy.", ToolUse("find_order", number=1042)],
-        ToolUse("policy", input="A double charge?"),
+        ["I will look at the order.", ToolUse("find_order", number=1042)],
+        ["It was charged twice. What does our policy say?", ToolUse("policy", input="A refund?")],
         [
             "Order `1042` was charged twice, so I will refund one charge.",
             ToolUse("refund", order=1042, cents=8900),
@@ -46,7 +51,8 @@ def support() -> Agent:
 
 
 async def main() -> None:
-    agents = {"support": AgentSpec(support, answer_timeout=timedelta(days=1))}
+    prices = [ModelPrice(model_id="scripted", input_per_million=3, output_per_million=15)]
+    agents = {"support": AgentSpec(support, answer_timeout=timedelta(days=1), prices=prices)}
     port, listening, until = free_port(), asyncio.Event(), asyncio.Event()
     async with (
         Environment() as env,

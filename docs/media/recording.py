@@ -1,5 +1,6 @@
 """Records `belay demo`, which really kills a worker and stops a run, as an animated SVG."""
 
+import re
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,12 @@ from html import escape
 from pathlib import Path
 
 COLUMNS, LINE, HOLD_SECONDS = 100, 17, 8
+
+
+def look_of(row: str) -> str:
+    is_heading = re.match(r"\d\. ", row)
+    return ' fill="#ffb86b" font-weight="bold"' if is_heading else ""
+
 
 lines, began = [(0.0, "$ belay demo")], time.monotonic()
 command = [sys.executable, "-u", "-m", "strands_belay", "demo"]
@@ -21,7 +28,7 @@ if demo.returncode:
 length = lines[-1][0] + HOLD_SECONDS
 # A viewer that plays no animation shows every line.
 texts = [
-    f'<text x="12" y="{LINE * (number + 1) + 4}">{escape(row)}'
+    f'<text x="12" y="{LINE * (number + 1) + 4}" xml:space="preserve"{look_of(row)}>{escape(row)}'
     f'<animate attributeName="opacity" values="0;1" keyTimes="0;{seconds / length:.3f}" '
     f'calcMode="discrete" dur="{length:.1f}s" repeatCount="indefinite"/></text>'
     for number, (seconds, row) in enumerate(lines)
@@ -29,7 +36,7 @@ texts = [
 ]
 size = f"0 0 {COLUMNS * 8 + 10} {LINE * len(lines) + 16}"
 Path(__file__).parent.parent.joinpath("demo.svg").write_text(
-    f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{size}" xml:space="preserve" '
+    f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{size}" '
     'font-family="monospace" font-size="13" fill="#e6e9ee">\n'
     '<rect width="100%" height="100%" rx="8" fill="#15181d"/>\n' + "\n".join(texts) + "\n</svg>\n"
 )
