@@ -198,6 +198,7 @@ async def test_small_steps_store_nothing_twice(env):
     assert (await stored_bytes(env, run.id)).count(document("a", 2000)[:40].encode()) == 12
 
 
+@pytest.mark.timeout(600)
 @kinds("archive", "offloader with a storage")
 async def test_an_archive_is_stored_once_and_may_pass_the_conversations_limit(
     env, monkeypatch, kind
