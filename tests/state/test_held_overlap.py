@@ -55,7 +55,8 @@ async def test_a_change_while_the_call_waits_for_its_model_is_made_once(env, how
         with ThreadPoolExecutor() as pool:
             start = pool.submit(agent, "go") if how == "thread" else agent.invoke_async("go")
             call = asyncio.wrap_future(start) if how == "thread" else asyncio.create_task(start)
-            while not (gate.calls and data.calls):
+            await gate.entered()
+            while not data.calls:  # After a move, the call has yet to be restored.
                 await asyncio.sleep(0.01)
             data.rows.append("program")
             data.ticks += 1

@@ -334,7 +334,7 @@ class HeldData:
     def _is_live(self, value: Any) -> bool:
         return self._writer.needs_this_attempt(value)[0]
 
-    def _look(self) -> list[tuple[Watched, list[Any]]]:
+    def _look(self, *, was_restored: bool = False) -> list[tuple[Watched, list[Any]]]:
         """The run's own objects that have changed since the last look, with what they held."""
         watcher = self._watcher
         since, self.sample = self.sample, self._holdings.program.samples
@@ -348,7 +348,7 @@ class HeldData:
         changed = [node for node, _ in before]
         new = watcher.take(changed)
         if self in self._holdings.beside_the_program:
-            self._note_whose(before, since)
+            self._note_whose(before, None if was_restored else since)
         self._writer.update([*changed, *new])
         for node, contents in before:
             for label, value in _added(node, contents):
@@ -356,12 +356,12 @@ class HeldData:
                 self._note_set_again(label)
         return before
 
-    def _note_whose(self, before: list[tuple[Watched, list[Any]]], since: int) -> None:
-        """`since` is the number of a sample that was taken before these changes."""
+    def _note_whose(self, before: list[tuple[Watched, list[Any]]], since: int | None) -> None:
+        """`since` is the number of a sample from before these changes, or None for a restore's."""
         holdings, nodes = self._holdings, [node for node, _ in before]
         program, by_the_program = holdings.program, not holdings.calls_at_work
         unsure = set[Watched]()
-        if self.is_open_to_the_program and not by_the_program:
+        if since is not None and self.is_open_to_the_program and not by_the_program:
             program.sample()
             unsure = program.open_to_threads(nodes, since=since, is_script=holdings.is_script)
             in_a_step = program.threads_in_a_step()
@@ -369,7 +369,7 @@ class HeldData:
             if len(in_a_step) > by_the_program or (
                 in_a_step and holdings.has_calls_on_other_threads
             ):
-                unsure = set(nodes)
+                unsure, by_the_program = set(nodes), False
         others = [it._watcher for it in holdings.beside_the_program if it is not self]
         for node, contents in before:
             self._writer.overlap.note(
@@ -393,7 +393,7 @@ class HeldData:
         is_outdated = functools.partial(self._holdings.is_outdated, stamp)
         self._writer.update(reader.lay_over(is_outdated))
         dropped, pending = list(self._dropped), reader.pending
-        self._look()
+        self._look(was_restored=True)
         self._dropped, reader.pending = dropped, pending
 
     def _has(self, key: str, value: Any, recorded: Json) -> bool:
