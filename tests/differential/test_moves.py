@@ -73,6 +73,11 @@ COMBINATIONS = {
         ["async_tool"] * 2, "summarizing", shape="graph_with_branches"
     ),
     "the request state of a finished node": story(["request_state"], shape="graph_with_cycle"),
+    "a hook edits an input after a sub-agent's answer, beside a branch": Story(
+        [Script([[("hook_denies", "x")]]), Script([[("agent_as_tool", "x")]])],
+        Script([[("hook_approves", "x"), ("edit_input", "x")]], [("sequential_executor", "x")]),
+        shape="graph_with_branches",
+    ),
     "the request state of a node that asks": story(
         ["request_state", "hook_approves"], shape="graph"
     ),
