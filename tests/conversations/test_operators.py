@@ -9,14 +9,14 @@ from strands_belay import Belay, BelayPlugin, ConflictError, NotFoundError
 from strands_belay.contract import names
 from strands_belay.history import pages
 from strands_belay.history.source import Source
-from strands_belay.workflows.run import queued
+from strands_belay.workflows.run import preparation
 from tests.conversations.support import prompts_of, recalling, say, turns_of, workflows_of
 from tests.support import eventually, expire, next_event, own_worker, unique
 
 
 @pytest.fixture(autouse=True)
 def quick_checks(monkeypatch):
-    monkeypatch.setattr(queued, "FIRST_CHECK", timedelta(seconds=0.3))
+    monkeypatch.setattr(preparation, "FIRST_CHECK", timedelta(seconds=0.3))
 
 
 def own(belay):

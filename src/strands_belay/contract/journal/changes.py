@@ -48,7 +48,7 @@ def diff(old: Checkpoint, new: Checkpoint, *, spell_out_ends: bool = False) -> C
     """
     agents = {}
     for source, record in new.agents.items():
-        before = old.agents.get(source, AgentRecord())
+        before = old.record_of(source)
         change = _diff_agent(before, record, spell_out_ends=False)
         if change != AgentChange() or source not in old.agents:
             agents[source] = _diff_agent(before, record, True) if spell_out_ends else change
@@ -65,7 +65,7 @@ def apply(old: Checkpoint, change: Change) -> Checkpoint:
     new = Checkpoint.model_validate(_rest(old) if change.rest is None else change.rest)
     for source in dict.fromkeys([*old.agents, *change.agents]):
         if source not in change.removed:
-            before = old.agents.get(source, AgentRecord())
+            before = old.record_of(source)
             new.agents[source] = _apply_agent(before, change.agents.get(source, AgentChange()))
     return new
 

@@ -29,13 +29,14 @@ from strands_belay.contract.views.models import (
 from strands_belay.contract.wire import Json, Wire, stored_as
 
 _KINDS: dict[str, type["Entry"]] = {}
-_TOKENS = (
-    "input_tokens",
-    "output_tokens",
-    "total_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-)
+TOKENS = {
+    "inputTokens": "input_tokens",
+    "outputTokens": "output_tokens",
+    "totalTokens": "total_tokens",
+    "cacheReadInputTokens": "cache_read_tokens",
+    "cacheWriteInputTokens": "cache_write_tokens",
+}
+"""The fields of `Usage` by Strands' names for them, in the order in which counts are stored."""
 
 
 Timing = list[float] | None
@@ -178,12 +179,12 @@ class Step(Entry, tag="step"):
 
     @classmethod
     def of(cls, usage: Usage, **fields: Any) -> "Step":
-        tokens = [getattr(usage, name) for name in _TOKENS]
+        tokens = [getattr(usage, name) for name in TOKENS.values()]
         return cls(tokens=tokens if any(tokens[3:]) else tokens[:3], cost=usage.cost, **fields)
 
     @property
     def usage(self) -> Usage:
-        return Usage(**dict(zip(_TOKENS, self.tokens, strict=False)), cost=self.cost)
+        return Usage(**dict(zip(TOKENS.values(), self.tokens, strict=False)), cost=self.cost)
 
 
 class Spend(Entry, tag="spend"):

@@ -19,7 +19,6 @@ from strands_belay.contract.journal import (
     messages,
     pauses,
     repairs,
-    replies,
     streamed,
     told,
 )
@@ -51,7 +50,7 @@ _CHILDREN_REMEMBERED = 500
 
 def apply(state: State, entry: e.Entry) -> Events:
     """Fold `entry` into `state`. An ended run never changes."""
-    return [] if state.ending else _apply(entry, state)
+    return [] if state.ending else _apply(entry, state) or []
 
 
 def check_format(version: int) -> None:
@@ -70,12 +69,12 @@ def times(at: e.Timing) -> Json:
 
 
 @singledispatch
-def _apply(entry: e.Entry, state: State) -> Events:
+def _apply(entry: e.Entry, state: State) -> Events | None:
     raise TypeError(f"No rule for the entry {entry.tag!r}.")
 
 
 def _apply_all(entries: list[Json], state: State) -> Events:
-    return [event for entry in entries for event in _apply(e.parse_entry(entry), state)]
+    return [event for entry in entries for event in _apply(e.parse_entry(entry), state) or ()]
 
 
 @_apply.register
@@ -89,9 +88,8 @@ def _batch(entry: e.Batch, state: State) -> Events:
 
 
 @_apply.register
-def _chunk(entry: e.Chunk, state: State) -> Events:
+def _chunk(entry: e.Chunk, state: State) -> None:
     state.parts.setdefault(entry.key, {})[entry.index] = entry.data
-    return []
 
 
 @_apply.register
@@ -103,18 +101,16 @@ def _unpack(entry: e.Unpack, state: State) -> Events:
 
 
 @_apply.register
-def _upload(entry: e.Upload, state: State) -> Events:
+def _upload(entry: e.Upload, state: State) -> None:
     if not state.claim:
         state.checkpoint.prompt = entry.prompt
-    return []
 
 
 @_apply.register
-def _base(entry: e.Base, state: State) -> Events:
+def _base(entry: e.Base, state: State) -> None:
     if entry.position and not state.loaded:
         state.base = entry.position
         state.earlier = changes.outline(entry.lengths, entry.asked, entry.format, entry.queue)
-    return []
 
 
 @_apply.register
@@ -204,22 +200,19 @@ def _attempt_started(entry: e.AttemptStarted, state: State) -> Events:
 
 
 @_apply.register
-def _stay(entry: e.Stay, state: State) -> Events:
+def _stay(entry: e.Stay, state: State) -> None:
     state.checkpoint.queue = entry.queue
     state.kept = Kept(queue=entry.queue, id=entry.id) if entry.id else None
-    return []
 
 
 @_apply.register
-def _pin(entry: e.Pin, state: State) -> Events:
+def _pin(entry: e.Pin, state: State) -> None:
     state.pinned_to = entry.queue
-    return []
 
 
 @_apply.register
-def _wake(entry: e.Wake, state: State) -> Events:
+def _wake(entry: e.Wake, state: State) -> None:
     pauses.wake(state, entry.id)
-    return []
 
 
 @_apply.register
@@ -227,25 +220,24 @@ def _text(entry: e.Text, state: State) -> Events:
     if not entry.reasoning:
         state.checkpoint.transcript.add(entry.source, entry.text)
     kind = "reasoning" if entry.reasoning else "text"
-    id = replies.draft_id(state, entry.source)
+    id = _draft_id(state, entry.source)
     return [{"type": kind, "source": entry.source, "text": entry.text, "message_id": id}]
 
 
 @_apply.register
-def _told(entry: e.Told, state: State) -> Events:
+def _told(entry: e.Told, state: State) -> None:
     state.told = [*state.told, *entry.parts][-told.REMEMBERED_PARTS :]
-    return []
 
 
 @_apply.register
-def _for_readers_only(entry: e.FailedTry | e.Summary, state: State) -> Events:
-    return []
+def _for_readers_only(entry: e.FailedTry | e.Summary, state: State) -> None:
+    pass
 
 
 @_apply.register
 def _live_reply(entry: e.LiveReply, state: State) -> Events:
     """Its event is for `history/live_replies.py`, and people never get it."""
-    id = replies.draft_id(state, entry.source)
+    id = _draft_id(state, entry.source)
     return [{"type": "live", "source": entry.source, "id": entry.id, "message_id": id}]
 
 
@@ -291,27 +283,23 @@ def _step(entry: e.Step, state: State) -> Events:
 
 
 @_apply.register
-def _spend(entry: e.Spend, state: State) -> Events:
+def _spend(entry: e.Spend, state: State) -> None:
     state.usage += entry.usage
-    return []
 
 
 @_apply.register
-def _share_budget(entry: e.ShareBudget, state: State) -> Events:
+def _share_budget(entry: e.ShareBudget, state: State) -> None:
     state.budgets = [*(it for it in state.budgets if it.id != entry.budget.id), entry.budget]
-    return []
 
 
 @_apply.register
-def _enqueue(entry: e.Enqueue, state: State) -> Events:
+def _enqueue(entry: e.Enqueue, state: State) -> None:
     state.queued = True
-    return []
 
 
 @_apply.register
-def _wrap_up(entry: e.WrapUp, state: State) -> Events:
+def _wrap_up(entry: e.WrapUp, state: State) -> None:
     state.wrapped_up = state.wrapped_up or []
-    return []
 
 
 @_apply.register
@@ -374,17 +362,15 @@ def _abort(entry: e.Abort, state: State) -> Events:
 
 
 @_apply.register
-def _forget(entry: e.Forget, state: State) -> Events:
+def _forget(entry: e.Forget, state: State) -> None:
     _forget_inside(state, entry.key)
     for source in entry.sources:
         state.checkpoint.agents.pop(source, None)
-    return []
 
 
 @_apply.register
-def _decide(entry: e.Decide, state: State) -> Events:
+def _decide(entry: e.Decide, state: State) -> None:
     state.checkpoint.decisions[entry.key] = entry.value
-    return []
 
 
 @_apply.register
@@ -393,20 +379,17 @@ def _call(entry: e.Call, state: State) -> Events:
     call = state.checkpoint.calls.setdefault(entry.key, OpenCall(tool=tool))
     call.tool, call.protected, call.slot = tool, entry.protected, entry.slot
     call.read_only, call.scope, call.cut_by = entry.read_only, entry.scope, None
-    uses = messages.open_tool_uses(
-        state.checkpoint.agents.get(entry.source, AgentRecord()).messages
-    )
+    uses = messages.open_tool_uses(state.checkpoint.record_of(entry.source).messages)
     input = uses.get(entry.slot or entry.id, {}).get("input")
     return [{"type": "tool_started", "source": entry.source, "tool": tool, "input": input}]
 
 
 @_apply.register
-def _withdraw(entry: e.Withdraw, state: State) -> Events:
+def _withdraw(entry: e.Withdraw, state: State) -> None:
     if entry.status is None:
         state.checkpoint.calls.pop(entry.key, None)
     elif call := state.checkpoint.calls.get(entry.key):
         _tool_event(call, "", status=entry.status)
-    return []
 
 
 @_apply.register
@@ -425,19 +408,17 @@ def _attach(entry: e.Attach, state: State) -> Events:
 
 
 @_apply.register
-def _set_webhook(entry: e.SetWebhook, state: State) -> Events:
+def _set_webhook(entry: e.SetWebhook, state: State) -> None:
     if entry.webhook is None:
         state.webhooks.pop(entry.id, None)
     elif entry.id in state.webhooks or len(state.webhooks) < MAX_WEBHOOKS:
         state.webhooks[entry.id] = entry.webhook
-    return []
 
 
 @_apply.register
-def _remote_handle(entry: e.RemoteHandle, state: State) -> Events:
+def _remote_handle(entry: e.RemoteHandle, state: State) -> None:
     if call := state.checkpoint.calls.get(entry.key):
         call.note, call.abandoned = entry.note, entry.abandoned
-    return []
 
 
 @_apply.register
@@ -449,10 +430,9 @@ def _call_interrupted(entry: e.CallInterrupted, state: State) -> Events:
 
 
 @_apply.register
-def _cut_short(entry: e.CutShort, state: State) -> Events:
+def _cut_short(entry: e.CutShort, state: State) -> None:
     if call := state.checkpoint.calls.get(entry.key):
         call.cut_by = entry.by
-    return []
 
 
 @_apply.register
@@ -510,10 +490,9 @@ def _begin_pause(entry: e.BeginPause, state: State) -> Events:
 
 
 @_apply.register
-def _end_pause(entry: e.EndPause, state: State) -> Events:
+def _end_pause(entry: e.EndPause, state: State) -> None:
     pauses.end(state, entry.key)
     state.attempts_without_progress, state.failure = 0, None
-    return []
 
 
 @_apply.register
@@ -546,15 +525,13 @@ def _steer(entry: e.Steer, state: State) -> Events:
 
 
 @_apply.register
-def _still_running(entry: e.StillRunning, state: State) -> Events:
+def _still_running(entry: e.StillRunning, state: State) -> None:
     state.still_running = list(dict.fromkeys([*state.still_running, *entry.names]))
-    return []
 
 
 @_apply.register
-def _not_restored(entry: e.NotRestored, state: State) -> Events:
+def _not_restored(entry: e.NotRestored, state: State) -> None:
     state.not_restored = list(dict.fromkeys([*state.not_restored, *entry.names]))[:_REMEMBERED]
-    return []
 
 
 @_apply.register
@@ -578,9 +555,8 @@ def _child_run(entry: e.ChildRun, state: State) -> Events:
 
 
 @_apply.register
-def _earlier_children(entry: e.EarlierChildren, state: State) -> Events:
+def _earlier_children(entry: e.EarlierChildren, state: State) -> None:
     state.earlier_children = entry.children
-    return []
 
 
 @_apply.register
@@ -646,9 +622,23 @@ def _record(state: State, source: str) -> AgentRecord:
     return state.checkpoint.agents[source]
 
 
+def _draft_id(state: State, source: str) -> str:
+    """A reply has its id from its first word on, and keeps it if it is asked for again."""
+    if source not in state.drafts:
+        state.replies_begun += 1
+        # A segment that format 1 began starts counting again, so the id holds the segment too.
+        state.drafts[source] = f"m{state.segment}-{state.replies_begun}"
+    return state.drafts[source]
+
+
 def _step_event(state: State, source: str) -> Json:
-    said = state.checkpoint.agents.get(source, AgentRecord()).messages
-    reply = {"message_id": replies.record(state, source), "said": said}
+    said = state.checkpoint.record_of(source).messages
+    id = _draft_id(state, source)
+    state.replies.pop(source, None)
+    state.replies[source] = state.drafts.pop(source)
+    if len(state.replies) > _REMEMBERED:
+        del state.replies[next(iter(state.replies))]
+    reply = {"message_id": id, "said": said}
     return {"type": "step", "source": source, "step": state.steps, "usage": state.usage, **reply}
 
 

@@ -21,7 +21,6 @@ from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.state import (
     ROOT,
     SHARED,
-    AgentRecord,
     Checkpoint,
     Question,
     State,
@@ -62,7 +61,7 @@ def end_inside(state: State, call: str) -> None:
 
 def ask(checkpoint: Checkpoint, entry: e.Ask) -> None:
     drop(checkpoint, entry.invocation)
-    calls = messages.asked_calls(checkpoint.agents.get(entry.source, AgentRecord()).messages)
+    calls = messages.asked_calls(checkpoint.record_of(entry.source).messages)
     for asked in entry.questions:
         if "inner" in asked:
             for question in filter(None, map(checkpoint.questions.get, asked["inner"])):

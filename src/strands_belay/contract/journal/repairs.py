@@ -59,7 +59,7 @@ def explain(status: ToolStatus | None, cut_by: CutBy | None = None) -> str:
 
 def valid_messages(checkpoint: Checkpoint, source: str = ROOT) -> list[Json]:
     """An agent's messages with one result for each tool use, and the text it had streamed."""
-    record = checkpoint.agents.get(source, AgentRecord())
+    record = checkpoint.record_of(source)
     messages = list(record.messages)
     if uses := open_tool_uses(messages):
         reasons = {
@@ -93,7 +93,7 @@ def next_turn(checkpoint: Checkpoint) -> Checkpoint:
     for source in dict.fromkeys([ROOT, *checkpoint.agents]):
         if source in calls:
             continue
-        record = checkpoint.agents.get(source, AgentRecord())
+        record = checkpoint.record_of(source)
         messages = valid_messages(checkpoint, source)
         if REFUSED in record.values:
             messages = _without_refused_input(messages)
@@ -143,7 +143,7 @@ def _has_finished(checkpoint: Checkpoint, source: str) -> bool:
     """Whether the agent's last invocation ran to its end."""
     if source == ROOT:
         return checkpoint.answer is not None and checkpoint.prompt is None
-    record = checkpoint.agents.get(source, AgentRecord())
+    record = checkpoint.record_of(source)
     return not any(key.startswith(PER_INVOCATION) for key in record.values)
 
 

@@ -226,6 +226,10 @@ class Checkpoint(Record):
         """The open questions that are for people."""
         return [it.interrupt for it in self.open_questions if it.is_for_people]
 
+    def record_of(self, source: str) -> AgentRecord:
+        """An agent that has none gets an empty one, which is not kept."""
+        return self.agents.get(source) or AgentRecord()
+
     def question(self, key: str) -> Question | None:
         return next((it for it in self.questions.values() if it.invocation == key), None)
 

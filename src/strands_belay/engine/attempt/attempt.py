@@ -67,6 +67,11 @@ class ActiveCall:
     def standing(self) -> Standing:
         return Standing.IDLE if self.children else Standing.WORKING
 
+    @property
+    def ancestors(self) -> "list[ActiveCall]":
+        """The calls that it is inside, innermost first."""
+        return [self.parent, *self.parent.ancestors] if self.parent else []
+
     def notice_answers(self) -> None:
         """The workflow has sent answers. The journal's lock is held."""
 
@@ -198,7 +203,9 @@ class Attempt:
                 with self.lock:
                     self.begin_call(waiting)
                     # A rollover waits for a call that blocks an exit, so that call must go on.
-                    if self.attachment is Attachment.DETACHING and _is_waited_for(caller):
+                    if self.attachment is Attachment.DETACHING and any(
+                        it.standing.blocks_exit for it in [caller, *caller.ancestors]
+                    ):
                         return
                     if asks_for_one and self.journal.on_need:
                         self.journal.on_need()
@@ -292,10 +299,6 @@ class Attempt:
                         self._changed.clear()
                     await self._changed.wait()
         return False
-
-
-def _is_waited_for(call: ActiveCall | None) -> bool:
-    return call is not None and (call.standing.blocks_exit or _is_waited_for(call.parent))
 
 
 async def wait_until_cancelled() -> NoReturn:

@@ -11,7 +11,6 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
-from typing import assert_never
 
 from strands_belay.contract.journal.state import Failure
 
@@ -104,11 +103,11 @@ class Standing(Enum):
 
 
 class Milestone(Enum):
-    """What the attempt's runner reports as it shuts the attempt down."""
+    """What the attempt's runner reports as it shuts the attempt down, and the phase that ends."""
 
-    NO_CALL_BLOCKS_EXIT = auto()
-    PROTECTED_CALLS_ENDED = auto()
-    CLEANED_UP = auto()
+    NO_CALL_BLOCKS_EXIT = AttemptPhase.FINISHING
+    PROTECTED_CALLS_ENDED = AttemptPhase.INTERRUPTING
+    CLEANED_UP = AttemptPhase.CLEANING_UP
     """All has ended, or the time for that has run out."""
 
 
@@ -151,28 +150,21 @@ class AttemptLifecycle:
         """No later attempt of this run will carry on from here."""
         return self.stopped or self.exit in (ExitReason.PERMANENT_ERROR, ExitReason.DONE)
 
+    @property
+    def is_moving(self) -> bool:
+        """It is being cut short, and a later attempt will carry on from here."""
+        return self.is_interrupted and not self.ends_the_run
+
 
 def transition(state: AttemptLifecycle, event: Event) -> AttemptLifecycle:
     """A phase only moves forward. A milestone that is not the next one changes nothing."""
-    match event:
-        case ExitRequested(exit, urgent, failure):
-            wins = state.exit is None or exit > state.exit
-            return AttemptLifecycle(
-                phase=max(
-                    state.phase, AttemptPhase.INTERRUPTING if urgent else AttemptPhase.FINISHING
-                ),
-                exits=state.exits | {exit},
-                failure=failure if wins else state.failure,
-            )
-        case Milestone.NO_CALL_BLOCKS_EXIT:
-            return _advance(state, AttemptPhase.FINISHING)
-        case Milestone.PROTECTED_CALLS_ENDED:
-            return _advance(state, AttemptPhase.INTERRUPTING)
-        case Milestone.CLEANED_UP:
-            return _advance(state, AttemptPhase.CLEANING_UP)
-        case _:
-            assert_never(event)
-
-
-def _advance(state: AttemptLifecycle, expected: AttemptPhase) -> AttemptLifecycle:
-    return replace(state, phase=AttemptPhase(expected + 1)) if state.phase is expected else state
+    if isinstance(event, Milestone):
+        is_next = state.phase is event.value
+        return replace(state, phase=AttemptPhase(state.phase + 1)) if is_next else state
+    wins = state.exit is None or event.exit > state.exit
+    phase = AttemptPhase.INTERRUPTING if event.urgent else AttemptPhase.FINISHING
+    return AttemptLifecycle(
+        phase=max(state.phase, phase),
+        exits=state.exits | {event.exit},
+        failure=event.failure if wins else state.failure,
+    )

@@ -17,7 +17,7 @@ from strands_belay.app.spec import AgentSpec
 from strands_belay.contract import names
 from strands_belay.contract.journal import fold, messages
 from strands_belay.contract.journal.entries import AttemptStarted, Entry, Result, Stay, Steer, Wake
-from strands_belay.contract.journal.state import FORMAT, AgentRecord, Checkpoint, State
+from strands_belay.contract.journal.state import FORMAT, Checkpoint, State
 from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptInput, AttemptResult
 from strands_belay.engine.attempt import clock
 from strands_belay.engine.attempt.attempt import Attempt, logger
@@ -284,7 +284,7 @@ def _lost_nested_calls(checkpoint: Checkpoint) -> list[Result]:
     for key, call in checkpoint.calls.items():
         if key in of_programs or key in of_tasks:
             continue
-        said = checkpoint.agents.get(call.tool.source, AgentRecord()).messages
+        said = checkpoint.record_of(call.tool.source).messages
         if (call.slot or call.tool.id) not in messages.open_tool_uses(said):
             running = call.tool.status == "running"
             results.append(Result(key=key, status="unknown" if running else "stopped"))

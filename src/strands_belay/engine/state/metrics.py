@@ -13,16 +13,10 @@ from strands.telemetry.metrics import (
     ToolMetrics,
 )
 
+from strands_belay.contract.journal.entries import TOKENS
 from strands_belay.contract.journal.messages import blocks_of
 from strands_belay.contract.wire import Json
 
-_TOKENS = (
-    "inputTokens",
-    "outputTokens",
-    "totalTokens",
-    "cacheReadInputTokens",
-    "cacheWriteInputTokens",
-)
 _USAGE, _CYCLES, _TOOL = "usage", "cycles", "tool."
 
 
@@ -40,7 +34,7 @@ def save(metrics: EventLoopMetrics, uncounted: Any = None) -> Json:
     return tools | {
         _CYCLES: [metrics.cycle_count, round(sum(metrics.cycle_durations), 3), latency],
         _USAGE: [
-            [it.get(key, 0) + more[key] if key in more else it.get(key) for key in _TOKENS]
+            [it.get(key, 0) + more[key] if key in more else it.get(key) for key in TOKENS]
             for it in _usages(metrics)
         ],
     }
@@ -97,9 +91,9 @@ def continue_the_cycle(metrics: EventLoopMetrics) -> None:
 def _usages(metrics: EventLoopMetrics) -> list[Any]:
     """Those of the agent's life, of its latest invocation and of its latest cycle."""
     latest = metrics.agent_invocations[-1]
-    of_the_cycle = latest.cycles[-1].usage if latest.cycles else dict.fromkeys(_TOKENS[:3], 0)
+    of_the_cycle = latest.cycles[-1].usage if latest.cycles else dict.fromkeys(list(TOKENS)[:3], 0)
     return [metrics.accumulated_usage, latest.usage, of_the_cycle]
 
 
 def _as_usage(counts: list[int | None]) -> Any:
-    return {key: count for key, count in zip(_TOKENS, counts, strict=False) if count is not None}
+    return {key: count for key, count in zip(TOKENS, counts, strict=False) if count is not None}

@@ -158,7 +158,5 @@ def _may_wrap_up(invocation: AgentInvocation) -> bool:
 
 def _is_inside_a_tool(call: ActiveCall) -> bool:
     """A `once` function is a tool call too, but no agent would get its error."""
-    if (parent := call.parent) is None:
-        return False
-    is_a_tool = isinstance(parent, ActiveToolCall) and isinstance(parent.parent, AgentInvocation)
-    return is_a_tool or _is_inside_a_tool(parent)
+    tools = (it for it in call.ancestors if isinstance(it, ActiveToolCall))
+    return any(isinstance(it.parent, AgentInvocation) for it in tools)

@@ -59,10 +59,10 @@ class Meter:
         await self._pricing.load(is_required="cost" in self._units)
         if not self._units:
             return True
-        estimate = self._estimate()
+        estimate, enclosing = self._estimate(), caller.ancestors if caller else []
         while True:
             with attempt.lock:
-                found = attempt.budget.reserve(estimate, caller, since, _enclosing(caller))
+                found = attempt.budget.reserve(estimate, caller, since, enclosing)
                 if isinstance(found, Reservation):
                     self._reservation = found
                     return True
@@ -151,7 +151,3 @@ class Meter:
     def _priced(self, input: int, output: int) -> Usage:
         tokens = {"inputTokens": input, "outputTokens": output, "totalTokens": input + output}
         return self._pricing.usage(tokens)
-
-
-def _enclosing(call: ActiveCall | None) -> list[ActiveCall]:
-    return [call.parent, *_enclosing(call.parent)] if call and call.parent else []

@@ -79,6 +79,8 @@ _CANCEL_POLL_SECONDS = 0.05
 
 
 class ModelCall(ActiveCall):
+    standing = Standing.WORKING
+
     def __init__(self, attempt: Attempt, parent: ActiveCall, agent: Agent, source: str) -> None:
         super().__init__(attempt, f"{source or 'the agent'}'s model stream", parent)
         self.phase = ModelPhase.NEW
@@ -111,10 +113,6 @@ class ModelCall(ActiveCall):
         # Once a hook has changed it, only the record takes the earlier text back from readers.
         is_unchanged = text_of(self.message) == self.streamed_text
         return is_unchanged and self.attempt.journal.holds_text(self.source)
-
-    @property
-    def standing(self) -> Standing:
-        return Standing.WORKING
 
     @property
     def has_threads(self) -> bool:
@@ -206,9 +204,7 @@ class ModelCall(ActiveCall):
 class BackOff(ActiveCall):
     """The wait before a failed call is made again. It can last minutes, so a move cuts it short."""
 
-    @property
-    def standing(self) -> Standing:
-        return Standing.BETWEEN_CALLS
+    standing = Standing.BETWEEN_CALLS
 
     async def wait(self, until: float, agent: Agent) -> None:
         if self.attempt.replay and not self.attempt.replay.is_live:

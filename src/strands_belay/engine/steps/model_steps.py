@@ -107,7 +107,7 @@ async def _call(
             yield event
     except Exception as error:
         refused = refuses_content(error) and not isinstance(error, ContextWindowOverflowException)
-        if not (refused and _has_text_beside_results(request.messages)):
+        if not (refused and any(map(_is_mixed, request.messages))):
             raise
         invocation.moves_steers_into_results = True
         async for event in _call(invocation, context, next_fn):
@@ -231,10 +231,6 @@ def _deliver_steers(invocation: AgentInvocation) -> None:
         conversation[-1]["content"] = blocks
     else:
         conversation.append({"role": "user", "content": blocks})
-
-
-def _has_text_beside_results(conversation: list[Any]) -> bool:
-    return any(_is_mixed(message) for message in conversation)
 
 
 def _inside_results(conversation: list[Any]) -> list[Any]:

@@ -8,17 +8,11 @@ from typing import Any
 from strands.agent.invocation_context import ModelUsage
 
 from strands_belay.contract.errors import InvalidRequestError
+from strands_belay.contract.journal.entries import TOKENS
 from strands_belay.contract.views.models import Usage
 from strands_belay.engine.internals import manifest
 from strands_belay.engine.internals.models import provider_and_id
 
-_FIELDS = {
-    "inputTokens": "input_tokens",
-    "outputTokens": "output_tokens",
-    "totalTokens": "total_tokens",
-    "cacheReadInputTokens": "cache_read_tokens",
-    "cacheWriteInputTokens": "cache_write_tokens",
-}
 _FROM_THE_TABLE = "genai-prices:"
 
 
@@ -46,8 +40,8 @@ class Pricing:
         return bool(self._provider or self._prices)
 
     def usage(self, reported: Any) -> Usage:
-        tokens: Any = {theirs: reported.get(theirs) or 0 for theirs in _FIELDS}
-        usage = Usage(**{ours: tokens[theirs] for theirs, ours in _FIELDS.items()})
+        tokens: Any = {theirs: reported.get(theirs) or 0 for theirs in TOKENS}
+        usage = Usage(**{ours: tokens[theirs] for theirs, ours in TOKENS.items()})
         if not self._may_have_a_price:
             return usage
         call = ModelUsage(provider_name=self._provider, model_id=self._id, usage=tokens)

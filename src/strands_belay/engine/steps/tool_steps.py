@@ -220,9 +220,7 @@ class _DirectCall(Invocation):
         super().__init__(scope, scope.source)
         self.can_carry_on = False
 
-    @property
-    def standing(self) -> Standing:
-        return Standing.IDLE  # The hook, tool or function that makes the call answers for it.
+    standing = Standing.IDLE  # The hook, tool or function that makes the call answers for it.
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from itertools import count
 
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError, FailureError
@@ -17,7 +18,7 @@ from strands_belay.contract.requests.request import IfBusy, Request, as_text
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import describe
 from strands_belay.workflows.core import RunCore
-from strands_belay.workflows.run import activities, queued
+from strands_belay.workflows.run import activities
 from strands_belay.workflows.run.lifecycle import (
     MILD_CAUSES,
     Ended,
@@ -34,6 +35,11 @@ _LOAD_TIMEOUT = timedelta(minutes=10)
 _SHORT_TIMEOUT = timedelta(seconds=10)
 _SLOT_GRACE = timedelta(seconds=1)
 """How long a stopped run waits for a worker to take its activity."""
+FIRST_CHECK = timedelta(seconds=10)
+_LONGEST_PAUSE = timedelta(minutes=30)
+_FREQUENT_CHECKS = 500
+"""A run that waits cannot roll over, so after this many checks it makes one a day."""
+_CHECK_TIMEOUT = timedelta(seconds=30)
 _STOPPED = Ended(End(status="stopped"))
 
 
@@ -148,7 +154,7 @@ class Preparation:
             if await self._call(names.JOIN_ACTIVITY, join) is False:
                 return self._turn or Verdict(verdict="closed")
             # A superseded run still takes its turn, so that its message is in the conversation.
-            if not await queued.wait_while_open(join, self._has_waited_enough):
+            if not await _wait_while_open(join, self._has_waited_enough):
                 return Verdict(verdict="closed")
         await workflow.wait_condition(self._has_waited_enough)
         first_stop_was_mild = state.stop and state.stop.cause in MILD_CAUSES
@@ -210,6 +216,35 @@ class Preparation:
         return PreparationFailed(
             failure, Tries(state.attempts_without_progress, state.max_attempts)
         )
+
+
+async def _wait_while_open(join: Join, is_over: Callable[[], bool]) -> bool:
+    """Wait until `is_over`. False if the conversation's workflow has ended before that.
+
+    A conversation that an operator terminates or deletes can tell nobody, so the run asks.
+    """
+    if not is_over() and workflow.patched(patches.CHECK_WHILE_QUEUED):
+        for checks in count():
+            pause = min(FIRST_CHECK * 2 ** min(checks, 20), _LONGEST_PAUSE)
+            pause = pause if checks < _FREQUENT_CHECKS else timedelta(days=1)
+            await activities.wait_at_most(pause, is_over)
+            if is_over():
+                break
+            if await _has_ended(join, is_over):
+                return False
+    await workflow.wait_condition(is_over)
+    return True
+
+
+async def _has_ended(join: Join, is_over: Callable[[], bool]) -> bool:
+    activity = activities.start(names.CHECK_ACTIVITY, join, _CHECK_TIMEOUT)
+    await workflow.wait_condition(lambda: activity.done() or is_over())
+    if not activity.done():
+        activity.cancel()
+        return False
+    with suppress(ActivityError):
+        return await activities.value_of(activity) is False and not is_over()
+    return False
 
 
 def _is_from_format_1(failure: Failure) -> bool:
