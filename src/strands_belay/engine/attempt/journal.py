@@ -70,6 +70,8 @@ class Journal:
         self._live = LiveText(state.id)
         self._waiters: list[Future[bool]] = []
         self._sending: list[Entry] = []
+        self._parts_sent: tuple[object, set[tuple[str, int]]] = (None, set())
+        """A write and its parts so far, which are not sent again if that write is cut short."""
         self._sending_waiters: list[Future[bool]] = []
         self._seq = 0
         # Temporal answers a repeated update id from memory, without asking the workflow. An
@@ -214,7 +216,10 @@ class Journal:
         return False, await update(self._handle, names.COMMIT, in_order(batch), f"{id}s")
 
     async def _batch(self, entries: list[Entry], seq: int) -> Json:
-        wire, size = await send_entries(self._handle, [entry.wire() for entry in entries])
+        if self._parts_sent[0] != (write := (self.state.claim, seq)):
+            self._parts_sent = (write, set())
+        wire = [entry.wire() for entry in entries]
+        wire, size = await send_entries(self._handle, wire, self._parts_sent[1])
         self.written_bytes += size
         clears = any(map(_asks_for_a_permit, entries))
         return Batch(claim=self.state.claim, seq=seq, entries=wire, clears=clears).wire()

@@ -65,12 +65,18 @@ async def signal(handle: WorkflowHandle[Any, Any], name: str, input: Json) -> No
 
 
 async def send_entries(
-    handle: WorkflowHandle[Any, Any], entries: list[Json]
+    handle: WorkflowHandle[Any, Any], entries: list[Json], sent: set[tuple[str, int]] | None = None
 ) -> tuple[list[Json], int]:
-    """Send ahead what is too large for a payload. Returns what is left to send, and the bytes."""
+    """Send ahead what is too large for a payload. Returns what is left to send, and the bytes.
+
+    `sent` has the key and index of each part that the workflow has already, and gains the others.
+    """
     parts, rest, size = chunks.pack(entries)
+    sent = set() if sent is None else sent
     for part in parts:
-        await signal(handle, names.PART, part.wire())
+        if (part.key, part.index) not in sent:
+            await signal(handle, names.PART, part.wire())
+            sent.add((part.key, part.index))
     storage = activity.client().data_converter.external_storage
     return rest, min(size, storage.payload_size_threshold or 0) if storage else size
 
