@@ -13,7 +13,7 @@ from strands_belay.contract.requests.client_tools import ClientTool
 from strands_belay.contract.views.models import Interrupt
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.gateway.chat import inputs
-from strands_belay.gateway.chat.messages import Submission, Whole, submission
+from strands_belay.gateway.chat.inputs import Submission, Whole, submission
 from strands_belay.gateway.chat.thread import Regenerate
 from strands_belay.gateway.chat.view import TurnView
 

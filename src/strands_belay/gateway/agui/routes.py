@@ -16,7 +16,7 @@ from strands_belay.gateway.agui.request import AguiInput, read
 from strands_belay.gateway.agui.stream import AguiWriter, dump, user_message
 from strands_belay.gateway.chat import copies, inputs
 from strands_belay.gateway.chat.thread import Thread
-from strands_belay.gateway.chat.view import TurnView, run_id_in
+from strands_belay.gateway.chat.view import run_id_in
 from strands_belay.gateway.middleware.paths import Segment
 from strands_belay.gateway.parameters import REFUSED, Gateway, parsed
 from strands_belay.gateway.responses import JsonResponse, error_event
@@ -81,7 +81,22 @@ async def agui_run(
     else:
         has_news = await thread.answer(view, answers, state or None)
     follows = has_news or not view.is_over
-    return thread.response(run, _events(thread, run, view, writer, sent, first, follows=follows))
+
+    async def stream() -> AsyncGenerator[Json | str]:
+        for event in first:
+            yield event
+        try:
+            if follows:
+                async with aclosing(thread.changes(run, view, follow=True)) as changes:
+                    async for parts in changes:
+                        for event in writer.write(parts):
+                            yield event
+            for event in writer.finish(sent.input.thread_id, sent.input.run_id):
+                yield event
+        except BelayError as error:
+            yield dump(core.RunErrorEvent(message=str(error), code=error_event(error)["code"]))
+
+    return thread.response(run, stream())
 
 
 @api.post("/{thread}/stop", response_model=inputs.Stopped)
@@ -126,27 +141,3 @@ def _started(sent: AguiInput) -> Json:
 async def _each(events: list[Json]) -> AsyncGenerator[Json | str]:
     for event in events:
         yield event
-
-
-async def _events(
-    thread: Thread,
-    run: Run,
-    view: TurnView,
-    writer: AguiWriter,
-    sent: AguiInput,
-    first: list[Json],
-    *,
-    follows: bool,
-) -> AsyncGenerator[Json | str]:
-    for event in first:
-        yield event
-    try:
-        if follows:
-            async with aclosing(thread.changes(run, view, follow=True)) as changes:
-                async for parts in changes:
-                    for event in writer.write(parts):
-                        yield event
-        for event in writer.finish(sent.input.thread_id, sent.input.run_id):
-            yield event
-    except BelayError as error:
-        yield dump(core.RunErrorEvent(message=str(error), code=error_event(error)["code"]))

@@ -10,7 +10,7 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests.client_tools import ClientTool
 from strands_belay.contract.wire import Json, Wire, size_of
 from strands_belay.gateway.chat import inputs
-from strands_belay.gateway.chat.messages import Submission, Whole, submission
+from strands_belay.gateway.chat.inputs import Submission, Whole, submission
 from strands_belay.gateway.chat.view import TurnView
 
 

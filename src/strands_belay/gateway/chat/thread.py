@@ -22,7 +22,7 @@ from strands_belay.contract.views.models import ENDINGS, Turn
 from strands_belay.contract.wire import Json, decode, to_json
 from strands_belay.gateway.chat import copies
 from strands_belay.gateway.chat.copies import digest
-from strands_belay.gateway.chat.messages import (
+from strands_belay.gateway.chat.inputs import (
     Earlier,
     Said,
     Submission,
