@@ -49,7 +49,6 @@ _BACKGROUND_TASKS = "state.strands.background_tasks"
 _OF_A_RESULT = ("text", "output", "error", "error_type")
 _RAISED = "invocation.raised."
 _OF_A_TOOL = ":tool_call:"
-_OF_A_SUB_AGENT = "v1:agent_as_tool:"
 """Strands has this in the id of an interrupt that a tool raises."""
 _NOT_TOLD: Json = {"model": None, "system_prompt": None, "tools": [], "tool_choice": None}
 
@@ -211,7 +210,7 @@ class _Exporter(Walker):
 
     def after(self, entry: e.Entry, state: State) -> None:
         if isinstance(entry, e.Edit):
-            self._tools_interrupts(entry, record_of(state, entry.source))
+            self._tools_interrupts(entry, state)
         if isinstance(entry, e.Answer | e.Claim | e.Ask | e.BeginPause) and self._start:
             for question in state.checkpoint.questions.values():
                 if question.answer is not None:
@@ -440,14 +439,17 @@ class _Exporter(Walker):
             self._shown[holder] = kept | new
         return found
 
-    def _tools_interrupts(self, entry: e.Edit, record: AgentRecord) -> None:
+    def _tools_interrupts(self, entry: e.Edit, state: State) -> None:
+        record = record_of(state, entry.source)
         for key in (it for it in (*entry.put, *entry.extend) if it.startswith(_RAISED)):
             reply = record.messages[-1].get("tracking_id")
             call = messages.call_key(reply, key.removeprefix(_RAISED))
             known = record.values.get("interrupts", {}).get("open", {})
             for id in (it for it in record.values[key] if _OF_A_TOOL in it and it in known):
                 fields = {"name": known[id]["name"], "reason": known[id].get("reason")}
-                if not id.startswith(_OF_A_SUB_AGENT):  # A replay really makes such a call.
+                # A replay really makes the call of a sub-agent, whose question is inside that call.
+                holders = (it.holder for it in state.checkpoint.questions.values())
+                if not any(it.startswith(f"{call}/") for it in holders):
                     self._interrupted.add(call)
                 self._add(
                     f.ToolInterrupt, entry.source, kind="interrupt", call=call, id=id, **fields
