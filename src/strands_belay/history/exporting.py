@@ -39,7 +39,7 @@ W = TypeVar("W", bound=Wire)
 REFUSALS = ("content_filtered", "refusal")
 """With these stop reasons, Strands keeps a placeholder in the messages in place of the reply."""
 
-# These are keys of a record. `engine/state/values.py` says what each holds.
+# These are keys of a record. `contract/journal/values.py` says what each holds.
 _HELD, _STATE = "held.", "state."
 _A_TOOL_CAN_CHANGE = (
     *(_STATE, _HELD, "deleted", "system_prompt", "added_tools", "removed_tools", "kept"),

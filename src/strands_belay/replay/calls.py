@@ -13,6 +13,7 @@ from strands_belay.app.toolcall import current_call
 from strands_belay.contract.journal import messages, told
 from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.journal.state import InvocationRecord
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.requests.client_tools import as_tool_result
 from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
@@ -22,7 +23,6 @@ from strands_belay.engine.internals import tool_kinds
 from strands_belay.engine.programs.call import ProgramCall
 from strands_belay.engine.programs.function_calls import Work
 from strands_belay.engine.state.typed_values import thaw
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.results import load_node_result
 from strands_belay.engine.steps.tool_call import CallKind

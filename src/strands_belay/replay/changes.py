@@ -10,11 +10,11 @@ from strands import Agent
 from strands.tools import PythonAgentTool
 
 from strands_belay.contract.journal.entries import Edit
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.views import run_file as f
 from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.state.held.data import held_by
 from strands_belay.engine.state.held.record import PREFIX
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import AgentInvocation
 from strands_belay.replay.recording import Recorded, Recording
 

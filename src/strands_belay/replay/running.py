@@ -21,6 +21,7 @@ from strands_belay.contract.errors import InvalidRequestError, NotFoundError
 from strands_belay.contract.journal import fold, messages
 from strands_belay.contract.journal.entries import AttemptStarted, Claim, Steer
 from strands_belay.contract.journal.state import FORMAT, Checkpoint, Failure, State
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
 from strands_belay.contract.wire import decode
@@ -30,7 +31,6 @@ from strands_belay.engine.attempt.lifecycle import ExitReason
 from strands_belay.engine.runner.driver import Driver
 from strands_belay.engine.runner.registration import register
 from strands_belay.engine.runner.shutdown import shut_down
-from strands_belay.engine.state.values import Values
 from strands_belay.history.exporting import read_run_file
 from strands_belay.plugin import BelayPlugin
 from strands_belay.replay.findings import Findings

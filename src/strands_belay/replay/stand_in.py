@@ -10,13 +10,13 @@ from strands.multiagent import MultiAgentBase
 
 from strands_belay.contract.journal import told
 from strands_belay.contract.journal.state import Question
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
 from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.attempt.replaying import Send
 from strands_belay.engine.runner.exits import take_answers
 from strands_belay.engine.state.snapshots import replace_state
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import AgentInvocation
 from strands_belay.engine.steps.model_call import ModelPhase
 from strands_belay.engine.steps.tool_use import current_use

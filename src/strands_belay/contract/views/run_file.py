@@ -177,7 +177,7 @@ class SummaryRequest(Happening):
 
 
 class RecordChange(FilePart):
-    """What a call changed in one agent's record. `engine/state/values.py` lists the keys."""
+    """What a call changed in one agent's record. `contract/journal/values.py` lists the keys."""
 
     source: str = ""
     keys: list[str] = []

@@ -16,12 +16,12 @@ from strands import Agent
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal.entries import Abort, Edit
 from strands_belay.contract.journal.messages import blocks_of
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json
 from strands_belay.engine.programs import asked
 from strands_belay.engine.programs.call import ProgramCall
 from strands_belay.engine.runtime.branches import current_branch
 from strands_belay.engine.state.held.data import held_by
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.instrument import instrument_call, members_of
 from strands_belay.engine.steps.scope import Scope
 

@@ -9,6 +9,7 @@ from typing import Any
 from strands import Agent
 
 from strands_belay.contract.journal.entries import Abort, Edit, Entry
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.programs.asked import Asked
@@ -17,7 +18,6 @@ from strands_belay.engine.programs.program import Program
 from strands_belay.engine.runtime.branches import Branch, current_branch
 from strands_belay.engine.state.call_records import CallRecord
 from strands_belay.engine.state.typed_values import freeze_error, thaw_error
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.scope import Scope
 from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind

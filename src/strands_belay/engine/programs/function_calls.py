@@ -22,6 +22,7 @@ from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError, TooLargeError, UnknownOutcomeError
 from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import messages
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.views.models import ToolStatus
 from strands_belay.contract.wire import Json, size_of
 from strands_belay.engine.attempt import failures
@@ -38,7 +39,6 @@ from strands_belay.engine.state.typed_values import (
     thaw,
     thaw_error,
 )
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.calling import JournaledCall
 from strands_belay.engine.steps.instrument import instrument_call
 from strands_belay.engine.steps.scope import Scope, scope_of_call

@@ -11,12 +11,12 @@ from collections import Counter
 from strands import Agent
 
 from strands_belay.contract.journal.entries import Edit
+from strands_belay.contract.journal.values import Values
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.internals import session_internals
 from strands_belay.engine.runtime.branches import current_branch
 from strands_belay.engine.state import clock
 from strands_belay.engine.state.shared_agents import SharedAgents
-from strands_belay.engine.state.values import Values
 
 
 class Helpers:

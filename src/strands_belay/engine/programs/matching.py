@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING
 
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.entries import BeginPause, Edit, EndPause, TakeStop
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.requests.answers import RUN_AGAIN, STOP, USE_RECORDED
 from strands_belay.contract.wire import Json
 from strands_belay.engine.programs.asked import Asked
 from strands_belay.engine.state.call_records import CallRecord
 from strands_belay.engine.state.descriptions import digest
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.pause import ActivePause
 
 if TYPE_CHECKING:

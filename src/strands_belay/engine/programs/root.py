@@ -9,11 +9,11 @@ from strands.multiagent import MultiAgentResult, Status
 
 from strands_belay.contract.journal.entries import Edit, Enter
 from strands_belay.contract.journal.state import ROOT
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.programs.answers import exit_entry
 from strands_belay.engine.programs.program import Program
 from strands_belay.engine.state.snapshots import own_entry_points
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import multiagent, nodes
 from strands_belay.engine.steps.instrument import members_of
 from strands_belay.engine.steps.scope import Scope, Tree, within

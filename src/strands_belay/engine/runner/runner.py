@@ -18,6 +18,7 @@ from strands_belay.contract import names
 from strands_belay.contract.journal import fold, messages
 from strands_belay.contract.journal.entries import AttemptStarted, Entry, Result, Stay, Steer, Wake
 from strands_belay.contract.journal.state import FORMAT, Checkpoint, State
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.protocol import OPERATOR_HOLD, AttemptInput, AttemptResult
 from strands_belay.engine.attempt import clock
 from strands_belay.engine.attempt.attempt import Attempt, logger
@@ -32,7 +33,6 @@ from strands_belay.engine.runner.exits import ExitWatcher, Settings, take_answer
 from strands_belay.engine.runner.gauges import counting_a_run
 from strands_belay.engine.runner.kept_runs import KeptRun, KeptRuns, current_kept_runs
 from strands_belay.engine.runner.shutdown import shut_down
-from strands_belay.engine.state.values import Values
 from strands_belay.history.runs import RunReader
 
 _LOOK_AGAIN_SECONDS = 0.05

@@ -18,11 +18,11 @@ from typing import Any
 
 from strands_belay.contract.journal.entries import Edit, Entry
 from strands_belay.contract.journal.state import ROOT
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt.attempt import Attempt
 from strands_belay.engine.runtime.branches import Branch
 from strands_belay.engine.state.held_texts import HeldTexts
-from strands_belay.engine.state.values import Values
 
 # Code between calls may take as long as it did before, within these bounds.
 _LEAST_PATIENCE_SECONDS = 3.0

@@ -12,10 +12,10 @@ from typing import Any
 from strands_belay.contract import stores
 from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.journal.state import UNSTORED, Checkpoint
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
 from strands_belay.engine.internals import store_internals as internals
-from strands_belay.engine.state.values import Values
 
 _BUFFER = f"{stores.PREFIX}memory.buffer"
 _PLACE = f"{stores.PREFIX}memory.place"

@@ -13,6 +13,7 @@ from strands import Agent
 
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.state import AgentRecord
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.internals import goal_loop, interrupts
 from strands_belay.engine.internals.agent_internals import EventLoop
@@ -20,7 +21,6 @@ from strands_belay.engine.state import metrics
 from strands_belay.engine.state.held import variables
 from strands_belay.engine.state.held.data import held_by
 from strands_belay.engine.state.hook_log import Fired
-from strands_belay.engine.state.values import Values
 
 
 @dataclass

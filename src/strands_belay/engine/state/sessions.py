@@ -30,6 +30,7 @@ from strands_belay.contract import stores
 from strands_belay.contract.journal import messages, repairs
 from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.journal.state import ROOT, AgentRecord
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt.attempt import Attempt, wait_until_cancelled
 from strands_belay.engine.attempt.lifecycle import ExitReason
@@ -44,7 +45,6 @@ from strands_belay.engine.state.session_stores import (
     remove_rows,
     store_of,
 )
-from strands_belay.engine.state.values import Values
 
 _AS_ADDED = f"{stores.PREFIX}as_added"
 _CHECK_SECONDS = 0.25

@@ -16,6 +16,7 @@ from strands import Agent
 
 from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.journal.state import ROOT
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt.attempt import Attempt
 from strands_belay.engine.internals import session_internals
@@ -25,7 +26,6 @@ from strands_belay.engine.state.held.models import keep_config_apart
 from strands_belay.engine.state.held.ownership import is_member, nearby, surroundings
 from strands_belay.engine.state.hook_log import PROCESS
 from strands_belay.engine.state.snapshots import SnapshotTracker
-from strands_belay.engine.state.values import Values
 
 _NAME = "_belay_name"
 _EACH_TIME = "each time"

@@ -22,6 +22,7 @@ from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.changes import diff_values
 from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.journal.state import CALL, AgentRecord
+from strands_belay.contract.journal.values import HELD, Values
 from strands_belay.contract.wire import Json, decode, encode, is_same, size_of
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
@@ -29,7 +30,6 @@ from strands_belay.engine.internals.deep_copies import deep_copy
 from strands_belay.engine.state import metrics
 from strands_belay.engine.state.held.data import HeldData
 from strands_belay.engine.state.stores import AgentStores
-from strands_belay.engine.state.values import HELD, Values
 
 
 class SnapshotTracker:

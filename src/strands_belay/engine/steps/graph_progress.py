@@ -11,11 +11,11 @@ from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
 
 from strands_belay.contract.journal.entries import Edit
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode, is_same
 from strands_belay.engine.internals import agent_internals, interrupts
 from strands_belay.engine.state.hook_log import Fired, fire_once
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.graph_clock import GraphClock
 from strands_belay.engine.steps.invocation import AgentInvocation, Invocation
 from strands_belay.engine.steps.shared_task import SharedTask

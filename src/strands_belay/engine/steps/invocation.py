@@ -25,6 +25,7 @@ from strands_belay.contract.journal.entries import (
     Text,
 )
 from strands_belay.contract.journal.state import ROOT, SHARED, InvocationRecord, Question
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
@@ -41,7 +42,6 @@ from strands_belay.engine.state.held import variables
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.progress import InvocationProgress
 from strands_belay.engine.state.sessions import MemberSession
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import questions, results, swarms
 from strands_belay.engine.steps.model_call import ModelCall, ModelEvent, ModelPhase
 from strands_belay.engine.steps.pause import ActivePause

@@ -18,6 +18,7 @@ from strands_belay.contract.errors import BelayError
 from strands_belay.contract.journal.entries import Decide, Edit, Enter, Entry, Exit
 from strands_belay.contract.journal.messages import text_message, text_of
 from strands_belay.contract.journal.state import ROOT, AgentRecord
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import decode, encode
 from strands_belay.engine.attempt.attempt import ActiveCall
 from strands_belay.engine.internals import interrupts
@@ -25,7 +26,6 @@ from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.held.data import held_by
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.snapshots import own_entry_points
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import nodes, results
 from strands_belay.engine.steps.graph_progress import GraphProgress
 from strands_belay.engine.steps.invocation import AgentInvocation, Invocation

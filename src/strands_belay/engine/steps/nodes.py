@@ -15,11 +15,11 @@ from strands.multiagent import MultiAgentResult, Swarm
 from strands.multiagent.graph import Graph
 
 from strands_belay.contract.journal.entries import Edit, Enter, Exit
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json, is_same
 from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.state.held.data import HeldData
 from strands_belay.engine.state.typed_values import freeze, thaw
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps import results
 from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.scope import Scope, Tree, current_scope, within

@@ -15,6 +15,7 @@ from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal import repairs
 from strands_belay.contract.journal.entries import Entry, Forget
 from strands_belay.contract.journal.state import ROOT
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json, encode, size_of
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
 from strands_belay.engine.attempt.lifecycle import AttemptPhase, ExitReason
@@ -25,7 +26,6 @@ from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.sessions import Sessions
 from strands_belay.engine.state.shared_agents import SharedAgents
 from strands_belay.engine.state.snapshots import SnapshotTracker, replace_state
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.policies import may_run_again
 from strands_belay.engine.steps.tool_call import ActiveToolCall, CallKind, ToolPhase
 

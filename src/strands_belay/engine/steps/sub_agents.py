@@ -8,10 +8,10 @@ bring into the history what the factory set and nothing has changed.
 from strands import Agent
 
 from strands_belay.contract.journal import messages
+from strands_belay.contract.journal.values import Values
 from strands_belay.engine.internals import interrupts, tool_kinds
 from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.progress import InvocationProgress
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.scope import Tree, key_of
 from strands_belay.engine.steps.tool_use import UseCall
 

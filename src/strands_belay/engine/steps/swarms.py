@@ -6,10 +6,10 @@ from strands.multiagent import Swarm
 
 from strands_belay.contract.journal.messages import blocks_of
 from strands_belay.contract.journal.state import ROOT, AgentRecord, Checkpoint
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import decode, encode
 from strands_belay.engine.internals import agent_internals
 from strands_belay.engine.state.forwarding import own
-from strands_belay.engine.state.values import Values
 from strands_belay.engine.steps.scope import path
 
 _REMEMBERED_MESSAGES = 40

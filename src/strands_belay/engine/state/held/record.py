@@ -23,6 +23,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from strands_belay.contract.journal.values import HELD
 from strands_belay.contract.sizes import KIB, MIB
 from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import holders
@@ -41,7 +42,6 @@ from strands_belay.engine.state.held.watch import (
     step_to,
 )
 from strands_belay.engine.state.typed_values import UnstorableError
-from strands_belay.engine.state.values import HELD
 
 PREFIX = f"{HELD}."
 LOST = f"{PREFIX}lost"

@@ -13,7 +13,7 @@ from strands_belay.contract.wire import Json
 T = TypeVar("T")
 
 HELD = "held"
-"""Keys that start with this and a dot are held data. `held/record.py` describes them."""
+"""Keys that start with this and a dot are held data. See `engine/state/held/record.py`."""
 
 
 class Key(Generic[T]):
