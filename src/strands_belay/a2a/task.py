@@ -9,7 +9,7 @@ or a failure.
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 from a2a.types import (
     Artifact,
@@ -232,18 +232,14 @@ class TaskView:
 
     def _chunk(self, parts: list[Part], *, append: bool = False, last: bool = False) -> Update:
         self._has_artifact = True
-        return TaskArtifactUpdateEvent(
-            task_id=self.id,
-            context_id=self.context_id,
-            artifact=_artifact(parts),
-            append=append,
-            last_chunk=last,
-        )
+        return self._update(_artifact(parts), append=append, last_chunk=last)
 
     def _file_update(self, file: File) -> Update:
-        artifact = self._file_artifact(file)
+        return self._update(self._file_artifact(file), last_chunk=True)
+
+    def _update(self, artifact: Artifact, **how: Any) -> Update:
         return TaskArtifactUpdateEvent(
-            task_id=self.id, context_id=self.context_id, artifact=artifact, last_chunk=True
+            task_id=self.id, context_id=self.context_id, artifact=artifact, **how
         )
 
     def _file_artifact(self, file: File) -> Artifact:

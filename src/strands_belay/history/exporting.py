@@ -24,6 +24,7 @@ from strands_belay.contract.journal.state import (
     Question,
     State,
 )
+from strands_belay.contract.journal.values import HELD, Values
 from strands_belay.contract.requests.request import as_blocks
 from strands_belay.contract.views import readings
 from strands_belay.contract.views import run_file as f
@@ -39,15 +40,14 @@ W = TypeVar("W", bound=Wire)
 REFUSALS = ("content_filtered", "refusal")
 """With these stop reasons, Strands keeps a placeholder in the messages in place of the reply."""
 
-# These are keys of a record. `contract/journal/values.py` says what each holds.
-_HELD, _STATE = "held.", "state."
+_HELD, _RAISED = f"{HELD}.", Values.raised.prefix
 _A_TOOL_CAN_CHANGE = (
-    *(_STATE, _HELD, "deleted", "system_prompt", "added_tools", "removed_tools", "kept"),
-    "invocation.loop",
+    *(Values.agent_state.prefix, _HELD, Values.deleted_state.name, Values.system_prompt.name),
+    *(Values.added_tools.name, Values.removed_tools.name, Values.kept_messages.name),
+    Values.loop.name,
 )
 _BACKGROUND_TASKS = "state.strands.background_tasks"
 _OF_A_RESULT = ("text", "output", "error", "error_type")
-_RAISED = "invocation.raised."
 _OF_A_TOOL = ":tool_call:"
 """Strands has this in the id of an interrupt that a tool raises."""
 _NOT_TOLD: Json = {"model": None, "system_prompt": None, "tools": [], "tool_choice": None}
@@ -277,9 +277,7 @@ class _Exporter(Walker):
         if family not in self._said:
             record = self._start and self._start.checkpoint.agents.get(family)
             self._said[family] = [told.bare(it) for it in record.messages] if record else []
-            values = {} if record else record_of(state, source).values
-            own = {key: it for key, it in values.items() if key.startswith(_STATE)}
-            fields["state"] = {key.removeprefix(_STATE): it for key, it in own.items()}
+            fields["state"] = {} if record else Values.of(state.checkpoint, source).agent_state
         items = told.as_slices(self._said[family], sent)
         fields["messages"] = [
             it if isinstance(it, list) else self._short(it, source) for it in items
@@ -396,7 +394,7 @@ class _Exporter(Walker):
         self, entry: e.Result, name: str, record: AgentRecord, source: str, overlaps: int
     ) -> None:
         values = record.values
-        if (outcome := values.get(f"{CALL}.outcome")) is not None:
+        if (outcome := Values(values).outcome) is not None:
             self._add(
                 f.FunctionRun,
                 source,
@@ -406,7 +404,7 @@ class _Exporter(Walker):
                 name=name,
                 key=entry.key,
                 overlaps=overlaps,
-                asked=values.get(f"{CALL}.ask", {}),
+                asked=Values(values).ask or {},
                 outcome=outcome,
                 values={key: it for key, it in values.items() if key.partition(".")[0] != CALL},
                 messages=record.messages,
@@ -444,7 +442,7 @@ class _Exporter(Walker):
         for key in (it for it in (*entry.put, *entry.extend) if it.startswith(_RAISED)):
             reply = record.messages[-1].get("tracking_id")
             call = messages.call_key(reply, key.removeprefix(_RAISED))
-            known = record.values.get("interrupts", {}).get("open", {})
+            known = (Values(record.values).interrupts or {}).get("open", {})
             for id in (it for it in record.values[key] if _OF_A_TOOL in it and it in known):
                 fields = {"name": known[id]["name"], "reason": known[id].get("reason")}
                 # A replay really makes the call of a sub-agent, whose question is inside that call.
@@ -476,13 +474,13 @@ class _Exporter(Walker):
 
 def _input_of(state: State, source: str, slot: str, default: Any) -> Any:
     """What the agent's hooks left of the model's input. A background task's reply has gone by."""
-    record = record_of(state, source)
-    tasks = (it for key, it in record.values.items() if key.startswith("invocation.task."))
+    values = Values.of(state.checkpoint, source)
+    of_tasks = (it["use"] for it in values.tasks.values())
     # A node or a sub-agent goes on from an interrupt with a copy of its reply.
-    copy = record.values.get("interrupts", {}).get("reply")
+    copy = (values.interrupts or {}).get("reply")
     use = (
-        record.values.get(f"invocation.choice.{slot}", {}).get("use")
-        or messages.open_tool_uses([copy] if copy else record.messages).get(slot)
-        or next((it["use"] for it in tasks if str(it["use"]["toolUseId"]) == slot), None)
+        values.choices.get(slot, {}).get("use")
+        or messages.open_tool_uses([copy] if copy else messages_of(state, source)).get(slot)
+        or next((it for it in of_tasks if str(it["toolUseId"]) == slot), None)
     )
     return use["input"] if use else default

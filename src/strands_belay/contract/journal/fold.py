@@ -396,7 +396,7 @@ def _withdraw(entry: e.Withdraw, state: State) -> None:
 def _report(entry: e.Report, state: State) -> Events:
     if not (call := state.checkpoint.calls.get(entry.key)):
         return []
-    return _tool_event(call, "tool_progress", **entry.model_dump(exclude={"key"}))
+    return [_tool_event(call, "tool_progress", **entry.model_dump(exclude={"key"}))]
 
 
 @_apply.register
@@ -425,8 +425,7 @@ def _remote_handle(entry: e.RemoteHandle, state: State) -> None:
 def _call_interrupted(entry: e.CallInterrupted, state: State) -> Events:
     if not (call := state.checkpoint.calls.get(entry.key)):
         return []
-    [event] = _tool_event(call, "tool_finished", status=entry.status)
-    return [event | times(entry.at)]
+    return [_tool_event(call, "tool_finished", status=entry.status) | times(entry.at)]
 
 
 @_apply.register
@@ -452,7 +451,7 @@ def _result(entry: e.Result, state: State) -> Events:
         _forget_inside(state, entry.key)
     if not (call := checkpoint.calls.pop(entry.key, None)):
         return _refusal(state, entry)
-    [event] = _tool_event(call, "tool_finished", status=entry.status)
+    event = _tool_event(call, "tool_finished", status=entry.status)
     if entry.status == "unknown":
         state.unknown = [*state.unknown, call.tool][-_REMEMBERED:]
     return [event | {"tool_result": entry.result} | times(entry.at)]
@@ -578,9 +577,9 @@ def _end(entry: e.End, state: State) -> Events:
             if not call.abandoned:
                 _still_running(e.StillRunning(names=[call.tool.path]), state)
         elif call.tool.status == "running" and call.read_only:
-            events += _tool_event(call, "tool_finished", status="stopped")
+            events.append(_tool_event(call, "tool_finished", status="stopped"))
         elif call.tool.status == "running":
-            events += _tool_event(call, "tool_finished", status="unknown")
+            events.append(_tool_event(call, "tool_finished", status="unknown"))
             state.unknown.append(call.tool)
     _still_running(e.StillRunning(names=readings.open_activities(state)), state)
     for key, child in state.children.items():
@@ -642,9 +641,9 @@ def _step_event(state: State, source: str) -> Json:
     return {"type": "step", "source": source, "step": state.steps, "usage": state.usage, **reply}
 
 
-def _tool_event(call: OpenCall, kind: str, **changes: Any) -> Events:
+def _tool_event(call: OpenCall, kind: str, **changes: Any) -> Json:
     call.tool = call.tool.model_copy(update=changes)
-    return [{"type": kind, "source": call.tool.source, "tool": call.tool}]
+    return {"type": kind, "source": call.tool.source, "tool": call.tool}
 
 
 def _mark_child(state: State, source: str, status: Status, steps: int = 0) -> Events:

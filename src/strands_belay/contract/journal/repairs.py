@@ -24,6 +24,7 @@ from strands_belay.contract.journal.state import (
     Checkpoint,
     CutBy,
 )
+from strands_belay.contract.journal.values import Values
 from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.views.models import ToolStatus
 from strands_belay.contract.views.transcript import Transcript
@@ -143,8 +144,7 @@ def _has_finished(checkpoint: Checkpoint, source: str) -> bool:
     """Whether the agent's last invocation ran to its end."""
     if source == ROOT:
         return checkpoint.answer is not None and checkpoint.prompt is None
-    record = checkpoint.record_of(source)
-    return not any(key.startswith(PER_INVOCATION) for key in record.values)
+    return not Values.of(checkpoint, source).is_in_an_invocation
 
 
 def _without_refused_input(messages: list[Json]) -> list[Json]:

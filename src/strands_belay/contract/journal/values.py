@@ -7,7 +7,7 @@ none may change.
 from typing import Any, Generic, Self, TypeVar, overload
 
 from strands_belay.contract.journal import state
-from strands_belay.contract.journal.state import AgentRecord, Checkpoint
+from strands_belay.contract.journal.state import Checkpoint
 from strands_belay.contract.wire import Json
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ class Values:
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, source: str) -> Self:
-        return cls((checkpoint.agents.get(source) or AgentRecord()).values)
+        return cls(checkpoint.record_of(source).values)
 
     @property
     def is_of_an_agent_that_ran(self) -> bool:

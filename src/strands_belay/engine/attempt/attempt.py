@@ -14,7 +14,6 @@ from typing import NamedTuple, NoReturn
 from temporalio import activity
 
 from strands_belay.app.spec import AgentSpec
-from strands_belay.contract import budget
 from strands_belay.contract.journal.entries import Enter, Result, TakeStop, Wait
 from strands_belay.contract.journal.state import Failure
 from strands_belay.contract.requests.marked_answers import mark_a_typed_no
@@ -252,10 +251,6 @@ class Attempt:
     def step_recorded(self) -> None:
         if self._move_after_every_step:
             self.request_exit(ExitReason.TEST_MOVE)
-
-    @property
-    def limits(self) -> budget.Amount:
-        return self.budget.own_limits
 
     def stop_after_step(self, stop: TakeStop) -> None:
         with self.lock:

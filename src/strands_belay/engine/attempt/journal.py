@@ -196,13 +196,9 @@ class Journal:
 
     async def for_a_result(self, batches: list[list[Entry]]) -> list[Json]:
         """The batches as the activity's result carries them. They permit no call."""
-        unsent_entries: list[Json] = []
         # An empty write may be in flight, so its number must go to nothing else.
-        for entries in batches if any(batches) else ():
-            unsent_entries.append(
-                await self._batch(_without_calls(entries), self._seq + len(unsent_entries))
-            )
-        return unsent_entries
+        numbered = enumerate(batches if any(batches) else (), self._seq)
+        return [await self._batch(_without_calls(entries), seq) for seq, entries in numbered]
 
     async def _commit(self) -> tuple[bool, PollReply]:
         id = f"{self.state.claim}.{self._seq}.{self._salt}"

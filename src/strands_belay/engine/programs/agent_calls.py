@@ -13,7 +13,6 @@ from typing import Any
 
 from strands import Agent
 
-from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal.entries import Abort, Edit
 from strands_belay.contract.journal.messages import blocks_of
 from strands_belay.contract.journal.values import Values
@@ -21,6 +20,7 @@ from strands_belay.contract.wire import Json
 from strands_belay.engine.programs import asked
 from strands_belay.engine.programs.call import ProgramCall
 from strands_belay.engine.runtime.branches import current_branch
+from strands_belay.engine.runtime.context_variables import setting
 from strands_belay.engine.state.held.data import held_by
 from strands_belay.engine.steps.instrument import instrument_call, members_of
 from strands_belay.engine.steps.scope import Scope
@@ -57,7 +57,8 @@ async def call_member(
                     if was_over and isinstance(member, Agent):
                         _give_result(member, last["result"])
             if not was_over:
-                await _end(call)
+                call.record_outcome({})
+                await call.check_room()
         except asyncio.CancelledError:
             call.record_cancellation(is_agent=True)
             raise
@@ -93,23 +94,12 @@ def _heard_before(call: ProgramCall, agent: Agent) -> Iterator[None]:
         yield
 
 
-async def _end(call: ProgramCall) -> None:
-    call.record_outcome({})
-    try:
-        call.tree.check_room()
-    except TooLargeError as error:
-        await call.fail(error)
-
-
 async def _in_no_branch(events: Any) -> AsyncGenerator[Any, None]:
     """The tasks and threads inside a call do not start again on a replay, so they get no names."""
     async with aclosing(events):
         while True:
-            token = current_branch.set(None)
-            try:
+            with setting(current_branch, None):
                 event = await anext(events, None)
-            finally:
-                current_branch.reset(token)
             if event is None:
                 return
             yield event

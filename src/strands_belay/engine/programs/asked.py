@@ -158,15 +158,15 @@ def of_invocation(members: Mapping[str, Any], prompt: Any, options: Mapping[str,
 def of_function(function: Any, args: Any, kwargs: Any, key: Callable[..., Any] | None) -> Asked:
     name = getattr(function, "__name__", type(function).__name__)
     ask = Asked(lambda: format2.of_function(function, args, kwargs))
-    ask.arguments = _arguments_of(function, args, kwargs)
+    ask.arguments = arguments = _arguments_of(function, args, kwargs)
     ask.add("the function", descriptions.name_of(function))
     try:
         if key:
             ask.add_value("the key", key(*args, **kwargs), is_shown=True)
             return ask
-        for parameter, value in ask.arguments.items():
+        for parameter, value in arguments.items():
             if parameter == "self":
-                ask.add_variable("`self`", Variable("self", value, functools.partial(_same, value)))
+                ask.add_variable("`self`", Variable("self", value, lambda: arguments["self"]))
             else:
                 ask.add_value(f"`{parameter}`", value, is_shown=True)
     except IncomparableError as error:
@@ -264,10 +264,6 @@ def _apps_own(state: Mapping[str, Any]) -> tuple[Json]:
 
 def _names(models: Iterable[Any]) -> set[str]:
     return {it.__name__ for it in models if it}
-
-
-def _same(value: Any) -> Any:
-    return value
 
 
 def _excerpt(part: str, text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from strands import Agent
 
+from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal.entries import Abort, Edit, Entry
 from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import Json
@@ -34,12 +35,9 @@ def note_use_of(agent: Agent, outer: Scope) -> None:
 
 def tool_calls_around(scope: Scope) -> list[ActiveToolCall]:
     """Those whose own code would run again from its top if the run moved, innermost first."""
-    found, call = [], scope.call
-    while call:
-        if isinstance(call, ActiveToolCall) and call.kind is not CallKind.SUB_AGENT:
-            found.append(call)
-        call = call.parent
-    return found
+    calls = [scope.call, *scope.call.ancestors] if scope.call else []
+    tools = (it for it in calls if isinstance(it, ActiveToolCall))
+    return [it for it in tools if it.kind is not CallKind.SUB_AGENT]
 
 
 class ProgramCall(Invocation):
@@ -127,6 +125,12 @@ class ProgramCall(Invocation):
             self.attempt.journal.add(*self._helpers.changes(self.source))
         self._has_new_outcome = True
         self.tree.add_for_replay(self.calls.end(self.record, outcome, *entries))
+
+    async def check_room(self) -> None:
+        try:
+            self.tree.check_room()
+        except TooLargeError as error:
+            await self.fail(error)
 
     def record_error(self, error: Exception, *entries: Entry) -> None:
         self.record_outcome({"error": freeze_error(error)}, *entries)

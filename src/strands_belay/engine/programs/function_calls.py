@@ -231,10 +231,7 @@ class _FunctionCall(ProgramCall):
         entries = [*tool.forget_calls(), *changes, result]
         if not tool.record(lambda: self.record_outcome(outcome, *entries)):
             await self.halt()
-        try:
-            self.tree.check_room()
-        except TooLargeError as error:
-            await self.fail(error)
+        await self.check_room()
 
     def _stored_outcome(self) -> Json:
         name = self._work.name

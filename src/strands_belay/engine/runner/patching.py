@@ -3,8 +3,8 @@
 import asyncio
 import functools
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
 from typing import Any
 
 from strands import Agent
@@ -30,6 +30,7 @@ from strands_belay.engine.programs.call import note_use_of
 from strands_belay.engine.programs.function_calls import Work
 from strands_belay.engine.programs.program import Program
 from strands_belay.engine.runner import direct_calls
+from strands_belay.engine.runtime.context_variables import setting
 from strands_belay.engine.runtime.process_starts import watch_process_starts
 from strands_belay.engine.runtime.processes import current_starter
 from strands_belay.engine.runtime.thread_pools import carry_into_pools
@@ -153,7 +154,8 @@ def _check_edge(original: Callable[..., bool], edge: GraphEdge, state: Any, **op
         and edge.condition
         and call.multi_agent.state is state
     ):
-        with _in_hooks(call.scope, f"{edge.from_node.node_id}>{edge.to_node.node_id}"):
+        ends = f"{edge.from_node.node_id}>{edge.to_node.node_id}"
+        with setting(current_scope, call.scope.of_hooks(ends)):
             decision = call.check_edge(edge, state, condition)
         call.attempt.journal.add(*call.settle_hooks())
         return decision
@@ -163,12 +165,12 @@ def _check_edge(original: Callable[..., bool], edge: GraphEdge, state: Any, **op
 async def _fire_hooks(original: Callable[..., Any], registry: Any, event: Any) -> Any:
     call, invocation = _scope().call, invocation_of(getattr(event, "agent", None))
     if invocation and registry is invocation.agent.hooks:
-        with _in_hooks(invocation.scope, _name_of(event)):
+        with setting(current_scope, invocation.scope.of_hooks(_name_of(event))):
             fire = functools.partial(_fire_agents_hooks, invocation, event)
             replay = invocation.attempt.replay
             return event, await (replay.around_hooks(invocation, event, fire) if replay else fire())
     if isinstance(call, MultiAgentInvocation) and registry is call.multi_agent.hooks:
-        with _in_hooks(call.scope, _name_of(event)):
+        with setting(current_scope, call.scope.of_hooks(_name_of(event))):
             asked = await call.fire_hooks(event)
         call.attempt.journal.add(*call.settle_hooks())
         return event, asked
@@ -179,15 +181,6 @@ def _name_of(event: Any) -> str:
     """It tells an event from those that can be firing at the same time."""
     about = getattr(event, "tool_use", {}).get("toolUseId") or getattr(event, "node_id", None)
     return f"{type(event).__name__}:{about}" if about else type(event).__name__
-
-
-@contextmanager
-def _in_hooks(scope: Scope, name: str) -> Iterator[None]:
-    token = current_scope.set(scope.of_hooks(name))
-    try:
-        yield
-    finally:
-        current_scope.reset(token)
 
 
 async def _get_structured_output(

@@ -11,8 +11,7 @@ import gc
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
@@ -21,6 +20,7 @@ from strands.agent.state import AgentState
 from strands.multiagent import MultiAgentBase
 
 from strands_belay.engine.internals import patches, session_internals
+from strands_belay.engine.runtime.context_variables import setting
 from strands_belay.engine.state.copying import TEMPLATE, Template, make_copies, take_template
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Copies:
 
     def _copy(self, original: Any) -> None:
         """The agents in its template are copied with it. Each is finished when it is first used."""
-        with _outside_a_run():
+        with setting(current_copies, None):
             template = vars(original).get(TEMPLATE) or take_template(original, _has_no_template)
             originals = make_copies(template, self._making)
         self._originals += originals
@@ -112,7 +112,7 @@ def keep_before_first_use(member: Any) -> None:
 
 
 def _keep(member: Any, includes: Callable[[Any], bool]) -> Template:
-    with _outside_a_run():
+    with setting(current_copies, None):
         template = take_template(member, includes)
         for part in template.parts:
             vars(part.original)[TEMPLATE] = template
@@ -204,12 +204,3 @@ def _discover_safely(discover: Callable[..., Any], plugin: Any, *args: Any, **kw
         for kind in type(plugin).__mro__:
             getattr(kind, "__annotations__", None)  # Python adds this key when it is first read.
         return discover(plugin, *args, **kwargs)
-
-
-@contextmanager
-def _outside_a_run() -> Iterator[None]:
-    token = current_copies.set(None)
-    try:
-        yield
-    finally:
-        current_copies.reset(token)

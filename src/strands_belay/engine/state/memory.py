@@ -55,7 +55,7 @@ class MemoryBuffer:
         attempt = self._attempt
         call = ActiveCall(attempt, f"the memory store {store!r}", None)
         with attempt.lock:
-            if is_moving(attempt):
+            if attempt.lifecycle.is_moving:
                 return  # The next attempt has the buffer, and would send this batch again.
             attempt.begin_call(call)
         try:
@@ -86,7 +86,3 @@ def _restore(coordinator: Any, values: Json, checkpoint: Checkpoint) -> None:
     # A store may have been sent messages that a crash kept from the journal.
     count = max([count, *(mark + 1 for mark in saved.values())])
     internals.load_buffer(coordinator, buffer, saved, count)
-
-
-def is_moving(attempt: Attempt) -> bool:
-    return attempt.lifecycle.is_interrupted and not attempt.lifecycle.ends_the_run

@@ -144,7 +144,7 @@ class MemberSession:
 
     @property
     def _record(self) -> AgentRecord:
-        return self._attempt.state.checkpoint.agents.get(self.source or "") or AgentRecord()
+        return self._attempt.state.checkpoint.record_of(self.source or "")
 
     @property
     def _is_from_the_store(self) -> bool:

@@ -69,7 +69,7 @@ class SnapshotTracker:
 
     @property
     def record(self) -> AgentRecord:
-        return self._attempt.state.checkpoint.agents.get(self._source) or AgentRecord()
+        return self._attempt.state.checkpoint.record_of(self._source)
 
     @property
     def size(self) -> int:

@@ -25,7 +25,7 @@ from strands_belay.engine.attempt.attempt import Attempt, wait_until_cancelled
 from strands_belay.engine.attempt.link import untraced
 from strands_belay.engine.internals import session_internals
 from strands_belay.engine.internals import store_internals as internals
-from strands_belay.engine.state.memory import MemoryBuffer, is_moving
+from strands_belay.engine.state.memory import MemoryBuffer
 from strands_belay.engine.state.recorded_storage import RecordedStorage, archive_named_in
 from strands_belay.engine.state.sessions import unstored_as_added
 from strands_belay.history import archives
@@ -75,7 +75,7 @@ class RunStores:
     async def finish(self) -> None:
         """The run has its answer. If a move keeps memory from being flushed, it is not over yet."""
         await self._flush()
-        if self._buffers and is_moving(self._attempt):
+        if self._buffers and self._attempt.lifecycle.is_moving:
             await wait_until_cancelled()
         self._mark_as_flushed()
 

@@ -93,8 +93,8 @@ class _Freezer:
         if self._objects and isinstance(value, BaseException):
             return {"error": self.error(value)}
         if self._objects and isinstance(value, type):
-            return {"type": _name_of(value)}
-        return {"class": _name_of(kind), **self._instance(value)}
+            return {"type": name_of_class(value)}
+        return {"class": name_of_class(kind), **self._instance(value)}
 
     def _instance(self, value: Any) -> dict[str, Any]:
         freeze = self.freeze
@@ -148,7 +148,7 @@ class _Freezer:
         return stored
 
     def error(self, error: BaseException) -> dict[str, Any]:
-        names = [_name_of(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException)]
+        names = [name_of_class(it) for it in type(error).__mro__ if issubclass(it, BaseException)]
         arguments = list(error.__reduce__()[1] if isinstance(error, OSError) else error.args)
         fields = dict(vars(error))
         for kind in type(error).__mro__:
@@ -182,7 +182,7 @@ def is_a_client(kind: type) -> bool:
     return can_be_closed(kind) and not says and not dataclasses.is_dataclass(kind)
 
 
-def _name_of(kind: type) -> str:
+def name_of_class(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
@@ -197,7 +197,7 @@ def _without_credentials(state: dict[str, Any]) -> dict[str, Any]:
 
 def thaw(data: Any, hint: Any = None) -> Any:
     """Undo `freeze`. `hint` is a type that the value's classes can be reached from."""
-    return _thaw(data, {_name_of(it): it for it in _classes(hint, set())})
+    return _thaw(data, {name_of_class(it): it for it in _classes(hint, set())})
 
 
 def _thaw(data: Any, classes: dict[str, Any]) -> Any:

@@ -71,10 +71,11 @@ class GraphClock:
         if self._shortest is None:
             return None
         self._read()
+        under_way = list(self._executions.values())
         return {
             "run": self._invocation.attempt.state.id,
             "seconds": round(self._whole.seconds, 2),
-            "nodes": {it.key: round(it.stopwatch.seconds, 2) for it in self._under_way()},
+            "nodes": {it.key: round(it.stopwatch.seconds, 2) for it in under_way},
         }
 
     def set_strands_clock(self, *, is_replaying: bool) -> None:
@@ -107,13 +108,10 @@ class GraphClock:
         self._read()
         self._whole.running_since = None
 
-    def _under_way(self) -> list[_Execution]:
-        return list(self._executions.values())
-
     def _tick(self, seconds: float) -> None:
         loop, limit = asyncio.get_running_loop(), self._multi_agent.node_timeout
         self._read()
-        for it in self._under_way():
+        for it in list(self._executions.values()):
             is_over = limit is not None and it.stopwatch.seconds > limit
             if is_over and it.stopwatch.running_since and not it.timeout.expired():
                 it.timeout.reschedule(loop.time())

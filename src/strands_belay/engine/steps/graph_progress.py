@@ -24,13 +24,9 @@ from strands_belay.engine.steps.shared_task import SharedTask
 class GraphProgress:
     def __init__(self, invocation: Invocation, multi_agent: Graph | Swarm) -> None:
         self._invocation = invocation
-        self._prefix = prefix = f"{Values.multi_agent.prefix}{invocation.key}."
-        values = list(
-            Values.of(invocation.attempt.state.checkpoint, invocation.source).stored.items()
-        )
-        self._recorded = {
-            key.removeprefix(prefix): it for key, it in values if key.startswith(prefix)
-        }
+        self._prefix = Values.multi_agent.prefix + (own := f"{invocation.key}.")
+        saved = Values.of(invocation.attempt.state.checkpoint, invocation.source).multi_agent
+        self._recorded = {k.removeprefix(own): it for k, it in saved.items() if k.startswith(own)}
         self._earlier = self._recorded
         """What earlier attempts recorded, until the replay has caught up with them."""
         self.clock = GraphClock(invocation, multi_agent, self._earlier.get("clock", {}))

@@ -1,7 +1,8 @@
 """Finds every agent inside an agent, a graph or a swarm, and prepares each to be recorded."""
 
+import functools
 import threading
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import ExitStack, aclosing, contextmanager, nullcontext
 from typing import Any
 
@@ -13,17 +14,18 @@ from strands.multiagent.graph import Graph
 from strands.types.tools import AgentTool
 
 from strands_belay.app.spec import ProgramSpec
+from strands_belay.contract.journal.entries import Decide
 from strands_belay.contract.journal.state import ROOT
 from strands_belay.engine.internals import session_internals, tool_kinds
 from strands_belay.engine.state.copying import copy_tool
 from strands_belay.engine.state.forwarding import BUILT_IN, keep_before_first_use, own
-from strands_belay.engine.state.held.data import HeldData, held_values
+from strands_belay.engine.state.held.data import HeldData, held_by, held_values
 from strands_belay.engine.state.held.models import keep_config_apart
 from strands_belay.engine.state.snapshots import SnapshotTracker, own_entry_points
-from strands_belay.engine.steps import client_tools, nodes, policies, subclasses, swarms
+from strands_belay.engine.steps import client_tools, nodes, policies, swarms
 from strands_belay.engine.steps.invocation import Invocation, invocation_of
 from strands_belay.engine.steps.model_steps import call_model
-from strands_belay.engine.steps.scope import Scope, Tree, path
+from strands_belay.engine.steps.scope import Scope, Tree, current_scope, path
 from strands_belay.engine.steps.tool_steps import call_tool
 
 _PREPARED = "_belay_prepared"
@@ -121,7 +123,7 @@ def _instrument(
 ) -> None:
     tree.members[source], tree.sources[id(member)] = member, source
     if "stream_async" in own_entry_points(member):
-        subclasses.record_own_code(member)
+        _record_own_code(member)
     if session_internals.manager_of(member):
         tree.sessions.open(member, None if is_over else source)
     if isinstance(member, Agent):
@@ -132,6 +134,34 @@ def _instrument(
         nodes.restore_fields(member, tree, source, held)
         if not isinstance(member, Graph | Swarm):
             nodes.instrument_node(member, held)
+
+
+def _record_own_code(member: Any) -> None:
+    """A subclass's own code around an invocation runs again after a move, and must not count twice.
+
+    What it does before the invocation is taken back when that invocation is restored. This takes
+    back what it does afterwards, if an earlier attempt has recorded that.
+    """
+    invoke = functools.partial(type(member).stream_async, member)
+
+    async def stream_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        outer = current_scope.get()
+        async with aclosing(invoke(*args, **kwargs)) as events:
+            async for event in events:
+                yield event
+        held = held_by(member.hooks)
+        # The code of a run's root, or of what a program invokes, is a part of that program.
+        if not (held and outer and outer.call and outer.records(member)):
+            return
+        source = outer.tree.sources[id(member)]
+        tree, key = outer.tree, f"{outer.key}/{source}#{outer.counts[source]}/returned"
+        if tree.attempt.state.checkpoint.decisions.get(key):
+            held.undo(member)
+        elif not tree.attempt.lifecycle.is_interrupted:
+            returned = tree.add_for_replay(Decide(key=key, value=True))
+            tree.attempt.journal.add(*held.changes(), returned)
+
+    member.stream_async = stream_async
 
 
 async def _wait_for_the_model(context: Any, next_fn: Any) -> AsyncGenerator[Any, None]:

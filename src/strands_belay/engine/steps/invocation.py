@@ -17,6 +17,7 @@ from strands_belay.contract.journal.entries import (
     Abort,
     Ask,
     Edit,
+    EndPause,
     Enter,
     Entry,
     Exit,
@@ -87,7 +88,7 @@ class Invocation(ScopedCall):
 
     @property
     def standing(self) -> Standing:
-        if self._has_halted:
+        if self.has_halted:
             return Standing.IDLE
         # A hook that is waiting for an agent of its own could not be left half way.
         is_in_a_hook = any(scope.open_calls for scope in list(self.hook_scopes.values()))
@@ -108,11 +109,7 @@ class Invocation(ScopedCall):
     @property
     def enclosing(self) -> list["Invocation"]:
         """The invocations that this one is inside, innermost first."""
-        found, call = [], self.parent
-        while call:
-            found += [call] if isinstance(call, Invocation) else []
-            call = call.parent
-        return found
+        return [it for it in self.ancestors if isinstance(it, Invocation)]
 
     def changes_with(self, inner: "AgentInvocation") -> list[Edit]:
         """What must be recorded together with the changes of an agent inside this invocation."""
@@ -173,13 +170,12 @@ class Invocation(ScopedCall):
         is_late = self.attempt.lifecycle.phase >= AttemptPhase.CLEANING_UP
         if is_late or (self.is_cancelled and not self.can_carry_on):
             raise asyncio.CancelledError
-        self._has_halted, call = True, self.parent
-        while call and not self.can_carry_on:
+        self.has_halted = True
+        for call in () if self.can_carry_on else self.ancestors:
             if isinstance(call, ActiveToolCall):
                 call.is_held_up = True
             elif isinstance(call, Invocation):
-                call._has_halted = True
-            call = call.parent
+                call.has_halted = True
         self.attempt.notify()
         if in_a_hook or not self.can_carry_on:
             asyncio.run_coroutine_threadsafe(
@@ -218,8 +214,9 @@ class Invocation(ScopedCall):
         return [it for it in inside if it.held_as == interrupt_id]
 
     def withdraw_questions(self, *inside: str) -> None:
-        if withdrawn := questions.withdraw(questions.on_their_way(self.attempt, *inside)):
-            self.attempt.journal.add(*withdrawn)
+        """For interrupts that will reach no person, as when a hook has answered them."""
+        holders = dict.fromkeys(it.holder for it in questions.on_their_way(self.attempt, *inside))
+        self.attempt.journal.add(*(EndPause(key=key) for key in holders))
 
     def with_own_answers(self, prompt: Any) -> Any:
         """`prompt` comes from the invocation above, which may have mixed two answers up."""
@@ -358,7 +355,7 @@ class AgentInvocation(Invocation):
 
     @property
     def standing(self) -> Standing:
-        goes_on = self.tasks.by_id and not (self.tasks.are_awaited or self._has_halted)
+        goes_on = self.tasks.by_id and not (self.tasks.are_awaited or self.has_halted)
         return Standing.WORKING if goes_on and not self.foreground else super().standing
 
     def waiting(self) -> AbstractContextManager[None]:
@@ -368,8 +365,7 @@ class AgentInvocation(Invocation):
 
     @property
     def is_moving(self) -> bool:
-        lifecycle = self.attempt.lifecycle
-        return self.can_carry_on and lifecycle.is_interrupted and not lifecycle.ends_the_run
+        return self.can_carry_on and self.attempt.lifecycle.is_moving
 
     async def unmanaged_if_moved(self, events: Any) -> AsyncIterator[Any]:
         """Strands manages the conversation as an invocation ends, and a move does not end one."""

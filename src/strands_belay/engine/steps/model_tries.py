@@ -16,6 +16,7 @@ from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import Attempt
 from strands_belay.engine.state.credentials import may_be_credential
+from strands_belay.engine.state.typed_values import name_of_class
 
 _MAX_ERROR = 1000
 _REMEMBERED_AGENTS = 50
@@ -60,14 +61,10 @@ class ModelTry:
         return FailedTry(
             source=self._source,
             at=at,
-            error=name_of_class(error),
+            error=name_of_class(type(error)),
             message=str(error)[:_MAX_ERROR],
             retryable=failure.retryable,
         )
-
-
-def name_of_class(error: BaseException) -> str:
-    return f"{type(error).__module__}:{type(error).__qualname__}"
 
 
 async def recording_a_summary(

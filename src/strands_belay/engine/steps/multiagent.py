@@ -17,7 +17,7 @@ from strands.multiagent.graph import Graph, GraphEdge
 from strands_belay.contract.errors import BelayError
 from strands_belay.contract.journal.entries import Decide, Edit, Enter, Entry, Exit
 from strands_belay.contract.journal.messages import text_message, text_of
-from strands_belay.contract.journal.state import ROOT, AgentRecord
+from strands_belay.contract.journal.state import ROOT
 from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import decode, encode
 from strands_belay.engine.attempt.attempt import ActiveCall
@@ -126,13 +126,13 @@ class MultiAgentInvocation(Invocation):
         """Fire an event's hooks, or repeat what they decided if an earlier attempt fired them."""
         attempt, name = self.attempt, f"{type(event).__name__}:{getattr(event, 'node_id', '')}"
         with attempt.lock:
-            if attempt.lifecycle.is_interrupted and not attempt.lifecycle.ends_the_run:
+            if attempt.lifecycle.is_moving:
                 return []
             # Other nodes may all be waiting, and an orderly exit must not cut these hooks short.
             attempt.begin_call(firing := ActiveCall(attempt, name, self))
         self._events[name] += 1
         key = f"{Values.fired_hooks.prefix}{self.key}/{name}#{self._events[name]}"
-        record = attempt.state.checkpoint.agents.get(self.source, AgentRecord())
+        record = attempt.state.checkpoint.record_of(self.source)
         earlier = decode(record.values.get(key, {}))
         try:
             fired, asked = await fire_once(

@@ -32,7 +32,7 @@ _held: weakref.WeakKeyDictionary[Tree, weakref.ref[HeldData]] = weakref.WeakKeyD
 class _NodeInvocation(Invocation):
     @property
     def standing(self) -> Standing:
-        return Standing.IDLE if self._has_halted else Standing.WORKING
+        return Standing.IDLE if self.has_halted else Standing.WORKING
 
 
 def instrument_node(node: Any, held: HeldData) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from strands.interrupt import Interrupt
 
-from strands_belay.contract.journal.entries import Ask, EndPause, Entry
+from strands_belay.contract.journal.entries import Ask
 from strands_belay.contract.journal.state import Question
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt.attempt import Attempt
@@ -43,11 +43,6 @@ def ask(
         for it in raised
     ]
     return Ask(invocation=key, source=source, questions=questions, passes_on=passes_on)
-
-
-def withdraw(questions: Iterable[Question]) -> list[Entry]:
-    """For interrupts that will reach no person, as when a hook has answered them."""
-    return [EndPause(key=key) for key in dict.fromkeys(it.holder for it in questions)]
 
 
 def answers_with_shared_ids(attempt: Attempt, source: str) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from strands_belay.contract.wire import Json, encode, size_of
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
 from strands_belay.engine.attempt.lifecycle import AttemptPhase, ExitReason
 from strands_belay.engine.runtime.branches import Branch, current_branch
+from strands_belay.engine.runtime.context_variables import setting
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.state.call_records import CallRecords, recorded_calls
 from strands_belay.engine.state.forwarding import own
@@ -158,14 +159,11 @@ class ScopedCall(ActiveCall):
 
     def __init__(self, attempt: Attempt, name: str, parent: ActiveCall | None) -> None:
         super().__init__(attempt, name, parent)
-        self.source, self._has_halted = name, False
+        self.source = name
+        self.has_halted = False
+        """It, or an agent that it waits for, goes no further in this attempt."""
         self.hook_scopes: dict[str, Scope] = {}
         """By key: those whose calls are still recorded."""
-
-    @property
-    def has_halted(self) -> bool:
-        """It, or an agent that it waits for, goes no further in this attempt."""
-        return self._has_halted
 
     def forget_calls_of_hooks(self, *, sparing: str | None = None) -> list[Entry]:
         """The entries that drop the records of calls that hooks have made and had returned.
@@ -377,17 +375,12 @@ async def within(scope: Scope, events: Any) -> AsyncGenerator[Any, None]:
     """Iterate an async generator in `scope`, which must not leak to whoever iterates this."""
     try:
         while True:
-            token = current_scope.set(scope)
             try:
-                event = await anext(events)
+                with setting(current_scope, scope):
+                    event = await anext(events)
             except StopAsyncIteration:
                 return
-            finally:
-                current_scope.reset(token)
             yield event
     finally:
-        token = current_scope.set(scope)
-        try:
+        with setting(current_scope, scope):
             await events.aclose()
-        finally:
-            current_scope.reset(token)

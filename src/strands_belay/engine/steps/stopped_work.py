@@ -17,7 +17,7 @@ def may_finish_its_work(attempt: Attempt) -> bool:
         return not lifecycle.is_interrupted
     spent = budget.used(state.steps + attempt.replies_due, state.usage)
     is_its_own = state.share is None and state.wrapped_up is None
-    return is_its_own and not budget.spent_unit(attempt.limits, spent)
+    return is_its_own and not budget.spent_unit(attempt.budget.own_limits, spent)
 
 
 async def exit_when_quiet(attempt: Attempt) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from strands.multiagent import Swarm
 
 from strands_belay.contract.journal.messages import blocks_of
-from strands_belay.contract.journal.state import ROOT, AgentRecord, Checkpoint
+from strands_belay.contract.journal.state import ROOT, Checkpoint
 from strands_belay.contract.journal.values import Values
 from strands_belay.contract.wire import decode, encode
 from strands_belay.engine.internals import agent_internals
@@ -38,7 +38,7 @@ def remind_of_earlier_turns(root: Any, checkpoint: Checkpoint) -> bool:
     nodes = [Values.of(checkpoint, path(ROOT, name)) for name in names]
     if not any(it.is_in_an_invocation and it.kept_messages for it in nodes):
         return False
-    latest = checkpoint.agents.get(ROOT, AgentRecord()).messages[-_REMEMBERED_MESSAGES:]
+    latest = checkpoint.record_of(ROOT).messages[-_REMEMBERED_MESSAGES:]
     starts = [
         index
         for index, message in enumerate(latest)

@@ -25,9 +25,9 @@ from strands_belay.engine.attempt.lifecycle import Standing
 from strands_belay.engine.internals import hooks, interrupts, tool_kinds
 from strands_belay.engine.runtime.isolation import IsolatedTool
 from strands_belay.engine.state.hook_log import fire_once
+from strands_belay.engine.state.typed_values import name_of_class
 from strands_belay.engine.steps import client_tools, policies, sub_agents
 from strands_belay.engine.steps.invocation import AgentInvocation, Invocation, invocation_of
-from strands_belay.engine.steps.model_tries import name_of_class
 from strands_belay.engine.steps.scope import Scope, active_scope, path
 from strands_belay.engine.steps.tool_call import (
     CallKind,
@@ -156,7 +156,7 @@ async def _for_its_own_agent(context: ExecuteToolContext, events: Any) -> AsyncG
 def _noted(call: UseCall, event: Any) -> Any:
     if isinstance(event, ToolResultEvent):
         call.returned = encode(event.tool_result, exact=True)
-        call.error = name_of_class(event.exception) if event.exception else None
+        call.error = name_of_class(type(event.exception)) if event.exception else None
     return event
 
 

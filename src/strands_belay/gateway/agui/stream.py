@@ -104,10 +104,8 @@ class AguiWriter:
             message = result.error or "The run failed."
             yield dump(core.RunErrorEvent(message=message, code=result.error_type))
             return
-        calls = [it.call.key for it in questions if it.call and it is it.call.for_the_client]
-        asked = [
-            _interrupt(it) for it in questions if not (it.call and it is it.call.for_the_client)
-        ]
+        own = {it: it.call.key for it in questions if it.call and it is it.call.for_the_client}
+        calls, asked = list(own.values()), [_interrupt(it) for it in questions if it not in own]
         if asked:
             outcome = core.RunFinishedInterruptOutcome(interrupts=asked)
         elif result and result.stop:

@@ -14,7 +14,6 @@ from strands.multiagent.graph import Graph
 
 from strands_belay.app.spec import ProgramSpec
 from strands_belay.contract.journal.entries import Edit, NotRestored
-from strands_belay.contract.journal.state import AgentRecord
 from strands_belay.contract.wire import Json, is_same
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.state.forwarding import current_copies
@@ -427,7 +426,7 @@ def held_by(registry: Any) -> HeldData | None:
 
 
 def held_values(attempt: Attempt, source: str) -> Json:
-    record = attempt.state.checkpoint.agents.get(source) or AgentRecord()
+    record = attempt.state.checkpoint.record_of(source)
     return {key: it for key, it in list(record.values.items()) if key.startswith(PREFIX)}
 
 
