@@ -165,7 +165,7 @@ async def test_a_stop_fires_the_hooks_at_the_end_of_the_invocation(env, during):
     assert fired == ["after"]
 
 
-async def test_the_parent_of_an_interrupted_sub_agent_never_sees_the_interrupt(env):
+async def test_the_parent_of_an_interrupted_sub_agent_sees_the_interrupt(env):
     def build(endings, calls):
         helper = Agent(
             model=ScriptedModel(ToolUse("work"), "Helped."), name="helper", tools=[Counted().tool]
@@ -177,11 +177,11 @@ async def test_the_parent_of_an_interrupted_sub_agent_never_sees_the_interrupt(e
             (BeforeToolCallEvent, lambda event: calls.append(event.tool_use["name"])),
         )()
 
-    plain, endings, calls = [], [], []
-    await in_plain_strands(build(plain, []))
+    plain, endings, calls = ([], []), [], []
+    await in_plain_strands(build(*plain))
     async with env.worker({"a": lambda: build(endings, calls)}) as belay:
         assert (await result_of(await belay.start("a", "go"))).text == "Done."
-    assert (plain, endings, calls) == (["interrupt", "end_turn"], ["end_turn"], ["helper"])
+    assert (endings, calls) == plain == (["interrupt", "end_turn"], ["helper", "helper"])
 
 
 async def test_with_a_codec_a_failure_is_logged_as_frames_with_no_message(env, caplog):
