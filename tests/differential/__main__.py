@@ -1,4 +1,4 @@
-"""Compares new stories with plain Strands. The exit code is 1 if any differs."""
+"""Compares new stories with plain Strands. It exits with 1 on a difference that is not listed."""
 
 import argparse
 import asyncio
@@ -14,6 +14,7 @@ from strands_belay.testing import Environment, Server
 from tests.differential.checking import AT_ONCE, reports_on, shrink
 from tests.differential.generating import FEATURES, example_of, story_of
 from tests.differential.running import Workers
+from tests.differential.strands_faults import LISTED
 
 # No story restarts the server, so it need not wait for the disk.
 _CHEAP = [
@@ -53,11 +54,13 @@ async def main(options):
 
     async with Environment(Server(options=_CHEAP)) as env, Workers.on(env) as workers:
         reports = await reports_on(workers, chosen(options), show, options.at_once)
-        differing = [name for name, report in reports.items() if report]
+        listed = [name for name, report in reports.items() if report.startswith(LISTED)]
+        differing = [name for name, report in reports.items() if report and name not in listed]
         for name in differing if options.shrink else ():
             show(f"{name}, shrunk,", await shrink(workers, story_of(int(name)), reports[name]))
     start = "" if options.only else f", from the seed {options.seed}"
-    print(f"\n{len(reports)} stories{start}. {len(differing)} differ:", *differing)
+    print(f"\n{len(reports)} stories{start}. {len(listed)} differ as the manual lists:", *listed)
+    print(f"{len(differing)} differ in another way:", *differing)
     return bool(differing)
 
 

@@ -6,6 +6,7 @@ import traceback
 from tests.differential.comparing import differences
 from tests.differential.generating import smaller
 from tests.differential.running import in_plain_strands
+from tests.differential.strands_faults import LISTED, fault_in
 
 AT_ONCE = 6
 """A story mostly waits for the server. Stories that overlap also show that runs do not mix."""
@@ -28,7 +29,10 @@ async def report_on(workers, story):
     except Exception:
         return f"{story!a}\n{traceback.format_exc()}"
     found = compare(story, plain, belay)
-    return "\n".join([ascii(story), *found[:3], *belay.errors]) if found else ""
+    lines = [ascii(story), *found[:3], *belay.errors]
+    if not belay.replay_faults and (fault := fault_in(plain)):
+        lines.insert(0, f"{LISTED}: {fault}.")
+    return "\n".join(lines) if found else ""
 
 
 async def reports_on(workers, stories, on_report=lambda name, report: None, at_once=AT_ONCE):
