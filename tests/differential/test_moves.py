@@ -141,6 +141,14 @@ COMBINATIONS = {
     "a direct call beside a background task": Story(
         [Script([[("background_task", "x"), ("direct_call", "x")]], [("sequential_executor", "x")])]
     ),
+    "a summary between a background task and a later call": Story(
+        [
+            Script(
+                [[("background_task", "x")], [WORK, ("background_task", "x")], [WORK]],
+                [("summarizing", "x")],
+            )
+        ]
+    ),
     "two open sub-agents of one name at a resume": Story(
         [Script([[("agent_as_tool_with_context", "x")]])],
         helper=Script([[("async_tool", "x")]]),

@@ -183,6 +183,8 @@ class _Exporter(Walker):
                 self._edit(entry, state)
             case e.Step() | e.FailedTry() | e.Discard():
                 self._try(entry, state)
+                # A background task may be open, but the messages so far are no call's doing.
+                self._changed[entry.source].messages = None
             case e.Exit() if entry.stop_reason in REFUSALS and entry.message:
                 self._restore_refused_reply(entry)
             case e.Exit(result=list()):  # Only a node's exit has a list there.
