@@ -16,7 +16,7 @@ from strands.vended_plugins.skills import AgentSkills, Skill
 from strands.vended_plugins.steering import Guide, LedgerProvider, Proceed, SteeringHandler
 from strands.vended_plugins.todos import Todos
 
-from strands_belay.engine.steps.invocation import invocation_of
+from strands_belay.engine.steps.agent_invocation import invocation_of
 from strands_belay.engine.steps.scope import current_scope
 from tests.differential.calls import Call
 from tests.differential.setups import setup

@@ -15,7 +15,7 @@ from strands_belay.contract.views import run_file as f
 from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.state.held.data import held_by
 from strands_belay.engine.state.held.record import PREFIX
-from strands_belay.engine.steps.invocation import AgentInvocation
+from strands_belay.engine.steps.agent_invocation import AgentInvocation
 from strands_belay.replay.recording import Recorded, Recording
 
 

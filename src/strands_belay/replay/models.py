@@ -15,7 +15,7 @@ from strands_belay.contract.views.models import Usage
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt.replaying import Send
 from strands_belay.engine.state.typed_values import thaw_error
-from strands_belay.engine.steps.invocation import AgentInvocation
+from strands_belay.engine.steps.agent_invocation import AgentInvocation
 from strands_belay.engine.steps.model_tries import parts_of
 from strands_belay.engine.steps.prices import Pricing
 from strands_belay.engine.steps.scope import Scope

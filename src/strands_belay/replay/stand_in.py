@@ -17,7 +17,7 @@ from strands_belay.contract.wire import Json, decode
 from strands_belay.engine.attempt.replaying import Send
 from strands_belay.engine.runner.exits import take_answers
 from strands_belay.engine.state.snapshots import replace_state
-from strands_belay.engine.steps.invocation import AgentInvocation
+from strands_belay.engine.steps.agent_invocation import AgentInvocation
 from strands_belay.engine.steps.model_call import ModelPhase
 from strands_belay.engine.steps.tool_use import current_use
 from strands_belay.history.exporting import REFUSALS

@@ -21,8 +21,8 @@ from strands_belay.engine.internals import agent_internals
 from strands_belay.engine.programs import asked, function_calls
 from strands_belay.engine.programs.function_calls import Work
 from strands_belay.engine.steps import policies
+from strands_belay.engine.steps.agent_invocation import invocation_of
 from strands_belay.engine.steps.instrument import prepare
-from strands_belay.engine.steps.invocation import invocation_of
 from strands_belay.engine.steps.scope import Scope, active_scope, path
 
 

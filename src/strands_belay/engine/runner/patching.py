@@ -37,13 +37,13 @@ from strands_belay.engine.runtime.thread_pools import carry_into_pools
 from strands_belay.engine.state.forwarding import current_copies, forward_agents, own
 from strands_belay.engine.state.sessions import current_sessions
 from strands_belay.engine.steps import background, model_steps, tool_steps
-from strands_belay.engine.steps.instrument import prepare
-from strands_belay.engine.steps.invocation import (
+from strands_belay.engine.steps.agent_invocation import (
     AgentInvocation,
     after_invocation,
     before_invocation,
     invocation_of,
 )
+from strands_belay.engine.steps.instrument import prepare
 from strands_belay.engine.steps.model_call import auxiliary_call
 from strands_belay.engine.steps.model_tries import recording_a_summary
 from strands_belay.engine.steps.multiagent import MultiAgentInvocation

@@ -16,7 +16,7 @@ from strands_belay.contract.journal import entries as e
 from strands_belay.engine.internals import background_tasks
 from strands_belay.engine.state.background_tasks import BackgroundTask
 from strands_belay.engine.state.forwarding import own
-from strands_belay.engine.steps.invocation import AgentInvocation
+from strands_belay.engine.steps.agent_invocation import AgentInvocation
 from strands_belay.engine.steps.scope import Scope, current_scope
 from strands_belay.engine.steps.tool_call import ToolEvent, ToolPhase, accepts
 from strands_belay.engine.steps.tool_use import Use, UseCall, current_use

@@ -17,7 +17,7 @@ from strands_belay.contract.journal.entries import BeginPause, EndPause, TakeSto
 from strands_belay.contract.wire import Json
 from strands_belay.engine.attempt.attempt import ActiveCall, Attempt
 from strands_belay.engine.attempt.budget import Exhausted
-from strands_belay.engine.steps.invocation import AgentInvocation
+from strands_belay.engine.steps.agent_invocation import AgentInvocation
 from strands_belay.engine.steps.meter import SPENT as SPENT
 from strands_belay.engine.steps.meter import Meter
 from strands_belay.engine.steps.model_call import ModelCall

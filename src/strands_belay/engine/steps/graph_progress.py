@@ -16,8 +16,9 @@ from strands_belay.contract.requests.request import as_messages
 from strands_belay.contract.wire import Json, decode, encode, is_same
 from strands_belay.engine.internals import agent_internals, interrupts
 from strands_belay.engine.state.hook_log import Fired, fire_once
+from strands_belay.engine.steps.agent_invocation import AgentInvocation
 from strands_belay.engine.steps.graph_clock import GraphClock
-from strands_belay.engine.steps.invocation import AgentInvocation, Invocation
+from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.shared_task import SharedTask
 
 

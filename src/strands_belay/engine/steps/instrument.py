@@ -23,7 +23,8 @@ from strands_belay.engine.state.held.data import HeldData, held_by, held_values
 from strands_belay.engine.state.held.models import keep_config_apart
 from strands_belay.engine.state.snapshots import SnapshotTracker, own_entry_points
 from strands_belay.engine.steps import client_tools, nodes, policies, swarms
-from strands_belay.engine.steps.invocation import Invocation, invocation_of
+from strands_belay.engine.steps.agent_invocation import invocation_of
+from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.model_steps import call_model
 from strands_belay.engine.steps.scope import Scope, Tree, current_scope, path
 from strands_belay.engine.steps.tool_steps import call_tool

@@ -16,7 +16,7 @@ from strands_belay.engine.internals import agent_internals, retry_strategy
 from strands_belay.engine.internals.hooks import count_attempts_from, fire_all, next_attempt_count
 from strands_belay.engine.internals.tool_kinds import is_structured_output
 from strands_belay.engine.steps import budgets, client_tools
-from strands_belay.engine.steps.invocation import AgentInvocation, invocation_of
+from strands_belay.engine.steps.agent_invocation import AgentInvocation, invocation_of
 from strands_belay.engine.steps.model_call import BackOff, ModelCall, ModelEvent, ModelPhase
 from strands_belay.retries import is_retryable, refuses_content
 

@@ -27,8 +27,9 @@ from strands_belay.engine.state.held.data import held_by
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.snapshots import own_entry_points
 from strands_belay.engine.steps import nodes, results
+from strands_belay.engine.steps.agent_invocation import AgentInvocation
 from strands_belay.engine.steps.graph_progress import GraphProgress
-from strands_belay.engine.steps.invocation import AgentInvocation, Invocation
+from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.scope import Scope, within
 
 

@@ -27,7 +27,8 @@ from strands_belay.engine.runtime.isolation import IsolatedTool
 from strands_belay.engine.state.hook_log import fire_once
 from strands_belay.engine.state.typed_values import name_of_class
 from strands_belay.engine.steps import client_tools, policies, sub_agents
-from strands_belay.engine.steps.invocation import AgentInvocation, Invocation, invocation_of
+from strands_belay.engine.steps.agent_invocation import AgentInvocation, invocation_of
+from strands_belay.engine.steps.invocation import Invocation
 from strands_belay.engine.steps.scope import Scope, active_scope, path
 from strands_belay.engine.steps.tool_call import (
     CallKind,

@@ -18,8 +18,8 @@ from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt.attempt import wait_until_cancelled
 from strands_belay.engine.internals import interrupts, tool_kinds
 from strands_belay.engine.steps import budgets
+from strands_belay.engine.steps.agent_invocation import AgentInvocation
 from strands_belay.engine.steps.calling import JournaledCall
-from strands_belay.engine.steps.invocation import AgentInvocation
 from strands_belay.engine.steps.scope import Scope, path, scope_of_call
 from strands_belay.engine.steps.tool_call import (
     CallKind,
