@@ -10,7 +10,7 @@ from strands.multiagent import Swarm
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker, WorkflowInboundInterceptor
 
-from strands_belay import Belay, BelayPlugin
+from strands_belay import AgentSpec, Belay, BelayPlugin, ToolPolicy
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.endings import result_of
 from tests.support import Counted, all_events, eventually, result_texts, scripted, unique
@@ -97,10 +97,11 @@ class Proxy:
         writer.close()
 
 
-async def run_through_a_cut(env, factory, gate):
+async def run_through_a_cut(env, factory, gate, **policies):
     """The worker is cut off while a call is at `gate`, until Temporal has given its attempt up."""
     queue, proxy = unique(), Proxy(env.server.address)
-    plugin = BelayPlugin({"a": factory}, heartbeat_timeout=timedelta(seconds=2))
+    spec = AgentSpec(factory, tools=policies)
+    plugin = BelayPlugin({"a": spec}, heartbeat_timeout=timedelta(seconds=2))
     async with (
         proxy.serving() as address,
         Worker(await Client.connect(address), task_queue=queue, plugins=[plugin]),
@@ -161,7 +162,8 @@ async def test_a_result_is_not_held_without_what_its_call_told_a_shared_agent(en
         return str(len(helper.messages))
 
     factory = scripted(ToolUse("tell"), ToolUse("count"), "Done.", tools=[tell, count])
-    run, result = await run_through_a_cut(env, factory, gate)
+    # The old attempt's write can get through just before the retry, with a permit for `count`.
+    run, result = await run_through_a_cut(env, factory, gate, count=ToolPolicy(on_crash="retry"))
     told, remembered = result_texts(await run.messages())
     assert result.status == "completed"
     assert told != "told" or remembered == "2"

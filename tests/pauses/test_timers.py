@@ -208,7 +208,9 @@ async def test_a_tool_that_gives_up_on_its_sleep_goes_on(env):
         assert (await (await belay.start("a", "go")).result()).text == "gave up, work 1"
 
 
-async def test_an_answer_wakes_its_branch_while_another_sleeps_on(env):
+async def test_a_question_beside_a_sleep_is_asked_at_once_and_acted_on_as_strands_would(env):
+    """Strands goes on from an interrupt only once the calls beside it have ended."""
+
     def nested():
         helper = needing_approval(calling("send", tools=Approval.tools), "send").as_tool(
             name="helper"
@@ -217,11 +219,11 @@ async def test_an_answer_wakes_its_branch_while_another_sleeps_on(env):
 
     async with env.worker({"a": nested}) as belay:
         run = await belay.start("a", "go")
-        assert {it.kind for it in (await paused(run)).pauses} == {"timer", "interrupt"}
+        pauses = {it.kind: it for it in (await paused(run)).pauses}
+        assert pauses.keys() == {"timer", "interrupt"}
         await run.respond({"q1": "yes"})
-        [timer] = (await next_event(run, "paused")).pauses
-        assert (await run.progress()).steps == 3
-        await fire(env, run, timer)
+        assert (await run.progress()).steps == 2
+        await fire(env, run, pauses["timer"])
         assert (await run.result()).text == "slept, sent"
 
 
