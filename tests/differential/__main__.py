@@ -13,8 +13,8 @@ import warnings
 from strands_belay.testing import Environment, Server
 from tests.differential.checking import AT_ONCE, reports_on, shrink
 from tests.differential.generating import FEATURES, example_of, story_of
+from tests.differential.listed import LISTED
 from tests.differential.running import Workers
-from tests.differential.strands_faults import LISTED
 
 # No story restarts the server, so it need not wait for the disk.
 _CHEAP = [

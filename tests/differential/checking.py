@@ -5,8 +5,8 @@ import traceback
 
 from tests.differential.comparing import differences
 from tests.differential.generating import smaller
+from tests.differential.listed import LISTED, listed_cause
 from tests.differential.running import in_plain_strands
-from tests.differential.strands_faults import LISTED, fault_in
 
 AT_ONCE = 6
 """A story mostly waits for the server. Stories that overlap also show that runs do not mix."""
@@ -30,8 +30,8 @@ async def report_on(workers, story):
         return f"{story!a}\n{traceback.format_exc()}"
     found = compare(story, plain, belay)
     lines = [ascii(story), *found[:3], *belay.errors]
-    if not belay.replay_faults and (fault := fault_in(plain)):
-        lines.insert(0, f"{LISTED}: {fault}.")
+    if not belay.replay_faults and (cause := listed_cause(plain, belay, found)):
+        lines.insert(0, f"{LISTED}: {cause}.")
     return "\n".join(lines) if found else ""
 
 

@@ -12,6 +12,8 @@ from tests.programs.support import Rows
 
 _DIRECT_CALL_ID = re.compile(r"(tooluse_\w+_)\d{9}")
 _UUID_OR_TIME = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\d{4}-\d\d-\d\dT[\d:.]+")
+# A reply that uses one id twice is told of the first use's task, however far that has got.
+_STATUS_AT_DISPATCH = re.compile(r"(?<=nStatus: )\w+(?=\\+n\\+nThe task is running)")
 
 
 class World:
@@ -27,6 +29,7 @@ class World:
         self.errors = []
         """Why runs failed. It is shown with a difference, and not compared."""
         self.replay_faults = []
+        self.not_restored = set()
         self.counts = Counter()
         self.move, self.cut_short, self.marks = move, set(cut_short), {}
         """See `refusals.py`."""
@@ -87,7 +90,8 @@ def _is_unwinding():
 
 def _text(value):
     """Python's own notation tells 1, 1.0 and True apart, keeps order, and lets NaN equal NaN."""
-    return _UUID_OR_TIME.sub("*", _DIRECT_CALL_ID.sub(r"\1", ascii(_without_random_parts(value))))
+    text = _DIRECT_CALL_ID.sub(r"\1", ascii(_without_random_parts(value)))
+    return _STATUS_AT_DISPATCH.sub("*", _UUID_OR_TIME.sub("*", text))
 
 
 def _without_random_parts(value):

@@ -1,12 +1,20 @@
-"""Finds, in what plain Strands did, the faults that docs/guarantees.md says Belay does not copy."""
+"""Recognizes the differences in docs/guarantees.md that a generated story can meet."""
 
 import re
 
-LISTED = "Strands goes wrong as the manual says"
+LISTED = "The manual lists this"
 
 
-def fault_in(plain):
-    """Which of them the story met, or nothing. From there on, the sides are bound to differ."""
+def listed_cause(plain, belay, differences):
+    """What explains the differences, or nothing."""
+    is_named = any(name.endswith(":TENANT") for name in belay.not_restored)
+    if is_named and all(": context variable of " in it for it in differences):
+        return "a move dropped a context variable that cannot be stored, and the result names it"
+    return _fault_of_strands(plain)
+
+
+def _fault_of_strands(plain):
+    """From such a fault on, the sides are bound to differ."""
     for notes in plain.notes.values():
         ended_under_text = set()
         for kind, fields in notes:

@@ -134,7 +134,7 @@ class Workers:
         for prompt in story.prompts:
             turn = Turn(story, world, expects_questions)
             result = await turn.take(self._clients[story.move, story.is_kept_alive], prompt, name)
-            world.errors += [f"Not restored: {result.not_restored}"] * bool(result.not_restored)
+            world.errors += [f"Not restored: {world.not_restored}"] * bool(world.not_restored)
             if result.status != "completed":
                 world.note("caller", "failure", error_type=result.error_type)
                 world.errors.append((result.error_stack or str(result))[-1500:])
@@ -192,6 +192,7 @@ class Turn:
 
     async def _replay(self, belay, world):
         story = self._story
+        self._world.not_restored.update((await self.run.result()).not_restored)
         self._world.replay_faults += await faults_of_a_replay(
             belay.client, self.run, world, lambda: build(story, world), is_program=story.is_program
         )

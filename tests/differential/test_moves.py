@@ -19,6 +19,7 @@ from tests.differential.generating import (
     story_of,
     switched_on,
 )
+from tests.differential.listed import LISTED
 from tests.differential.running import Workers, in_plain_strands
 from tests.differential.story import Script, Story
 from tests.support import sized
@@ -35,9 +36,13 @@ async def workers(env):
         yield workers
 
 
-async def check(workers, stories):
+async def check(workers, stories, *, but_for_the_listed=False):
     reports = await reports_on(workers, stories.items())
-    found = [f"{name} differs: {report}" for name, report in reports.items() if report]
+    found = [
+        f"{name} differs: {report}"
+        for name, report in reports.items()
+        if report and not (but_for_the_listed and report.startswith(LISTED))
+    ]
     assert len(reports) == len(stories)
     if found:
         pytest.fail("\n\n".join(found), pytrace=False)
@@ -149,6 +154,18 @@ COMBINATIONS = {
             )
         ]
     ),
+    "a move between two background calls with one id": Story(
+        [
+            Script(
+                [[("background_task", "x"), ("background_task", "y")]],
+                [("ids_repeat_in_a_reply", "x"), ("sequential_executor", "x")],
+            )
+        ]
+    ),
+    "a context variable from a sub-agent that interrupts": Story(
+        [Script([[("agent_as_tool", "x")]], [("sequential_executor", "x")])],
+        helper=Script([[("tool_interrupts", "x")]], [("hook_sets_context_variable", "x")]),
+    ),
     "two open sub-agents of one name at a resume": Story(
         [Script([[("agent_as_tool_with_context", "x")]])],
         helper=Script([[("async_tool", "x")]]),
@@ -198,7 +215,8 @@ async def test_combinations_that_once_differed(workers):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 async def test_a_move_changes_nothing_in_generated_stories(workers):
-    await check(workers, {seed: story_of(seed) for seed in range(sized(20, 100))})
+    stories = {seed: story_of(seed) for seed in range(sized(20, 100))}
+    await check(workers, stories, but_for_the_listed=True)
 
 
 def test_a_seed_gives_one_story_and_the_seeds_give_every_feature():

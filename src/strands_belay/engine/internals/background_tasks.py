@@ -30,6 +30,12 @@ def submitted(agent: Agent, reply_id: str, tool_use_id: Any) -> str | None:
     return id
 
 
+def tasks_for(agent: Agent, tool_use_id: Any) -> list[str]:
+    """The tasks of that tool use id, in any reply, whose ending the model has not had yet."""
+    tasks = plugin_of(agent)._task_snapshots()
+    return [it["task_id"] for it in tasks if it["tool_use_id"] == tool_use_id]
+
+
 def use_the_shared_loop(agent: Agent) -> None:
     """A copy of an agent has a copy of Strands' runtime, which would start a thread of its own."""
     from strands.background_tasks._runtime import get_background_task_runtime

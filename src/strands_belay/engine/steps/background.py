@@ -13,6 +13,7 @@ from strands import Agent
 
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal import entries as e
+from strands_belay.contract.wire import decode
 from strands_belay.engine.internals import background_tasks
 from strands_belay.engine.state.background_tasks import BackgroundTask
 from strands_belay.engine.state.forwarding import own
@@ -31,10 +32,11 @@ async def submit(
     tool: Any,
     **options: Any,
 ) -> Any:
-    result = await original(tool_use, invocation_state, reply_id, tool, **options)
     use = current_use.get()
     assert use and use.call
     invocation, call = use.invocation, use.call
+    result = _earlier_acknowledgement(invocation, tool_use["toolUseId"])
+    result = result or await original(tool_use, invocation_state, reply_id, tool, **options)
     entry = call.result_entry(result)
     if id := background_tasks.submitted(invocation.agent, reply_id, tool_use["toolUseId"]):
         invocation.tasks.add(id, BackgroundTask(call.key, tool_use, tool.tool_name))
@@ -43,6 +45,14 @@ async def submit(
     call.forget_hooks()
     await _record(call, entry)
     return result
+
+
+def _earlier_acknowledgement(invocation: AgentInvocation, tool_use_id: Any) -> Any:
+    """Strands makes one task for all of a reply's uses of one id, and a move makes it forget."""
+    tasks = background_tasks.tasks_for(invocation.agent, tool_use_id)
+    results = list(invocation.tree.trackers[invocation.source].record.results.values())
+    alike = [it for it in results if it["toolUseId"] == tool_use_id]
+    return next((decode(it) for it in alike if any(id in str(it) for id in tasks)), None)
 
 
 async def execute(scope: Scope, agent: Agent, context: Any, run: Callable[[], Any]) -> Any:

@@ -250,10 +250,9 @@ class ActiveToolCall(ActiveCall):
                 elif not self.is_cancelled:
                     if tool_kinds.is_interrupt(event):
                         self.pause()
+                        _assign(assigned)  # Strands reads no further.
                     yield event
-            # In Strands a tool runs in its caller's task, so its hooks see what it has set.
-            for variable, value in assigned.items():
-                variable.set(value)
+            _assign(assigned)
             self._check_ending(task)
         except InterruptException:
             self.pause()
@@ -529,16 +528,28 @@ class ActiveToolCall(ActiveCall):
 async def _noting_assignments(
     events: AsyncGenerator[Any, None], assigned: dict[ContextVar[Any], Any]
 ) -> AsyncGenerator[Any, None]:
-    """When `events` ends, `assigned` has the context variables that it set, other than Belay's."""
+    """At an interrupt or the end, `assigned` has the variables that were set, less Belay's own."""
     before = copy_context()
-    try:
-        async for event in events:
-            yield event
-    finally:
+
+    def note() -> None:
         for variable, value in copy_context().items():
             is_new = variable not in before or before[variable] is not value
             if is_new and not variable.name.startswith("belay_"):
                 assigned[variable] = value
+
+    try:
+        async for event in events:
+            if tool_kinds.is_interrupt(event):
+                note()
+            yield event
+    finally:
+        note()
+
+
+def _assign(assigned: dict[ContextVar[Any], Any]) -> None:
+    """In Strands a tool runs in its caller's task, so its hooks see what it has set."""
+    for variable, value in list(assigned.items()):
+        variable.set(value)
 
 
 async def abandon(tool: DurableTool, note: Any) -> bool:
