@@ -17,6 +17,8 @@ from strands_belay.contract.wire import Json, decode
 _PATIENCE_SECONDS = 5.0
 """How long all must be quiet before an event that is being waited for is taken as left out."""
 _LOOK_AGAIN_SECONDS = 0.002
+_LONGEST_LOOK_SECONDS = 0.01
+"""If the next look comes later, the process was busy or stalled. That time was not quiet."""
 
 
 class EventUse(IntEnum):
@@ -148,11 +150,14 @@ class Recording:
 
     async def until(self, condition: Callable[[], object]) -> bool:
         """False if the replay has gone quiet first. It polls, since agents can be on many loops."""
-        began = time.monotonic()
+        quiet = 0.0
         while not condition():
-            if time.monotonic() - max(began, self._progress_at) > _PATIENCE_SECONDS:
+            if quiet > _PATIENCE_SECONDS:
                 return False
+            looked_at = time.monotonic()
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+            waited = min(time.monotonic() - looked_at, _LONGEST_LOOK_SECONDS)
+            quiet = 0 if self._progress_at > looked_at else quiet + waited
         return True
 
     def messages_of(self, recorded: Recorded) -> list[Json]:
