@@ -166,6 +166,14 @@ COMBINATIONS = {
         [Script([[("agent_as_tool", "x")]], [("sequential_executor", "x")])],
         helper=Script([[("tool_interrupts", "x")]], [("hook_sets_context_variable", "x")]),
     ),
+    "two calls with one id each interrupt": Story(
+        [
+            Script(
+                [[("tool_interrupts", "x"), ("tool_interrupts", "x")]],
+                [("ids_repeat_in_a_reply", "x")],
+            )
+        ]
+    ),
     "two open sub-agents of one name at a resume": Story(
         [Script([[("agent_as_tool_with_context", "x")]])],
         helper=Script([[("async_tool", "x")]]),

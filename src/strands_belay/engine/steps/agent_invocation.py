@@ -215,10 +215,8 @@ class AgentInvocation(Invocation):
         if not self.attempt.lifecycle.is_interrupted:
             interrupts.register(self.agent, raised)
             self.progress.raised[slot] = [interrupt.id for interrupt in raised]
-            with suppress(
-                TooLargeError
-            ):  # The record at the end of the batch fails the run for it.
-                self.record(*entries, *self.ask_early(slot, raised))
+            with suppress(TooLargeError):  # The record at the batch's end fails the run for it.
+                self.record(*entries, *self.ask_early(slot, raised, of_one_call=True))
 
     def questions_for(self, interrupt_id: str) -> list[Question]:
         reply = [self.progress.reply] if self.progress.reply else []

@@ -175,13 +175,21 @@ class Invocation(ScopedCall):
         """What to record when interrupts have ended a pass."""
         return questions.ask(key, self.source, raised, self.questions_for, passes_on=self.passes_on)
 
-    def ask_early(self, place: str, raised: Sequence[Interrupt]) -> list[Entry]:
+    def ask_early(
+        self, place: str, raised: Sequence[Interrupt], *, of_one_call: bool = False
+    ) -> list[Entry]:
         """What to record when they are raised, since a call beside them may pause for days."""
         key = f"{self.key}?{place}"
         asked = [it.held_as for it in questions.every(self.attempt) if it.holder == key]
         if self.returns_interrupts or set(asked) == {it.id for it in raised}:
             return []
-        return [questions.ask(key, self.source, raised, self.questions_for, passes_on=True)]
+
+        def inner(id: str) -> list[Question]:
+            """A call beside this one can have the same id, and each must still be shown."""
+            beside = questions.on_their_way(self.attempt, f"{self.key}?") if of_one_call else []
+            return [it for it in self.questions_for(id) if it not in beside]
+
+        return [questions.ask(key, self.source, raised, inner, passes_on=True)]
 
     def questions_for(self, interrupt_id: str) -> list[Question]:
         """Those that have been recorded, by it or inside it, for one of its interrupts."""
