@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from strands.telemetry.metrics import ToolMetrics
 
 from strands_belay.contract.journal.messages import error_result
+from strands_belay.engine.steps.agent_invocation import invocation_of
 
 INTERRUPTED = "This call was interrupted before it finished. It may have partly taken effect."
 
@@ -35,8 +36,16 @@ def refusable(body, cause):
 
 
 def in_a_hook(plan):
-    """If a stop cuts this short, what was noted since `mark(plan, "hooks")` is to come again."""
+    """If a stop cuts this short, what was noted since `mark_hooks` is to come again."""
     return _if_refused(plan, "hooks", "stop", plan.name)
+
+
+def mark_hooks(plan, event):
+    """A pass that a hook has asked for is recorded with its own first step, and not before."""
+    mark(plan, "hooks")
+    invocation, notes = invocation_of(event.agent), plan.world.notes.get(plan.name)
+    if invocation and invocation.model_call and notes and notes[-1][0] == "AfterInvocationEvent":
+        plan.world.marks[plan.name, "hooks"][0][plan.name] -= 1
 
 
 def mark(plan, label):

@@ -286,5 +286,5 @@ def direct_call_from_hook(plan, value):
                 echoed = event.agent.tool.echo(value=value, record_direct_tool_call=False)
             event.agent.state.set("echoed", echoed["content"])
 
-    plan.first_hooks.append((lambda event: refusals.mark(plan, "hooks"), BeforeInvocationEvent))
+    plan.first_hooks.append((lambda event: refusals.mark_hooks(plan, event), BeforeInvocationEvent))
     plan.hooks.append((call, BeforeInvocationEvent))

@@ -39,7 +39,7 @@ async def outcome_after_a_stop(env, program):
 
 @pytest.mark.parametrize("how", ["task", "thread", "same count"])
 async def test_a_change_while_the_call_waits_for_its_model_is_made_once(env, how):
-    gate = Gate()
+    shared_gate = Gate()
 
     async def program(prompt):
         data = SimpleNamespace(rows=[], calls=0, ticks=0)
@@ -51,11 +51,15 @@ async def test_a_change_while_the_call_waits_for_its_model_is_made_once(env, how
             data.calls += 1
             return "noted"
 
+        gate = Gate() if how == "thread" else shared_gate
         agent = Agent(model=ScriptedModel(ToolUse("note"), [gate, "Done."]), tools=[note])
         with ThreadPoolExecutor() as pool:
             start = pool.submit(agent, "go") if how == "thread" else agent.invoke_async("go")
             call = asyncio.wrap_future(start) if how == "thread" else asyncio.create_task(start)
-            await gate.entered()
+            # A call on a thread must be waiting or over, or the two would run at once.
+            entered = asyncio.create_task(gate.entered())
+            await asyncio.wait([entered, call], return_when=asyncio.FIRST_COMPLETED)
+            entered.cancel()
             while not data.calls:  # After a move, the call has yet to be restored.
                 await asyncio.sleep(0.01)
             data.rows.append("program")
