@@ -174,6 +174,9 @@ COMBINATIONS = {
             )
         ]
     ),
+    "a background task in a batch that ends the turn": Story(
+        [Script([[("stop_tool", "x"), ("background_task", "x")]], [("sequential_executor", "x")])]
+    ),
     "two open sub-agents of one name at a resume": Story(
         [Script([[("agent_as_tool_with_context", "x")]])],
         helper=Script([[("async_tool", "x")]]),

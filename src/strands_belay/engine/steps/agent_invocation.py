@@ -476,9 +476,8 @@ async def before_invocation(
     invocation.tasks.are_awaited = False
     agent, log, added = invocation.agent, invocation.progress.hooks, event.messages
     if (earlier := log.get("invocation")) is None:
-        invocation.withdraw_questions(
-            f"{invocation.key}?"
-        )  # A hook has answered any that are left.
+        # A hook has answered any that are left.
+        invocation.withdraw_questions(f"{invocation.key}?")
     elif invocation.prompt:
         prompt: Any = as_messages(invocation.prompt)
         event.messages = prompt

@@ -209,11 +209,20 @@ async def after_tools(invocation: AgentInvocation, event: AfterToolsEvent) -> li
             if isinstance(call, UseCall) and call.phase is ToolPhase.RETURNED:
                 # A hook raised. The raw result may be what it was there to redact.
                 _record_result(call, messages.error_result(call.id, _WITHHELD))
+        if _would_move_while_it_ends(invocation):
+            await invocation.record_and_halt()
         invocation.close_calls(nested_too=False)
         invocation.progress.end_batch()
     if invocation.progress.loop:
         invocation.progress.loop.end_cycle()
     return await hooks.fire_all(event)
+
+
+def _would_move_while_it_ends(invocation: AgentInvocation) -> bool:
+    """These results may end the turn, which then waits for tasks that are not to begin now."""
+    is_to_move = not (invocation.may_start_a_step or invocation.attempt.lifecycle.stopped)
+    is_whole = not invocation.progress.raised
+    return is_to_move and is_whole and invocation.can_carry_on and bool(invocation.tasks.save())
 
 
 class _DirectCall(Invocation):
