@@ -58,13 +58,17 @@ class GraphProgress:
         self.clock.carry_over_an_interrupt(is_replaying=self.is_replaying)
         self._to_set_up = dict(self._set_ups) if self.is_replaying else {}
 
-    def after_hooks(self, event: Any) -> None:
+    def task_before_hooks(self) -> Any:
+        """A node may have edited it since it was restored, while the others are being replayed."""
+        return self.task and self._earlier.get("task") and encode(self.task.blocks, exact=True)
+
+    def after_hooks(self, event: Any, task_before: Any) -> None:
         """Call it for each event of the graph or swarm."""
         self._invocation_state, self._request = event.invocation_state, event.invocation_context
         self._node_events += isinstance(event, BeforeNodeCallEvent | AfterNodeCallEvent)
-        if self.task:
+        if self.task and task_before:
             # A hook that has fired again may have made its edit to the task a second time.
-            self.task.load(self._earlier.get("task"))
+            self.task.load(task_before)
         if not self.is_replaying:
             if request_state := decode(self._earlier.get("request_state")):
                 event.invocation_state.setdefault("request_state", {}).update(request_state)

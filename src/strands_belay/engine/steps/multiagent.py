@@ -135,6 +135,7 @@ class MultiAgentInvocation(Invocation):
         key = f"{Values.fired_hooks.prefix}{self.key}/{name}#{self._events[name]}"
         record = attempt.state.checkpoint.record_of(self.source)
         earlier = decode(record.values.get(key, {}))
+        task_before = self.progress.task_before_hooks()
         try:
             fired, asked = await fire_once(
                 event,
@@ -146,7 +147,7 @@ class MultiAgentInvocation(Invocation):
             asked = [Interrupt(**fields) for fields in earlier.get("asked", [])] or asked
             if cancel := earlier.get("cancel"):
                 event.cancel_node = cancel
-            self.progress.after_hooks(event)
+            self.progress.after_hooks(event, task_before)
             if attempt.lifecycle.is_interrupted:
                 return asked
             is_new, changes = fired and not earlier, self.progress.changes()
