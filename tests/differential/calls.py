@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from strands import Agent, tool
 
 from strands_belay.testing import ScriptedModel
-from tests.differential.refusals import refusable
+from tests.differential.refusals import NO_PERMIT, refusable
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ CALLS = {
     "delete_state": Call(body=delete_state, is_shared=True, follows="set_state"),
     "tool_sets_invocation_state": Call(body=set_invocation_state, is_shared=True),
     "request_state": Call(body=set_request_state, is_shared=True),
-    "direct_call": Call("sync_tool", body=refusable(call_directly, "stop"), is_shared=True),
+    "direct_call": Call("sync_tool", body=refusable(call_directly, NO_PERMIT), is_shared=True),
     "set_system_prompt": Call(body=set_system_prompt, is_shared=True),
     "set_system_blocks": Call(body=set_system_blocks, is_shared=True),
     "edit_first_message": Call(body=edit_first_message, is_shared=True),

@@ -13,6 +13,8 @@ from strands_belay.contract.journal.messages import error_result
 from strands_belay.engine.steps.agent_invocation import invocation_of
 
 INTERRUPTED = "This call was interrupted before it finished. It may have partly taken effect."
+NO_PERMIT = ("stop", "budget")
+"""A budget that a parallel agent has spent stops the run, and so refuses permits too."""
 
 
 def refusable(body, cause):
@@ -37,7 +39,7 @@ def refusable(body, cause):
 
 def in_a_hook(plan):
     """If a stop cuts this short, what was noted since `mark_hooks` is to come again."""
-    return _if_refused(plan, "hooks", "stop", plan.name)
+    return _if_refused(plan, "hooks", NO_PERMIT, plan.name)
 
 
 def mark_hooks(plan, event):
