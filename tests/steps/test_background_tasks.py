@@ -2,17 +2,19 @@
 
 import asyncio
 import json
+import math
 from datetime import timedelta
 
 import pytest
 from strands import Agent, tool
-from strands.hooks import AfterToolCallEvent
+from strands.hooks import AfterToolCallEvent, BeforeModelCallEvent
 
 from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, sleep
 from strands_belay.contract.journal import repairs
 from strands_belay.engine.steps import pause
+from strands_belay.engine.steps.agent_invocation import invocation_of
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
-from tests.support import Counted, all_events, assert_valid, blocks, next_event, unique
+from tests.support import Counted, all_events, assert_valid, blocks, eventually, next_event, unique
 
 both_ways = pytest.mark.parametrize("keep_alive", [timedelta(hours=1), timedelta(0)], ids=str)
 
@@ -157,3 +159,26 @@ async def test_strands_own_timeout_ends_the_call(env):
     [(status, told)] = delivered(factory.model.last_messages)
     assert (status, result.status, result.unknown_calls) == ("failed", "completed", [])
     assert "Timed out after 1s" in told
+
+
+async def test_a_step_that_delivers_a_result_is_finished_before_a_stop(env):
+    gate, make = Gate(), starting(Counted().tool)
+
+    async def until_the_stop(event):
+        if len(event.agent.messages) > 1:
+            await (invocation := invocation_of(event.agent)).tasks.wait()
+            await gate.wait()
+            await eventually(lambda: invocation.attempt.lifecycle.stopped)
+
+    def factory():
+        agent = make()
+        agent.add_hook(until_the_stop, BeforeModelCallEvent, order=-math.inf)
+        return agent
+
+    async with env.worker({"a": factory}) as belay:
+        run = await belay.start("a", "go")
+        await gate.entered()
+        await run.stop(mode="after_step")
+        gate.open()
+        result = await run.result()
+    assert (result.status, result.steps, result.text[-5:]) == ("stopped", 2, "Done.")

@@ -26,6 +26,8 @@ from strands_belay.engine.steps.model_turns import QueuedCall
 class ModelPhase(Enum):
     NEW = auto()
     """The agent's hooks are running, and the model has not been asked yet."""
+    SUBSTITUTED = auto()
+    """A hook or middleware has given a reply in the model's place."""
     STREAMING = auto()
     REPLIED = auto()
     """The reply is whole. The agent's hooks may still change it, or ask for another."""
@@ -39,6 +41,7 @@ class ModelPhase(Enum):
 
 class ModelEvent(Enum):
     REQUEST_SENT = auto()
+    REPLY_SUBSTITUTED = auto()
     REPLY_ENDED = auto()
     ERROR_RAISED = auto()
     MESSAGE_ADDED = auto()
@@ -50,7 +53,9 @@ class ModelEvent(Enum):
 _P, _E = ModelPhase, ModelEvent
 _NEXT = {
     (_P.NEW, _E.REQUEST_SENT): _P.STREAMING,
+    (_P.NEW, _E.REPLY_SUBSTITUTED): _P.SUBSTITUTED,
     (_P.NEW, _E.ABANDONED): _P.DISCARDED,
+    (_P.SUBSTITUTED, _E.ABANDONED): _P.DISCARDED,
     (_P.STREAMING, _E.REPLY_ENDED): _P.REPLIED,
     (_P.STREAMING, _E.ERROR_RAISED): _P.FAILED,
     (_P.STREAMING, _E.ABANDONED): _P.DISCARDED,

@@ -142,8 +142,8 @@ async def after_model_call(
     if invocation.replayed_reply:
         return []
     call, error = invocation.model_call, event.exception
-    if call and error:
-        call.advance(ModelEvent.ERROR_RAISED)
+    if call:
+        call.advance(ModelEvent.ERROR_RAISED if error else ModelEvent.REPLY_SUBSTITUTED)
     if not invocation.can_carry_on:
         return await fire_all(event)
     agent, progress = invocation.agent, invocation.progress
@@ -191,8 +191,9 @@ async def message_added(invocation: AgentInvocation, event: MessageAddedEvent) -
     asked, call = await fire_all(event), invocation.model_call
     if not is_reply or call is None or invocation.attempt.lifecycle.is_interrupted:
         return asked
-    if call.phase is ModelPhase.NEW:
-        call.discard()  # A hook or middleware answered in the model's place.
+    # While the call is new, such a message is part of its request, as a task's result is.
+    if call.phase is ModelPhase.SUBSTITUTED:
+        call.discard()
     elif call.reply and call.phase is ModelPhase.REPLIED:
         call.message = event.message
         call.advance(ModelEvent.MESSAGE_ADDED)
