@@ -99,8 +99,12 @@ def usage_and_budgets_add_up(it):
 
 
 def an_allowance_is_used_up_and_not_passed(it):
-    if it.story.allowance not in (None, (script.ALLOWANCE, script.ALLOWANCE)):
-        recorded, counted = it.story.allowance
+    if it.story.allowance is None:
+        return
+    (recorded, counted), stop = it.story.allowance, it.runs[0].result.stop
+    # A terminate can fall between the ledger's hearing of a reply and the run's record of it.
+    unrecorded = (0, 1) if stop and stop.cause == "terminate" else (0,)
+    if counted != script.ALLOWANCE or counted - recorded not in unrecorded:
         yield f"with {script.ALLOWANCE} steps allowed, {recorded} were taken and {counted} counted"
 
 
