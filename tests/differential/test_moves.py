@@ -177,6 +177,15 @@ COMBINATIONS = {
     "a background task in a batch that ends the turn": Story(
         [Script([[("stop_tool", "x"), ("background_task", "x")]], [("sequential_executor", "x")])]
     ),
+    "a move after a hook has dropped a reply that the session lacks": story(
+        ["async_tool"], "session_manager", "goal_plugin_that_starts_afresh"
+    ),
+    "a stop after a hook has dropped a reply that the session lacks": story(
+        ["background_task"],
+        "session_manager",
+        "goal_plugin_that_starts_afresh",
+        move="stop_before_the_reply_ends",
+    ),
     "two open sub-agents of one name at a resume": Story(
         [Script([[("agent_as_tool_with_context", "x")]])],
         helper=Script([[("async_tool", "x")]]),

@@ -202,18 +202,41 @@ class AgentSession(MemberSession):
         if is_from_the_store:
             count = len(said) - (said[-1:] != [] and is_made_up(said[-1]) and count < len(said))
         self._known = {message["tracking_id"] for message in said}
-        as_added = {it["tracking_id"]: it for it in decode(self._record.values.get(_AS_ADDED, []))}
-        self._unstored = [
-            as_added.get(it["tracking_id"]) or copy.deepcopy(it) for it in said[count:]
-        ]
+        as_added = self._recorded_as_added()
+        unstored = {
+            it["tracking_id"]: as_added.get(it["tracking_id"]) or copy.deepcopy(it)
+            for it in said[count:]
+        }
+        if removed := {id for id, it in as_added.items() if self._was_removed_unstored(it)}:
+            in_order = {id: it for id, it in as_added.items() if id in removed or id in unstored}
+            unstored = in_order | unstored
+            self._known |= removed
+        self._unstored = list(unstored.values())
 
     def as_added(self) -> Json:
-        """Values for its record: the unstored messages that have changed since they were added."""
+        """Values for its record: the unstored messages that have changed since they were added.
+
+        If the agent has dropped one, as `GoalLoop` can, they are all there to give their order.
+        """
         if internals.saves_snapshots(self._manager) or not (self._unstored and self.writes):
             return {}
         live = {it.get("tracking_id"): it for it in self._member.messages}
-        changed = [it for it in list(self._unstored) if live.get(it["tracking_id"], it) != it]
+        changed = list(self._unstored)
+        if all(it["tracking_id"] in live for it in changed):
+            changed = [it for it in changed if live[it["tracking_id"]] != it]
         return {_AS_ADDED: encode(changed, exact=True)} if changed else {}
+
+    def _recorded_as_added(self) -> Json:
+        return {it["tracking_id"]: it for it in decode(self._record.values.get(_AS_ADDED, []))}
+
+    def _was_removed_unstored(self, message: Any) -> bool:
+        """The agent has dropped it, and the store lacks it."""
+        # A record outlasts the write that followed it, and only a repository shows all that it has.
+        if self._rows is None and not Values(self._record.values).is_in_an_invocation:
+            return False
+        return message["tracking_id"] not in self._known and not _count_stored(
+            [message], self._stored
+        )
 
     def hold(self, name: str, write: Any) -> None:
         ids = [it["tracking_id"] for it in self._unstored]
@@ -240,7 +263,7 @@ class AgentSession(MemberSession):
         if not recorded or not await self._is_confirmed():
             return
         _name_new_messages(said)
-        ids = {message["tracking_id"] for message in said[:recorded]}
+        ids = {message["tracking_id"] for message in said[:recorded]} | {*self._recorded_as_added()}
         self._unstored = [it for it in self._unstored if it["tracking_id"] in ids]
         agent.messages = said if can_replace else said[:recorded]
         self._add_last_messages()
