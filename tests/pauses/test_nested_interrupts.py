@@ -174,3 +174,40 @@ async def test_an_approval_gives_a_node_no_more_than_its_last_reply(env):
         run = await belay.start("a", "go", limits=Limits(steps=1, on_limit="wrap_up"))
         result = await result_of(run)
     assert (look.calls, pay.calls, result.steps) == (1, 0, 2)
+
+
+@both_ways
+@pytest.mark.parametrize("nested", [False, True], ids=["top", "sub_agent"])
+@pytest.mark.parametrize(
+    ("answers", "calls"),
+    [
+        (({"belay:denial": "no"}, "yes"), 0),
+        (("yes", {"belay:denial": "no"}), 0),
+        (("not this one", "yes"), 0),
+        (("yes", "yes"), 2),
+    ],
+)
+async def test_a_denial_stands_when_two_calls_have_one_id(env, keep_alive, nested, answers, calls):
+    """Strands has one answer for both, so the other's approval must not make the denied call."""
+    pay = Counted("pay")
+
+    def build():
+        model = ScriptedModel([ToolUse("pay"), ToolUse("pay")], "Done.")
+        stream = model.stream
+
+        async def with_one_id(*args, **options):
+            async for event in stream(*args, **options):
+                if use := event.get("contentBlockStart", {}).get("start", {}).get("toolUse"):
+                    use["toolUseId"] = "same"
+                yield event
+
+        model.stream = with_one_id
+        asker = needing_approval(Agent(model=model, tools=[pay.tool], name="payer"), "pay")
+        return boss(asker) if nested else asker
+
+    async with env.worker(BelayPlugin({"a": build}, keep_alive=keep_alive)) as belay:
+        run = await belay.start("a", "go")
+        questions = (await next_event(run, "waiting")).interrupts
+        await run.respond({it.id: answer for it, answer in zip(questions, answers, strict=True)})
+        assert (await run.result()).status == "completed"
+    assert pay.calls == calls

@@ -57,6 +57,13 @@ def for_a_hook(answer: Any) -> Any:
     return answer
 
 
+def one_of(answers: list[Any]) -> Any:
+    """Strands takes one answer for interrupts that have one id. Answers that differ deny."""
+    if all(it == answers[0] for it in answers):
+        return answers[0]
+    return next((it for it in answers if not for_a_hook(it)), {_DENIAL: Denial.NO.value})
+
+
 def as_shown(answer: Any) -> Any:
     """For events, in which a denial is its word."""
     return meant.value if isinstance(meant := for_a_hook(answer), Denial) else meant

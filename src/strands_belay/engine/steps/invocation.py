@@ -15,7 +15,6 @@ from strands_belay.contract.journal.entries import (
 )
 from strands_belay.contract.journal.state import ROOT, InvocationRecord, Question
 from strands_belay.contract.journal.values import Values
-from strands_belay.contract.wire import decode
 from strands_belay.engine.attempt.attempt import wait_until_cancelled
 from strands_belay.engine.attempt.lifecycle import AttemptPhase, Standing
 from strands_belay.engine.internals import interrupts
@@ -226,4 +225,7 @@ class Invocation(ScopedCall):
                     await ActivePause(self, question, can_move=True).wait()
             with self.attempt.lock:
                 self.attempt.awaited.difference_update(ids)
-        return {question.held_as: decode(question.answer) for question in asked}
+        by_id: dict[str, list[Question]] = {}
+        for question in asked:
+            by_id.setdefault(question.held_as, []).append(question)
+        return {id: questions.answer_for(alike) for id, alike in by_id.items()}

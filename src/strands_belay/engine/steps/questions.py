@@ -13,6 +13,7 @@ from strands.interrupt import Interrupt
 
 from strands_belay.contract.journal.entries import Ask
 from strands_belay.contract.journal.state import Question
+from strands_belay.contract.requests.marked_answers import one_of
 from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt.attempt import Attempt
 
@@ -45,6 +46,11 @@ def ask(
     return Ask(invocation=key, source=source, questions=questions, passes_on=passes_on)
 
 
+def answer_for(asked: Iterable[Question]) -> Any:
+    """For questions that Strands knows by one id, as when two calls have one `toolUseId`."""
+    return decode(one_of([it.answer for it in asked]))
+
+
 def answers_with_shared_ids(attempt: Attempt, source: str) -> dict[str, Any]:
     """The answers to `source`, by its own ids, where another's interrupt came to have the same id.
 
@@ -53,9 +59,10 @@ def answers_with_shared_ids(attempt: Attempt, source: str) -> dict[str, Any]:
     """
     questions = every(attempt)
     uses = Counter(it.passed_to for it in questions if it.passed_to)
-    latest = {it.strands_id: it for it in questions if it.interrupt.source == source}
+    own = [it for it in questions if it.interrupt.source == source]
+    latest = {it.strands_id: it for it in own}
     return {
-        id: decode(it.answer)
-        for id, it in latest.items()
-        if it.passed_to and uses[it.passed_to] > 1 and it.answer is not None
+        id: answer_for(it for it in own if (it.strands_id, it.passed_to) == (id, last.passed_to))
+        for id, last in latest.items()
+        if last.passed_to and uses[last.passed_to] > 1 and last.answer is not None
     }
