@@ -123,7 +123,7 @@ class Conversation:
 
     async def shared_state(self) -> Json:
         """The agent's `state["shared"]`, as the turns that have ended left it."""
-        root = (await (await self._read()).context()).checkpoint.agents.get(ROOT, AgentRecord())
+        root = (await (await self._read()).context()).checkpoint.record_of(ROOT)
         shared = decode(root.values.get(f"state.{SHARED}"))
         return shared if isinstance(shared, dict) else {}
 

@@ -33,7 +33,7 @@ from strands_belay.contract.views.transcript import Transcript
 from strands_belay.contract.wire import Json, Wire
 from strands_belay.history.runs import RunReader
 from strands_belay.history.timeline import note_attempt
-from strands_belay.history.walking import Requests, Walker, messages_of, record_of, segments_of
+from strands_belay.history.walking import Requests, Walker, messages_of, segments_of
 
 W = TypeVar("W", bound=Wire)
 
@@ -350,7 +350,8 @@ class _Exporter(Walker):
                 it for it in keys if not it.startswith(_HELD)
             )
             if entry.messages is not None:
-                old, record = messages_of(state, entry.source), record_of(state, entry.source)
+                record = state.checkpoint.record_of(entry.source)
+                old = record.messages
                 is_the_reply = entry.messages[:-1] == [[0, len(old) - 1]] and len(old) > 1
                 # A hook that edits a parallel call's input changes only the reply.
                 if not (is_the_reply or changed.messages is not None):
@@ -361,7 +362,11 @@ class _Exporter(Walker):
         overlaps = len(self._events) - call.began if call else 0
         if known and (source := self._functions.get(entry.key)):
             self._function(
-                entry, known.tool.name, record_of(state, source), known.tool.source, overlaps
+                entry,
+                known.tool.name,
+                state.checkpoint.record_of(source),
+                known.tool.source,
+                overlaps,
             )
             return
         result = entry.result or entry.of_a_task
@@ -431,7 +436,7 @@ class _Exporter(Walker):
                     for k, it in values.items()
                     if k in keys_changed or (with_held and k.startswith(_HELD))
                 }
-                for values in (self._shown[holder], record_of(state, holder).values)
+                for values in (self._shown[holder], state.checkpoint.record_of(holder).values)
             )
             fields = {"keys": list(keys_changed), "messages": items, **diff_values(old, new)}
             found.append(_made(f.RecordChange, source=holder, **fields))
@@ -440,7 +445,7 @@ class _Exporter(Walker):
         return found
 
     def _tools_interrupts(self, entry: e.Edit, state: State) -> None:
-        record = record_of(state, entry.source)
+        record = state.checkpoint.record_of(entry.source)
         for key in (it for it in (*entry.put, *entry.extend) if it.startswith(_RAISED)):
             reply = record.messages[-1].get("tracking_id")
             call = messages.call_key(reply, key.removeprefix(_RAISED))

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from strands_belay.contract.journal import chunks, fold, messages, told
 from strands_belay.contract.journal import entries as e
-from strands_belay.contract.journal.state import AgentRecord, State
+from strands_belay.contract.journal.state import State
 from strands_belay.contract.wire import Json
 from strands_belay.history.segment import Segment
 from strands_belay.history.source import Source
@@ -105,9 +105,5 @@ class Requests:
         return messages_of(state, entry.source)
 
 
-def record_of(state: State, source: str) -> AgentRecord:
-    return state.checkpoint.agents.get(source) or AgentRecord()
-
-
 def messages_of(state: State, source: str) -> list[Json]:
-    return record_of(state, source).messages
+    return state.checkpoint.record_of(source).messages

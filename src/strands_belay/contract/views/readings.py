@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from strands_belay.contract import owners, stores
 from strands_belay.contract.errors import ConflictError
 from strands_belay.contract.journal.messages import asked_calls, text_of
-from strands_belay.contract.journal.state import ROOT, UNSTORED, AgentRecord, State
+from strands_belay.contract.journal.state import ROOT, UNSTORED, State
 from strands_belay.contract.views.models import (
     AskedCall,
     Interrupt,
@@ -80,7 +80,7 @@ def shown_questions(state: State) -> list[Interrupt]:
 
 def call_of(state: State, question: Interrupt) -> AskedCall | None:
     """The tool call that a question is about, with its input."""
-    said = state.checkpoint.agents.get(question.source, AgentRecord()).messages
+    said = state.checkpoint.record_of(question.source).messages
     return next((call for call in asked_calls(said) if call.key == question.call), None)
 
 

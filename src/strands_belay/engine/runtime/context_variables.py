@@ -1,13 +1,19 @@
 """Sets a context variable for the length of a `with` block."""
 
-from contextlib import ExitStack
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 
-def setting(variable: ContextVar[T], value: T) -> ExitStack:
-    stack = ExitStack()
-    stack.callback(variable.reset, variable.set(value))
-    return stack
+class setting(Generic[T]):
+    """It is entered for every token and hook, and `contextlib`'s helpers cost too much there."""
+
+    def __init__(self, variable: ContextVar[T], value: T) -> None:
+        self._variable, self._value = variable, value
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
+
+    def __exit__(self, *error: object) -> None:
+        self._variable.reset(self._token)

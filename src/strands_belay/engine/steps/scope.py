@@ -375,13 +375,11 @@ async def within(scope: Scope, events: Any) -> AsyncGenerator[Any, None]:
     """Iterate an async generator in `scope`, which must not leak to whoever iterates this."""
     try:
         while True:
-            token = current_scope.set(scope)  # `setting` would cost too much for every token.
             try:
-                event = await anext(events)
+                with setting(current_scope, scope):
+                    event = await anext(events)
             except StopAsyncIteration:
                 return
-            finally:
-                current_scope.reset(token)
             yield event
     finally:
         with setting(current_scope, scope):
