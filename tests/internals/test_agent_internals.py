@@ -172,7 +172,7 @@ async def test_strands_own_limits_count_on_after_a_load(limits):
     saved = saves_at(first, BeforeModelCallEvent, lambda it: [it.has_limits, it.save_usage()])
     expected = await first.invoke_async("go", limits=limits)
     has_limits, before_the_third_call = saved[2]
-    with_loop(second, lambda loop: loop.load_usage(before_the_third_call))
+    with_loop(second, lambda loop: loop.load_usage(before_the_third_call, repeats_a_cycle=True))
     result = await second.invoke_async("go", limits=limits)
     assert (has_limits, first.model.calls, second.model.calls) == (True, 4, 2)
     assert result.stop_reason == expected.stop_reason

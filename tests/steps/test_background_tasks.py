@@ -6,8 +6,14 @@ import math
 from datetime import timedelta
 
 import pytest
+from pydantic import BaseModel
 from strands import Agent, tool
-from strands.hooks import AfterToolCallEvent, BeforeModelCallEvent
+from strands.hooks import (
+    AfterInvocationEvent,
+    AfterToolCallEvent,
+    AfterToolsEvent,
+    BeforeModelCallEvent,
+)
 
 from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, sleep
 from strands_belay.contract.journal import repairs
@@ -182,3 +188,77 @@ async def test_a_step_that_delivers_a_result_is_finished_before_a_stop(env):
         gate.open()
         result = await run.result()
     assert (result.status, result.steps, result.text[-5:]) == ("stopped", 2, "Done.")
+
+
+class Answer(BaseModel):
+    number: int
+
+
+@pytest.mark.parametrize("waits", [True, False], ids=["strands_waits", "belay_waits"])
+@pytest.mark.parametrize(
+    "ending",
+    ["reply", "end_turn", "cancel", "cancel_with_words", "stop_event_loop", "output", "limit"],
+)
+async def test_a_turn_that_has_ended_stays_ended_while_its_tasks_outlive_a_worker(
+    env, ending, waits
+):
+    first, second, queue = Counted("first", gate=Gate()), Counted("second", gate=Gate()), unique()
+    uses = [
+        ToolUse("first"),
+        ToolUse("second"),
+        *[ToolUse("Answer", number=7)][: ending == "output"],
+    ]
+    options = {"output": {"structured_output_model": Answer}, "limit": {"limits": {"turns": 1}}}
+
+    def end(event):
+        event.end_turn = ending == "end_turn"
+        event.invocation_state["request_state"]["stop_event_loop"] = ending == "stop_event_loop"
+        if ending.startswith("cancel"):
+            words = "Enough." if ending == "cancel_with_words" else None
+            event.agent.cancel(message=words, after_current_tools=True)
+
+    def program(model, at_the_end):
+        async def run(prompt):
+            config = {"always": ["first", "second"], "wait_for_completion": waits}
+            agent = Agent(model=model, tools=[first.tool, second.tool], background_tasks=config)
+            agent.add_hook(end, AfterToolsEvent)
+            agent.add_hook(at_the_end, AfterInvocationEvent, order=-math.inf)
+            result = await agent.invoke_async(prompt, **options.get(ending, {}))
+            cycles = result.metrics.cycle_count
+            return f"{result.stop_reason} {result} {result.structured_output!r} {cycles}"
+
+        return run
+
+    def scripted():
+        return ScriptedModel(lambda said: uses if len(said) == 1 else f"{len(delivered(said))} in.")
+
+    model, passes = scripted(), []
+    ours = program(model, lambda event: passes.append(event.result))
+    programs = {"a": AgentSpec(ours, tools={"second": ToolPolicy(on_crash="retry")})}
+    hasty = BelayPlugin(programs=programs, drain_timeout=timedelta(seconds=0.1))
+    async with env.worker(hasty, task_queue=queue) as belay:
+        run = await belay.start("a", "go")
+        await second.gate.entered()
+        await eventually(lambda: passes)
+        first.gate.open()
+        await next_event(run, "tool_finished", where=lambda event: event.tool.name == "first")
+    passes.clear()
+    async with env.worker(BelayPlugin(programs=programs), task_queue=queue):
+        await eventually(lambda: passes)
+        second.gate.open()
+        result = await run.result()
+    assert (first.calls, second.calls) == (1, 2)
+
+    first, second, plain = Counted("first", gate=Gate()), Counted("second", gate=Gate()), scripted()
+
+    def let_them_end(event):
+        if waits:
+            first.gate.open()
+            second.gate.open()
+
+    try:
+        expected = await program(plain, let_them_end)("go")
+    finally:
+        first.gate.open()
+        second.gate.open()
+    assert (result.text, model.calls) == (expected, plain.calls)

@@ -110,6 +110,8 @@ class Values:
     """The context variables that hooks have set: their stored values, and the others' names."""
     tasks = Keys[Json]("invocation.task.")
     """By id: the background tasks that have not ended."""
+    ending = Key[Json]("invocation.ending")
+    """The result with which its loop has ended, while it waits for those tasks."""
     attempt_count = Key[int]("invocation.attempt_count")
     back_off = Key[Json]("invocation.back_off")
     multi_agent = Keys[Any]("invocation.multi_agent.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from strands import Agent
+from strands.agent import AgentResult
 
 from strands_belay.contract.wire import Json
 from strands_belay.engine.internals import manifest
@@ -94,6 +95,20 @@ class EventLoop:
                     else:
                         yield event
 
+    @property
+    def output_model(self) -> Any:
+        return self.structured_output and self.structured_output.structured_output_model
+
+    def stop_event(self, result: AgentResult) -> Any:
+        """The event with which the loop gives this result."""
+        from strands.types._events import EventLoopStopEvent
+
+        state = self.invocation_state.setdefault("request_state", {})
+        metrics, output = self.agent.event_loop_metrics, result.structured_output
+        return EventLoopStopEvent(
+            result.stop_reason, result.message, metrics, state, structured_output=output
+        )
+
     def end_cycle(self) -> None:
         self.cycles += 1
         self.agent._checkpointing = self.cycles % _CYCLES_PER_RECURSION == 0
@@ -131,10 +146,15 @@ class EventLoop:
     def save_usage(self) -> Json:
         return save_request_usage(self.invocation_context)
 
-    def load_usage(self, saved: Json) -> None:
-        """The cycle that the move cut into is about to take its turn again, so it is given back."""
-        given_back = saved | {"turns_taken": saved["turns_taken"] - 1}
+    def load_usage(self, saved: Json, *, repeats_a_cycle: bool) -> None:
+        """A cycle that the move cut into is about to take its turn again, so it is given back."""
+        given_back = saved | {"turns_taken": saved["turns_taken"] - repeats_a_cycle}
         load_request_usage(self.invocation_context, given_back)
+
+
+def result_in(event: Any) -> AgentResult | None:
+    """None unless it is the event with which the loop ends."""
+    return AgentResult(*event["stop"]) if "stop" in event else None
 
 
 def save_request_usage(context: Any) -> Json:

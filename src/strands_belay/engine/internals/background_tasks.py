@@ -19,6 +19,12 @@ def plugin_of(agent: Agent) -> Any:
     return getattr(agent, "_background_tasks", None)
 
 
+def other_callbacks(event: Any) -> list[Any]:
+    """Those of the event that do not wait for tasks or deliver their results."""
+    plugin, callbacks = plugin_of(event.agent), event.agent.hooks.get_callbacks_for(event)
+    return [it for it in callbacks if getattr(it, "__self__", it) is not plugin]
+
+
 def id_of(context: Any) -> str:
     """The task that a tool's context is for."""
     return str(context._task_id)

@@ -71,7 +71,7 @@ MANIFEST = {
         "strands.tools.executors._executor:ToolExecutor": "_should_retry",
         "strands.tools.registry:ToolRegistry": "self._tool_providers",
         "strands.tools.structured_output._structured_output_context:StructuredOutputContext": (
-            "set_forced_mode self.tool_choice"
+            "set_forced_mode self.structured_output_model self.tool_choice"
         ),
         "strands.tools.structured_output._structured_output_tool:StructuredOutputTool": (
             "'structured_output'"

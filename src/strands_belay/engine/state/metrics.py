@@ -69,11 +69,13 @@ def take_back(metrics: EventLoopMetrics, reply: Json) -> None:
             usage[key] -= counted["usage"][key]
 
 
-def continue_the_cycle(metrics: EventLoopMetrics) -> None:
+def continue_the_invocation(metrics: EventLoopMetrics, *, repeats_a_cycle: bool) -> None:
     """Strands takes a restored invocation for a new one, and its first cycle for a new cycle."""
     if len(metrics.agent_invocations) < 2:
         return
     metrics.agent_invocations.pop()
+    if not repeats_a_cycle:
+        return
 
     def start_cycle(attributes: Json) -> Any:
         del vars(metrics)["start_cycle"]

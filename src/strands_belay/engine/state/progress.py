@@ -43,6 +43,8 @@ class InvocationProgress:
     back_off: Json | None = None
     """When the failed model call may be made again, and the retry strategy's count of failures."""
     loop: EventLoop | None = None
+    ending: Json | None = None
+    """See `Values.ending`."""
     _saved: Values = field(default_factory=Values)
     """What was loaded, and waits for Strands to enter its loop."""
     _context: Context = field(default_factory=copy_context)
@@ -63,7 +65,7 @@ class InvocationProgress:
         values = Values()
         values.fired_hooks, values.choices, values.raised = self.hooks, self.choices, self.raised
         values.is_refused = self.refused
-        values.back_off = self.back_off
+        values.back_off, values.ending = self.back_off, self.ending
         if self.attempt_count > 1:
             values.attempt_count = self.attempt_count
         if self.loop:
@@ -91,6 +93,7 @@ class InvocationProgress:
         values = Values({key: decode(value) for key, value in record.values.items()})
         self.hooks, self.choices, self.raised = values.fired_hooks, values.choices, values.raised
         self.attempt_count, self.back_off = values.attempt_count or 1, values.back_off
+        self.ending = values.ending
         self._saved = later = Values()
         later.loop, later.usage, later.goal = values.loop, values.usage, values.goal
         later.is_detached, later.variables = values.is_detached, values.variables
@@ -119,10 +122,11 @@ class InvocationProgress:
         if saved.goal:
             goal_loop.load(self.agent, saved.goal)
         if saved.usage:
-            loop.load_usage(saved.usage[0])
+            loop.load_usage(saved.usage[0], repeats_a_cycle=not self.ending)
             self.agent.event_loop_metrics.accumulated_usage.update(*saved.usage[1:])
-        if saved.is_in_a_cycle:
-            metrics.continue_the_cycle(self.agent.event_loop_metrics)
+        if saved.is_in_a_cycle or self.ending:
+            totals = self.agent.event_loop_metrics
+            metrics.continue_the_invocation(totals, repeats_a_cycle=not self.ending)
         self._task = asyncio.current_task()
         self._set_variables_again(saved.variables or ({"lost": self._lost} if self._lost else {}))
         self._lost = []

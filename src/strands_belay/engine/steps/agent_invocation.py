@@ -29,8 +29,8 @@ from strands_belay.contract.wire import Json, decode, encode
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.attempt.attempt import ActiveCall
 from strands_belay.engine.attempt.lifecycle import Attachment, Standing
-from strands_belay.engine.internals import agent_internals, interrupts
-from strands_belay.engine.internals.hooks import fire_all
+from strands_belay.engine.internals import agent_internals, background_tasks, interrupts
+from strands_belay.engine.internals.hooks import fire, fire_all
 from strands_belay.engine.state import metrics
 from strands_belay.engine.state.background_tasks import BackgroundTasks
 from strands_belay.engine.state.forwarding import own
@@ -46,6 +46,8 @@ from strands_belay.engine.steps.tool_task import cancel_from_any_thread
 
 _CONTINUE = "Your last reply reached its limit on length. Continue from where it was cut off."
 _BEFORE_A_REPLY = BeforeModelCallEvent.__name__
+_TAKES_RESULTS = ("end_turn", "stop_sequence")
+"""After these, Strands' last hooks give the model the results of the tasks that have ended."""
 
 
 class AgentInvocation(Invocation):
@@ -172,16 +174,30 @@ class AgentInvocation(Invocation):
     async def unmanaged_if_moved(self, events: Any) -> AsyncIterator[Any]:
         """Strands manages the conversation as an invocation ends, and a move does not end one."""
         try:
-            assert self.progress.loop
-            await self.tasks.start(self.progress.loop)
+            loop = self.progress.loop
+            assert loop
+            await self.tasks.start(loop)
             async with aclosing(events):
+                if ending := self.progress.ending:
+                    yield loop.stop_event(results.load_ending(ending, loop.output_model))
+                    return
                 async for event in events:
+                    result = agent_internals.result_in(event) if self.tasks.by_id else None
+                    if result and result.stop_reason not in (*_TAKES_RESULTS, "interrupt"):
+                        self._record_ending(result)
                     yield event
         except asyncio.CancelledError:
             if self.is_moving:
                 self._manager = self.agent.conversation_manager
                 self.agent.conversation_manager = NullConversationManager()
             raise
+
+    def _record_ending(self, result: AgentResult) -> None:
+        """The tasks can outlast this attempt, and the next must not go on with the turn."""
+        is_cut_short = self.attempt.lifecycle.is_interrupted or self.is_cancelled
+        if self.tasks.save() and not is_cut_short:
+            self.progress.ending = results.save_ending(result)
+            self.record()
 
     def restore_conversation_manager(self) -> None:
         if self._manager is not None:
@@ -310,6 +326,8 @@ class AgentInvocation(Invocation):
         if asked and asked["active"]:
             self.answered = [id for id in answers if id in asked["open"]]
             return interrupts.responses({id: answers[id] for id in self.answered})
+        if self.progress.ending:
+            return None
         if said and said[-1]["role"] == "assistant" and not messages.open_tool_uses(said):
             if record.stop_reason == "max_tokens":
                 # Some providers refuse a request that ends with the model's own message.
@@ -391,11 +409,13 @@ class AgentInvocation(Invocation):
         self._shown = (reply, text := messages.text_of(reply))
         return [] if text == shown else [Rewrite(source=self.source, text=text)]
 
-    async def _wait_for_tasks(self) -> None:
+    async def _wait_for_tasks(self, result: AgentResult) -> None:
         """Strands can leave tasks running, but nothing would run or record them after the end."""
         progress = self.progress
         progress.hooks["invocation"] = progress.hooks_of_last_pass  # A move must not repeat them.
         try:
+            if result.stop_reason in _TAKES_RESULTS:
+                self._record_ending(result)
             await self.tasks.wait()
         finally:
             del progress.hooks["invocation"]
@@ -405,13 +425,13 @@ class AgentInvocation(Invocation):
         if self.tasks.by_id and not (is_for_people and self.asks_people):
             if is_for_people and (early := self.ask_early("end", raised)):
                 self.attempt.journal.add(*early)  # A task may sleep for days.
-            await self._wait_for_tasks()
+            await self._wait_for_tasks(result)
         if self.attempt.lifecycle.is_interrupted or self.is_cancelled:
             await self.halt()
         call = self.model_call
         if call and call.phase is not ModelPhase.ACCEPTED:
             call.discard()
-        ended = self.settle_hooks()
+        ended, self.progress.ending = self.settle_hooks(), None
         if is_for_people and self.passes_on:
             self.record(*ended, self._exit(result), self.ask(self.key, raised))
             self.tree.interrupted[self.source] = self
@@ -448,6 +468,7 @@ class AgentInvocation(Invocation):
     async def _on_error(self, error: Exception) -> None:
         if self.attempt.lifecycle.is_interrupted or self.is_cancelled:
             return
+        self.progress.ending = None
         if self.model_call and self.model_call.phase is ModelPhase.REPLIED:
             self.model_call.discard()  # A hook raised before it had accepted the reply.
         # The app's own code gets the errors of the agents that it invokes, as in Strands. A model's
@@ -478,6 +499,7 @@ async def before_invocation(
     if (earlier := log.get("invocation")) is None:
         # A hook has answered any that are left.
         invocation.withdraw_questions(f"{invocation.key}?")
+        invocation.progress.ending = None
     elif invocation.prompt:
         prompt: Any = as_messages(invocation.prompt)
         event.messages = prompt
@@ -503,6 +525,9 @@ async def after_invocation(
     # Strands waits for background tasks in one of these hooks, and each is recorded as it ends.
     invocation.tasks.are_awaited = True
     try:
+        if (ending := invocation.progress.ending) and ending["stop_reason"] in _TAKES_RESULTS:
+            # It was recorded after these hooks, so later results are for the next invocation.
+            return await fire(event, background_tasks.other_callbacks(event))
         return await fire_all(event)
     finally:
         invocation.progress.end_pass()

@@ -49,6 +49,19 @@ def agent_result(known: InvocationRecord, output_model: Any) -> AgentResult:
     return result
 
 
+def save_ending(result: AgentResult) -> Json:
+    return {
+        "stop_reason": result.stop_reason,
+        "message": encode(result.message, exact=True),
+        "output": output_of(result),
+        "result": details_of(result),
+    }
+
+
+def load_ending(saved: Json, output_model: Any) -> AgentResult:
+    return agent_result(InvocationRecord(**saved), output_model)
+
+
 def save_node_result(result: AgentResult | MultiAgentResult) -> tuple[Json, list[Json]]:
     """A custom node's result in Strands' own stored form, and the details that the form lacks."""
     return encode(result.to_dict()), [details_of(inner) for inner in _agent_results(result)]
