@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import traceback
 import weakref
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
@@ -48,6 +49,7 @@ async def in_plain_strands(story, cut_short=()):
             result = await asyncio.create_task(_take_a_turn(root, prompt, world))
         except Exception as error:
             world.note("caller", "failure", error_type=_type_of(error))
+            world.errors.append(f"In plain Strands: {traceback.format_exc()[-1500:]}")
             break
         if isinstance(result, MultiAgentResult) and result.status != Status.COMPLETED:
             # A swarm does not raise its node's error, and Belay's result names that error.

@@ -23,7 +23,7 @@ from strands.interrupt import Interrupt
 from strands_belay.engine.internals import hooks
 from strands_belay.engine.state.held import shapes, variables
 from strands_belay.engine.state.held.data import HeldData, held_by
-from strands_belay.engine.state.held.ownership import OwnList
+from strands_belay.engine.state.held.heap import OwnList
 from strands_belay.engine.state.snapshots import replace_state
 
 Fired = dict[str, str]

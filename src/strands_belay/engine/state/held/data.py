@@ -19,7 +19,8 @@ from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.state.forwarding import current_copies
 from strands_belay.engine.state.held import shapes
 from strands_belay.engine.state.held.forms import Forms
-from strands_belay.engine.state.held.ownership import Boundary, OwnDict, OwnList
+from strands_belay.engine.state.held.heap import OwnDict, OwnList
+from strands_belay.engine.state.held.ownership import Boundary
 from strands_belay.engine.state.held.program_code import ProgramCode
 from strands_belay.engine.state.held.record import (
     LOST,

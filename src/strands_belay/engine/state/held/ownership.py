@@ -24,6 +24,7 @@ from strands import Agent
 from strands.multiagent import MultiAgentBase
 
 from strands_belay.engine.internals import holders
+from strands_belay.engine.state.held.heap import Heap, OwnDict, OwnList
 from strands_belay.engine.state.held.shapes import SCALARS, Shape, shape_of
 
 MAX_OBJECTS = 200_000
@@ -32,8 +33,6 @@ MAX_NEARBY = 3000
 _MAX_LEVELS = 16
 _MAX_HOLDERS = 20_000
 _MAX_REMEMBERED = 128
-_FEW = 40
-"""`gc.get_referrers` takes longer for each object that it looks for. Past this, a set wins."""
 _RUNNING_CODE = (
     types.FrameType,
     types.GeneratorType,
@@ -50,14 +49,6 @@ _TEMPLATES = "strands_belay.engine.state.copying"
 """A template is the one object of the engine's that can give what it holds to another run."""
 _looking = threading.RLock()
 """A search refers to every object for a while, which would mislead another thread."""
-
-
-class OwnList(list[Any]):
-    """Belay's notes refer to the objects that it watches. Their class shows that they are notes."""
-
-
-class OwnDict(dict[Any, Any]):
-    """The same as `OwnList`."""
 
 
 def is_member(value: Any) -> bool:
@@ -228,14 +219,12 @@ class Boundary:
         """Follow the references to the suspects backwards, and return those that prove shared."""
         level, seen, shared = suspects, OwnDict(suspects), set[int]()
         below: dict[int, list[int]] = {}
-        if suspects:
-            # Python does not search the objects that `gc.freeze` has set aside, such as modules.
-            gc.unfreeze()
+        heap = Heap()
         for _ in range(_MAX_LEVELS):
             if not level or len(seen) > _MAX_HOLDERS:
                 break
             held, level = level, OwnDict()
-            for referrer in _referrers(held):
+            for referrer in heap.referrers(held):
                 if self._is_of_the_run(referrer):
                     continue
                 leads_to = held.keys() & map(id, gc.get_referents(referrer))
@@ -292,15 +281,3 @@ def _spread(shared: set[int], below: dict[int, list[int]]) -> None:
         new = set(below.get(key, ())) - shared
         shared |= new
         waiting += new
-
-
-def _referrers(held: OwnDict) -> OwnList:
-    if len(held) <= _FEW:
-        arguments = tuple(held.values())
-        return OwnList(it for it in gc.get_referrers(*arguments) if it is not arguments)
-    every, found, ids = gc.get_objects(), OwnList(), set(held)
-    for start in range(0, len(every), 256):
-        some = every[start : start + 256]
-        if not ids.isdisjoint(map(id, gc.get_referents(*some))):
-            found += [it for it in some if not ids.isdisjoint(map(id, gc.get_referents(it)))]
-    return found

@@ -24,7 +24,8 @@ from strands_belay.engine.runtime.branches import (
     current_branch,
     package_of,
 )
-from strands_belay.engine.state.held.ownership import MAX_NEARBY, OwnDict, OwnList, nearby
+from strands_belay.engine.state.held.heap import OwnDict, OwnList
+from strands_belay.engine.state.held.ownership import MAX_NEARBY, nearby
 from strands_belay.engine.state.held.shapes import fields_of
 from strands_belay.engine.state.held.watch import Watched
 

@@ -25,12 +25,11 @@ from strands_belay.engine.internals import holders
 from strands_belay.engine.state.copying import TEMPLATE
 from strands_belay.engine.state.credentials import may_be_credential
 from strands_belay.engine.state.held import ownership, shapes
+from strands_belay.engine.state.held.heap import OwnDict, OwnList
 from strands_belay.engine.state.held.models import keep_config_apart
 from strands_belay.engine.state.held.ownership import (
     MAX_OBJECTS,
     Boundary,
-    OwnDict,
-    OwnList,
     Survey,
     is_member,
 )

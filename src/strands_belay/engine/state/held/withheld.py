@@ -9,7 +9,7 @@ import zlib
 from typing import Any
 
 from strands_belay.engine.internals.agent_internals import is_added_by_strands
-from strands_belay.engine.state.held.ownership import OwnDict
+from strands_belay.engine.state.held.heap import OwnDict
 from strands_belay.engine.state.held.shapes import Shape, shape_of
 
 _MAX_DEPTH = 6
