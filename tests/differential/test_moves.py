@@ -204,6 +204,19 @@ COMBINATIONS = {
     "the cost after a graph's own interrupt": story(
         ["async_tool"], "cost_estimator_plugin", shape="graph_that_asks_before_a_node"
     ),
+    "a tool drops the messages of a program's earlier call": story(
+        ["set_state", "drop_old_messages"], shape="program_in_sequence", move="no_added_move"
+    ),
+    "a tool that a program's agent gained before a resume": story(
+        ["register_tool"], shape="program_in_sequence", move="budget_and_resume"
+    ),
+    "a tool edits the messages beside calls that ask": story(
+        ["edit_first_message tool_interrupts tool_interrupts"], shape="nested_graph"
+    ),
+    "a hook drops a sub-agent's question": Story(
+        [Script([[("agent_as_tool", "x")], [WORK]], [("goal_plugin_that_starts_afresh", "x")])],
+        Script([[("hook_asks_before_tools", "x")]]),
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

@@ -198,7 +198,9 @@ class _Exporter(Walker):
                 call = self._calls.setdefault(entry.key, _PermittedCall(len(self._events)))
                 call.input = _input_of(state, entry.source, entry.slot or entry.id, call.input)
             case e.CallInterrupted() if call_of := state.checkpoint.calls.get(entry.key):
-                self._changed[call_of.tool.source].messages = None
+                # A call beside it may have made the change, and then its result is to have it.
+                if _running_calls(state, call_of.tool.source) <= {entry.key}:
+                    self._changed[call_of.tool.source].messages = None
             case e.Withdraw() if entry.at and entry.key in self._calls:
                 self._calls[entry.key].earlier_tries.append(
                     "error" if entry.had_failed else "success"
@@ -343,8 +345,7 @@ class _Exporter(Walker):
         keys = [it for it in keys if it.startswith(_A_TOOL_CAN_CHANGE) and it != _BACKGROUND_TASKS]
         if any(key.startswith(_HELD) for key in keys):
             self._held_changes.append(entry)
-        calls = state.checkpoint.calls.values()
-        if any(it.tool.source == entry.source and it.tool.status == "running" for it in calls):
+        if _running_calls(state, entry.source):
             changed = self._changed[entry.source]
             changed.keys[entry.source] |= dict.fromkeys(
                 it for it in keys if not it.startswith(_HELD)
@@ -477,6 +478,11 @@ class _Exporter(Walker):
             call=asked.call,
             is_a_tools=_OF_A_TOOL in question.strands_id,
         )
+
+
+def _running_calls(state: State, source: str) -> set[str]:
+    tools = {key: it.tool for key, it in state.checkpoint.calls.items()}
+    return {key for key, it in tools.items() if it.source == source and it.status == "running"}
 
 
 def _input_of(state: State, source: str, slot: str, default: Any) -> Any:

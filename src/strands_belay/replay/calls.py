@@ -13,7 +13,6 @@ from strands_belay.app.toolcall import current_call
 from strands_belay.contract.journal import messages, told
 from strands_belay.contract.journal.entries import Edit
 from strands_belay.contract.journal.state import InvocationRecord
-from strands_belay.contract.journal.values import Values
 from strands_belay.contract.requests.client_tools import as_tool_result
 from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
@@ -63,7 +62,9 @@ class Calls:
         if not (runs or findings.is_live):
             self._raise_its_next_interrupt(call, lane)
         with recording.lock:
-            recorded, is_same = self._find(call, lane, input)
+            # A hook can drop a sub-agent's question. Its call then has steps, and never a result.
+            was_dropped = runs and recording.has_steps_and_no_result(call.key)
+            recorded, is_same = (None, True) if was_dropped else self._find(call, lane, input)
             if recorded and (is_same or runs):
                 recording.take(recorded)
         if call.kind is not CallKind.NESTED and not is_same:
@@ -171,10 +172,9 @@ class Calls:
             self._make_for_the_hooks(call.record.id, work, thaw(recorded.event.outcome["value"]))
             recording.give(recorded)
             return False
-        event, values = recorded.event, dict(recorded.event.values)
-        values.pop(Values.added_tools.name, None)
+        event = recorded.event
         call.record_outcome(
-            event.outcome, Edit(source=call.source, put=values, messages=event.messages)
+            event.outcome, Edit(source=call.source, put=event.values, messages=event.messages)
         )
         if work.agent:
             call.tree.trackers[call.source].restore()

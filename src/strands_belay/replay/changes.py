@@ -6,7 +6,6 @@ those hooks, which may rely on them, and again afterwards, so that none is made 
 
 from typing import Any, NoReturn
 
-from strands import Agent
 from strands.tools import PythonAgentTool
 
 from strands_belay.contract.journal.entries import Edit
@@ -18,13 +17,15 @@ from strands_belay.engine.state.held.record import PREFIX
 from strands_belay.engine.steps.agent_invocation import AgentInvocation
 from strands_belay.replay.recording import Recorded, Recording
 
+_KEPT = Values.kept_messages.name
+
 
 def change_agent(
     recording: Recording, recorded: Recorded, invocation: AgentInvocation, *, with_messages: bool
 ) -> None:
     """Only the change in the messages must not be made twice."""
     for change, stored in zip(recorded.event.changes, recorded.values, strict=True):
-        if change.messages is not None and with_messages:
+        if with_messages and (change.messages is not None or _KEPT in change.keys):
             _change_messages(invocation, change, stored)
         if change.source == recorded.event.source:
             _change_values(recording, invocation, change.keys, stored)
@@ -39,8 +40,8 @@ def change_held_data(recorded: Recorded, invocation: AgentInvocation) -> None:
 
 def _change_messages(invocation: AgentInvocation, change: f.RecordChange, stored: Json) -> None:
     invocation.record()
-    tracker, kept = invocation.tree.trackers[invocation.source], Values.kept_messages.name
-    put = {kept: stored.get(kept, [])} if kept in change.keys else {}
+    tracker = invocation.tree.trackers[invocation.source]
+    put = {_KEPT: stored.get(_KEPT, [])} if _KEPT in change.keys else {}
     invocation.attempt.journal.add(
         Edit(source=invocation.source, messages=change.messages, put=put)
     )
@@ -74,20 +75,20 @@ def _change_values(
         agent.system_prompt = values.system_prompt
     for name in values.removed_tools or ():
         agent.tool_registry.remove(name)
-    add_tools(recording, agent, list(values.added_tools or ()))
+    for name in values.added_tools or ():
+        if name not in agent.tool_registry.registry:
+            agent.tool_registry.register_tool(added_tool(recording, name))
     if values.loop and invocation.progress.loop:
         asked = {key: it for key, it in values.loop.items() if key in ("request_state", "cancel")}
         invocation.progress.loop.load(asked)
 
 
-def add_tools(recording: Recording, agent: Agent, names: list[str]) -> None:
-    """The file names the module that each came from, and a replay imports nothing that it names."""
-    for name in names:
-        if name not in agent.tool_registry.registry:
-            setups = (it.setup for it in recording.events if it.setup)
-            specs = (spec for setup in setups for spec in setup.tools if spec["name"] == name)
-            spec = next(specs, {"name": name, "description": name, "inputSchema": {"json": {}}})
-            agent.tool_registry.register_tool(PythonAgentTool(name, decode(spec), _refuse))
+def added_tool(recording: Recording, name: str) -> PythonAgentTool:
+    """The file names the module that it came from, and a replay imports nothing that it names."""
+    setups = (it.setup for it in recording.events if it.setup)
+    specs = (spec for setup in setups for spec in setup.tools if spec["name"] == name)
+    spec = next(specs, {"name": name, "description": name, "inputSchema": {"json": {}}})
+    return PythonAgentTool(name, decode(spec), _refuse)
 
 
 def _refuse(use: Any, **options: Any) -> NoReturn:

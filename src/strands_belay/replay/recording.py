@@ -41,6 +41,8 @@ class Recorded:
     """For a request: all its parts."""
     values: list[Json] = field(default_factory=list)
     """For each of a tool's `changes`: the values of that record, as far as the file has them."""
+    open_requests: list["Recorded"] = field(default_factory=list)
+    """Those that had been sent when it ended, and that ended later."""
 
 
 Lane = tuple[str | None, str]
@@ -60,6 +62,7 @@ class Recording:
         self._requests: dict[str, list[Recorded]] = defaultdict(list)
         self._last_read: dict[str, tuple[int, list[Json]]] = {}
         self._results = {it.key: it.result for it in file.events if isinstance(it, f.ToolRun)}
+        self._with_steps = {it.inside for it in file.events if it.inside}
         self._progress_at = time.monotonic()
         self._index()
 
@@ -81,6 +84,8 @@ class Recording:
                     }
                     it.setup = last.model_copy(update=changed)
                 requests.append(it)
+                for earlier in self._ended_during(it):
+                    earlier.open_requests.append(it)
             for change in event.changes if isinstance(event, f.ToolRun) else ():
                 now = {k: v for k, v in values[change.source].items() if k not in change.drop}
                 now |= change.put
@@ -91,6 +96,12 @@ class Recording:
         for it in reversed(self.events):  # A try that failed is a part of the step after it.
             if isinstance(it.event, f.ModelRequest):
                 it.step = following = it.event.step or following or (it.step or 0) + 1
+
+    def _ended_during(self, recorded: Recorded) -> list[Recorded]:
+        return self.events[max(recorded.place - recorded.event.overlaps, 0) : recorded.place]
+
+    def has_steps_and_no_result(self, key: str) -> bool:
+        return key in self._with_steps and key not in self._results
 
     def lane(self, scope_key: str, source: str) -> Lane:
         inside = f.call_around(scope_key)
@@ -134,8 +145,12 @@ class Recording:
         return not (is_replying or self.left_over())
 
     async def wait_for_turn(self, recorded: Recorded) -> None:
-        """Calls that overlapped end in their first order, which the next prompt may depend on."""
-        earlier = self.events[max(recorded.place - recorded.event.overlaps, 0) : recorded.place]
+        """Calls that overlapped do so again, and end in their first order.
+
+        The next prompt may depend on that order, and on the hooks that ran before another request.
+        """
+        await self.wait_for(recorded.open_requests, EventUse.TAKEN)
+        earlier = self._ended_during(recorded)
         await self.wait_for([it for it in earlier if _is_asked_for(it.event)], EventUse.GIVEN)
 
     async def wait_for(self, others: list[Recorded], use: EventUse) -> None:

@@ -21,7 +21,6 @@ from strands_belay.contract.errors import InvalidRequestError, NotFoundError
 from strands_belay.contract.journal import fold, messages
 from strands_belay.contract.journal.entries import AttemptStarted, Claim, Steer
 from strands_belay.contract.journal.state import FORMAT, Checkpoint, Failure, State
-from strands_belay.contract.journal.values import Values
 from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
 from strands_belay.contract.wire import decode
@@ -150,10 +149,6 @@ class _OneReplay:
         run = self._file.run
         checkpoint = (self._file.earlier or Checkpoint()).model_copy(deep=True)
         checkpoint.prompt, checkpoint.calls = self._file.prompt, {}
-        for source, record in checkpoint.agents.items():
-            self._stand_in.added_tools[source] = list(
-                record.values.pop(Values.added_tools.name, ())
-            )
         names = ("id", "agent", "owner", "conversation", "context", "client_tools", "shared_state")
         fields: Any = {name: getattr(run, name) for name in names}
         return State(format=FORMAT, checkpoint=checkpoint, is_fork=True, **fields)

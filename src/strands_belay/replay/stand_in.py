@@ -22,7 +22,7 @@ from strands_belay.engine.steps.model_call import ModelPhase
 from strands_belay.engine.steps.tool_use import current_use
 from strands_belay.history.exporting import REFUSALS
 from strands_belay.replay.calls import Calls
-from strands_belay.replay.changes import add_tools
+from strands_belay.replay.changes import added_tool
 from strands_belay.replay.findings import Findings
 from strands_belay.replay.models import Models
 from strands_belay.replay.recording import Recorded
@@ -41,8 +41,6 @@ class StandIn:
         self, findings: Findings, live_from: int | None, run_tools: Collection[str]
     ) -> None:
         self.models, self.calls = Models(findings, live_from), Calls(findings, run_tools)
-        self.added_tools: dict[str, list[str]] = {}
-        """By source: those that the earlier turns had added."""
         self.unanswered: set[str] = set()
         """The ids of the questions that nobody had answered when the recording ends."""
         self._findings, self._recording = findings, findings.recording
@@ -61,6 +59,9 @@ class StandIn:
 
     def tool(self, call: Any, send: Send) -> Send:
         return functools.partial(self.calls.result, call, send)
+
+    def added_tool(self, name: str) -> Any:
+        return added_tool(self._recording, name)
 
     def direct_tool(self, scope: Any, send: Send) -> Send:
         return functools.partial(self.calls.direct_result, scope.key, send)
@@ -84,9 +85,6 @@ class StandIn:
         if isinstance(event, _SEE_A_REPLY):
             return await self._around_a_reply(invocation, event, fire)
         if isinstance(event, hooks.BeforeInvocationEvent):
-            add_tools(
-                self._recording, invocation.agent, self.added_tools.get(invocation.source, [])
-            )
             self._begin_session(invocation, event)
         if not isinstance(event, hooks.BeforeModelCallEvent):
             return await fire()

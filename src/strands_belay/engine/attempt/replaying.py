@@ -23,6 +23,9 @@ class Replaying(Protocol):
     def tool(self, call: Any, send: Send) -> Send:
         """What is to give a tool call's result in place of `send`."""
 
+    def added_tool(self, name: str) -> Any:
+        """What stands for a tool that the run had added. A replay imports no recorded module."""
+
     def direct_tool(self, scope: Any, send: Send) -> Send:
         """The same for a call that is made outside its agent's invocation, or as a `once` is."""
 

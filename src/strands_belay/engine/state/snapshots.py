@@ -25,6 +25,7 @@ from strands_belay.contract.journal.state import CALL, AgentRecord
 from strands_belay.contract.journal.values import HELD, Values
 from strands_belay.contract.wire import Json, decode, encode, is_same, size_of
 from strands_belay.engine.attempt.attempt import Attempt, logger
+from strands_belay.engine.attempt.replaying import Replaying
 from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
 from strands_belay.engine.internals.deep_copies import deep_copy
 from strands_belay.engine.state import metrics
@@ -53,7 +54,7 @@ class SnapshotTracker:
                 message["tracking_id"] = str(uuid.uuid4())
         self._copy: Callable[[list[Any]], list[Any]] = list if is_over else deep_copy
         self._base = None if base is None else self._copy(base)
-        self.values = AgentValues(agent, held)
+        self.values = AgentValues(agent, held, attempt.replay)
         self.changed_other_records = False
         """The last `changes` had held data that another agent's record keeps."""
         self._held = held
@@ -191,8 +192,8 @@ def _split(base: list[Any], current: list[Any]) -> tuple[list[Any], list[Any]]:
 
 
 class AgentValues:
-    def __init__(self, agent: Agent, held: HeldData | None) -> None:
-        self._agent = agent
+    def __init__(self, agent: Agent, held: HeldData | None, replay: Replaying | None) -> None:
+        self._agent, self._replay = agent, replay
         # A session's state is whatever was last stored, so all of it is recorded.
         self._own_state: Json = {} if session_internals.manager_of(agent) else agent.state.get()
         self._own_prompt = agent.system_prompt_content
@@ -271,9 +272,11 @@ class AgentValues:
             registry.remove(name)
         for name, origin in added.items():
             present = _tools_of(self._agent).get(name)
-            if present and (origin is None or _origin(present) == origin):
+            if present and (self._replay or origin is None or _origin(present) == origin):
                 continue
-            if tool := self._held_tools.get(name) or _load_tool(name, origin):
+            if self._replay:
+                registry.register_tool(self._replay.added_tool(name))
+            elif tool := self._held_tools.get(name) or _load_tool(name, origin):
                 registry.remove(name)
                 registry.register_tool(tool)
             elif name not in self.missing_tools:
