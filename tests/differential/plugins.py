@@ -147,10 +147,9 @@ def add_background_tasks(plan):
     async def wait_for_the_tasks(event):
         """Otherwise the step at which a result is delivered would be a matter of timing."""
         scope = current_scope.get()
-        while any(
-            task["status"] in ("queued", "working")
-            for task in event.agent.state.get(BACKGROUND_TASKS) or ()
-        ):
+        # A story's tool may delete the copy of this list that is in the agent's state.
+        tasks = event.agent._background_tasks._task_snapshots
+        while any(task["status"] in ("queued", "working") for task in tasks()):
             if scope and not scope.tree.attempt.lifecycle.continues_steps:
                 # A stop holds tasks back, and the next hook would deliver only those that ended.
                 await invocation_of(event.agent).halt(in_a_hook=True)

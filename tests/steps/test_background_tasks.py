@@ -14,6 +14,7 @@ from strands.hooks import (
     AfterToolsEvent,
     BeforeModelCallEvent,
 )
+from strands.tools.executors import SequentialToolExecutor
 
 from strands_belay import AgentSpec, BelayPlugin, ToolPolicy, sleep
 from strands_belay.contract.journal import repairs
@@ -45,6 +46,34 @@ def starting(*tools, count=1, **config):
 
     factory.model = ScriptedModel(reply)
     return factory
+
+
+async def test_a_result_outlasts_a_move_after_a_tool_has_emptied_the_state(env):
+    work = Counted()
+
+    @tool(context=True)
+    async def forget(tool_context):
+        """Forget everything."""
+        state = tool_context.agent.state
+        await eventually(lambda: "completed" in str(state.get()))
+        for key in state.get():
+            state.delete(key)
+
+    def factory(model):
+        return Agent(
+            model=model,
+            tools=[work.tool, forget],
+            background_tasks={"always": [work.tool]},
+            tool_executor=SequentialToolExecutor(),
+        )
+
+    plain, ours = (ScriptedModel([ToolUse("work"), ToolUse("forget")], "Done.") for _ in range(2))
+    await factory(plain).invoke_async("go")
+    plugin = BelayPlugin({"a": lambda: factory(ours)})
+    async with env.worker(plugin, move_after_every_step=True) as belay:
+        await (await belay.start("a", "go")).result()
+    assert delivered(plain.last_messages) == [("completed", "work 1")]
+    assert delivered(ours.last_messages) == [("completed", "work 2")]
 
 
 @pytest.mark.parametrize("moves", [False, True])

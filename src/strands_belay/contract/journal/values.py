@@ -86,6 +86,8 @@ class Values:
     added_tools = Key[dict[str, str | None]]("added_tools")
     """By name: the module or file that has the tool."""
     removed_tools = Key[list[str]]("removed_tools")
+    ended_tasks = Key[list[Json]]("ended_tasks")
+    """The background tasks whose results are yet to be delivered, if `agent_state` lacks them."""
     metrics = Keys[Any]("metrics.")
     """The totals in its `event_loop_metrics`."""
     kept_messages = Key[list[Any]]("kept")

@@ -12,6 +12,7 @@ from strands_belay.contract.wire import Json
 from strands_belay.engine.internals.agent_internals import is_in_a_sync_call
 
 _ENDED = ("completed", "failed", "cancelled")
+_STATE_KEY = "strands.background_tasks"
 _LOST = "Background task cannot resume after restoring persisted state"
 
 
@@ -55,6 +56,19 @@ def has_ended(agent: Agent, id: str) -> bool:
     with plugin._tasks_lock:
         shown = plugin._tasks.get(id)
     return shown["status"] in _ENDED if shown else save(agent, id) is None
+
+
+def endings_not_in_state(agent: Agent) -> list[Json]:
+    """Strands still delivers these, after the app's code has deleted their copy in the state."""
+    tasks = plugin._task_snapshots() if (plugin := plugin_of(agent)) else []
+    ended = [it for it in tasks if it["status"] in _ENDED]
+    return ended if ended and agent.state.get(_STATE_KEY) is None else []
+
+
+def load_endings(agent: Agent, tasks: list[Json]) -> None:
+    if plugin := plugin_of(agent):
+        with plugin._tasks_lock:
+            plugin._tasks.update({it["task_id"]: it for it in tasks})
 
 
 def save(agent: Agent, id: str) -> Json | None:

@@ -26,7 +26,12 @@ from strands_belay.contract.journal.values import HELD, Values
 from strands_belay.contract.wire import Json, decode, encode, is_same, size_of
 from strands_belay.engine.attempt.attempt import Attempt, logger
 from strands_belay.engine.attempt.replaying import Replaying
-from strands_belay.engine.internals import agent_internals, session_internals, tool_kinds
+from strands_belay.engine.internals import (
+    agent_internals,
+    background_tasks,
+    session_internals,
+    tool_kinds,
+)
 from strands_belay.engine.internals.deep_copies import deep_copy
 from strands_belay.engine.state import metrics
 from strands_belay.engine.state.held.data import HeldData
@@ -219,8 +224,10 @@ class AgentValues:
             self._held_tools.pop(name, None)
         values.added_tools = self.missing_tools | added
         values.removed_tools = [name for name in own if name not in tools]
+        state = self._state(Values(recorded))
+        values.ended_tasks = background_tasks.endings_not_in_state(agent)
         encoded = {key: encode(value, exact=True) for key, value in values.stored.items()}
-        return self._state(Values(recorded)) | encoded | self._stores.read()
+        return state | encoded | self._stores.read()
 
     def load(self, recorded: Json) -> None:
         agent, values = self._agent, Values({key: decode(it) for key, it in recorded.items()})
@@ -238,6 +245,7 @@ class AgentValues:
         # Tools and hooks may hold the state object that the agent was built with.
         replace_state(state, agent.state.get())
         agent.state = state
+        background_tasks.load_endings(agent, values.ended_tasks or [])
         metrics.load(agent.event_loop_metrics, values.metrics, agent.messages)
         self._stores.load(recorded)
         self._load_tools(values.added_tools or {}, values.removed_tools or [])
