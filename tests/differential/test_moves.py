@@ -217,6 +217,12 @@ COMBINATIONS = {
         [Script([[("agent_as_tool", "x")], [WORK]], [("goal_plugin_that_starts_afresh", "x")])],
         Script([[("hook_asks_before_tools", "x")]]),
     ),
+    "a call has the id of one that was asked about": story(
+        ["hook_denies async_tool"], "ids_repeat_in_a_reply", "sequential_executor"
+    ),
+    "a hook edits the task of a graph inside that has ended": story(
+        ["async_tool"], "edit_added_message", shape="nested_graph", prompts=WITH_BYTES
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

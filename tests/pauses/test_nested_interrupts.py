@@ -208,6 +208,7 @@ async def test_a_denial_stands_when_two_calls_have_one_id(env, keep_alive, neste
     async with env.worker(BelayPlugin({"a": build}, keep_alive=keep_alive)) as belay:
         run = await belay.start("a", "go")
         questions = (await next_event(run, "waiting")).interrupts
+        assert len({it.call for it in questions} - {None}) == 2
         await run.respond({it.id: answer for it, answer in zip(questions, answers, strict=True)})
         assert (await run.result()).status == "completed"
     assert pay.calls == calls

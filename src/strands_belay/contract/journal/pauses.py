@@ -61,7 +61,10 @@ def end_inside(state: State, call: str) -> None:
 
 def ask(checkpoint: Checkpoint, entry: e.Ask) -> None:
     drop(checkpoint, entry.invocation)
-    calls = messages.asked_calls(checkpoint.record_of(entry.source).messages)
+    said = checkpoint.record_of(entry.source).messages
+    calls, slot = messages.asked_calls(said), entry.invocation.partition("?")[2]
+    # Two calls can have one id. The entry of a call that asks by itself names that call's slot.
+    calls.sort(key=lambda it: it.key != messages.call_key(said[-1].get("tracking_id"), slot))
     for asked in entry.questions:
         if "inner" in asked:
             for question in filter(None, map(checkpoint.questions.get, asked["inner"])):

@@ -5,7 +5,7 @@ and edge conditions what they had returned, so Strands rebuilds its own state.
 """
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from typing import Any
 
@@ -177,7 +177,7 @@ class MultiAgentInvocation(Invocation):
 
     def _idle_agents_changes(self) -> list[Edit]:
         """What hooks did to agents that are not in an invocation, and so record nothing."""
-        trackers = [self.tree.trackers.get(source) for source in self._node_sources()]
+        trackers = map(self.tree.trackers.get, self._node_sources(self.multi_agent))
         return [
             edit
             for tracker in trackers
@@ -186,10 +186,13 @@ class MultiAgentInvocation(Invocation):
             for edit in tracker.changes({})
         ]
 
-    def _node_sources(self) -> list[str]:
-        return [
-            self.tree.sources[id(own(node.executor))] for node in self.multi_agent.nodes.values()
-        ]
+    def _node_sources(self, multi_agent: Graph | Swarm) -> Iterator[str]:
+        """A graph or a swarm that is a node looks after its own nodes, but only while it runs."""
+        running = {it.source for it in list(self.children) if isinstance(it, Invocation)}
+        for member in (own(node.executor) for node in multi_agent.nodes.values()):
+            yield (source := self.tree.sources[id(member)])
+            if isinstance(member, Graph | Swarm) and source not in running:
+                yield from self._node_sources(member)
 
     async def _responses(self, result: MultiAgentResult) -> list[Any] | None:
         """The answers to the interrupts that ended a pass, or None if it is to pass them on."""

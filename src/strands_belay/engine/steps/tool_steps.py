@@ -81,7 +81,7 @@ async def before_tool_call(
         event.selected_tool = event.selected_tool or client_tools.find(
             event.tool_use["name"], offered
         )
-        asked = await _fire_before_tool_call(invocation, event, slot)
+        asked = await _fire_before_tool_call(invocation, event, slot, call.key)
     else:
         asked = await hooks.fire_all(event)
     current_use.set(use)  # An agent that a hook invoked may have had tool uses in this task.
@@ -343,7 +343,8 @@ async def _fire_before_tools(
     earlier = log.get("tools")
     fired, asked = await fire_once(event, event.agent.hooks, earlier, invocation.attempt.state.id)
     if earlier is None and not asked:
-        event.cancel = event.cancel or unread_refusal(invocation, interrupts.BEFORE_TOOLS) or False
+        refusal = unread_refusal(invocation, interrupts.BEFORE_TOOLS, None)
+        event.cancel = event.cancel or refusal or False
     if fired and not (asked or event.cancel):
         log["tools"] = fired
         invocation.record()
@@ -351,7 +352,7 @@ async def _fire_before_tools(
 
 
 async def _fire_before_tool_call(
-    invocation: AgentInvocation, event: BeforeToolCallEvent, slot: str
+    invocation: AgentInvocation, event: BeforeToolCallEvent, slot: str, call_key: str
 ) -> list[Interrupt]:
     progress, key = invocation.progress, f"call:{slot}"
     if raised := interrupts.unanswered(event.agent, progress.raised.get(slot, ())):
@@ -363,7 +364,9 @@ async def _fire_before_tool_call(
             event.selected_tool = _registered(invocation, choice["tool"])
     fired, asked = await fire_once(event, event.agent.hooks, earlier, invocation.attempt.state.id)
     if earlier is None and not asked:
-        refusal = unread_refusal(invocation, interrupts.before_tool_call(use["toolUseId"]))
+        refusal = unread_refusal(
+            invocation, interrupts.before_tool_call(use["toolUseId"]), call_key
+        )
         event.cancel_tool = event.cancel_tool or refusal or False
     if asked:
         invocation.record_interrupts(slot, asked)

@@ -17,7 +17,7 @@ from strands_belay.contract.views.models import ToolStatus
 from strands_belay.contract.wire import Json, encode
 from strands_belay.engine.attempt.attempt import wait_until_cancelled
 from strands_belay.engine.internals import interrupts, tool_kinds
-from strands_belay.engine.steps import budgets
+from strands_belay.engine.steps import budgets, questions
 from strands_belay.engine.steps.agent_invocation import AgentInvocation
 from strands_belay.engine.steps.calling import JournaledCall
 from strands_belay.engine.steps.scope import Scope, path, scope_of_call
@@ -188,14 +188,25 @@ async def _reason_not_to_run(call: UseCall) -> str | None:
                 "or add it in the factory."
             )
         )
-    return unread_refusal(invocation, interrupts.tool_middleware(call.id))
+    return unread_refusal(invocation, interrupts.tool_middleware(call.id), call.key)
 
 
-def unread_refusal(invocation: AgentInvocation, asked_by: str) -> str | None:
+def unread_refusal(invocation: AgentInvocation, asked_by: str, key: str | None) -> str | None:
     """Why a call must not run, if a person was asked about it and no code has read the answer.
 
     A deploy can remove the hook that asked. Only that hook knew what its answers meant, so anything
-    but a plain yes is taken as a no.
+    but a plain yes is taken as a no. `key` is the call's, or None for a whole batch.
     """
-    answers = interrupts.unread_answers(invocation.agent, invocation.answered, asked_by)
+    ids = [id for id in invocation.answered if not _is_of_another_call(invocation, id, key)]
+    answers = interrupts.unread_answers(invocation.agent, ids, asked_by)
     return None if all(str(it).strip().lower() in _APPROVALS for it in answers) else _REFUSED
+
+
+def _is_of_another_call(invocation: AgentInvocation, interrupt_id: str, key: str | None) -> bool:
+    """Strands' id has only the tool use's id in it, which two calls can share."""
+    about = {
+        it.interrupt.call
+        for it in questions.every(invocation.attempt)
+        if (it.interrupt.source, it.strands_id) == (invocation.source, interrupt_id)
+    }
+    return bool(key and about) and about.isdisjoint([key, None])
