@@ -223,6 +223,9 @@ COMBINATIONS = {
     "a hook edits the task of a graph inside that has ended": story(
         ["async_tool"], "edit_added_message", shape="nested_graph", prompts=WITH_BYTES
     ),
+    "a swarm in a graph fails as the run moves": story(
+        ["hook_denies empty_result"], "goal_plugin", shape="swarm_in_graph"
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

@@ -6,6 +6,7 @@ from strands.hooks import BeforeNodeCallEvent
 from strands.multiagent import GraphBuilder, Swarm
 
 from strands_belay import AgentSpec, BelayPlugin, Limits, ToolPolicy
+from strands_belay.history.exporting import export
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
 from tests.support import (
     Counted,
@@ -18,6 +19,14 @@ from tests.support import (
     unique,
     watched_text,
 )
+
+
+class Refusal(Exception):
+    def __init__(self, number, key):
+        self.number, self.key = number, key
+
+    def __str__(self):
+        return f"Refusal number {self.number}."
 
 
 def graph(nodes, *edges, limit=None):
@@ -40,6 +49,32 @@ async def stop_and_resume(run, gate):
     assert watched_text(await all_events(run)) == stopped.text
     gate.open()
     return await run.resume()
+
+
+@pytest.mark.parametrize("error", [ValueError("No."), KeyError("order"), Refusal(7, key="secret")])
+async def test_a_node_that_failed_runs_again_for_a_resume_and_not_for_a_move(env, error):
+    tries, gate = [], Gate()
+
+    def refuse(messages):
+        tries.append(True)
+        if len(tries) == 1:
+            raise error
+        return "Mended."
+
+    def factory():
+        swarm = Swarm([Agent(model=ScriptedModel(refuse), name="inner")])
+        other = Agent(model=ScriptedModel([gate, ToolUse("work")], "Done."), tools=[Counted().tool])
+        return graph({"swarm": swarm, "other": other})
+
+    async with env.worker(BelayPlugin({"a": factory}), move_after_every_step=True) as belay:
+        run = await belay.start("a", "go")
+        await next_event(run, "child_finished", where=lambda event: event.source == "swarm")
+        gate.open()
+        result = await run.result()
+        assert (result.status, len(tries)) == ("failed", 1)
+        assert result.error == f"{type(error).__name__}: {error}"
+        assert "secret" not in (await export(belay.client, run.workflow_id)).text()
+        assert ((await (await run.resume()).result()).status, len(tries)) == ("completed", 2)
 
 
 async def test_a_graph_stopped_in_its_second_node_resumes_inside_it(env):

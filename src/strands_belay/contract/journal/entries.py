@@ -245,10 +245,13 @@ class Exit(Entry, tag="exit"):
 
 
 class Abort(Entry, tag="abort"):
-    """An invocation that a program made has raised, or the program has cancelled it."""
+    """A node or an invocation that a program made has raised, or the program has cancelled it."""
 
     source: str
     status: Literal["failed", "stopped"] = "failed"
+    invocation: str = ""
+    error: Any = None
+    """See `InvocationRecord.error`."""
 
 
 class Forget(Entry, tag="forget"):

@@ -358,6 +358,8 @@ def _exit(entry: e.Exit, state: State) -> Events:
 
 @_apply.register
 def _abort(entry: e.Abort, state: State) -> Events:
+    if entry.error and (invocation := state.checkpoint.invocations.get(entry.invocation)):
+        invocation.error = [state.id, entry.error]
     return _mark_child(state, entry.source, entry.status)
 
 

@@ -109,6 +109,11 @@ class InvocationRecord(Record):
     """For a swarm's node: the next node, the message for it, and the shared context."""
     result: Any = None
     """The rest of its Strands result, for the code that invoked it."""
+    error: Any = None
+    """The id of the run in which this node raised, and what. Only a resume runs it again."""
+
+    def error_in(self, run_id: str) -> Any:
+        return self.error[1] if self.error and self.error[0] == run_id else None
 
 
 class OpenCall(Record):

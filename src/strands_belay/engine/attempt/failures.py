@@ -17,8 +17,7 @@ _NOT_TO_BE_RETRIED = "_belay_not_to_be_retried"
 
 
 def describe(error: BaseException, *, during: str = "") -> Failure:
-    while isinstance(error, EventLoopException):
-        error = error.original_exception
+    error = unwrapped(error)
     kind = type(error).__name__
     text = " ".join(str(error).split())[:_MAX_MESSAGE]
     code = getattr(error, "code", None)
@@ -26,9 +25,15 @@ def describe(error: BaseException, *, during: str = "") -> Failure:
         # OpenAI's text alone does not tell a rate limit from an exhausted quota.
         text += f" ({code[:100]})"
     message = text if isinstance(error, BelayError) else f"{during}{kind}: {text}".rstrip(": ")
-    retryable = is_retryable(error) and not hasattr(error, _NOT_TO_BE_RETRIED)
+    retryable = not hasattr(error, _NOT_TO_BE_RETRIED) and is_retryable(error)
     stack = "".join(traceback.format_exception(error))[-_MAX_STACK:]
     return Failure(type=kind, message=message, stack=stack, retryable=retryable)
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    while isinstance(error, EventLoopException):
+        error = error.original_exception
+    return error
 
 
 def forbid_retry(error: BaseException) -> None:

@@ -84,7 +84,8 @@ class AgentInvocation(Invocation):
         self.prompt = None if interrupts.ids_in(prompt) else prompt
         if known and self.outer.swarm:
             swarms.load_handoff(self.outer.swarm, known.handoff)
-        if known and known.stop_reason:
+        error = known and known.error_in(self.attempt.state.id)
+        if known and (known.stop_reason or error):
             # A graph or swarm may have just reset the agent, as it did the first time. The agent
             # of a program's own call has been restored a moment ago.
             if self.key == ROOT or self.source != self.outer.source or self.outer.swarm:
@@ -95,6 +96,8 @@ class AgentInvocation(Invocation):
             if self.session and self.session.source == self.source and not is_interrupted:
                 await self.session.begin()
                 await self.store_session(self.session, at_the_end=True)
+            if error:
+                raise results.load_error(error)
             model = options.get("structured_output_model")
             model = model or agent_internals.structured_output_model(self.agent)
             result: Any = results.agent_result(known, model)
@@ -484,7 +487,9 @@ class AgentInvocation(Invocation):
             await self.fail(error, urgent=False)
         if self.outer.recorded and isinstance(self.parent, Invocation):
             # Without this, a watcher could not tell the node that failed from those beside it.
-            self.attempt.journal.add(Abort(source=self.source))
+            # A graph may go on after a failure inside it, and a move must not run that node again.
+            abort = Abort(source=self.source, invocation=self.key, error=results.save_error(error))
+            self.attempt.journal.add(self.tree.add_for_replay(abort))
         if self.key != ROOT or (self.model_call and self.model_call.phase is ModelPhase.ACCEPTED):
             with suppress(TooLargeError):
                 self.record()

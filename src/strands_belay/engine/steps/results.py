@@ -10,13 +10,41 @@ from strands.telemetry.metrics import EventLoopMetrics
 
 from strands_belay.contract.journal.state import InvocationRecord
 from strands_belay.contract.wire import Json, decode, encode
-from strands_belay.engine.state.typed_values import UnstorableError, freeze, thaw
+from strands_belay.engine.attempt import failures
+from strands_belay.engine.state.typed_values import (
+    UnstorableError,
+    find_class,
+    freeze,
+    name_of_class,
+    thaw,
+)
 
 
 def output_of(result: AgentResult) -> Any:
     """The structured output as the JSON that a caller of the run gets."""
     output = result.structured_output
     return None if output is None else output.model_dump(mode="json", by_alias=True)
+
+
+def save_error(error: Exception) -> Json | None:
+    """A node's error, unless a retry might work. Its fields are left out: they can hold secrets."""
+    if (failure := failures.describe(error)).retryable:
+        return None
+    kinds = [it for it in type(failures.unwrapped(error)).__mro__ if issubclass(it, Exception)]
+    text = failure.message.removeprefix(failure.type).removeprefix(": ")
+    return {"name": failure.type, "classes": list(map(name_of_class, kinds)), "text": text}
+
+
+def load_error(stored: Json) -> Exception:
+    """Its class has the first one's name, and derives from the nearest that can be derived from."""
+    text, error = stored["text"], Exception(stored["text"])
+    for name in stored["classes"]:
+        with suppress(LookupError, TypeError):
+            kind: Any = type(stored["name"], (find_class(name),), {"__str__": lambda self: text})
+            error = kind.__new__(kind, text)
+            break
+    failures.forbid_retry(error)
+    return error
 
 
 def details_of(result: AgentResult) -> Json:
