@@ -1,9 +1,11 @@
 """Graphs, swarms and agents used as tools."""
 
+from datetime import timedelta
+
 import pytest
 from strands import Agent, tool
-from strands.hooks import BeforeNodeCallEvent
-from strands.multiagent import GraphBuilder, Swarm
+from strands.hooks import AfterNodeCallEvent, BeforeNodeCallEvent
+from strands.multiagent import GraphBuilder, MultiAgentBase, Swarm
 
 from strands_belay import AgentSpec, BelayPlugin, Limits, ToolPolicy
 from strands_belay.history.exporting import export
@@ -75,6 +77,35 @@ async def test_a_node_that_failed_runs_again_for_a_resume_and_not_for_a_move(env
         assert result.error == f"{type(error).__name__}: {error}"
         assert "secret" not in (await export(belay.client, run.workflow_id)).text()
         assert ((await (await run.resume()).result()).status, len(tries)) == ("completed", 2)
+
+
+async def test_a_custom_node_that_failed_does_not_run_again_for_a_move(env):
+    tries, gate = [], Gate()
+
+    class Paying(MultiAgentBase):
+        async def invoke_async(self, task, invocation_state=None, **options):
+            tries.append(True)
+            raise ValueError("No.")
+
+    async def hold(event):
+        """The worker is told to drain while the failure is still on its way up."""
+        if event.node_id == "pay" and len(tries) == 1 and not held:
+            held.append(True)
+            await gate.wait()
+
+    def factory():
+        built = graph({"pay": Paying()}, limit=1)
+        built.hooks.add_callback(AfterNodeCallEvent, hold)
+        return built
+
+    held, queue = [], unique("queue")
+    hasty = BelayPlugin({"a": factory}, drain_timeout=timedelta(seconds=0.1))
+    async with env.worker(hasty, task_queue=queue) as belay:
+        run = await belay.start("a", "go")
+        await gate.entered()
+    async with env.worker(BelayPlugin({"a": factory}), task_queue=queue):
+        result = await run.result()
+    assert (result.status, result.error, len(tries)) == ("failed", "ValueError: No.", 1)
 
 
 async def test_a_graph_stopped_in_its_second_node_resumes_inside_it(env):

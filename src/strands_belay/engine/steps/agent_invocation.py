@@ -14,7 +14,6 @@ from strands.interrupt import Interrupt
 from strands_belay.contract.errors import TooLargeError
 from strands_belay.contract.journal import messages
 from strands_belay.contract.journal.entries import (
-    Abort,
     Enter,
     Entry,
     Exit,
@@ -486,10 +485,7 @@ class AgentInvocation(Invocation):
                 self.model_call.advance(ModelEvent.ABANDONED)
             await self.fail(error, urgent=False)
         if self.outer.recorded and isinstance(self.parent, Invocation):
-            # Without this, a watcher could not tell the node that failed from those beside it.
-            # A graph may go on after a failure inside it, and a move must not run that node again.
-            abort = Abort(source=self.source, invocation=self.key, error=results.save_error(error))
-            self.attempt.journal.add(self.tree.add_for_replay(abort))
+            self.record_failure(error)
         if self.key != ROOT or (self.model_call and self.model_call.phase is ModelPhase.ACCEPTED):
             with suppress(TooLargeError):
                 self.record()

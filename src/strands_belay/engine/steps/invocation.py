@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from strands.interrupt import Interrupt
 
 from strands_belay.contract.journal.entries import (
+    Abort,
     Ask,
     Edit,
     EndPause,
@@ -21,7 +22,7 @@ from strands_belay.engine.internals import interrupts
 from strands_belay.engine.runtime.loop import agent_loop
 from strands_belay.engine.runtime.threads import ThreadPerJob
 from strands_belay.engine.state.sessions import MemberSession
-from strands_belay.engine.steps import questions
+from strands_belay.engine.steps import questions, results
 from strands_belay.engine.steps.pause import ActivePause
 from strands_belay.engine.steps.scope import Scope, ScopedCall
 from strands_belay.engine.steps.stopped_work import exit_when_quiet, may_finish_its_work
@@ -169,6 +170,11 @@ class Invocation(ScopedCall):
         """End the attempt from inside Strands, which would hand the exception to a model."""
         self.attempt.fail(error, urgent=urgent)
         await self.halt()
+
+    def record_failure(self, error: Exception) -> None:
+        """Watchers can then tell this node from those beside it, and no move runs it again."""
+        abort = Abort(source=self.source, invocation=self.key, error=results.save_error(error))
+        self.attempt.journal.add(self.tree.add_for_replay(abort))
 
     def ask(self, key: str, raised: Sequence[Interrupt]) -> Ask:
         """What to record when interrupts have ended a pass."""

@@ -50,6 +50,8 @@ def instrument_node(node: Any, held: HeldData) -> None:
         if (known := invocation.known) and known.stop_reason:
             yield {"result": results.load_node_result(known)}
             return
+        if error := known and known.error_in(tree.attempt.state.id):
+            raise results.load_error(error)
         invocation.begin()
         try:
             if not invocation.may_start_a_step:
@@ -65,8 +67,10 @@ def instrument_node(node: Any, held: HeldData) -> None:
                         held.unpause(node)
                         _record(invocation, node, result)
                     yield event
-        except Exception:
+        except Exception as raised:
             held.unpause(node)
+            if not (tree.attempt.lifecycle.is_interrupted or invocation.is_cancelled):
+                invocation.record_failure(raised)
             raise
         finally:
             invocation.end()
