@@ -226,6 +226,15 @@ COMBINATIONS = {
     "a swarm in a graph fails as the run moves": story(
         ["hook_denies empty_result"], "goal_plugin", shape="swarm_in_graph"
     ),
+    "a hook edits an input after a tool has dropped messages": story(
+        ["set_state", "drop_old_messages edit_input"], "sequential_executor", move="no_added_move"
+    ),
+    "a stop while two sub-agents reply": Story(
+        [Script([[WORK, ("agent_as_tool", "x")]], [("sequential_executor", "x")])],
+        Script([[WORK]]),
+        shape="program_in_parallel",
+        move="stop_before_the_reply_ends",
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

@@ -62,9 +62,11 @@ class Calls:
         if not (runs or findings.is_live):
             self._raise_its_next_interrupt(call, lane)
         with recording.lock:
-            # A hook can drop a sub-agent's question. Its call then has steps, and never a result.
-            was_dropped = runs and recording.has_steps_and_no_result(call.key)
-            recorded, is_same = (None, True) if was_dropped else self._find(call, lane, input)
+            # A sub-agent's call has no result if a stop came, or a hook dropped its question.
+            is_unfinished = recording.meet(call.key) and runs
+            recorded, is_same = (None, True) if is_unfinished else self._find(call, lane, input)
+            if runs:
+                recording.enter(call.key, recorded)
             if recorded and (is_same or runs):
                 recording.take(recorded)
         if call.kind is not CallKind.NESTED and not is_same:
@@ -88,7 +90,6 @@ class Calls:
             self._open[call.key] = (recorded, runs)
         if runs:
             self.tools_run += [call.name] * is_named
-            recording.enter(call.key, recorded)
             async for event in send(context):
                 yield event
             return

@@ -47,11 +47,13 @@ def _change_messages(invocation: AgentInvocation, change: f.RecordChange, stored
     )
     agent, said = invocation.agent, list(invocation.agent.messages)
     tracker.restore_messages()
-    if len(said) != len(agent.messages):
-        return
-    # The tool edited messages in place, and a graph's task shares its blocks with the first.
-    for old, new in zip(said, agent.messages, strict=True):
-        if old != new and isinstance(old["content"], list):
+    # Other code holds parts of the messages: a graph its task, and Strands the open tool uses.
+    by_id: dict[Any, Any] = {it["tracking_id"]: it for it in said if "tracking_id" in it}
+    for place, new in enumerate(agent.messages):
+        old = said[place] if len(said) == len(agent.messages) else by_id.get(new.get("tracking_id"))
+        if old is not None and old == new:
+            agent.messages[place] = old
+        elif old is not None and isinstance(old["content"], list):
             old["content"][:] = new["content"]
             new["content"] = old["content"]
 

@@ -62,7 +62,10 @@ class Recording:
         self._requests: dict[str, list[Recorded]] = defaultdict(list)
         self._last_read: dict[str, tuple[int, list[Json]]] = {}
         self._results = {it.key: it.result for it in file.events if isinstance(it, f.ToolRun)}
-        self._with_steps = {it.inside for it in file.events if it.inside}
+        ended = {it.key for it in file.events if isinstance(it, f.ToolRun | f.FunctionRun)}
+        self._unfinished = {it.inside for it in file.events if it.inside} - ended
+        """The keys of the calls that have steps inside them, and no result."""
+        self._met: set[str] = set()
         self._progress_at = time.monotonic()
         self._index()
 
@@ -100,8 +103,10 @@ class Recording:
     def _ended_during(self, recorded: Recorded) -> list[Recorded]:
         return self.events[max(recorded.place - recorded.event.overlaps, 0) : recorded.place]
 
-    def has_steps_and_no_result(self, key: str) -> bool:
-        return key in self._with_steps and key not in self._results
+    def meet(self, key: str) -> bool:
+        """The replay has come to a call. True if that has recorded steps, and no result."""
+        self._met.add(key)
+        return key in self._unfinished
 
     def lane(self, scope_key: str, source: str) -> Lane:
         inside = f.call_around(scope_key)
@@ -142,7 +147,9 @@ class Recording:
 
     def is_used_up(self) -> bool:
         is_replying = any(it.use is EventUse.TAKEN for it in self.every(f.ModelRequest))
-        return not (is_replying or self.left_over())
+        with self.lock:
+            # The steps inside a call are not due until the replay has come to that call.
+            return not (is_replying or self.left_over() or self._unfinished - self._met)
 
     async def wait_for_turn(self, recorded: Recorded) -> None:
         """Calls that overlapped do so again, and end in their first order.
