@@ -303,6 +303,26 @@ async def test_context_variables_come_back_and_their_hook_fires_once(env):
     assert (result.text, audited) == ("acme 1 | acme 2", [1])
 
 
+@pytest.mark.parametrize("is_changed", [False, True])
+async def test_data_in_a_context_variable_is_named_if_its_hook_does_not_give_it_back(
+    env, is_changed
+):
+    def enter(event: BeforeInvocationEvent):
+        tenant.set({"name": "acme", "orders": [], "api_key": unique("key")})
+
+    @tool
+    async def order() -> str:
+        """Order."""
+        tenant.get()["orders"] += ["tea"] * is_changed
+        return tenant.get()["name"]
+
+    result = await moved(env, lambda: calling("order", "order", tools=[order], hooks=[enter]))
+    assert (result.text, result.not_restored) == (
+        "acme | acme",
+        [f"{__name__}:tenant"] * is_changed,
+    )
+
+
 async def test_a_hook_that_connects_fires_again_and_its_count_does_not_rise(env):
     class Connecting:
         def __init__(self):

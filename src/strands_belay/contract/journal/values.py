@@ -109,7 +109,7 @@ class Values:
     goal = Key[Json]("invocation.goal")
     """Only formats 1 and 2 have this. A `GoalLoop`'s attempts are now held data."""
     variables = Key[Json]("invocation.variables")
-    """The context variables that hooks have set: their stored values, and the others' names."""
+    """The context variables that hooks have set: values, or else names and checksums."""
     tasks = Keys[Json]("invocation.task.")
     """By id: the background tasks that have not ended."""
     ending = Key[Json]("invocation.ending")

@@ -52,8 +52,8 @@ class InvocationProgress:
     _task: asyncio.Task[Any] | None = None
     _set: Json = field(default_factory=dict)
     """Those that have been set since, as `Values.variables` has them."""
-    _lost: list[str] = field(default_factory=list)
-    """The names of those that an earlier pass set, and that only a hook can set again."""
+    _lost: Json = field(default_factory=dict)
+    """The same for those that an earlier pass set, and that only a hook can set again."""
 
     def save(
         self, record: AgentRecord, *, with_usage: bool, belay_cancels: Callable[[], bool]
@@ -111,10 +111,9 @@ class InvocationProgress:
         """The answers begin a new pass, whose first hooks see the variables and may change them."""
         if self._saved.variables and not self._saved.is_in_a_cycle:
             self._set, self._saved.variables = self._saved.variables, None
-            self._lost = [
-                *variables.set_again(self._set.get("stored", {})),
-                *self._set.get("lost", ()),
-            ]
+            missing = variables.set_again(self._set.get("stored", {}))
+            lost = [*missing, *self._set.get("lost", ())]
+            self._lost = {"lost": lost, "checksums": self._set.get("checksums", {})} if lost else {}
 
     def enter_loop(self, loop: EventLoop) -> None:
         self.loop, saved = loop, self._saved
@@ -128,15 +127,17 @@ class InvocationProgress:
             totals = self.agent.event_loop_metrics
             metrics.continue_the_invocation(totals, repeats_a_cycle=not self.ending)
         self._task = asyncio.current_task()
-        self._set_variables_again(saved.variables or ({"lost": self._lost} if self._lost else {}))
-        self._lost = []
+        self._set_variables_again(saved.variables or self._lost)
+        self._lost = {}
         saved.loop = saved.goal = saved.usage = saved.variables = saved.is_in_a_cycle = None
 
     def variables(self) -> Json:
         """A tool call has a task of its own, whose variables are not the invocation's."""
         if (held := held_by(self.agent.hooks)) and self._is_in_its_task():
             stored, lost = variables.changed_since(self._context, held.is_withheld)
-            self._set = {key: it for key, it in {"stored": stored, "lost": lost}.items() if it}
+            checksums = variables.checksums(lost, held.is_withheld)
+            parts = {"stored": stored, "lost": list(lost), "checksums": checksums}
+            self._set = {key: it for key, it in parts.items() if it}
         return self._set
 
     def _is_in_its_task(self) -> bool:
@@ -149,8 +150,11 @@ class InvocationProgress:
         if saved and (held := held_by(self.agent.hooks)):
             held.look()
             missing = variables.set_again(saved.get("stored", {}))
-            set_up = self.variables().get("lost", ())
-            held.report_dropped(*missing, *(it for it in saved.get("lost", ()) if it not in set_up))
+            now = self.variables()
+            missing += [it for it in saved.get("lost", ()) if it not in now.get("lost", ())]
+            # A hook has set these again, but without what the run had since put inside them.
+            before, after = saved.get("checksums", {}), now.get("checksums", {})
+            held.report_dropped(*missing, *(it for it in before if before[it] != after.get(it)))
 
     def replay(self, reply: Json) -> None:
         """Strands is to get this recorded reply again, in the cycle that first gave it."""
