@@ -66,6 +66,8 @@ def set_request_state(context, value):
 
 
 def stop_event_loop(context, value):
+    if not context.invocation_state["request_state"].get("stop_event_loop"):
+        context.agent.model.plan.world.stopped_the_loop.add(context.agent.name)
     context.invocation_state["request_state"]["stop_event_loop"] = True
 
 

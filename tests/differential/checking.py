@@ -30,7 +30,7 @@ async def report_on(workers, story):
         return f"{story!a}\n{traceback.format_exc()}"
     found = compare(story, plain, belay)
     lines = [ascii(story), *found[:3], *plain.errors, *belay.errors]
-    if not belay.replay_faults and (cause := listed_cause(plain, belay, found)):
+    if not belay.replay_faults and (cause := listed_cause(story, plain, belay, found)):
         lines.insert(0, f"{LISTED}: {cause}.")
     return "\n".join(lines) if found else ""
 

@@ -30,6 +30,8 @@ class World:
         """Why runs failed. It is shown with a difference, and not compared."""
         self.replay_faults = []
         self.not_restored = set()
+        self.stopped_the_loop = set()
+        """The agents that were the first to set `stop_event_loop`, which a graph's nodes share."""
         self.counts = Counter()
         self.move, self.cut_short, self.marks = move, set(cut_short), {}
         """See `refusals.py`."""
