@@ -235,6 +235,13 @@ COMBINATIONS = {
         shape="program_in_parallel",
         move="stop_before_the_reply_ends",
     ),
+    "a stop before a hook's second pass, beside a branch": story(
+        ["async_tool"],
+        "direct_call_from_hook",
+        "goal_plugin",
+        shape="graph_with_branches",
+        move="stop_before_the_reply_ends",
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

@@ -86,6 +86,8 @@ class StandIn:
             return await self._around_a_reply(invocation, event, fire)
         if isinstance(event, hooks.BeforeInvocationEvent):
             self._begin_session(invocation, event)
+            if invocation.model_call:
+                await self._let_others_finish(invocation)
         if not isinstance(event, hooks.BeforeModelCallEvent):
             return await fire()
         if invocation.tasks.by_id and not self.is_live:
@@ -116,6 +118,14 @@ class StandIn:
                 self._findings.note(_EDITED)
                 message["content"] = content
         return asked
+
+    async def _let_others_finish(self, invocation: AgentInvocation) -> None:
+        """Past the end of a recording, a hook's sync call would block the other agents' loop."""
+        recording, source = self._recording, invocation.source
+        if self._findings.is_past_the_end(recording.lane(invocation.key, source)) and not any(
+            it.event.source.startswith(told.family(source)) for it in recording.left_over()
+        ):
+            await recording.until(recording.is_used_up)
 
     async def _wait_for_tasks(self, invocation: AgentInvocation) -> None:
         keys = {it.event.key for it in await self.models.wait_for_tasks(invocation)}

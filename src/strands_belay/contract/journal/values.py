@@ -113,7 +113,10 @@ class Values:
     tasks = Keys[Json]("invocation.task.")
     """By id: the background tasks that have not ended."""
     ending = Key[Json]("invocation.ending")
-    """The result with which its loop has ended, while it waits for those tasks."""
+    """The result with which its loop has ended, while it waits for those tasks.
+
+    If a stop came before the pass that a hook had asked for, `resume` has that pass's prompt.
+    """
     attempt_count = Key[int]("invocation.attempt_count")
     back_off = Key[Json]("invocation.back_off")
     multi_agent = Keys[Any]("invocation.multi_agent.")

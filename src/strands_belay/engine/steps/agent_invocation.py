@@ -526,12 +526,35 @@ async def after_invocation(
     # Strands waits for background tasks in one of these hooks, and each is recorded as it ends.
     invocation.tasks.are_awaited = True
     try:
-        if (ending := invocation.progress.ending) and ending["stop_reason"] in _TAKES_RESULTS:
+        if (ending := invocation.progress.ending) and "resume" in ending:
+            event.resume, asked = decode(ending["resume"]), []
+        elif ending and ending["stop_reason"] in _TAKES_RESULTS:
             # It was recorded after these hooks, so later results are for the next invocation.
-            return await fire(event, background_tasks.other_callbacks(event))
-        return await fire_all(event)
+            asked = await fire(event, background_tasks.other_callbacks(event))
+        else:
+            asked = await fire_all(event)
+        if event.resume is not None and event.result:
+            await _halt_before_another_pass(invocation, event.result, event.resume)
+        return asked
     finally:
         invocation.progress.end_pass()
+
+
+async def _halt_before_another_pass(
+    invocation: AgentInvocation, result: AgentResult, prompt: Any
+) -> None:
+    """If the run is stopped, which could cut the next hooks short before anything is recorded.
+
+    These hooks would then fire again, on data that another agent's step may have recorded.
+    """
+    lifecycle = invocation.attempt.lifecycle
+    is_stopping = lifecycle.stopped and not (lifecycle.is_interrupted or invocation.is_cancelled)
+    # Interrupts, and the results of background tasks, reach the next pass by ways of their own.
+    has_only_a_prompt = not (result.interrupts or background_tasks.plugin_of(invocation.agent))
+    if is_stopping and has_only_a_prompt and invocation.can_carry_on:
+        resume = {"resume": encode(prompt, exact=True)}
+        invocation.progress.ending = results.save_ending(result) | resume
+        await invocation.record_and_halt()
 
 
 def invocation_of(agent: object) -> AgentInvocation | None:
