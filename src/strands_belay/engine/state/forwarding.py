@@ -7,7 +7,6 @@ is forwarded.
 
 import copy
 import functools
-import gc
 import sys
 import threading
 import weakref
@@ -21,6 +20,7 @@ from strands.multiagent import MultiAgentBase
 
 from strands_belay.engine.internals import patches, session_internals
 from strands_belay.engine.runtime.context_variables import setting
+from strands_belay.engine.runtime.garbage import collect_young
 from strands_belay.engine.state.copying import TEMPLATE, Template, make_copies, take_template
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ def keep_before_first_use(member: Any) -> None:
     """An agent that one run built may be cached, and met by the next. That run must not see it."""
     if TEMPLATE not in vars(member):
         # Building an agent leaves garbage that refers to its tools, and makes them look shared.
-        gc.collect(1)
+        collect_young()
         built = copies.built if (copies := current_copies.get()) else ()
         for part in _keep(member, lambda it: id(it) in built and _has_no_template(it)).parts:
             part.fields.update(vars(part.original).pop(_AS_BUILT, {}))
