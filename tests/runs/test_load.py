@@ -56,7 +56,7 @@ async def test_many_sync_tools_overlap(env):
     assert {result.text for result in results} == {"Done."} and not together.broken
 
 
-async def test_nothing_leaks_in_many_runs_of_which_half_are_stopped(env):
+async def test_nothing_leaks_in_many_runs_of_which_half_are_stopped(env, request):
     gates, count = {}, sized(60, 1000)
 
     @tool
@@ -89,6 +89,10 @@ async def test_nothing_leaks_in_many_runs_of_which_half_are_stopped(env):
             "attempts": sum(type(thing) is Attempt for thing in gc.get_objects()),
         }
 
+    # Among as many live timers as a busy worker has, asyncio keeps the cancelled ones for long.
+    loop, timers = agent_loop().loop, []
+    loop.call_soon_threadsafe(lambda: timers.extend(loop.call_later(60, int) for _ in range(5000)))
+    request.addfinalizer(lambda: [loop.call_soon_threadsafe(timer.cancel) for timer in timers])
     factory = scripted(first, "Done.", tools=[work])
     async with env.worker({"a": factory}) as belay:
         await gather(one(belay, number) for number in range(20))

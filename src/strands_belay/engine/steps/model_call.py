@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from contextvars import Context
 from enum import Enum, auto
 from typing import Any
 
@@ -254,10 +255,13 @@ async def _unless_silent(
     events: AsyncGenerator[Any, None], attempt: Attempt
 ) -> AsyncGenerator[Any, None]:
     limit = attempt.spec.model_timeout
-    seconds = limit.total_seconds() if limit else None
+    seconds, loop = limit.total_seconds() if limit else None, asyncio.get_running_loop()
     while True:
         try:
-            async with asyncio.timeout(seconds) as silence:
+            async with asyncio.timeout(None) as silence:
+                if seconds is not None:
+                    # A loop can hold a cancelled timer for long, and with it the timer's context.
+                    Context().run(silence.reschedule, loop.time() + seconds)
                 event = await anext(events)
         except StopAsyncIteration:
             return
