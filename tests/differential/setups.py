@@ -226,12 +226,17 @@ def read_metrics(plan, value):
     def note(event):
         metrics = event.agent.event_loop_metrics
         tools = {name: (it.call_count, it.error_count) for name, it in metrics.tool_metrics.items()}
+        cycles = [cycle for it in metrics.agent_invocations for cycle in it.cycles]
         plan.note(
             "metrics",
             usage=metrics.accumulated_usage,
             of_the_invocation=metrics.latest_agent_invocation.usage,
             context_size=metrics.latest_context_size,
             cycles=metrics.cycle_count,
+            invocations=len(metrics.agent_invocations),
+            cycles_of_the_invocation=len(metrics.latest_agent_invocation.cycles),
+            sum_of_invocations=sum(it.usage["totalTokens"] for it in metrics.agent_invocations),
+            of_all_cycles=[len(cycles), sum(it.usage["totalTokens"] for it in cycles)],
             tools=sorted(it for it in tools.items() if any(it[1])),
         )
 

@@ -4,7 +4,12 @@ from datetime import timedelta
 
 import pytest
 from strands import Agent, tool
-from strands.hooks import AfterNodeCallEvent, BeforeNodeCallEvent
+from strands.hooks import (
+    AfterNodeCallEvent,
+    BeforeInvocationEvent,
+    BeforeNodeCallEvent,
+    MessageAddedEvent,
+)
 from strands.multiagent import GraphBuilder, MultiAgentBase, Swarm
 
 from strands_belay import AgentSpec, BelayPlugin, Limits, ToolPolicy
@@ -77,6 +82,34 @@ async def test_a_node_that_failed_runs_again_for_a_resume_and_not_for_a_move(env
         assert result.error == f"{type(error).__name__}: {error}"
         assert "secret" not in (await export(belay.client, run.workflow_id)).text()
         assert ((await (await run.resume()).result()).status, len(tries)) == ("completed", 2)
+
+
+@pytest.mark.parametrize("event_type", [BeforeInvocationEvent, MessageAddedEvent])
+async def test_a_node_that_failed_as_it_began_gets_its_prompt_once_from_a_resume(env, event_type):
+    tries, gate, model = [], Gate(), ScriptedModel("Mended.")
+
+    def refuse(event):
+        tries.append(True)
+        if len(tries) == 1:
+            raise ValueError("No.")
+
+    def factory():
+        inner = Agent(model=model, name="inner")
+        inner.add_hook(refuse, event_type)
+        other = Agent(model=ScriptedModel([gate, ToolUse("work")], "Done."), tools=[Counted().tool])
+        return graph({"swarm": Swarm([inner]), "other": other})
+
+    async with env.worker(BelayPlugin({"a": factory}), move_after_every_step=True) as belay:
+        run = await belay.start("a", "the task")
+        await next_event(run, "child_finished", where=lambda event: event.source == "swarm")
+        gate.open()
+        result = await run.result()
+        assert (result.status, result.error, len(tries)) == ("failed", "ValueError: No.", 1)
+        assert (await (await run.resume()).result()).status == "completed"
+    asked = [it["content"] for it in model.last_messages]
+    assert model.calls == 1
+    await factory().invoke_async("the task")
+    assert asked == [it["content"] for it in model.last_messages] and "the task" in str(asked)
 
 
 async def test_a_custom_node_that_failed_does_not_run_again_for_a_move(env):

@@ -358,8 +358,8 @@ def _exit(entry: e.Exit, state: State) -> Events:
 
 @_apply.register
 def _abort(entry: e.Abort, state: State) -> Events:
-    if entry.error and (invocation := state.checkpoint.invocations.get(entry.invocation)):
-        invocation.error = [state.id, entry.error]
+    if entry.error:
+        state.checkpoint.errors[entry.invocation] = [state.id, entry.error]
     return _mark_child(state, entry.source, entry.status)
 
 
@@ -604,7 +604,7 @@ def _end(entry: e.End, state: State) -> Events:
 def _forget_inside(state: State, call: str) -> None:
     checkpoint, inside = state.checkpoint, f"{call}/"
     pauses.end_inside(state, call)
-    for records in (checkpoint.invocations, checkpoint.decisions):
+    for records in (checkpoint.invocations, checkpoint.decisions, checkpoint.errors):
         for key in [key for key in records if key.startswith(inside)]:
             del records[key]
 

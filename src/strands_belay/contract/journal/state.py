@@ -109,11 +109,6 @@ class InvocationRecord(Record):
     """For a swarm's node: the next node, the message for it, and the shared context."""
     result: Any = None
     """The rest of its Strands result, for the code that invoked it."""
-    error: Any = None
-    """The id of the run in which this node raised, and what. Only a resume runs it again."""
-
-    def error_in(self, run_id: str) -> Any:
-        return self.error[1] if self.error and self.error[0] == run_id else None
 
 
 class OpenCall(Record):
@@ -216,6 +211,8 @@ class Checkpoint(Record):
     invocations: dict[str, InvocationRecord] = stored_as("visits", default_factory=dict)
     decisions: dict[str, bool] = Field(default_factory=dict)
     """What the conditions on a graph's edges returned."""
+    errors: dict[str, list[Any]] = Field(default_factory=dict)
+    """By a node's invocation: the id of the run in which it raised, and what it raised."""
     calls: dict[str, OpenCall] = Field(default_factory=dict)
     questions: dict[str, Question] = Field(default_factory=dict)
     asked: int = 0
@@ -234,6 +231,11 @@ class Checkpoint(Record):
     def record_of(self, source: str) -> AgentRecord:
         """An agent that has none gets an empty one, which is not kept."""
         return self.agents.get(source) or AgentRecord()
+
+    def error_of(self, invocation: str, run_id: str) -> Any:
+        """A resume has another id, and only a resume runs a node that has failed again."""
+        failed_in, error = self.errors.get(invocation, (None, None))
+        return error if failed_in == run_id else None
 
     def question(self, key: str) -> Question | None:
         return next((it for it in self.questions.values() if it.invocation == key), None)

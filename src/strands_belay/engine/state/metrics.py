@@ -1,7 +1,8 @@
 """Saves the totals in an agent's `event_loop_metrics`, and puts them back.
 
-The traces and the lists with an item for each cycle are left out. They grow for as long as a
+The traces and the figures of each earlier cycle are left out. They grow for as long as a
 conversation lasts, and a trace holds a tool's result as it was before any hook redacted it.
+The lists of invocations and cycles keep their lengths and sums, since hooks set limits by those.
 """
 
 from typing import Any
@@ -17,7 +18,7 @@ from strands_belay.contract.journal.entries import TOKENS
 from strands_belay.contract.journal.messages import blocks_of
 from strands_belay.contract.wire import Json
 
-_USAGE, _CYCLES, _TOOL = "usage", "cycles", "tool."
+_USAGE, _CYCLES, _TOOL, _EARLIER = "usage", "cycles", "tool.", "earlier"
 
 
 def save(metrics: EventLoopMetrics, uncounted: Any = None) -> Json:
@@ -27,11 +28,14 @@ def save(metrics: EventLoopMetrics, uncounted: Any = None) -> Json:
     more = uncounted.usage if uncounted else {}
     latency = metrics.accumulated_metrics["latencyMs"]
     latency += uncounted.metrics.get("latencyMs", 0) if uncounted else 0
-    tools = {
+    saved = {
         _TOOL + name: [it.success_count, it.error_count, round(it.total_time, 3)]
         for name, it in list(metrics.tool_metrics.items())
     }
-    return tools | {
+    earlier, latest = len(metrics.agent_invocations) - 1, metrics.agent_invocations[-1]
+    if earlier:
+        saved[_EARLIER] = [earlier, metrics.cycle_count - len(latest.cycles)]
+    return saved | {
         _CYCLES: [metrics.cycle_count, round(sum(metrics.cycle_durations), 3), latency],
         _USAGE: [
             [it.get(key, 0) + more[key] if key in more else it.get(key) for key in TOKENS]
@@ -47,8 +51,17 @@ def load(metrics: EventLoopMetrics, saved: Json, messages: list[Any]) -> None:
     metrics.cycle_count, seconds, metrics.accumulated_metrics["latencyMs"] = saved[_CYCLES]
     metrics.accumulated_usage.update(total)
     metrics.cycle_durations[:] = [seconds]
-    cycles = [EventLoopCycleMetric("", of_the_cycle)]
-    metrics.agent_invocations[:] = [AgentInvocation(cycles, of_the_invocation)]
+    invocations, cycles = saved.get(_EARLIER, (0, 0))
+    latest_cycles = _cycles(
+        metrics.cycle_count - cycles - 1, _less(of_the_invocation, of_the_cycle)
+    )
+    latest_cycles += [EventLoopCycleMetric("", of_the_cycle)] * (metrics.cycle_count > cycles)
+    rest = _less(total, of_the_invocation)
+    metrics.agent_invocations[:] = [
+        *[AgentInvocation(_cycles(cycles, rest), rest)][:invocations],
+        *[AgentInvocation()] * (invocations - 1),
+        AgentInvocation(latest_cycles, of_the_invocation),
+    ]
     uses = [it["toolUse"] for message in messages for it in blocks_of(message) if "toolUse" in it]
     latest = {use["name"]: use for use in uses}
     for key, counts in saved.items():
@@ -88,6 +101,16 @@ def continue_the_invocation(metrics: EventLoopMetrics, *, repeats_a_cycle: bool)
         return started
 
     vars(metrics)["start_cycle"] = start_cycle
+
+
+def _cycles(count: int, usage: Any) -> list[EventLoopCycleMetric]:
+    """The first has all of `usage`. The others are one object, so that a long list is cheap."""
+    first, empty = (EventLoopCycleMetric("", it) for it in (usage.copy(), _less(usage, usage)))
+    return [first, *[empty] * (count - 1)] if count > 0 else []
+
+
+def _less(usage: Any, part: Any) -> Any:
+    return {key: count - part.get(key, 0) for key, count in usage.items()}
 
 
 def _usages(metrics: EventLoopMetrics) -> list[Any]:

@@ -83,20 +83,12 @@ class AgentInvocation(Invocation):
         self.prompt = None if interrupts.ids_in(prompt) else prompt
         if known and self.outer.swarm:
             swarms.load_handoff(self.outer.swarm, known.handoff)
-        error = known and known.error_in(self.attempt.state.id)
-        if known and (known.stop_reason or error):
-            # A graph or swarm may have just reset the agent, as it did the first time. The agent
-            # of a program's own call has been restored a moment ago.
-            if self.key == ROOT or self.source != self.outer.source or self.outer.swarm:
-                self.tree.trackers[self.source].restore()
-            for outer in self.enclosing:
-                await outer.notice_restored(self)
+        if error := self.recorded_error:
+            await self._restore_as_it_ended(stores_session=True)
+            raise results.load_error(error)
+        if known and known.stop_reason:
             is_interrupted = self.passes_on and known.stop_reason == "interrupt"
-            if self.session and self.session.source == self.source and not is_interrupted:
-                await self.session.begin()
-                await self.store_session(self.session, at_the_end=True)
-            if error:
-                raise results.load_error(error)
+            await self._restore_as_it_ended(stores_session=not is_interrupted)
             model = options.get("structured_output_model")
             model = model or agent_internals.structured_output_model(self.agent)
             result: Any = results.agent_result(known, model)
@@ -121,6 +113,7 @@ class AgentInvocation(Invocation):
             yield {"result": result}
             return
         self.begin()
+        before_the_prompt = self.agent.messages[-1:]
         try:
             if not self.may_start_a_step:
                 await self.halt()
@@ -130,6 +123,7 @@ class AgentInvocation(Invocation):
                 prompt = await self._take_answers(prompt, earlier)
             elif self.session:
                 await self.session.begin()
+                before_the_prompt = self.agent.messages[-1:]
             shared = self.attempt.state.shared_state
             if shared is not None and self.key == ROOT and not known:
                 self.notice_shared_state(shared)
@@ -146,7 +140,8 @@ class AgentInvocation(Invocation):
                     break
                 prompt, self.answered = interrupts.responses(await self.answers(self.key)), []
         except Exception as error:
-            await self._on_error(error)
+            is_waiting = self.prompt is not None and self.agent.messages[-1:] == before_the_prompt
+            await self._on_error(error, has_begun=self.known is not None or not is_waiting)
             raise
         finally:
             self.end()
@@ -289,6 +284,17 @@ class AgentInvocation(Invocation):
     def notice_shared_state(self, state: Json) -> None:
         if self.key == ROOT:
             self.agent.state.set(SHARED, decode(state))
+
+    async def _restore_as_it_ended(self, *, stores_session: bool) -> None:
+        # A graph or swarm may have just reset the agent, as it did the first time. The agent of a
+        # program's own call has been restored a moment ago.
+        if self.key == ROOT or self.source != self.outer.source or self.outer.swarm:
+            self.tree.trackers[self.source].restore()
+        for outer in self.enclosing:
+            await outer.notice_restored(self)
+        if stores_session and self.session and self.session.source == self.source:
+            await self.session.begin()
+            await self.store_session(self.session, at_the_end=True)
 
     async def _take_answers(self, prompt: Any, earlier: "AgentInvocation | None") -> Any:
         """Go on from the invocation that passed interrupts on. It is `earlier`, or was recorded."""
@@ -467,7 +473,8 @@ class AgentInvocation(Invocation):
             self.tree.add_for_replay(exit)
         return exit.model_copy(update={"message": None}) if is_last else exit
 
-    async def _on_error(self, error: Exception) -> None:
+    async def _on_error(self, error: Exception, *, has_begun: bool) -> None:
+        """One that failed before the agent took its prompt must be given that prompt again."""
         if self.attempt.lifecycle.is_interrupted or self.is_cancelled:
             return
         self.progress.ending = None
@@ -484,11 +491,17 @@ class AgentInvocation(Invocation):
             if self.model_call:
                 self.model_call.advance(ModelEvent.ABANDONED)
             await self.fail(error, urgent=False)
+        call = self.model_call
+        has_changes = self.key != ROOT or (call and call.phase is ModelPhase.ACCEPTED)
+        with suppress(TooLargeError):
+            if has_changes and has_begun:
+                self.record()
+            elif has_changes:
+                changes = self._changes(with_usage=False)
+                self.attempt.journal.add(*(it for it in changes if not isinstance(it, Enter)))
         if self.outer.recorded and isinstance(self.parent, Invocation):
             self.record_failure(error)
-        if self.key != ROOT or (self.model_call and self.model_call.phase is ModelPhase.ACCEPTED):
-            with suppress(TooLargeError):
-                self.record()
+        if has_changes:
             await self.store_session(self.session, at_the_end=True)
 
 

@@ -57,6 +57,10 @@ class Invocation(ScopedCall):
         return self.attempt.state.checkpoint.invocations.get(self.key)
 
     @property
+    def recorded_error(self) -> Any:
+        return self.attempt.state.checkpoint.error_of(self.key, self.attempt.state.id)
+
+    @property
     def asks_people(self) -> bool:
         """It is the outermost invocation, or a program's call, and waits for the answers."""
         return not (self.passes_on or self.returns_interrupts)

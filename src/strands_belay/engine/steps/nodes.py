@@ -50,7 +50,7 @@ def instrument_node(node: Any, held: HeldData) -> None:
         if (known := invocation.known) and known.stop_reason:
             yield {"result": results.load_node_result(known)}
             return
-        if error := known and known.error_in(tree.attempt.state.id):
+        if error := invocation.recorded_error:
             raise results.load_error(error)
         invocation.begin()
         try:
