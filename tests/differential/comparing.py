@@ -43,7 +43,7 @@ class World:
 
     def note_questions(self, questions, as_json=lambda reason: reason):
         for question in questions:
-            self.note(f"questions {question.name} {as_json(question.reason)!a}", "question")
+            self.note(f"questions {question.name} {_text(as_json(question.reason))}", "question")
 
     @property
     def has_questions(self):

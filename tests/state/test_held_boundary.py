@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import SecretStr
 from strands import Agent, ToolContext, tool
+from strands.agent.conversation_manager import SlidingWindowConversationManager
 from strands.hooks import BeforeInvocationEvent
 
 from strands_belay import AgentSpec, BelayPlugin
@@ -134,6 +135,32 @@ async def test_secrets_and_unchanged_values_stay_out_of_the_history(env):
     assert (result.text, result.not_restored) == ("2 8 9 9 | 3 8 9 9", ["Account.renewed"])
     stored = await stored_bytes(env, run.id)
     assert b"secret-" not in stored and b"unchanged-" not in stored
+
+
+async def test_a_models_argument_is_kept_though_it_equals_a_text_in_invocation_state(env):
+    def build():
+        searched = []
+
+        @tool
+        def search(city: str) -> str:
+            """Search."""
+            searched.append(city)
+            return " ".join(searched)
+
+        def reply(messages):
+            [block] = messages[-1]["content"]
+            return ToolUse("search", city=block["text"]) if "text" in block else str(block)
+
+        manager = SlidingWindowConversationManager(window_size=0)
+        return Agent(model=ScriptedModel(reply), tools=[search], conversation_manager=manager)
+
+    name, cities = unique(), ["Paris", "Rome", "Paris", "Oslo"]
+    spec = AgentSpec(build, invocation_state=lambda run: {"city": run.context})
+    async with env.worker({"a": spec}, move_after_every_step=True) as belay:
+        for city, given in zip(cities, ["Paris", "Paris", "Rome", "Oslo"], strict=True):
+            result = await result_of(await belay.start("a", city, context=given, conversation=name))
+            assert result.not_restored == []
+    assert " ".join(cities) in result.text
 
 
 @tool(context=True)

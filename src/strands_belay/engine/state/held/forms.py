@@ -50,6 +50,22 @@ class Cost:
 class Forms:
     def __init__(self, watcher: Watcher, withheld: Withheld) -> None:
         self._watcher, self._withheld = watcher, withheld
+        self._arguments: set[str] | None = None
+        self._in_the_history: set[str] = set()
+        """Texts that were loaded from the record, or were found among the models' arguments."""
+
+    def look_at_messages_again(self) -> None:
+        self._arguments = None
+
+    def is_in_the_history(self, value: Any) -> bool:
+        """Then nothing is gained by leaving it out, whatever its name and whatever it equals."""
+        if type(value) is not str:
+            return False
+        if value not in self._in_the_history:
+            if self._arguments is None:
+                self._arguments = self._watcher.arguments()
+            self._in_the_history |= self._arguments & {value}
+        return value in self._in_the_history
 
     def store(self, value: Any, tally: Cost) -> Any:
         """Raises `UnstorableError` for what is live or secret, or shared and has no name."""
@@ -60,7 +76,7 @@ class Forms:
             if name.startswith(NEW):
                 tally.made.append(name)
             return {"at": name}
-        if given := self._withheld.reference_to(value):
+        if (given := self._withheld.reference_to(value)) and not self.is_in_the_history(value):
             tally.is_given = True
             return {"given": given}
         if kind is str:
@@ -177,6 +193,8 @@ class Forms:
 
     def load(self, form: Any, made: dict[str, Any] | None = None) -> Any:
         """Undo `store`. `made` has the objects that the run made. Raises if a part is missing."""
+        if type(form) is str:
+            self._in_the_history.add(form)
         if not isinstance(form, dict):
             return form
 

@@ -90,10 +90,9 @@ class Writer:
         self._bodies: dict[str, Changes] = {}
         self.overlap = Overlap()
         self._mixed: dict[str, None] = {}
-        self._arguments: set[str] | None = None
 
     def update(self, nodes: Iterable[Watched]) -> None:
-        self._arguments = None
+        self._forms.look_at_messages_again()
         for node in nodes:
             body = self._new_body(node) if node.built is None else self._changed_body(node)
             if self.overlap.may_be_wrong(node):
@@ -237,9 +236,7 @@ class Writer:
         name = label_of(node.name).rpartition(".")[2] if is_a_cell else key
         if not (may_be_credential if node.place.in_a_model else is_credential)(name):
             return False
-        if self._arguments is None:
-            self._arguments = self._watcher.arguments()
-        return value not in self._arguments
+        return not self._forms.is_in_the_history(value)
 
     def _change(
         self, label: str, values: Iterable[Any], store: Callable[[Any, Cost], Any]
