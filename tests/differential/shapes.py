@@ -1,6 +1,7 @@
 """How a story's agents are put together. Each shape takes a `Cast` and builds what is invoked."""
 
 import asyncio
+import copy
 from itertools import cycle
 
 from strands import Agent
@@ -153,9 +154,21 @@ def program_in_sequence(cast):
 
 
 @shape
+def program_that_reuses_its_prompt(cast):
+    async def program(prompt):
+        first, second = cast.agent("a"), cast.agent("b")
+        said = [await _call(cast, it, prompt) for it in (first, second)]
+        said += [await _call(cast, first, "Again.")]
+        return ascii([said, prompt, [it["content"] for it in second.messages[:1]]])
+
+    return program
+
+
+@shape
 def program_in_parallel(cast):
     async def program(prompt):
-        members = [cast.agent("c"), graph(cast)]
-        return ascii(await asyncio.gather(*[_call(cast, it, prompt) for it in members]))
+        # With one list between them, each would see the other's edits at no fixed point.
+        calls = [_call(cast, it, copy.deepcopy(prompt)) for it in (cast.agent("c"), graph(cast))]
+        return ascii(await asyncio.gather(*calls))
 
     return program

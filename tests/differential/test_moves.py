@@ -242,6 +242,21 @@ COMBINATIONS = {
         shape="graph_with_branches",
         move="stop_before_the_reply_ends",
     ),
+    "a tool adds to a prompt that its program gives again": story(
+        ["edit_first_message"], shape="program_that_reuses_its_prompt", prompts=WITH_BYTES[:1]
+    ),
+    "a hook edits a prompt that its program gives again": story(
+        [], "edit_added_message", shape="program_that_reuses_its_prompt", prompts=WITH_BYTES[:1]
+    ),
+    "two background tasks of one id wait for a resume": Story(
+        [
+            Script(
+                [[("background_task", "first"), ("background_task", "second")]],
+                [("ids_repeat_in_a_reply", "x"), ("sequential_executor", "x")],
+            )
+        ],
+        move="budget_and_resume",
+    ),
     "a swarm's second turn": story(["count_in_state"], shape="swarm", prompts=["go", "again"]),
     "a tool adds to a graph's task": story(
         ["edit_first_message"], shape="graph", prompts=WITH_BYTES

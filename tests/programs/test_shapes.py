@@ -8,6 +8,8 @@ from multiprocessing.pool import ThreadPool
 import pytest
 from pydantic import BaseModel
 from strands import Agent, tool
+from strands.agent.conversation_manager import SlidingWindowConversationManager
+from strands.hooks import MessageAddedEvent
 from strands.multiagent import Swarm
 
 from strands_belay import RunContext, once
@@ -43,6 +45,50 @@ def loop_on_one_agent(work):
 @shape
 def loop_of_new_agents_with_the_same_prompt(work):
     return lambda prompt: [text(work.agent(uses_tool=True)(prompt)) for _ in range(3)]
+
+
+def redact(event):
+    """It edits one block in place, puts another first, and drops the last."""
+    if (content := event.message["content"])[0].get("text") == "card 4242":
+        content[0]["text"] = "card ****"
+        content[:] = [{"text": "Redacted."}, *content[:-1]]
+
+
+@shape
+def blocks_that_a_hook_redacts_before_another_agent_gets_them(work):
+    def program(prompt):
+        card, note, first = {"text": "card 4242"}, {"text": "note"}, work.agent(uses_tool=True)
+        first.add_hook(redact, MessageAddedEvent)
+        replies = [text(first(blocks := [card, note, {"text": "last"}]))]
+        replies += [text(work.agent("second", uses_tool=True)([note, card]))]
+        blocks.append({"text": "added later"})
+        return [*replies, text(first("again")), card, blocks]
+
+    return program
+
+
+@shape
+def messages_that_a_hook_redacts_and_the_agent_then_forgets(work):
+    def program(prompt):
+        manager = SlidingWindowConversationManager(window_size=0)
+        first = work.agent(uses_tool=True, conversation_manager=manager)
+        first.add_hook(redact, MessageAddedEvent)
+        first(history := [{"role": "user", "content": [{"text": "card 4242"}, {"text": "last"}]}])
+        return text(work.agent("second", uses_tool=True)(history[0]["content"]))
+
+    return program
+
+
+@shape
+def calls_that_begin_together_with_blocks_that_one_redacts(work):
+    async def program(prompt):
+        blocks, first = [{"text": "card 4242"}, {"text": "last"}], work.agent(uses_tool=True)
+        first.add_hook(redact, MessageAddedEvent)
+        second = Agent(model=ScriptedModel(ToolUse("missing"), "Done."))
+        await asyncio.gather(first.invoke_async(blocks), second.invoke_async(blocks))
+        return text(await work.agent("third", uses_tool=True).invoke_async(blocks))
+
+    return program
 
 
 @shape

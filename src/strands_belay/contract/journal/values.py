@@ -92,6 +92,10 @@ class Values:
     """The totals in its `event_loop_metrics`."""
     kept_messages = Key[list[Any]]("kept")
     """The slices of what every attempt builds the same that come before the recorded messages."""
+    edited = Keys[Any]("edited.")
+    """By their place among a call's earlier messages and its prompt: those edited in place."""
+    prompt_ids = Key[dict[str, int]]("prompt_ids")
+    """By the id of each message that holds a call's prompt: that same place."""
     fields = Keys[Any]("field.")
     """A swarm's shared context. Formats 1 and 2 also have a custom node's attributes here."""
     built_by = Key[str]("built_by")

@@ -38,8 +38,11 @@ async def call_member(
         outer.tree.shared.hold(members.values(), call.calls)
         last: Any = None
         try:
+            if call.runs_beside_its_program and isinstance(prompt, list):
+                # Calls that begin together are then all matched before any of them can edit it.
+                await asyncio.sleep(0)
             follows = _note_last_message(call, member)
-            with instrument_call(members, call, is_over=call.has_ended) as scope:
+            with instrument_call(members, call, prompt, is_over=call.has_ended) as scope:
                 if recorded := list(_recorded_events(call, member, follows)):
                     with _heard_before(call, member):
                         for event in recorded:

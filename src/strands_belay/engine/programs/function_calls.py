@@ -114,7 +114,7 @@ class _FunctionCall(ProgramCall):
             await self.match(work.name, is_agent=False)
             members = {"": work.agent} if work.agent else {}
             self.tree.shared.hold(members.values(), self.calls)
-            recording = instrument_call(members, self, is_over=self.has_ended)
+            recording = instrument_call(members, self, None, is_over=self.has_ended)
             try:
                 with recording if members else self._watching():
                     await self.wait_if_it_was_cancelled()

@@ -34,6 +34,7 @@ from strands_belay.engine.internals import (
 )
 from strands_belay.engine.internals.deep_copies import deep_copy
 from strands_belay.engine.state import metrics
+from strands_belay.engine.state.given_messages import GivenMessages
 from strands_belay.engine.state.held.data import HeldData
 from strands_belay.engine.state.stores import AgentStores
 
@@ -64,6 +65,8 @@ class SnapshotTracker:
         """The last `changes` had held data that another agent's record keeps."""
         self._held = held
         self.agent = agent
+        self.given: GivenMessages | None = None
+        """Set for the agent of a program's call, before it is restored."""
         self._source = source
         self._attempt = attempt
         self._own_messages = list(agent.messages)
@@ -107,6 +110,8 @@ class SnapshotTracker:
             if self._base is None:
                 agent.messages = []  # A factory may give every agent the same list.
             agent.messages[:] = [*kept, *decode(record.messages)]
+            if self.given:
+                self.given.load(values, agent.messages)
         elif record.messages:
             # It has never run, but its conversation holds prompts that were stopped early.
             agent.messages = [*self._own_messages, *decode(record.messages)]
@@ -119,6 +124,8 @@ class SnapshotTracker:
         This runs the app's code, such as a conversation manager's, so the lock must not be held.
         """
         values = self.values.read(self.record.values)
+        if self.given:
+            self.given.save(Values(progress := dict(progress)), self.agent.messages)
         values |= {key: encode(value, exact=True) for key, value in progress.items()}
         current: list[Any] = [*self.agent.messages, *extra_messages]
         if self._base:

@@ -39,7 +39,8 @@ async def submit(
     result = result or await original(tool_use, invocation_state, reply_id, tool, **options)
     entry = call.result_entry(result)
     if id := background_tasks.submitted(invocation.agent, reply_id, tool_use["toolUseId"]):
-        invocation.tasks.add(id, BackgroundTask(call.key, tool_use, tool.tool_name))
+        if id not in invocation.tasks.by_id:  # A second use of one id gets the first one's task.
+            invocation.tasks.add(id, BackgroundTask(call.key, tool_use, tool.tool_name))
         # Under the call's own key, watchers would take this result for a refusal of the call.
         entry = entry.model_copy(update={"key": f"{call.key}/submitted"})
     call.forget_hooks()

@@ -19,6 +19,7 @@ from strands_belay.contract.journal.state import ROOT
 from strands_belay.engine.internals import session_internals, tool_kinds
 from strands_belay.engine.state.copying import copy_tool
 from strands_belay.engine.state.forwarding import BUILT_IN, keep_before_first_use, own
+from strands_belay.engine.state.given_messages import GivenMessages
 from strands_belay.engine.state.held.data import HeldData, held_by, held_values
 from strands_belay.engine.state.held.models import keep_config_apart
 from strands_belay.engine.state.snapshots import SnapshotTracker, own_entry_points
@@ -87,7 +88,9 @@ def _check_tools(tools: dict[str, AgentTool], tree: Tree) -> None:
 
 
 @contextmanager
-def instrument_call(members: dict[str, Any], call: Invocation, *, is_over: bool) -> Iterator[Scope]:
+def instrument_call(
+    members: dict[str, Any], call: Invocation, prompt: Any, *, is_over: bool
+) -> Iterator[Scope]:
     """Record `members` for the length of a program's call, and give the scope to invoke them in.
 
     Only what the call adds is recorded. The program builds the rest again when it runs again.
@@ -109,8 +112,10 @@ def instrument_call(members: dict[str, Any], call: Invocation, *, is_over: bool)
             is_rebuilt = isinstance(member, Agent) and not session_internals.manager_of(member)
             base = member.messages if is_rebuilt else None
             _instrument(member, source, tree, base, held, is_over)
-            if source in tree.trackers:
-                tree.trackers[source].restore()
+            if tracker := tree.trackers.get(source):
+                own_prompt = prompt if source == call.source else None
+                tracker.given = GivenMessages(base or [], own_prompt, is_over=is_over)
+                tracker.restore()
         yield Scope(tree, call.key, call.source, call)
 
 
