@@ -7,6 +7,7 @@ from multiprocessing.pool import ThreadPool
 
 import pytest
 from strands import Agent, tool
+from strands.hooks import BeforeInvocationEvent
 
 from strands_belay import AgentSpec, BelayPlugin, InvalidRequestError, Limits, ToolPolicy
 from strands_belay.testing import Gate, ScriptedModel, ToolUse
@@ -92,6 +93,24 @@ async def test_one_budget_covers_every_call_in_any_thread(env):
         assert ((await result_of(run)).stop.cause, len(work.requests)) == ("budget", 4)
         result = await result_of(await run.resume(limits=Limits(steps=20)))
     assert (result.output, len(work.requests)) == ([f"agent({n})" for n in range(9)], 9)
+
+
+async def test_a_resume_gives_the_prompt_to_a_call_whose_first_hook_had_raised(env):
+    work, errors = Work(), [ValueError("No.")]
+
+    def refuse(event):
+        if errors:
+            raise errors.pop()
+
+    def program(prompt):
+        agent = work.agent()
+        agent.add_hook(refuse, BeforeInvocationEvent)
+        return text(agent(prompt))
+
+    async with serving(env, program) as belay:
+        run = await belay.start("program", "the task")
+        assert (await result_of(run)).error == "ValueError: No."
+        assert (await result_of(await run.resume())).text == "agent(the task)"
 
 
 async def test_a_resume_after_an_uncaught_error_makes_only_that_call_again(env):
