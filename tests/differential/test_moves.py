@@ -248,6 +248,9 @@ COMBINATIONS = {
     "a hook edits a prompt that its program gives again": story(
         [], "edit_added_message", shape="program_that_reuses_its_prompt", prompts=WITH_BYTES[:1]
     ),
+    "a tool drops a message that a program's later node was built with": story(
+        ["set_state", "drop_old_messages"], "initial_messages", shape="program_in_parallel"
+    ),
     "two background tasks of one id wait for a resume": Story(
         [
             Script(

@@ -109,6 +109,8 @@ class SnapshotTracker:
             kept = self._copy(messages.patch(self._base or [], values.kept_messages or []))
             if self._base is None:
                 agent.messages = []  # A factory may give every agent the same list.
+            elif len(kept) == len(self._base) - 1 and self._seen:
+                _take_recorded_id(self._base[-1], self._seen[0])
             agent.messages[:] = [*kept, *decode(record.messages)]
             if self.given:
                 self.given.load(values, agent.messages)
@@ -201,6 +203,12 @@ def _split(base: list[Any], current: list[Any]) -> tuple[list[Any], list[Any]]:
     items = messages.diff(base, current[:-1])
     slices = list(itertools.takewhile(lambda item: isinstance(item, list), items))
     return slices, current[sum(end - start for start, end in slices) :]
+
+
+def _take_recorded_id(built: Json, recorded: Json) -> None:
+    """Each attempt gives a message of `base` another id, and a replay needs one split for all."""
+    if built | {"tracking_id": recorded.get("tracking_id")} == recorded:
+        built["tracking_id"] = recorded["tracking_id"]
 
 
 class AgentValues:
