@@ -251,6 +251,11 @@ COMBINATIONS = {
     "a tool drops a message that a program's later node was built with": story(
         ["set_state", "drop_old_messages"], "initial_messages", shape="program_in_parallel"
     ),
+    "a tool gives its agent the system prompt that it had at first": Story(
+        [Script([[("set_system_prompt", "one")], [("set_system_prompt", "two")]])],
+        shape="program_in_sequence",
+        move="no_added_move",
+    ),
     "two background tasks of one id wait for a resume": Story(
         [
             Script(

@@ -95,7 +95,9 @@ class Calls:
             return
         assert recorded
         await self._wait_for_turn(recorded)
-        result = decode(recorded.event.result) | {"toolUseId": context.tool_use["toolUseId"]}
+        result, id = decode(recorded.event.result), context.tool_use["toolUseId"]
+        # Strands gives a failed call's id as text, and after an interrupt it minds the type.
+        result |= {} if result.get("toolUseId") == str(id) else {"toolUseId": id}
         raised, earlier = recorded.event.raised, recorded.event.earlier_tries
         if self._tries[call.key] < len(earlier):
             result["status"], raised = earlier[self._tries[call.key]], None

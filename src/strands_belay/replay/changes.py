@@ -73,8 +73,17 @@ def _change_values(
             agent.state.delete(name)
     for name in values.deleted_state or ():
         agent.state.delete(name)
-    if Values.system_prompt.name in values.stored:
-        agent.system_prompt = values.system_prompt
+    # A key that has left the record is again as the agent was built.
+    built = invocation.tree.trackers[invocation.source].values
+    if Values.system_prompt.name in keys:
+        has_own = Values.system_prompt.name in stored
+        agent.system_prompt = values.system_prompt if has_own else built.own_prompt
+    if Values.added_tools.name in keys:
+        for name in built.added_names() - set(values.added_tools or ()):
+            agent.tool_registry.remove(name)
+    for name, tool in built.own_tools.items() if Values.removed_tools.name in keys else ():
+        if name not in agent.tool_registry.registry:
+            agent.tool_registry.register_tool(tool)
     for name in values.removed_tools or ():
         agent.tool_registry.remove(name)
     for name in values.added_tools or ():

@@ -216,8 +216,8 @@ class AgentValues:
         self._agent, self._replay = agent, replay
         # A session's state is whatever was last stored, so all of it is recorded.
         self._own_state: Json = {} if session_internals.manager_of(agent) else agent.state.get()
-        self._own_prompt = agent.system_prompt_content
-        self._own_tools = _tools_of(agent)
+        self.own_prompt = agent.system_prompt_content
+        self.own_tools = _tools_of(agent)
         self._stores = AgentStores(agent)
         self._state_read: tuple[object, int, Json] = (None, 0, {})
         self.missing_tools: dict[str, str | None] = {}
@@ -229,10 +229,10 @@ class AgentValues:
         agent, values = self._agent, Values()
         values.stored[Values.manager.name] = agent.conversation_manager.get_state()
         values.model_state = agent.take_snapshot(include=["model_state"]).data["model_state"]
-        if agent.system_prompt_content != self._own_prompt:
+        if agent.system_prompt_content != self.own_prompt:
             values.stored[Values.system_prompt.name] = agent.system_prompt_content
         values.metrics = metrics.save(agent.event_loop_metrics)
-        tools, own = _tools_of(agent), self._own_tools
+        tools, own = _tools_of(agent), self.own_tools
         added = {name: _origin(tool) for name, tool in tools.items() if own.get(name) is not tool}
         self._held_tools.update({name: tools[name] for name in added if added[name] is None})
         for name in self._held_tools.keys() - added.keys():
@@ -244,6 +244,9 @@ class AgentValues:
         encoded = {key: encode(value, exact=True) for key, value in values.stored.items()}
         return state | encoded | self._stores.read()
 
+    def added_names(self) -> set[str]:
+        return _tools_of(self._agent).keys() - self.own_tools.keys()
+
     def load(self, recorded: Json) -> None:
         agent, values = self._agent, Values({key: decode(it) for key, it in recorded.items()})
         snapshot = agent.take_snapshot(include=["conversation_manager_state"])
@@ -253,7 +256,7 @@ class AgentValues:
             snapshot.data["conversation_manager_state"] = values.manager
         snapshot.data["state"] = self._overlay(values)
         has_prompt = Values.system_prompt.name in recorded
-        snapshot.data["system_prompt"] = values.system_prompt if has_prompt else self._own_prompt
+        snapshot.data["system_prompt"] = values.system_prompt if has_prompt else self.own_prompt
         snapshot.data["model_state"] = values.model_state or {}
         state = agent.state
         agent.load_snapshot(snapshot)
