@@ -27,7 +27,7 @@ MOVES = {
     "no_added_move": "Only the moves that every story has: its answers and its turns.",
 }
 _PATIENCE_SECONDS = 400
-"""For a whole turn, which can have dozens of moves, on a machine that is busy."""
+"""For a run, which can have dozens of moves, on a busy machine. A resume after a step gets more."""
 
 
 def build(story, world):
@@ -178,10 +178,12 @@ class Turn:
             self._agent, prompt, context=name, conversation=conversation, limits=self._limits
         )
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_PATIENCE_SECONDS) as patience:
                 # An agent that fails during a stop has ended the story, as in plain Strands.
                 while (result := await self._follow()).status == "stopped" and not result.error:
                     self._has_run.clear()
+                    if result.steps:
+                        patience.reschedule(self._loop.time() + _PATIENCE_SECONDS)
                     await self._replay(belay, before)
                     before = self._world.copy()
                     self.run = await self.run.resume(limits=self._limits)
