@@ -256,6 +256,12 @@ COMBINATIONS = {
         shape="program_in_sequence",
         move="no_added_move",
     ),
+    "a request's usage through a resume that ends in a sub-agent": story(
+        ["agent_as_tool_with_context json_result", "agent_as_tool_with_context"],
+        "sequential_executor",
+        helper=Script([], [("cost_estimator_plugin", "x")]),
+        move="stop_and_resume",
+    ),
     "two background tasks of one id wait for a resume": Story(
         [
             Script(

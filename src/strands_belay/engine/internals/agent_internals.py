@@ -143,6 +143,10 @@ class EventLoop:
         keys = ("turns", "total_tokens", "output_tokens")
         return any(self.invocation_context._has_limit(key) for key in keys)
 
+    @property
+    def tokens(self) -> int:
+        return int(self.invocation_context.usage["totalTokens"])
+
     def save_usage(self) -> Json:
         return save_request_usage(self.invocation_context)
 

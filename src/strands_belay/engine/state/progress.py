@@ -71,8 +71,9 @@ class InvocationProgress:
         if self.loop:
             values.loop = self.loop.save(belay_cancels=belay_cancels)
             values.is_in_a_cycle = True
-            # Usage changes on every step, so it is left to orderly moves unless a limit needs it.
-            if with_usage or self.loop.has_limits:
+            # A sub-agent adds its tokens too. A new turn alone is worth a write only to a limit.
+            tokens = self._saved.usage[0]["totalTokens"] if self._saved.usage else 0
+            if with_usage or self.loop.has_limits or self.loop.tokens != tokens:
                 self._saved.usage = [self.loop.save_usage()]
         values.stored |= self._saved.stored
         pending = interrupts.pending_tools(self.agent)
@@ -123,13 +124,14 @@ class InvocationProgress:
         if saved.usage:
             loop.load_usage(saved.usage[0], repeats_a_cycle=not self.ending)
             self.agent.event_loop_metrics.accumulated_usage.update(*saved.usage[1:])
+            saved.usage = saved.usage[:1]
         if saved.is_in_a_cycle or self.ending:
             totals = self.agent.event_loop_metrics
             metrics.continue_the_invocation(totals, repeats_a_cycle=not self.ending)
         self._task = asyncio.current_task()
         self._set_variables_again(saved.variables or self._lost)
         self._lost = {}
-        saved.loop = saved.goal = saved.usage = saved.variables = saved.is_in_a_cycle = None
+        saved.loop = saved.goal = saved.variables = saved.is_in_a_cycle = None
 
     def variables(self) -> Json:
         """A tool call has a task of its own, whose variables are not the invocation's."""
