@@ -262,6 +262,12 @@ COMBINATIONS = {
         helper=Script([], [("cost_estimator_plugin", "x")]),
         move="stop_and_resume",
     ),
+    "the conversation is managed once before a hook's second pass": story(
+        ["async_tool"],
+        "resume_from_hook",
+        "own_conversation_manager",
+        move="stop_before_the_reply_ends",
+    ),
     "two background tasks of one id wait for a resume": Story(
         [
             Script(

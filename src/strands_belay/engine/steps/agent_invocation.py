@@ -72,7 +72,7 @@ class AgentInvocation(Invocation):
         """The latest recorded reply, and the text that watchers have for it."""
         self._tokens_before_the_reply = 0
         self._manager: ConversationManager | None = None
-        """The agent's own, while Strands unwinds from a move."""
+        """The agent's own, while Strands unwinds from a move or repeats a recorded ending."""
         self.session = self.tree.sessions.by_member.get(id(agent))
 
     async def run(
@@ -176,6 +176,8 @@ class AgentInvocation(Invocation):
             await self.tasks.start(loop)
             async with aclosing(events):
                 if ending := self.progress.ending:
+                    if "resume" in ending or ending["stop_reason"] in _TAKES_RESULTS:
+                        self._skip_management()  # These are recorded after Strands has done it.
                     yield loop.stop_event(results.load_ending(ending, loop.output_model))
                     return
                 async for event in events:
@@ -185,9 +187,13 @@ class AgentInvocation(Invocation):
                     yield event
         except asyncio.CancelledError:
             if self.is_moving:
-                self._manager = self.agent.conversation_manager
-                self.agent.conversation_manager = NullConversationManager()
+                self._skip_management()
             raise
+
+    def _skip_management(self) -> None:
+        if self._manager is None:
+            self._manager = self.agent.conversation_manager
+            self.agent.conversation_manager = NullConversationManager()
 
     def _record_ending(self, result: AgentResult) -> None:
         """The tasks can outlast this attempt, and the next must not go on with the turn."""
