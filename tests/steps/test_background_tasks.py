@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 from strands import Agent, tool
+from strands.agent.conversation_manager import NullConversationManager
 from strands.hooks import (
     AfterInvocationEvent,
     AfterToolCallEvent,
@@ -223,6 +224,11 @@ class Answer(BaseModel):
     number: int
 
 
+class CountingManager(NullConversationManager):
+    def apply_management(self, agent, **options):
+        agent.state.set("managed", (agent.state.get("managed") or 0) + 1)
+
+
 @pytest.mark.parametrize("waits", [True, False], ids=["strands_waits", "belay_waits"])
 @pytest.mark.parametrize(
     "ending",
@@ -250,11 +256,12 @@ async def test_a_turn_that_has_ended_stays_ended_while_its_tasks_outlive_a_worke
         async def run(prompt):
             config = {"always": ["first", "second"], "wait_for_completion": waits}
             agent = Agent(model=model, tools=[first.tool, second.tool], background_tasks=config)
+            agent.conversation_manager = CountingManager()
             agent.add_hook(end, AfterToolsEvent)
             agent.add_hook(at_the_end, AfterInvocationEvent, order=-math.inf)
             result = await agent.invoke_async(prompt, **options.get(ending, {}))
-            cycles = result.metrics.cycle_count
-            return f"{result.stop_reason} {result} {result.structured_output!r} {cycles}"
+            counts = result.metrics.cycle_count, agent.state.get("managed")
+            return f"{result.stop_reason} {result} {result.structured_output!r} {counts}"
 
         return run
 

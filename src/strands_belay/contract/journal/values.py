@@ -121,6 +121,8 @@ class Values:
 
     If a stop came before the pass that a hook had asked for, `resume` has that pass's prompt.
     """
+    is_managed = Key[bool]("invocation.managed")
+    """The conversation manager has acted on the end of this pass, and must not act on it again."""
     attempt_count = Key[int]("invocation.attempt_count")
     back_off = Key[Json]("invocation.back_off")
     multi_agent = Keys[Any]("invocation.multi_agent.")

@@ -45,6 +45,8 @@ class InvocationProgress:
     loop: EventLoop | None = None
     ending: Json | None = None
     """See `Values.ending`."""
+    is_managed: bool = False
+    """See `Values.is_managed`."""
     _saved: Values = field(default_factory=Values)
     """What was loaded, and waits for Strands to enter its loop."""
     _context: Context = field(default_factory=copy_context)
@@ -64,7 +66,7 @@ class InvocationProgress:
         """
         values = Values()
         values.fired_hooks, values.choices, values.raised = self.hooks, self.choices, self.raised
-        values.is_refused = self.refused
+        values.is_refused, values.is_managed = self.refused, self.is_managed
         values.back_off, values.ending = self.back_off, self.ending
         if self.attempt_count > 1:
             values.attempt_count = self.attempt_count
@@ -94,7 +96,7 @@ class InvocationProgress:
         values = Values({key: decode(value) for key, value in record.values.items()})
         self.hooks, self.choices, self.raised = values.fired_hooks, values.choices, values.raised
         self.attempt_count, self.back_off = values.attempt_count or 1, values.back_off
-        self.ending = values.ending
+        self.ending, self.is_managed = values.ending, bool(values.is_managed)
         self._saved = later = Values()
         later.loop, later.usage, later.goal = values.loop, values.usage, values.goal
         later.is_detached, later.variables = values.is_detached, values.variables
@@ -177,7 +179,7 @@ class InvocationProgress:
     def end_pass(self) -> None:
         """Strands forgets all this when an invocation ends, or pauses on an interrupt."""
         self.end_batch()
-        self.hooks_of_last_pass = self.hooks.pop("invocation", {})
+        self.hooks_of_last_pass, self.is_managed = self.hooks.pop("invocation", {}), False
         self.attempt_count, self.back_off, self.loop, self._saved = 1, None, None, Values()
 
 

@@ -176,11 +176,13 @@ class AgentInvocation(Invocation):
             await self.tasks.start(loop)
             async with aclosing(events):
                 if ending := self.progress.ending:
-                    if "resume" in ending or ending["stop_reason"] in _TAKES_RESULTS:
-                        self._skip_management()  # These are recorded after Strands has done it.
+                    if self.progress.is_managed:
+                        self._skip_management()
                     yield loop.stop_event(results.load_ending(ending, loop.output_model))
                     return
                 async for event in events:
+                    if self.progress.is_managed and agent_internals.result_in(event):
+                        self._skip_management()
                     result = agent_internals.result_in(event) if self.tasks.by_id else None
                     if result and result.stop_reason not in (*_TAKES_RESULTS, "interrupt"):
                         self._record_ending(result)
@@ -427,12 +429,14 @@ class AgentInvocation(Invocation):
         """Strands can leave tasks running, but nothing would run or record them after the end."""
         progress = self.progress
         progress.hooks["invocation"] = progress.hooks_of_last_pass  # A move must not repeat them.
+        progress.is_managed = True
         try:
             if result.stop_reason in _TAKES_RESULTS:
                 self._record_ending(result)
             await self.tasks.wait()
         finally:
             del progress.hooks["invocation"]
+            progress.is_managed = False
 
     async def _finish(self, result: AgentResult) -> None:
         is_for_people, raised = self._is_for_people(result), result.interrupts or []
@@ -544,6 +548,7 @@ async def after_invocation(
 ) -> list[Interrupt]:
     # Strands waits for background tasks in one of these hooks, and each is recorded as it ends.
     invocation.tasks.are_awaited = True
+    invocation.progress.is_managed = bool(invocation.tasks.by_id and event.result)
     try:
         if (ending := invocation.progress.ending) and "resume" in ending:
             event.resume, asked = decode(ending["resume"]), []
@@ -573,6 +578,7 @@ async def _halt_before_another_pass(
     if is_stopping and has_only_a_prompt and invocation.can_carry_on:
         resume = {"resume": encode(prompt, exact=True)}
         invocation.progress.ending = results.save_ending(result) | resume
+        invocation.progress.is_managed = True
         await invocation.record_and_halt()
 
 
