@@ -262,6 +262,13 @@ def edit_added_message(plan, event, value):
             block["text"] += " Seen."
 
 
+@hook(MessageAddedEvent)
+def prepend_to_prompt(plan, event, value):
+    content = event.message["content"]
+    if event.message["role"] == "user" and not any("toolResult" in it for it in content):
+        content.insert(0, {"text": f"Recalled {value!a}."})
+
+
 @hook(AfterInvocationEvent)
 def edit_last_message(plan, event, value):
     for message in event.agent.messages[-1:]:

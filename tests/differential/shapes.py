@@ -124,6 +124,12 @@ def nested_graph(cast):
 
 
 @shape
+def graph_in_a_later_node(cast):
+    first, inner = cast.agent("c"), cast.graph("inner", dict.fromkeys("ab"), "ab")
+    return cast.graph("graph", {"c": first, "i": inner}, "ci")
+
+
+@shape
 def swarm(cast):
     return cast.swarm("swarm", "a", "b")
 
@@ -160,6 +166,16 @@ def program_that_reuses_its_prompt(cast):
         said = [await _call(cast, it, prompt) for it in (first, second)]
         said += [await _call(cast, first, "Again.")]
         return ascii([said, prompt, [it["content"] for it in second.messages[:1]]])
+
+    return program
+
+
+@shape
+def program_that_reuses_a_graphs_blocks(cast):
+    async def program(prompt):
+        blocks = prompt if isinstance(prompt, list) else [{"text": prompt}]
+        said = [await _call(cast, it, [*blocks]) for it in (graph(cast), cast.agent("c"))]
+        return ascii([said, blocks])
 
     return program
 

@@ -292,6 +292,16 @@ COMBINATIONS = {
         shape="graph_that_resets_nodes",
         prompts=[WITH_BYTES[0], "go"],
     ),
+    "a hook puts a block before the task of a graph inside": story(
+        ["async_tool"], "prepend_to_prompt", shape="graph_in_a_later_node", prompts=WITH_BYTES[:1]
+    ),
+    "a hook puts a block before those that a program gives again": story(
+        ["edit_first_message"],
+        "prepend_to_prompt",
+        "edit_added_message",
+        shape="program_that_reuses_a_graphs_blocks",
+        prompts=WITH_BYTES[:1],
+    ),
     "a hook edits a swarm's task": story(
         ["async_tool"], "edit_added_message", shape="swarm_in_graph", prompts=WITH_BYTES
     ),

@@ -54,8 +54,13 @@ def _change_messages(invocation: AgentInvocation, change: f.RecordChange, stored
         if old is not None and old == new:
             agent.messages[place] = old
         elif old is not None and isinstance(old["content"], list):
-            old["content"][:] = new["content"]
+            old["content"][:] = _with_unchanged_blocks(new["content"], of=old["content"])
             new["content"] = old["content"]
+
+
+def _with_unchanged_blocks(blocks: list[Any], *, of: list[Any]) -> list[Any]:
+    unused = list(of)
+    return [unused.pop(unused.index(it)) if it in unused else it for it in blocks]
 
 
 def _change_values(

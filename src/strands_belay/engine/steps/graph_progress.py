@@ -51,7 +51,7 @@ class GraphProgress:
         outer = [it.task for it in enclosing if it.task]
         if isinstance(task, list) and not any(task is it.blocks for it in outer):
             self.task = SharedTask(task, outer, self._earlier.get("links", {}))
-            self.task.load(self._earlier.get("task"))
+            self.task.load(self._earlier.get("blocks"))
 
     def begin_another_pass(self) -> None:
         """The answers to interrupts come with another `invocation_state`, so it is set up anew."""
@@ -60,7 +60,7 @@ class GraphProgress:
 
     def task_before_hooks(self) -> Any:
         """A node may have edited it since it was restored, while the others are being replayed."""
-        return self.task and self._earlier.get("task") and encode(self.task.blocks, exact=True)
+        return self.task and self._earlier.get("blocks") and self.task.snapshot()
 
     def after_hooks(self, event: Any, task_before: Any) -> None:
         """Call it for each event of the graph or swarm."""
@@ -116,7 +116,7 @@ class GraphProgress:
             return []
         parts = {
             "clock": self.clock.save(),
-            "task": self.task and self.task.save(),
+            "blocks": self.task and self.task.save(),
             "links": self.task and self.task.links,
             "request_state": encode(self._invocation_state.get("request_state"), exact=True),
             "usage": self._usage,
