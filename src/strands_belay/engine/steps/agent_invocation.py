@@ -181,11 +181,12 @@ class AgentInvocation(Invocation):
                     yield loop.stop_event(results.load_ending(ending, loop.output_model))
                     return
                 async for event in events:
-                    if self.progress.is_managed and agent_internals.result_in(event):
-                        self._skip_management()
-                    result = agent_internals.result_in(event) if self.tasks.by_id else None
-                    if result and result.stop_reason not in (*_TAKES_RESULTS, "interrupt"):
-                        self._record_ending(result)
+                    if result := agent_internals.result_in(event):
+                        if self.progress.is_managed:
+                            self._skip_management()
+                        waits = result.stop_reason not in (*_TAKES_RESULTS, "interrupt")
+                        if self.tasks.by_id and waits:
+                            self._record_ending(result)
                     yield event
         except asyncio.CancelledError:
             if self.is_moving:
