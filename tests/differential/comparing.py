@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from itertools import zip_longest
 
-from strands_belay.contract.wire import encode
+from strands_belay.contract.wire import for_callers
 from strands_belay.engine.steps.scope import current_scope
 from tests.differential.switches import SWITCHED_OFF
 from tests.programs.support import Rows
@@ -55,7 +55,7 @@ class World:
         # locked until then. A person always gives the event loop these few turns.
         for _ in range(20):
             await asyncio.sleep(0)
-        self.note_questions(interrupts, encode)
+        self.note_questions(interrupts, for_callers)
         answers = [{"interruptId": it.id, "response": answer_to(it)} for it in interrupts]
         return [{"interruptResponse": it} for it in answers]
 

@@ -302,6 +302,9 @@ COMBINATIONS = {
         shape="program_that_reuses_a_graphs_blocks",
         prompts=WITH_BYTES[:1],
     ),
+    "a failed call whose id is a number, beside a question": story(
+        ["tool_raises hook_approves"], "integer_ids"
+    ),
     "a hook edits a swarm's task": story(
         ["async_tool"], "edit_added_message", shape="swarm_in_graph", prompts=WITH_BYTES
     ),

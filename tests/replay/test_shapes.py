@@ -288,3 +288,23 @@ async def test_runs_in_earlier_formats_export_and_say_what_they_lack(replay, tmp
     assert {id: it.differences for id, it in reports.items() if it.differences} == {}
     assert reports["completed"].text == files["completed"].result.text
     assert f"in format {format}, which did not record the model" in reports["completed"].notes[0]
+
+
+@pytest.mark.parametrize("is_built_with_it", [True, False])
+async def test_a_tool_that_is_put_back_or_removed_again(env, replay, is_built_with_it):
+    @tool(context=True)
+    def toggle(tool_context) -> str:
+        """Give the agent the tool that finds an order, or take it away."""
+        registry = tool_context.agent.tool_registry
+        if "find_order" in registry.registry:
+            registry.remove("find_order")
+        else:
+            registry.register_tool(app.find_order)
+        return "Toggled."
+
+    def build():
+        model = ScriptedModel(*[ToolUse("toggle")] * 3, "Done.")
+        return Agent(model=model, tools=[toggle, app.find_order][: 1 + is_built_with_it])
+
+    report = await replay(await recorded(env, {"a": build}), build)
+    assert (summaries(report), report.steps) == ([], 4)

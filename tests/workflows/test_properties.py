@@ -18,7 +18,7 @@ from strands_belay.contract.journal.state import FORMAT, Checkpoint, Failure, St
 from strands_belay.contract.views import readings
 from strands_belay.contract.views.cursors import Cursor
 from strands_belay.contract.views.transcript import KEPT_CHARACTERS
-from strands_belay.contract.wire import decode, encode, size_of, to_bytes
+from strands_belay.contract.wire import decode, encode, for_callers, size_of, to_bytes
 from tests.support import assert_valid, blocks
 
 seeded = settings(
@@ -54,6 +54,14 @@ def event(fields):
 def test_any_value_comes_back_from_the_wire_unchanged(value):
     assert decode(through_json(encode(value))) == value
     assert decode(json.loads(to_bytes(encode(value)))) == value
+
+
+@seeded
+@given(nested(plain | st.binary(max_size=8)))
+@example({"$base64": "aGk="})
+@example({"$$gt": {"$gt": {"$tuple": []}}})
+def test_what_a_caller_gets_can_be_sent_back(value):
+    assert decode(through_json(for_callers(value))) == value
 
 
 @seeded

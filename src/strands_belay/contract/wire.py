@@ -12,7 +12,7 @@ from strands_belay.contract.errors import InvalidRequestError, TooLargeError
 
 Json = dict[str, Any]
 
-_BYTES, _TUPLE, _ITEMS = "$base64", "$tuple", "$items"
+_MARKERS = _BYTES, _TUPLE, _ITEMS = "$base64", "$tuple", "$items"
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -58,7 +58,7 @@ def encode(value: Any, *, exact: bool = False) -> Any:
     """Copy `value` as JSON. Bytes become `{"$base64": ...}`, and `decode` undoes it.
 
     With `exact`, tuples and keys that are not text are marked too, so that an agent gets back the
-    types that it had. Without it the result is the plain JSON that people expect to read.
+    types that it had. Stored digests depend on either form, so neither may change.
     """
     if type(value) in _SCALARS:
         return value
@@ -95,6 +95,26 @@ def decode(value: Any) -> Any:
         if key.startswith("$$"):
             return {key[1:]: decode(item)}
     return {key: decode(item) for key, item in value.items()}
+
+
+def for_callers(value: Any) -> Any:
+    """`value` as JSON for those who do not decode it, so a key such as `$gt` must stay as it is.
+
+    A lone key still gains a "$" if `decode` would otherwise take it for a marker or an escape.
+    """
+    return _without_needless_escapes(encode(value))
+
+
+def _without_needless_escapes(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_needless_escapes(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if _is_marker(value):
+        [(key, item)] = value.items()
+        if key.startswith("$$") and not key.startswith("$$$") and key[1:] not in _MARKERS:
+            value = {key[1:]: item}
+    return {key: _without_needless_escapes(item) for key, item in value.items()}
 
 
 def is_same(one: Any, other: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from strands_belay.contract import sizes
 from strands_belay.contract.journal import messages
 from strands_belay.contract.views.models import Event
-from strands_belay.contract.wire import Json, decode, encode, size_of
+from strands_belay.contract.wire import Json, decode, for_callers, size_of
 
 _SHOWN = 16 * sizes.KIB
 
@@ -18,8 +18,7 @@ def make_event(fields: Json, cursor: str, time: datetime) -> Event:
         fields["calls"] = [it.model_copy(update={"input": as_json(it.input)}) for it in calls]
     if (result := fields.pop("tool_result", None)) is not None:
         fields["output"], fields["clipped"] = shown_output(result.get("content"))
-    if "state" in fields:
-        fields["state"] = as_json(fields["state"])
+    fields |= {name: as_json(fields[name]) for name in ("input", "state") if name in fields}
     fields.pop("data", None)
     return Event(cursor=cursor, time=time, **fields)
 
@@ -38,7 +37,7 @@ def text_of_output(blocks: list[Any]) -> str:
 
 def as_json(value: Any) -> Any:
     """A journal's value, without the marks that keep its exact Python types."""
-    return encode(decode(value))
+    return for_callers(decode(value))
 
 
 def _text_of(block: Json) -> str:

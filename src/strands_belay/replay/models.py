@@ -12,7 +12,7 @@ from strands_belay.contract.journal.entries import Steer
 from strands_belay.contract.views import lines as show
 from strands_belay.contract.views import run_file as f
 from strands_belay.contract.views.models import Usage
-from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.contract.wire import Json, decode, encode, for_callers
 from strands_belay.engine.attempt.replaying import Send
 from strands_belay.engine.state.typed_values import thaw_error
 from strands_belay.engine.steps.agent_invocation import AgentInvocation
@@ -141,7 +141,7 @@ class Models:
         async for event in send(request):
             if isinstance(event, ModelStopReason):
                 asked = messages.asked_calls([event.message])
-                calls = [{"name": it.name, "input": encode(it.input)} for it in asked]
+                calls = [{"name": it.name, "input": for_callers(it.input)} for it in asked]
                 text = messages.text_of(event.message)
                 self.live_steps.append(LiveStep(source=invocation.source, text=text, calls=calls))
                 self.live_usage += pricing.usage(event.usage)

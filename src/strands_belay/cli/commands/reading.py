@@ -33,7 +33,7 @@ from strands_belay.contract.views.models import (
     RunResult,
     RunSummary,
 )
-from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.contract.wire import Json, decode, for_callers
 from strands_belay.history import timeline
 
 Row = TypeVar("Row", bound=RunSummary | ConversationSummary)
@@ -283,7 +283,7 @@ async def show_listing(
 
 def show_messages(messages: list[Json], json: bool) -> int:
     if json:
-        output.write_json(encode(messages))
+        output.write_json(for_callers(messages))
     else:
         for line in formatting.dialogue(messages):
             output.write(line)

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from strands_belay.contract import sizes
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests.validity import check_messages
-from strands_belay.contract.wire import Json, Wire, encode, size_of
+from strands_belay.contract.wire import Json, Wire, for_callers, size_of
 
 
 class ClientTool(Wire):
@@ -68,7 +68,9 @@ def as_tool_result(value: Any, tool_use_id: Any) -> Json:
     if _is_whole_result(value):
         return {"toolUseId": tool_use_id, "status": value["status"], "content": value["content"]}
     content = {
-        "text": value if isinstance(value, str) else json.dumps(encode(value), ensure_ascii=False)
+        "text": value
+        if isinstance(value, str)
+        else json.dumps(for_callers(value), ensure_ascii=False)
     }
     return {"toolUseId": tool_use_id, "status": "success", "content": [content]}
 

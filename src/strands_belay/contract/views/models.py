@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from pydantic import Field, PlainSerializer
 
-from strands_belay.contract.wire import Json, Wire, encode
+from strands_belay.contract.wire import Json, Wire, for_callers
 
 Ending = Literal["completed", "stopped", "timed_out", "failed"]
 Status = Literal[
@@ -373,7 +373,10 @@ class Turn(View):
     ended_at: datetime | None = None
 
     def wire(self) -> Json:
-        return super().wire() | {"prompt": encode(self.prompt), "messages": encode(self.messages)}
+        return super().wire() | {
+            "prompt": for_callers(self.prompt),
+            "messages": for_callers(self.messages),
+        }
 
 
 class AgentInfo(View):

@@ -13,7 +13,7 @@ from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.journal.entries import Exit
 from strands_belay.contract.journal.messages import text_message
 from strands_belay.contract.journal.state import ROOT
-from strands_belay.contract.wire import encode
+from strands_belay.contract.wire import for_callers
 from strands_belay.engine.steps import multiagent
 
 _WAY_OUT = "Return text, JSON values, a dataclass or a pydantic model."
@@ -53,7 +53,7 @@ def exit_entry(answer: Any) -> Exit:
         return multiagent.exit_entry(ROOT, ROOT, answer)
     if isinstance(answer, str):
         return Exit(message=text_message("assistant", answer))
-    return Exit(message=text_message("assistant", ""), output=encode(_as_json(answer)))
+    return Exit(message=text_message("assistant", ""), output=for_callers(_as_json(answer)))
 
 
 def _as_json(answer: Any) -> Any:

@@ -18,7 +18,7 @@ from strands_belay.contract.journal import entries as e
 from strands_belay.contract.journal import pauses
 from strands_belay.contract.requests import answers
 from strands_belay.contract.views.models import ToolStatus
-from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.contract.wire import Json, decode, for_callers
 from strands_belay.engine.attempt import failures
 from strands_belay.engine.steps.pause import ActivePause
 from strands_belay.engine.steps.scope import Scope
@@ -143,7 +143,7 @@ class JournaledCall(ActiveToolCall, ABC):
     async def _ask_what_became_of_it(self, use: Json) -> Any:
         """Return "retry", "unknown" or `{"result": ...}`."""
         if not callable(function := self.policy.on_crash):
-            reason = {"tool": use["name"], "input": encode(use["input"])}
+            reason = {"tool": use["name"], "input": for_callers(use["input"])}
             entry = self.question(
                 "outcome", "unknown_outcome", reason=reason | {"idempotency_key": self.key}
             )

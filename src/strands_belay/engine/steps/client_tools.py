@@ -9,7 +9,7 @@ from strands.types.tools import AgentTool
 from strands_belay.app.toolcall import current_call
 from strands_belay.contract.errors import InvalidRequestError
 from strands_belay.contract.requests.client_tools import ClientTool, as_tool_result
-from strands_belay.contract.wire import decode, encode
+from strands_belay.contract.wire import decode, for_callers
 from strands_belay.engine.runtime.described_tool import DescribedTool
 from strands_belay.engine.steps.tool_call import ActiveToolCall
 
@@ -43,7 +43,7 @@ class _AskTheCaller(DescribedTool):
     ) -> AsyncGenerator[Any, None]:
         call = current_call.get()
         assert isinstance(call, ActiveToolCall)
-        question = call.question("client", "client_tool", reason=encode(tool_use["input"]))
+        question = call.question("client", "client_tool", reason=for_callers(tool_use["input"]))
         answer = decode(await call.wait_for(question))
         result: Any = as_tool_result(answer, tool_use["toolUseId"])
         yield ToolResultEvent(result)

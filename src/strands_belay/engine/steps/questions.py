@@ -14,7 +14,7 @@ from strands.interrupt import Interrupt
 from strands_belay.contract.journal.entries import Ask
 from strands_belay.contract.journal.state import Question
 from strands_belay.contract.requests.marked_answers import one_of
-from strands_belay.contract.wire import Json, decode, encode
+from strands_belay.contract.wire import Json, decode, for_callers
 from strands_belay.engine.attempt.attempt import Attempt
 
 
@@ -40,7 +40,7 @@ def ask(
     questions: list[Json] = [
         {"id": it.id, "inner": [question.interrupt.id for question in found]}
         if (found := inner(it.id))
-        else {"id": it.id, "name": it.name, "reason": encode(it.reason)}
+        else {"id": it.id, "name": it.name, "reason": for_callers(it.reason)}
         for it in raised
     ]
     return Ask(invocation=key, source=source, questions=questions, passes_on=passes_on)

@@ -15,7 +15,7 @@ from strands_belay.contract.views.models import (
     Turn,
 )
 from strands_belay.contract.views.transcript import takes_back
-from strands_belay.contract.wire import Json, encode
+from strands_belay.contract.wire import Json, for_callers
 from strands_belay.history.events import shown_output, text_of_output
 
 PREFIX = "belay:"
@@ -106,7 +106,7 @@ class TurnView:
         """A conversation keeps the agent's own replies and calls, and none of its sub-agents'."""
         view = cls(turn.run_id, gateway)
         calls: dict[str, ShownCall] = {}
-        for number, message in enumerate(encode(turn.messages)):
+        for number, message in enumerate(for_callers(turn.messages)):
             blocks = messages.blocks_of(message)
             if message["role"] == "assistant":
                 reply = view._reply(str(number), "")

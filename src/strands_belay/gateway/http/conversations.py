@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 
 from strands_belay.contract.errors import NotFoundError
 from strands_belay.contract.requests.validity import read_import
-from strands_belay.contract.wire import encode
+from strands_belay.contract.wire import for_callers
 from strands_belay.gateway import schemas
 from strands_belay.gateway.middleware.paths import Segment
 from strands_belay.gateway.parameters import REFUSED, Gateway, PageSize
@@ -47,7 +47,7 @@ async def create_conversation(
 async def get_conversation(gateway: Gateway, name: Segment) -> JsonResponse:
     """What the agent remembers of every turn so far."""
     conversation = await gateway.conversation(name, "read")
-    latest, messages = await conversation.latest(), encode(await conversation.messages())
+    latest, messages = await conversation.latest(), for_callers(await conversation.messages())
     latest_run = latest.id if latest else None
     return JsonResponse(
         schemas.ConversationState(name=name, latest_run=latest_run, messages=messages)

@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse
 
 from strands_belay.contract.views import readings
 from strands_belay.contract.views.models import ModelInput, Timeline
-from strands_belay.contract.wire import encode
+from strands_belay.contract.wire import for_callers
 from strands_belay.gateway import schemas
 from strands_belay.gateway.middleware.paths import Segment
 from strands_belay.gateway.parameters import REFUSED, Gateway
@@ -95,14 +95,14 @@ def _attachment(name: str) -> str:
 async def get_messages(gateway: Gateway, id: Segment, source: str = "") -> JsonResponse:
     """The run's conversation as Strands messages. `source` picks a sub-agent."""
     run = await gateway.run("read", id)
-    return JsonResponse(schemas.Messages(messages=encode(await run.messages(source))))
+    return JsonResponse(schemas.Messages(messages=for_callers(await run.messages(source))))
 
 
 @api.get("/runs/{id}/calls/{key}", response_model=schemas.ToolResult)
 async def get_tool_result(gateway: Gateway, id: Segment, key: str) -> JsonResponse:
     """The whole result of a tool call. Events hold at most 16 KiB of it."""
     run = await gateway.run("read", id)
-    return JsonResponse(schemas.ToolResult(result=encode(await run.tool_result(key))))
+    return JsonResponse(schemas.ToolResult(result=for_callers(await run.tool_result(key))))
 
 
 @api.get(

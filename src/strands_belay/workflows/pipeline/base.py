@@ -18,7 +18,7 @@ from strands_belay.contract.journal.entries import End, Enter, Exit
 from strands_belay.contract.journal.state import Failure
 from strands_belay.contract.protocol import ShareRequest, read_result
 from strands_belay.contract.requests.request import Prompt
-from strands_belay.contract.wire import decode, encode
+from strands_belay.contract.wire import decode, encode, for_callers
 from strands_belay.workflows import patches
 from strands_belay.workflows.activity_errors import MAX_STACK, describe
 from strands_belay.workflows.core import PROGRESS_DESCRIPTION, STOP_DESCRIPTION, RunCore
@@ -178,7 +178,7 @@ def _ending_of(body: asyncio.Future[Any], core: RunCore) -> End:
             stack="".join(traceback.format_exception(error))[-MAX_STACK:],
         )
         return End(status="failed", failure=failure)
-    output = None if isinstance(value, str) else encode(value)
+    output = None if isinstance(value, str) else for_callers(value)
     text = value if isinstance(value, str) else ""
     core.apply(Enter(multi_agent=True))
     core.apply(Exit(message={"role": "assistant", "content": [{"text": text}]}, output=output))
