@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
-from strands import Agent, tool
+from strands import Agent, ToolContext, tool
+from strands.agent.conversation_manager import SlidingWindowConversationManager
 from strands.hooks import (
     AfterInvocationEvent,
     AfterModelCallEvent,
@@ -165,6 +166,31 @@ def configure_the_model(context, value):
     context.agent.model.update_config(params={"stop": value})
 
 
+def change_settings(context, value):
+    agent = context.agent
+    agent.description = f"{agent.description} Again."
+    agent.trace_attributes["calls"] = agent.trace_attributes.get("calls", 0) + 1
+    return ascii((agent.description, agent.trace_attributes["calls"]))
+
+
+def replace_the_manager(context, value):
+    """A session would refuse the state of a manager of another class."""
+    if type(context.agent.conversation_manager) is SlidingWindowConversationManager:
+        context.agent.conversation_manager = SlidingWindowConversationManager(4)
+
+
+def add_described_tool(plan):
+    @tool(context=True)
+    def describe(value: Any, tool_context: ToolContext) -> str:
+        """Change what the model is told of this tool."""
+        itself = tool_context.agent.tool_registry.registry["describe"]
+        itself.tool_spec["inputSchema"]["json"]["properties"]["value"]["description"] += " More."
+        itself.tool_spec = itself.tool_spec | {"description": f"Was given {value!a}."}
+        return "Described."
+
+    plan.tools.append(describe)
+
+
 def as_input(value):
     return {"value": value}
 
@@ -174,4 +200,11 @@ HOLDING_CALLS = {
     "tool_closure": Call("keep", as_input, add_closure, is_shared=True),
     "tool_sets_context_variable": Call(body=set_context_variable, is_shared=True),
     "tool_configures_the_model": Call(body=configure_the_model, is_shared=True),
+    "tool_changes_settings": Call(
+        body=change_settings, follows="tool_changes_settings", is_shared=True
+    ),
+    "tool_replaces_the_manager": Call(
+        body=replace_the_manager, is_shared=True, follows="set_state"
+    ),
+    "tool_edits_its_spec": Call("describe", as_input, add_described_tool, is_shared=True),
 }

@@ -308,3 +308,21 @@ async def test_a_tool_that_is_put_back_or_removed_again(env, replay, is_built_wi
 
     report = await replay(await recorded(env, {"a": build}), build)
     assert (summaries(report), report.steps) == ([], 4)
+
+
+async def test_a_programs_resume_that_was_stopped_before_any_attempt(env, replay):
+    async def program(prompt):
+        await Agent(model=ScriptedModel("One.")).invoke_async(prompt)
+        return await Agent(model=ScriptedModel("Two.")).invoke_async(prompt)
+
+    plugin = BelayPlugin(programs={"p": program})
+    async with env.worker(plugin) as belay:
+        first = await belay.start("p", "go", limits=Limits(steps=1))
+        assert (await first.result()).status == "stopped"
+    resumed = await first.resume()
+    await resumed.stop()
+    async with env.worker(plugin, task_queue=belay.task_queue):
+        await resumed.result()
+    file = await exported(env, resumed)
+    assert (file.run.attempts, file.run.is_program) == ([], True)
+    assert summaries(await replay(file, program)) == []

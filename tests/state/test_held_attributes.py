@@ -6,6 +6,7 @@ from strands.hooks import AfterNodeCallEvent, BeforeModelCallEvent
 from strands.models import Model
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
+from strands.tools.executors import SequentialToolExecutor
 
 from strands_belay.engine.internals import holders
 from strands_belay.testing import ScriptedModel, ToolUse
@@ -129,3 +130,74 @@ async def test_a_class_that_the_factory_defines_does_not_make_its_variables_shar
         return Agent(model=model, hooks=[Counter()])
 
     assert await two_turns(env, build) == ["1", "2"]
+
+
+async def test_settings_that_a_tool_changes_last(env):
+    @tool(context=True)
+    def switch(tool_context) -> str:
+        """Say what the settings were, and change them."""
+        agent = tool_context.agent
+        were = [type(agent.tool_executor).__name__, agent.record_direct_tool_call, agent.name]
+        agent.tool_executor, agent.record_direct_tool_call = SequentialToolExecutor(), False
+        agent.name = "Changed"
+        return str(were)
+
+    def factory():
+        model = ScriptedModel(*[ToolUse("switch"), lambda said: result_texts(said)[-1]] * 2)
+        return Agent(model=model, tools=[switch], name="Built")
+
+    assert await two_turns(env, factory) == [
+        "['ConcurrentToolExecutor', True, 'Built']",
+        "['SequentialToolExecutor', False, 'Changed']",
+    ]
+
+
+async def test_a_limit_that_a_hook_gives_its_graph_lasts(env):
+    def factory():
+        graph = chain(**{it: Agent(model=ScriptedModel(it)) for it in "abc"})
+
+        def lower(event):
+            if event.node_id == "a":
+                event.source.max_node_executions = 2
+
+        graph.hooks.add_callback(AfterNodeCallEvent, lower)
+        return graph
+
+    async with env.worker({"a": factory}, move_after_every_step=True) as belay:
+        result = await result_of(await belay.start("a", "go"))
+    assert (result.status, result.steps) == ("failed", 2)
+
+
+async def test_a_change_to_a_graphs_edges_is_named(env):
+    def factory():
+        graph = chain(**{it: Agent(model=ScriptedModel(it)) for it in "abc"})
+
+        def skip_the_last(event):
+            if event.node_id == "a":
+                graph.edges = {it for it in graph.edges if it.to_node.node_id != "c"}
+
+        graph.hooks.add_callback(AfterNodeCallEvent, skip_the_last)
+        return graph
+
+    async with env.worker({"a": factory}, move_after_every_step=True) as belay:
+        result = await result_of(await belay.start("a", "go"))
+    assert result.not_restored == ["graph.(nodes and edges)"]
+
+
+PRINTING_HELPER = Agent(model=ScriptedModel("Helped."))
+
+
+async def test_belays_own_handler_is_not_taken_for_a_change(env):
+    @tool
+    def ask() -> str:
+        """Ask the helper."""
+        return str(PRINTING_HELPER("Help."))
+
+    def factory():
+        return Agent(model=ScriptedModel(ToolUse("ask"), "Done."), tools=[ask])
+
+    async with env.worker({"a": factory}, move_after_every_step=True) as belay:
+        run = await belay.start("a", "go")
+        assert (await result_of(run)).not_restored == []
+    stored = await stored_bytes(env, run.id)
+    assert b"Helped." in stored and b"callback_handler" not in stored

@@ -132,6 +132,8 @@ class _Exporter(Walker):
     def file(self, state: State, children: list[f.RunFile], *, is_pipeline: bool) -> f.RunFile:
         for question in state.checkpoint.open_questions:
             self._question(question)
+        # A resume can end before its first attempt, and then only its records show a program.
+        self._note_recorded_calls(state)
         start = self._start or state
         earlier = start.checkpoint.model_copy(
             update={"prompt": None, "queue": "", "calls": {}, "transcript": Transcript()}
@@ -231,9 +233,7 @@ class _Exporter(Walker):
         )
         questions = state.checkpoint.questions
         self._questions = {id for id, it in questions.items() if it.answer is not None}
-        for source, record in state.checkpoint.agents.items():
-            if call := record.values.get(CALL):
-                self._note_call(call, source, state)
+        self._note_recorded_calls(state)
         for key in (key for key, it in state.checkpoint.invocations.items() if not it.stop_reason):
             # A record does not say which invocation it is in, but a key ends with its agent's name.
             name, inside = key.rpartition("/")[2].rpartition("#")[0], f.call_around(key)
@@ -242,6 +242,11 @@ class _Exporter(Walker):
             if around := state.checkpoint.calls.get(inside or ""):
                 named = [it for it in named if f"{it}/".startswith(f"{around.tool.path}/")] or named
             self._inside |= dict.fromkeys(named, inside)
+
+    def _note_recorded_calls(self, state: State) -> None:
+        for source, record in state.checkpoint.agents.items():
+            if call := record.values.get(CALL):
+                self._note_call(call, source, state)
 
     def _note_call(self, call: Json, source: str, state: State) -> None:
         self._functions[call["id"]] = source

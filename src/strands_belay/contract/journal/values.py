@@ -76,6 +76,8 @@ class Values:
     # What an agent keeps from one invocation to the next.
     manager = Key[Json]("manager")
     """The state of its conversation manager."""
+    replaced_manager = Key[Json]("replaced_manager")
+    """That of the one it was built with, if it has another now. Its hooks are still registered."""
     model_state = Key[Json]("model")
     system_prompt = Key[Any]("system_prompt")
     agent_state = Keys[Any]("state.")

@@ -31,6 +31,7 @@ _LEFT_ALONE = (
     "strands.session",
     "strands.storage",
     "strands.telemetry.tracer",
+    "strands.tools.decorator",
     "strands.tools.mcp",
     "strands.tools.registry",
     "strands.tools.structured_output",
@@ -45,20 +46,33 @@ _SERVICES = (
     "strands.tools.mcp",
     "strands.vended_memory_stores",
 )
-_FIELDS_LEFT_ALONE = {
-    # Its `get_state` gives these, and they are recorded from there.
-    "ConversationManager": {"removed_message_count", "_model_call_count", "_summary_message"},
+_FIELDS_LEFT_ALONE: dict[str, dict[str, Any]] = {
+    # A manager's `get_state` gives these, and they are recorded from there.
+    "ConversationManager": {"removed_message_count": 0},
+    "SlidingWindowConversationManager": {"_model_call_count": 0},
+    "SummarizingConversationManager": {"_summary_message": None},
     "ModelRetryStrategy": {
-        "_backwards_compatible_event_to_yield",
-        "_current_attempt",
-        "_first_failure_at",
-        "_last_delay",
+        "_backwards_compatible_event_to_yield": None,
+        "_current_attempt": 0,
+        "_first_failure_at": None,
+        "_last_delay": None,
     },
-    "Plugin": {"_hooks", "_tools"},
+    "Plugin": {"_hooks": None, "_tools": None},
     # GoalLoop compares this message by identity, so a copy of it would be of no use.
-    "_RunState": {"answer_before_pass"},
+    "_RunState": {"answer_before_pass": None},
 }
+"""By class, each with its value in an object that is made from a record."""
 _MONOTONIC_TIMES = {"_RunState": {"start_time"}}
+SETTINGS = frozenset(
+    {
+        *("model", "_aux_model", "name", "description", "record_direct_tool_call", "agent_id"),
+        *("conversation_manager", "tool_executor", "callback_handler", "id", "entry_point"),
+        *("trace_attributes", "baggage_attributes", "execution_timeout", "node_timeout"),
+        *("max_node_executions", "reset_on_revisit", "max_handoffs", "max_iterations"),
+        *("repetitive_handoff_detection_window", "repetitive_handoff_min_unique_agents"),
+    }
+)
+"""The fields of an agent, a graph or a swarm that the app may change, and Strands only reads."""
 _PROVIDERS = ("conversation_manager", "tool_executor", "callback_handler", "_retry_strategy")
 
 
@@ -167,18 +181,18 @@ def _is_a_memory_manager(kind: type) -> bool:
     return any(base.__name__ == "MemoryManager" for base in kind.__mro__)
 
 
-def fields_left_alone(kind: type) -> frozenset[str]:
-    return _of_bases(kind, _FIELDS_LEFT_ALONE)
+def fields_left_alone(kind: type) -> dict[str, Any]:
+    tables = (_FIELDS_LEFT_ALONE.get(base, {}) for base in _strands_bases(kind))
+    return {name: value for table in tables for name, value in table.items()}
 
 
 def monotonic_times(kind: type) -> frozenset[str]:
     """The fields that hold a `time.monotonic()`, which means nothing on another machine."""
-    return _of_bases(kind, _MONOTONIC_TIMES)
+    return frozenset(it for base in _strands_bases(kind) for it in _MONOTONIC_TIMES.get(base, ()))
 
 
-def _of_bases(kind: type, table: dict[str, set[str]]) -> frozenset[str]:
-    bases = [base for base in kind.__mro__ if str(base.__module__).startswith("strands.")]
-    return frozenset(name for base in bases for name in table.get(base.__name__, ()))
+def _strands_bases(kind: type) -> list[str]:
+    return [it.__name__ for it in kind.__mro__ if str(it.__module__).startswith("strands.")]
 
 
 def parts_of_tool(tool: DecoratedFunctionTool[Any, Any]) -> tuple[Any, Any, str | None]:

@@ -213,7 +213,7 @@ def _take_recorded_id(built: Json, recorded: Json) -> None:
 
 class AgentValues:
     def __init__(self, agent: Agent, held: HeldData | None, replay: Replaying | None) -> None:
-        self._agent, self._replay = agent, replay
+        self._agent, self._held, self._replay = agent, held, replay
         # A session's state is whatever was last stored, so all of it is recorded.
         self._own_state: Json = {} if session_internals.manager_of(agent) else agent.state.get()
         self.own_prompt = agent.system_prompt_content
@@ -228,6 +228,8 @@ class AgentValues:
     def read(self, recorded: Json) -> Json:
         agent, values = self._agent, Values()
         values.stored[Values.manager.name] = agent.conversation_manager.get_state()
+        if (replaced := self._replaced_manager()) is not None:
+            values.replaced_manager = replaced.get_state()
         values.model_state = agent.take_snapshot(include=["model_state"]).data["model_state"]
         if agent.system_prompt_content != self.own_prompt:
             values.stored[Values.system_prompt.name] = agent.system_prompt_content
@@ -254,6 +256,9 @@ class AgentValues:
         # A deploy, or another agent in the same conversation, may have another kind of manager.
         if values.manager and values.manager.get("__name__") == manager.get("__name__"):
             snapshot.data["conversation_manager_state"] = values.manager
+        replaced = self._replaced_manager()
+        if (values.replaced_manager or {}).get("__name__") == type(replaced).__name__:
+            replaced.restore_from_session(values.replaced_manager)
         snapshot.data["state"] = self._overlay(values)
         has_prompt = Values.system_prompt.name in recorded
         snapshot.data["system_prompt"] = values.system_prompt if has_prompt else self.own_prompt
@@ -267,6 +272,10 @@ class AgentValues:
         metrics.load(agent.event_loop_metrics, values.metrics, agent.messages)
         self._stores.load(recorded)
         self._load_tools(values.added_tools or {}, values.removed_tools or [])
+
+    def _replaced_manager(self) -> Any:
+        built = self._held.as_built(self._agent, "conversation_manager") if self._held else None
+        return None if built is self._agent.conversation_manager else built
 
     def _state(self, recorded: Values) -> Json:
         agent, own, values = self._agent, self._own_state, Values()

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from strands import Agent
 from strands.agent import AgentResult
-from strands.agent.conversation_manager import ConversationManager, NullConversationManager
+from strands.agent.conversation_manager import NullConversationManager
 from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent, BeforeModelCallEvent
 from strands.interrupt import Interrupt
 
@@ -30,7 +30,7 @@ from strands_belay.engine.attempt.attempt import ActiveCall
 from strands_belay.engine.attempt.lifecycle import Attachment, Standing
 from strands_belay.engine.internals import agent_internals, background_tasks, interrupts
 from strands_belay.engine.internals.hooks import fire, fire_all
-from strands_belay.engine.state import metrics
+from strands_belay.engine.state import metrics, overrides
 from strands_belay.engine.state.background_tasks import BackgroundTasks
 from strands_belay.engine.state.forwarding import own
 from strands_belay.engine.state.held import variables
@@ -71,8 +71,6 @@ class AgentInvocation(Invocation):
         self._shown: tuple[Any, str] | None = None
         """The latest recorded reply, and the text that watchers have for it."""
         self._tokens_before_the_reply = 0
-        self._manager: ConversationManager | None = None
-        """The agent's own, while Strands unwinds from a move or repeats a recorded ending."""
         self.session = self.tree.sessions.by_member.get(id(agent))
 
     async def run(
@@ -194,9 +192,7 @@ class AgentInvocation(Invocation):
             raise
 
     def _skip_management(self) -> None:
-        if self._manager is None:
-            self._manager = self.agent.conversation_manager
-            self.agent.conversation_manager = NullConversationManager()
+        overrides.begin(self.agent, "conversation_manager", NullConversationManager())
 
     def _record_ending(self, result: AgentResult) -> None:
         """The tasks can outlast this attempt, and the next must not go on with the turn."""
@@ -206,8 +202,7 @@ class AgentInvocation(Invocation):
             self.record()
 
     def restore_conversation_manager(self) -> None:
-        if self._manager is not None:
-            self.agent.conversation_manager, self._manager = self._manager, None
+        overrides.end(self.agent, "conversation_manager")
 
     def record(self, *entries: Entry, with_usage: bool = False) -> None:
         """Add the agent's changes to the journal, and then `entries`."""

@@ -17,6 +17,7 @@ from strands_belay.app.spec import ProgramSpec
 from strands_belay.contract.journal.entries import Decide
 from strands_belay.contract.journal.state import ROOT
 from strands_belay.engine.internals import session_internals, tool_kinds
+from strands_belay.engine.state import overrides
 from strands_belay.engine.state.copying import copy_tool
 from strands_belay.engine.state.forwarding import BUILT_IN, keep_before_first_use, own
 from strands_belay.engine.state.given_messages import GivenMessages
@@ -204,4 +205,4 @@ def _prepare(member: Any, tree: Tree) -> None:
     spec = tree.attempt.spec
     prints = isinstance(spec, ProgramSpec) and spec.prints
     if type(member.callback_handler) is PrintingCallbackHandler and not prints:
-        member.callback_handler = null_callback_handler
+        overrides.begin(member, "callback_handler", null_callback_handler)

@@ -179,6 +179,12 @@ class HeldData:
         """Whatever is put in this dict is recorded, and `restore` puts it back."""
         return self._watcher.added_tools.get(id(agent), {})
 
+    def as_built(self, agent: Any, name: str) -> Any:
+        """What an attribute held before any change, or None if the agent is not watched."""
+        view = self._watcher.views.get(id(agent))
+        node = self._watcher.nodes.get(id(view))
+        return dict(pairs(node.built or list[Any]())).get(name) if node else None
+
     def watches(self, value: Any) -> bool:
         return id(value) in self._watcher.nodes
 

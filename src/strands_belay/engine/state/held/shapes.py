@@ -31,6 +31,7 @@ from strands.multiagent import MultiAgentBase
 from strands.tools.decorator import DecoratedFunctionTool
 
 from strands_belay.engine.internals import holders
+from strands_belay.engine.state import overrides
 from strands_belay.engine.state.typed_values import TEXT_FORMS, can_be_closed
 
 SCALARS: frozenset[type] = frozenset({str, int, float, bool, bytes, type(None)})
@@ -97,10 +98,21 @@ class Namespace:
     without: frozenset[str] = frozenset()
 
     def pairs(self) -> list[tuple[str, Any]]:
-        pairs = list(self.namespace.items())
         if self.only is not None:
-            return [pair for pair in pairs if pair[0] in self.only]
+            return [pair for pair in list(self.namespace.items()) if pair[0] in self.only]
+        pairs = overrides.as_the_app_left(self.namespace).items()
         return [it for it in pairs if it[0] not in self.without and not is_belays(it[0])]
+
+
+@dataclass
+class Structure:
+    """The nodes and edges of a graph or a swarm. A change to them is seen, and not recorded."""
+
+    fields: dict[str, Any]
+
+    def parts(self) -> frozenset[int]:
+        edges = [*self.fields.get("edges", ()), *self.fields.get("entry_points", ())]
+        return frozenset(map(id, [*self.fields["nodes"].values(), *edges]))
 
 
 def is_belays(name: object) -> bool:
@@ -118,6 +130,8 @@ def shape_of(value: Any) -> Shape:
 def _shape_of_class(kind: type) -> Shape:
     if kind is Namespace:
         return Shape.FIELDS
+    if kind is Structure:
+        return Shape.SEALED
     if issubclass(kind, _VALUES):
         return Shape.VALUE
     if issubclass(kind, _WRAPPERS):
@@ -185,7 +199,7 @@ def _layout(kind: type) -> tuple[tuple[str, ...], frozenset[str]]:
             for name, it in list(vars(base).items())
             if type(it) is types.MemberDescriptorType
         ]
-        layout = _layouts[kind] = (tuple(slots), holders.fields_left_alone(kind))
+        layout = _layouts[kind] = (tuple(slots), frozenset(holders.fields_left_alone(kind)))
     return layout
 
 
@@ -301,6 +315,8 @@ def empty(kind: Any, argument: Any = None) -> Any:
         made.default_factory = argument
     elif base is not object:
         base.__init__(made)
+    for name, value in holders.fields_left_alone(kind).items():
+        set_field(made, name, value)
     return made
 
 
@@ -348,6 +364,8 @@ def wrapped_by(value: Any) -> Iterator[tuple[str, Any]]:
 def _fingerprint(value: Any) -> Any:
     """A scalar that differs once a sealed object has changed, as far as Python shows that."""
     with suppress(TypeError, ValueError, BufferError):
+        if isinstance(value, Structure):
+            return hash(value.parts())
         if isinstance(value, io.StringIO | io.BytesIO):
             return hash(value.getvalue())
         if isinstance(value, _QUEUES):

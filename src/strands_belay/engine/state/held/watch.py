@@ -19,6 +19,7 @@ from strands import Agent
 from strands.models import Model
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
+from strands.tools.decorator import DecoratedFunctionTool
 
 from strands_belay.contract.journal.messages import blocks_of
 from strands_belay.engine.internals import holders
@@ -33,7 +34,7 @@ from strands_belay.engine.state.held.ownership import (
     Survey,
     is_member,
 )
-from strands_belay.engine.state.held.shapes import HOLDS_DATA, SCALARS, Namespace, Shape
+from strands_belay.engine.state.held.shapes import HOLDS_DATA, SCALARS, Namespace, Shape, Structure
 
 MAX_ITEMS = 2_000_000
 """The most keys, values and items that may be watched, in all of the objects together."""
@@ -118,6 +119,8 @@ class Watcher:
         """By name: the agents, graphs and nodes whose data is watched."""
         self.added_tools: dict[int, dict[str, Any]] = {}
         """By the `id` of an agent: the tools that the run has added, and that no module has."""
+        self.views: dict[int, Namespace] = {}
+        """By the `id` of an agent: its attributes that are watched."""
         self.unwatched: list[str] = []
         """The names of the objects that were past the limits."""
         self.is_withheld: Callable[[Any], bool] = lambda value: False
@@ -164,7 +167,7 @@ class Watcher:
         others = [it for it in list(self._others) if it is not self]
         return self._script is not None or any(
             node.doubt
-            or (node.place.member is not None and any(it != "model" for it in node.seen[::2]))
+            or (node.place.member is not None and not holders.SETTINGS.issuperset(node.seen[::2]))
             or any(key in it.nodes for it in others)
             for key, node in self.nodes.items()
             if not node.place.in_a_model and (node.place.member is None or _is_a_view(node))
@@ -220,7 +223,7 @@ class Watcher:
 
     def clear(self) -> None:
         self.nodes, self.names, self.by_name, self.members = {}, {}, OwnDict(), OwnDict()
-        self._built, self._made, self._outside = [], [], OwnDict()
+        self._built, self._made, self._outside, self.views = [], [], OwnDict(), {}
 
     def _leave_out(self, values: Iterable[Any]) -> None:
         self._outside.update((id(it), it) for it in values)
@@ -270,17 +273,16 @@ class Watcher:
         if isinstance(member, Agent):
             for name in ("state", "messages", "event_loop_metrics"):
                 self._name(f"{prefix}:{name}", fields[name])
-            view = Namespace(fields, without=holders.strands_fields(member) - {"model"})
+            view = Namespace(fields, without=holders.strands_fields(member) - holders.SETTINGS)
+            self.views[id(member)] = view
             yield f"{start}agent", view, Place(member=id(member))
             self.added_tools[id(member)] = OwnDict()
             yield f"{start}tools", Namespace(self.added_tools[id(member)]), Place()
         elif isinstance(member, Graph | Swarm):
-            view = Namespace(fields, without=holders.strands_fields(member))
-            yield (
-                f"{start}{'graph' if isinstance(member, Graph) else 'swarm'}",
-                view,
-                Place(member=id(member)),
-            )
+            view = Namespace(fields, without=holders.strands_fields(member) - holders.SETTINGS)
+            name = f"{start}{'graph' if isinstance(member, Graph) else 'swarm'}"
+            yield name, view, Place(member=id(member))
+            yield f"{name}.(nodes and edges)", Structure(fields), Place()
         # A node that is no `MultiAgentBase`, such as a remote agent, may serve many runs.
         elif not holders.is_left_alone(type(member)) and (not survey or self._is_own(member)):
             yield f"{start}node", Namespace(fields), Place(member=id(member))
@@ -329,7 +331,7 @@ class Watcher:
                 continue
             is_own = (
                 survey is None
-                or type(value) is Namespace
+                or type(value) in (Namespace, Structure)
                 or place.in_config
                 or survey.is_own(value)
             )
@@ -354,6 +356,8 @@ class Watcher:
             yield from ((name + step, it, place) for step, it in shapes.wrapped_by(value))
         elif type(value) is types.CellType:
             yield from ((name, it, place) for _, it in shapes.fields_of(value))
+        if isinstance(value, DecoratedFunctionTool):
+            yield f"{name}.tool", vars(value), place  # Its spec can be edited or replaced.
         yield from _config_of(name, value)
         yield from self._script_globals(value)
 
