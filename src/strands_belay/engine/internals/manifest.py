@@ -27,7 +27,7 @@ MANIFEST = {
         "strands:Agent": (
             "_execute_event_loop_cycle self._cancel_message self._checkpointing "
             "self._default_structured_output_model self._deferred_cancel self._interrupt_state "
-            "self._plugin_registry self._retry_strategy self._session_id "
+            "self._aux_model self._plugin_registry self._retry_strategy self._session_id "
             "self._session_manager self._intervention_registry self._middleware_registry"
         ),
         "strands:ModelRetryStrategy": (
