@@ -104,6 +104,33 @@ def register_tool(context, value):
         context.agent.tool_registry.register_tool(registered_later)
 
 
+@tool
+def replaceable() -> str:
+    """Stand for a tool that another takes the place of."""
+    return "as built"
+
+
+def add_replaceable(plan):
+    plan.tools.append(replaceable)
+
+
+@tool(name="replaceable")
+def replacement() -> str:
+    """Stand for a tool that takes the place of another."""
+    return "replaced"
+
+
+def replace_a_tool(context, value):
+    context.agent.tool_registry.replace(replacement)
+
+
+def put_a_tool_last(context, value):
+    registry = context.agent.tool_registry
+    first = next(iter(registry.registry.values()))
+    registry.remove(first.tool_name)
+    registry.register_tool(first)
+
+
 def build_an_agent(context, value):
     return str(Agent(model=ScriptedModel(f"Saw {value!a}."), callback_handler=None)("Look."))
 
@@ -170,6 +197,8 @@ CALLS = {
     "edit_first_message": Call(body=edit_first_message, is_shared=True),
     "drop_old_messages": Call(body=drop_old_messages, is_shared=True, follows="set_state"),
     "register_tool": Call(body=register_tool, is_shared=True),
+    "replace_a_tool": Call(body=replace_a_tool, needs=add_replaceable, is_shared=True),
+    "put_a_tool_last": Call(body=put_a_tool_last, is_shared=True),
     "agent_built_in_tool": Call("sync_tool", body=refusable(build_an_agent, "budget")),
     "hook_counts_before": Call(before=count_in_state, is_shared=True),
     "hook_counts_after": Call(after=count_in_state, is_shared=True),

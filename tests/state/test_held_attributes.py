@@ -2,7 +2,8 @@
 
 import pytest
 from strands import Agent, tool
-from strands.hooks import AfterNodeCallEvent, BeforeModelCallEvent
+from strands.hooks import AfterNodeCallEvent, BeforeInvocationEvent, BeforeModelCallEvent
+from strands.middleware import InvokeModelStage
 from strands.models import Model
 from strands.multiagent import Swarm
 from strands.multiagent.graph import Graph
@@ -10,6 +11,7 @@ from strands.tools.executors import SequentialToolExecutor
 
 from strands_belay.engine.internals import holders
 from strands_belay.testing import ScriptedModel, ToolUse
+from tests.differential.calls import replaceable, replacement
 from tests.endings import chain, in_plain_strands, result_of
 from tests.state.test_held_data import all_results, calling
 from tests.support import result_texts, stored_bytes, unique
@@ -168,20 +170,26 @@ async def test_a_limit_that_a_hook_gives_its_graph_lasts(env):
     assert (result.status, result.steps) == ("failed", 2)
 
 
-async def test_a_change_to_a_graphs_edges_is_named(env):
+@pytest.mark.parametrize("by", ["hook", "tool"])
+async def test_a_change_to_a_graphs_edges_is_made_again_or_named(env, by):
     def factory():
-        graph = chain(**{it: Agent(model=ScriptedModel(it)) for it in "abc"})
+        def skip_the_last():
+            graph.edges = {it for it in graph.edges if it.to_node.node_id != "c"}
 
-        def skip_the_last(event):
-            if event.node_id == "a":
-                graph.edges = {it for it in graph.edges if it.to_node.node_id != "c"}
+        @tool
+        def work() -> str:
+            """Work."""
+            return str(by == "tool" and skip_the_last())
 
-        graph.hooks.add_callback(AfterNodeCallEvent, skip_the_last)
+        first = Agent(model=ScriptedModel(ToolUse("work"), "a"), tools=[work])
+        graph = chain(a=first, **{it: Agent(model=ScriptedModel(it)) for it in "bc"})
+        graph.hooks.add_callback(AfterNodeCallEvent, lambda _: by == "hook" and skip_the_last())
         return graph
 
     async with env.worker({"a": factory}, move_after_every_step=True) as belay:
         result = await result_of(await belay.start("a", "go"))
-    assert result.not_restored == ["graph.(nodes and edges)"]
+    expected = (3, []) if by == "hook" else (4, ["graph.(nodes and edges)"])
+    assert (result.steps, result.not_restored) == expected
 
 
 PRINTING_HELPER = Agent(model=ScriptedModel("Helped."))
@@ -201,3 +209,51 @@ async def test_belays_own_handler_is_not_taken_for_a_change(env):
         assert (await result_of(run)).not_restored == []
     stored = await stored_bytes(env, run.id)
     assert b"Helped." in stored and b"callback_handler" not in stored
+
+
+@pytest.mark.parametrize("by", ["hook", "tool"])
+async def test_middleware_that_a_run_adds_is_added_again_or_named(env, by):
+    def shout(context):
+        context.messages[-1]["content"].append({"text": "Shout."})
+        return context
+
+    def add(subject):
+        subject.agent.add_middleware(InvokeModelStage.Input, shout)
+
+    @tool(context=True)
+    def work(tool_context) -> str:
+        """Work."""
+        return str(by == "tool" and add(tool_context))
+
+    def factory():
+        model = ScriptedModel(ToolUse("work"), lambda said: str(str(said[-1]).count("Shout.")))
+        agent = Agent(model=model, tools=[work])
+        agent.add_hook(lambda event: by == "hook" and add(event), BeforeInvocationEvent)
+        return agent
+
+    async with env.worker({"a": factory}, move_after_every_step=True) as belay:
+        result = await result_of(await belay.start("a", "go"))
+    expected = ("1", []) if by == "hook" else ("0", ["agent.(middleware)"])
+    assert (result.text, result.not_restored) == expected
+
+
+@pytest.mark.parametrize("is_a_closure", [False, True])
+async def test_a_tool_that_replaced_another_is_the_one_that_runs(env, is_a_closure):
+    @tool(name="replaceable")
+    def closure() -> str:
+        """Replace."""
+        return "replaced"
+
+    @tool(context=True)
+    def restrict(tool_context) -> str:
+        """Restrict."""
+        tool_context.agent.tool_registry.replace(closure if is_a_closure else replacement)
+        return "Restricted."
+
+    def factory():
+        replies = ToolUse("restrict"), ToolUse("replaceable"), lambda it: result_texts(it)[-1]
+        return Agent(model=ScriptedModel(*replies), tools=[replaceable, restrict])
+
+    async with env.worker({"a": factory}, move_after_every_step=True) as belay:
+        result = await result_of(await belay.start("a", "go"))
+    assert (result.text, result.not_restored) == ("replaced", [])

@@ -28,7 +28,7 @@ def change_agent(
         if with_messages and (change.messages is not None or _KEPT in change.keys):
             _change_messages(invocation, change, stored)
         if change.source == recorded.event.source:
-            _change_values(recording, invocation, change.keys, stored)
+            _change_values(recording, recorded, invocation, change.keys, stored)
 
 
 def change_held_data(recorded: Recorded, invocation: AgentInvocation) -> None:
@@ -64,7 +64,11 @@ def _with_unchanged_blocks(blocks: list[Any], *, of: list[Any]) -> list[Any]:
 
 
 def _change_values(
-    recording: Recording, invocation: AgentInvocation, keys: list[str], stored: Json
+    recording: Recording,
+    recorded: Recorded,
+    invocation: AgentInvocation,
+    keys: list[str],
+    stored: Json,
 ) -> None:
     agent, values = (
         invocation.agent,
@@ -86,22 +90,28 @@ def _change_values(
     if Values.added_tools.name in keys:
         for name in built.added_names() - set(values.added_tools or ()):
             agent.tool_registry.remove(name)
+        for name, tool in built.own_tools.items():
+            if name in agent.tool_registry.registry and name not in (values.added_tools or ()):
+                agent.tool_registry.replace(tool)
     for name, tool in built.own_tools.items() if Values.removed_tools.name in keys else ():
         if name not in agent.tool_registry.registry:
             agent.tool_registry.register_tool(tool)
     for name in values.removed_tools or ():
         agent.tool_registry.remove(name)
     for name in values.added_tools or ():
-        if name not in agent.tool_registry.registry:
-            agent.tool_registry.register_tool(added_tool(recording, name))
+        if agent.tool_registry.registry.get(name) in (None, built.own_tools.get(name)):
+            agent.tool_registry.remove(name)
+            agent.tool_registry.register_tool(added_tool(recording, name, after=recorded.place))
+    if {Values.added_tools.name, Values.removed_tools.name, Values.order_of_tools.name} & {*keys}:
+        built.put_tools_in_order(Values(stored).order_of_tools)
     if values.loop and invocation.progress.loop:
         asked = {key: it for key, it in values.loop.items() if key in ("request_state", "cancel")}
         invocation.progress.loop.load(asked)
 
 
-def added_tool(recording: Recording, name: str) -> PythonAgentTool:
+def added_tool(recording: Recording, name: str, after: int = 0) -> PythonAgentTool:
     """The file names the module that it came from, and a replay imports nothing that it names."""
-    setups = (it.setup for it in recording.events if it.setup)
+    setups = (it.setup for it in [*recording.events[after:], *recording.events] if it.setup)
     specs = (spec for setup in setups for spec in setup.tools if spec["name"] == name)
     spec = next(specs, {"name": name, "description": name, "inputSchema": {"json": {}}})
     return PythonAgentTool(name, decode(spec), _refuse)

@@ -88,6 +88,8 @@ class Values:
     added_tools = Key[dict[str, str | None]]("added_tools")
     """By name: the module or file that has the tool."""
     removed_tools = Key[list[str]]("removed_tools")
+    order_of_tools = Key[list[str]]("order_of_tools")
+    """Only if it is not that of the built tools followed by the added ones."""
     ended_tasks = Key[list[Json]]("ended_tasks")
     """The background tasks whose results are yet to be delivered, if `agent_state` lacks them."""
     metrics = Keys[Any]("metrics.")

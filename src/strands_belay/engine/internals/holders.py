@@ -117,6 +117,17 @@ def holders_of(member: Any) -> Iterator[tuple[str, Any]]:
         yield getattr(callback, "__name__", type(callback).__name__), callback
 
 
+def structure_of(member: Any) -> list[Any]:
+    """An agent's middleware, other than Belay's, or the nodes and edges of a graph or a swarm."""
+    fields = vars(member)
+    if not isinstance(member, Agent):
+        edges = [*fields.get("edges", ()), *fields.get("entry_points", ())]
+        return [*fields["nodes"].values(), *edges]
+    stages = list(fields["_middleware_registry"]._handlers.values())
+    modules = [(it, getattr(it.handler, "__module__", "")) for each in stages for it in each]
+    return [it for it, module in modules if not str(module).startswith("strands_belay.engine.")]
+
+
 def growing_parts(member: Any) -> list[Any]:
     """Strands' own records of a member's work. They grow, and hold no hook or tool."""
     if not isinstance(member, Agent | Graph | Swarm):

@@ -281,6 +281,7 @@ class _Copier:
             function = holders.parts_of_tool(value)[0]
             own = self.copy(function, is_strands=False)
             vars(copied).update({k: own if it is function else it for k, it in vars(value).items()})
+            copied.tool_spec = copy.deepcopy(value.tool_spec)
             return copied
         function, args, keywords = (
             self.copy(it, is_strands=False) for it in (value.func, value.args, value.keywords)

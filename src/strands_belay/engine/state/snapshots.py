@@ -236,11 +236,15 @@ class AgentValues:
         values.metrics = metrics.save(agent.event_loop_metrics)
         tools, own = _tools_of(agent), self.own_tools
         added = {name: _origin(tool) for name, tool in tools.items() if own.get(name) is not tool}
+        # A module that has both a tool and its replacement cannot tell them apart by name.
+        added |= {k: None for k, it in added.items() if k in own and _origin(own[k]) == it}
         self._held_tools.update({name: tools[name] for name in added if added[name] is None})
         for name in self._held_tools.keys() - added.keys():
             self._held_tools.pop(name, None)
         values.added_tools = self.missing_tools | added
         values.removed_tools = [name for name in own if name not in tools]
+        if list(tools) != [name for name in own | tools if name in tools]:
+            values.order_of_tools = list(tools)
         state = self._state(Values(recorded))
         values.ended_tasks = background_tasks.endings_not_in_state(agent)
         encoded = {key: encode(value, exact=True) for key, value in values.stored.items()}
@@ -272,6 +276,12 @@ class AgentValues:
         metrics.load(agent.event_loop_metrics, values.metrics, agent.messages)
         self._stores.load(recorded)
         self._load_tools(values.added_tools or {}, values.removed_tools or [])
+        self.put_tools_in_order(values.order_of_tools)
+
+    def put_tools_in_order(self, names: list[str] | None) -> None:
+        registry, first = self._agent.tool_registry.registry, names or self.own_tools
+        for name in [it for it in dict.fromkeys([*first, *registry]) if it in registry]:
+            registry[name] = registry.pop(name)
 
     def _replaced_manager(self) -> Any:
         built = self._held.as_built(self._agent, "conversation_manager") if self._held else None
@@ -307,9 +317,11 @@ class AgentValues:
             registry.remove(name)
         for name, origin in added.items():
             present = _tools_of(self._agent).get(name)
-            if present and (self._replay or origin is None or _origin(present) == origin):
+            is_added = present and present is not self.own_tools.get(name)
+            if is_added and present and (self._replay or origin in (None, _origin(present))):
                 continue
             if self._replay:
+                registry.remove(name)
                 registry.register_tool(self._replay.added_tool(name))
             elif tool := self._held_tools.get(name) or _load_tool(name, origin):
                 registry.remove(name)

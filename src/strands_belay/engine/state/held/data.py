@@ -32,7 +32,7 @@ from strands_belay.engine.state.held.record import (
     label_of,
     reorder,
 )
-from strands_belay.engine.state.held.shapes import Namespace, Shape
+from strands_belay.engine.state.held.shapes import Namespace, Shape, Structure
 from strands_belay.engine.state.held.watch import (
     Watched,
     Watcher,
@@ -357,6 +357,9 @@ class HeldData:
             self._note_whose(before, None if was_restored else since)
         self._writer.update([*changed, *new])
         for node, contents in before:
+            if type(node.value) is Structure:
+                self.set_ups += 1
+                self._note_set_again(label_of(node.name))
             for label, value in _added(node, contents):
                 self.set_ups += any(self._writer.needs_this_attempt(value))
                 self._note_set_again(label)

@@ -106,13 +106,12 @@ class Namespace:
 
 @dataclass
 class Structure:
-    """The nodes and edges of a graph or a swarm. A change to them is seen, and not recorded."""
+    """A member's middleware, or its nodes and edges. A change is seen, and not recorded."""
 
-    fields: dict[str, Any]
+    member: Any
 
     def parts(self) -> frozenset[int]:
-        edges = [*self.fields.get("edges", ()), *self.fields.get("entry_points", ())]
-        return frozenset(map(id, [*self.fields["nodes"].values(), *edges]))
+        return frozenset(map(id, holders.structure_of(self.member)))
 
 
 def is_belays(name: object) -> bool:

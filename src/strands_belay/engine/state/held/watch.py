@@ -276,13 +276,14 @@ class Watcher:
             view = Namespace(fields, without=holders.strands_fields(member) - holders.SETTINGS)
             self.views[id(member)] = view
             yield f"{start}agent", view, Place(member=id(member))
+            yield f"{start}agent.(middleware)", Structure(member), Place()
             self.added_tools[id(member)] = OwnDict()
             yield f"{start}tools", Namespace(self.added_tools[id(member)]), Place()
         elif isinstance(member, Graph | Swarm):
             view = Namespace(fields, without=holders.strands_fields(member) - holders.SETTINGS)
             name = f"{start}{'graph' if isinstance(member, Graph) else 'swarm'}"
             yield name, view, Place(member=id(member))
-            yield f"{name}.(nodes and edges)", Structure(fields), Place()
+            yield f"{name}.(nodes and edges)", Structure(member), Place()
         # A node that is no `MultiAgentBase`, such as a remote agent, may serve many runs.
         elif not holders.is_left_alone(type(member)) and (not survey or self._is_own(member)):
             yield f"{start}node", Namespace(fields), Place(member=id(member))
