@@ -317,8 +317,9 @@ class AgentValues:
             registry.remove(name)
         for name, origin in added.items():
             present = _tools_of(self._agent).get(name)
-            is_added = present and present is not self.own_tools.get(name)
-            if is_added and present and (self._replay or origin in (None, _origin(present))):
+            if present is self.own_tools.get(name):
+                present = None  # The run has replaced it.
+            if present and (self._replay or origin in (None, _origin(present))):
                 continue
             if self._replay:
                 registry.remove(name)
