@@ -41,8 +41,12 @@ production.imitate_if_asked()
 
 
 def pytest_collection_modifyitems(items):
-    """Tests that run `alone` go first, when they have no long test to wait for."""
-    items.sort(key=lambda item: item.get_closest_marker("alone") is None)
+    """Tests that run `alone` go first, when they have no long test to wait for.
+
+    The stories come next. They search the heap often, and in a process that has run a thousand
+    tests those searches can stall a worker until its runs count as lost.
+    """
+    items.sort(key=lambda it: (not it.get_closest_marker("alone"), it.path.name != "test_moves.py"))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

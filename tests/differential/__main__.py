@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import gc
-import itertools
 import logging
 import os
 import random
@@ -17,7 +16,6 @@ from tests.differential.generating import FEATURES, example_of, story_of
 from tests.differential.listed import LISTED
 from tests.differential.running import Workers
 
-_COLLECT_AFTER = 5
 # No story restarts the server, so it need not wait for the disk.
 _CHEAP = [
     *("--sqlite-pragma", "synchronous=OFF"),
@@ -51,13 +49,8 @@ def chosen(options):
 
 
 async def main(options):
-    ended = itertools.count(1)
-
     def show(name, report):
         print(f"\n{name} differs: {report}" if report else f"{name} is the same", flush=True)
-        # Belay searches the heap for what runs share, so garbage would slow each later story.
-        if next(ended) % _COLLECT_AFTER == 0:
-            gc.collect()
 
     async with Environment(Server(options=_CHEAP)) as env, Workers.on(env) as workers:
         reports = await reports_on(workers, chosen(options), show, options.at_once)

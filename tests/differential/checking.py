@@ -1,6 +1,7 @@
 """Runs stories on both sides, several at once, and says how those that differ do."""
 
 import asyncio
+import gc
 import traceback
 
 from tests.differential.comparing import differences
@@ -8,6 +9,7 @@ from tests.differential.generating import smaller
 from tests.differential.listed import LISTED, listed_cause
 from tests.differential.running import in_plain_strands
 
+_COLLECT_AFTER = 5
 AT_ONCE = 6
 """A story mostly waits for the server. Stories that overlap also show that runs do not mix."""
 
@@ -43,8 +45,12 @@ async def reports_on(workers, stories, on_report=lambda name, report: None, at_o
         for name, story in stories:
             reports[name] = await report_on(workers, story)
             on_report(name, reports[name])
+            # Belay searches the heap for what runs share, so garbage would slow each later story.
+            if len(reports) % _COLLECT_AFTER == 0:
+                gc.collect()
 
     await asyncio.gather(*(take_stories() for _ in range(at_once)))
+    gc.collect()
     return reports
 
 
