@@ -3,6 +3,7 @@
 import base64
 import difflib
 import json
+from collections.abc import Callable
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -60,23 +61,36 @@ def encode(value: Any, *, exact: bool = False) -> Any:
     With `exact`, tuples and keys that are not text are marked too, so that an agent gets back the
     types that it had. Stored digests depend on either form, so neither may change.
     """
+    return _encode(value, exact, _is_marker)
+
+
+def for_callers(value: Any) -> Any:
+    """`value` as JSON for those who do not decode it, so a key such as `$gt` must stay as it is.
+
+    A lone key still gains a "$" if `decode` would otherwise take it for a marker or an escape.
+    """
+    return _encode(value, False, _would_be_misread)
+
+
+def _encode(value: Any, exact: bool, is_escaped: Callable[[dict[Any, Any]], bool]) -> Any:
     if type(value) in _SCALARS:
         return value
     # Every step comes through here many times, so a scalar inside a container costs no call.
     if isinstance(value, dict):
         # A lone "$" key in the data gets a second "$", so that data never passes for a marker.
-        prefix, fields = "$" if _is_marker(value) else "", {}
+        prefix, fields = "$" if is_escaped(value) else "", {}
         for key, it in value.items():
             if exact and not isinstance(key, str):
                 return {_ITEMS: [encode([*pair], exact=True) for pair in value.items()]}
-            fields[prefix + str(key)] = it if type(it) in _SCALARS else encode(it, exact=exact)
+            item = it if type(it) in _SCALARS else _encode(it, exact, is_escaped)
+            fields[prefix + str(key)] = item
         return fields
     if isinstance(value, (list, tuple)):
-        items = [it if type(it) in _SCALARS else encode(it, exact=exact) for it in value]
+        items = [it if type(it) in _SCALARS else _encode(it, exact, is_escaped) for it in value]
         return {_TUPLE: items} if exact and isinstance(value, tuple) else items
     if isinstance(value, bytes | bytearray):
         return {_BYTES: base64.b64encode(value).decode()}
-    return encode(to_jsonable_python(value, fallback=str))
+    return _encode(to_jsonable_python(value, fallback=str), False, is_escaped)
 
 
 def decode(value: Any) -> Any:
@@ -97,26 +111,6 @@ def decode(value: Any) -> Any:
     return {key: decode(item) for key, item in value.items()}
 
 
-def for_callers(value: Any) -> Any:
-    """`value` as JSON for those who do not decode it, so a key such as `$gt` must stay as it is.
-
-    A lone key still gains a "$" if `decode` would otherwise take it for a marker or an escape.
-    """
-    return _without_needless_escapes(encode(value))
-
-
-def _without_needless_escapes(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_without_needless_escapes(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if _is_marker(value):
-        [(key, item)] = value.items()
-        if key.startswith("$$") and not key.startswith("$$$") and key[1:] not in _MARKERS:
-            value = {key[1:]: item}
-    return {key: _without_needless_escapes(item) for key, item in value.items()}
-
-
 def is_same(one: Any, other: Any) -> bool:
     """Compare JSON strictly. Python's `==` takes 1, 1.0 and True as equal, and ignores order."""
     return one is other or repr(one) == repr(other)
@@ -124,6 +118,11 @@ def is_same(one: Any, other: Any) -> bool:
 
 def _is_marker(value: dict[Any, Any]) -> bool:
     return len(value) == 1 and str(next(iter(value))).startswith("$")
+
+
+def _would_be_misread(value: dict[Any, Any]) -> bool:
+    key = str(next(iter(value))) if len(value) == 1 else ""
+    return key in _MARKERS or key.startswith("$$")
 
 
 def to_bytes(value: Any) -> bytes:

@@ -104,8 +104,7 @@ def holders_of(member: Any) -> Iterator[tuple[str, Any]]:
     objects = [*fields["_plugin_registry"]._plugins.values()]
     if isinstance(member, Agent):
         objects += [*fields["_intervention_registry"]._handlers, *map(fields.get, _PROVIDERS)]
-        stages = fields["_middleware_registry"]._handlers.values()
-        callbacks += [it.handler for each in stages for it in each]
+        callbacks += [it.handler for it in _middleware_of(member)]
     if isinstance(member, Graph):
         edges = sorted(member.edges, key=lambda it: (it.from_node.node_id, it.to_node.node_id))
         callbacks += [edge.condition for edge in edges]
@@ -123,9 +122,13 @@ def structure_of(member: Any) -> list[Any]:
     if not isinstance(member, Agent):
         edges = [*fields.get("edges", ()), *fields.get("entry_points", ())]
         return [*fields["nodes"].values(), *edges]
-    stages = list(fields["_middleware_registry"]._handlers.values())
-    modules = [(it, getattr(it.handler, "__module__", "")) for each in stages for it in each]
+    modules = [(it, getattr(it.handler, "__module__", "")) for it in _middleware_of(member)]
     return [it for it, module in modules if not str(module).startswith("strands_belay.engine.")]
+
+
+def _middleware_of(agent: Agent) -> list[Any]:
+    stages = list(vars(agent)["_middleware_registry"]._handlers.values())
+    return [it for each in stages for it in each]
 
 
 def growing_parts(member: Any) -> list[Any]:

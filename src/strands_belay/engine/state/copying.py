@@ -37,6 +37,7 @@ from strands.types.tools import AgentTool
 
 from strands_belay.contract.sizes import MIB
 from strands_belay.engine.internals import agent_internals, holders, session_internals, tool_kinds
+from strands_belay.engine.internals.deep_copies import deep_copy
 from strands_belay.engine.state.held import shapes
 from strands_belay.engine.state.held.ownership import Survey, is_member, may_hold_data
 from strands_belay.engine.state.held.shapes import SCALARS, Shape
@@ -281,7 +282,7 @@ class _Copier:
             function = holders.parts_of_tool(value)[0]
             own = self.copy(function, is_strands=False)
             vars(copied).update({k: own if it is function else it for k, it in vars(value).items()})
-            copied.tool_spec = copy.deepcopy(value.tool_spec)
+            copied.tool_spec = deep_copy(value.tool_spec)
             return copied
         function, args, keywords = (
             self.copy(it, is_strands=False) for it in (value.func, value.args, value.keywords)
